@@ -1,0 +1,201 @@
+"""What happened to one case x flow pair, and its line in results.jsonl. Imports no torch."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from enum import StrEnum
+from functools import cache
+from typing import Any, TypeVar
+
+
+class Status(StrEnum):
+    """In order from best to worst."""
+
+    PASS = "pass"
+    FALLBACK = "fallback"
+    COMPILED = "compiled"
+    SKIP = "skip"
+    INCONCLUSIVE = "inconclusive"
+    INVALID = "invalid"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    OOM = "oom"
+    MISMATCH = "mismatch"
+    CRASH = "crash"
+
+    @property
+    def severity(self) -> int:
+        return _SEVERITY[self]
+
+    @property
+    def fails(self) -> bool:
+        return self.severity >= Status.INVALID.severity
+
+
+_SEVERITY = {status: rank for rank, status in enumerate(Status)}
+
+
+class Stage(StrEnum):
+    BUILD = "build"
+    REFERENCE = "reference"
+    EXPORT = "export"
+    QUANTIZE = "quantize"
+    LOWER = "lower"
+    SERIALIZE = "serialize"
+    LOAD = "load"
+    RUN = "run"
+    COMPARE = "compare"
+
+
+class Problem(StrEnum):
+    """How an output departs."""
+
+    COUNT = "count"
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    NONFINITE = "nonfinite"
+    VALUES = "values"
+
+
+# JSON has no infinity, so an exact match is stored as this SQNR, and no signal at all as its negative.
+EXACT_DB = 300.0
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """One output of the rung that decided the status, measured against the eager reference."""
+
+    name: str
+    shape: Sequence[int] = ()
+    dtype: str = ""
+    sqnr_db: float | None = None
+    required_db: float | None = None
+    simulation_db: float | None = None
+    max_error: float | None = None
+    mean_error: float | None = None
+    problem: Problem | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    status: Status
+    stage: Stage | None = None
+    signal: str | None = None
+    message: str = ""
+    seconds: float = 0.0
+    isolation: str = "fork"
+    log: str | None = None
+
+
+Key = tuple[str, str, int, tuple[tuple[str, str], ...]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
+    """docs/formats.md describes each field."""
+
+    id: str
+    case: str
+    flow: str
+    dtype: str
+    soc: str
+    seed: int
+    status: Status
+    stage: Stage | None = None
+    signal: str | None = None
+    message: str = ""
+    hint: str = ""
+    seconds: float = 0.0
+    stage_seconds: Mapping[str, float] = field(default_factory=dict)
+    peak_rss_mb: float = 0.0
+    graph_ops: Mapping[str, int] = field(default_factory=dict)
+    delegated_ops: Mapping[str, int] = field(default_factory=dict)
+    fallback_ops: Mapping[str, int] = field(default_factory=dict)
+    fallback_reasons: Mapping[str, str] = field(default_factory=dict)
+    partitions: int = 0
+    quantized: bool = False
+    artifact_bytes: int | None = None
+    artifacts: str | None = None
+    outputs: Sequence[Output] = ()
+    rung: str | None = None
+    flow_options: Mapping[str, str] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    attempts: Sequence[Attempt] = ()
+    native_stack: str | None = None
+    python_stack: str | None = None
+    log: str | None = None
+    target: str = ""
+    framework: str = ""
+    precision: str = ""
+    control: bool = False
+    params: Mapping[str, str] = field(default_factory=dict)
+    tags: Sequence[str] = ()
+    source: str | None = None
+
+    @property
+    def key(self) -> Key:
+        return (self.id, self.soc, self.seed, tuple(sorted(self.flow_options.items())))
+
+    @property
+    def sqnr_db(self) -> float | None:
+        """The worst output's."""
+        return min((output.sqnr_db for output in self.outputs if output.sqnr_db is not None), default=None)
+
+    def to_json(self) -> str:
+        return json.dumps(plain(self), allow_nan=False)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Result":
+        """Raises KeyError, TypeError or ValueError where `data` is no result. Ignores unknown fields."""
+        return _read(
+            cls,
+            data,
+            **_outcome(data),
+            outputs=tuple(
+                _read(Output, output, problem=output.get("problem") and Problem(output["problem"]))
+                for output in data.get("outputs", ())
+            ),
+            attempts=tuple(_read(Attempt, each, **_outcome(each)) for each in data.get("attempts", ())),
+        )
+
+
+def pair_id(case: str, flow: str, dtype: str) -> str:
+    return f"test_{case}_{flow}_{dtype}"
+
+
+def worst_of(results: Sequence[Result]) -> Result:
+    """Several results of one key as one: the first of the worst, holding every attempt."""
+    worst = max(results, key=lambda result: result.status.severity)
+    return replace(worst, attempts=tuple(attempt for result in results for attempt in result.attempts))
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON data."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if is_dataclass(value):
+        return {each.name: plain(getattr(value, each.name)) for each in fields(value)}
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value
+
+
+def _outcome(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {"status": Status(data["status"]), "stage": data.get("stage") and Stage(data["stage"])}
+
+
+_Record = TypeVar("_Record")
+
+
+@cache
+def _names(kind: Any) -> frozenset[str]:
+    return frozenset(each.name for each in fields(kind))
+
+
+def _read(kind: type[_Record], data: Mapping[str, Any], **converted: Any) -> _Record:
+    known = _names(kind)  # type: ignore[arg-type]
+    return kind(**{key: value for key, value in data.items() if key in known} | converted)
