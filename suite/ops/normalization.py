@@ -1,0 +1,93 @@
+"""Normalization layers, with statistics and affine weights away from their initial values."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from suite import case
+from suite.ops._kit import FLOATS, Built, Fn, trained
+
+Options = dict[str, Any]
+
+
+def _features(*shape: int) -> Tensor:
+    """Neither centred nor of unit variance, so that skipping the normalization shows."""
+    return 2 * torch.randn(shape) + 1
+
+
+BATCH_NORMS = {"no_affine": {"affine": False}, "batch_stats": {"track_running_stats": False}}
+
+
+@case(grid={"options": BATCH_NORMS | {"large_eps": {"eps": 0.5}}})
+@case(grid={"options": {"plain": {}}}, dtypes=FLOATS, tags=["smoke"])
+def batch_norm2d(options: Options) -> Built:
+    return trained(nn.BatchNorm2d(4, **options)), (_features(2, 4, 4, 5),)
+
+
+@case(grid={"shape": {"rank2": (6, 4), "rank3": (2, 4, 4)}})
+def batch_norm1d(shape: tuple[int, ...]) -> Built:
+    return trained(nn.BatchNorm1d(4)), (_features(*shape),)
+
+
+@case
+def batch_norm3d() -> Built:
+    return trained(nn.BatchNorm3d(4)), (_features(1, 4, 2, 3, 4),)
+
+
+LAYER_NORMS = {
+    "no_affine": {"elementwise_affine": False},
+    "no_bias": {"bias": False},
+    "large_eps": {"eps": 2.0},
+    "two_dims": {"normalized_shape": (5, 16)},
+}
+
+
+@case(grid={"options": LAYER_NORMS})
+@case(grid={"options": {"plain": {}}}, dtypes=FLOATS, tags=["smoke"])
+def layer_norm(options: Options) -> Built:
+    return trained(nn.LayerNorm(**{"normalized_shape": 16, **options})), (_features(2, 3, 5, 16),)
+
+
+@case(grid={"options": {"plain": {}} | {k: LAYER_NORMS[k] for k in ("no_affine", "large_eps", "two_dims")}})
+def rms_norm(options: Options) -> Built:
+    return trained(nn.RMSNorm(**{"normalized_shape": 16, **options})), (_features(2, 5, 16),)
+
+
+@case(grid={"groups": [1, 3]})
+def group_norm(groups: int) -> Built:
+    return trained(nn.GroupNorm(groups, 6)), (_features(2, 6, 4, 5),)
+
+
+@case
+def group_norm_rank3_no_affine() -> Built:
+    return nn.GroupNorm(2, 6, affine=False), (_features(2, 6, 8),)
+
+
+INSTANCE_NORMS = {
+    "plain": {},
+    "affine": {"affine": True},
+    "large_eps": {"eps": 2.0},
+    "running_stats": {"affine": True, "track_running_stats": True},
+}
+
+
+@case(grid={"options": INSTANCE_NORMS})
+def instance_norm2d(options: Options) -> Built:
+    return trained(nn.InstanceNorm2d(4, **options)), (_features(2, 4, 4, 5),)
+
+
+@case
+def instance_norm1d() -> Built:
+    return trained(nn.InstanceNorm1d(4, affine=True)), (_features(2, 4, 12),)
+
+
+@case
+def local_response_norm() -> Built:
+    return nn.LocalResponseNorm(3, alpha=0.5), (_features(1, 6, 4, 4),)
+
+
+@case
+def l2_normalize() -> Built:
+    return Fn(F.normalize), (_features(2, 6, 5),)
