@@ -16,7 +16,7 @@ ONEDNN_SIGFPE = "https://github.com/pytorch/pytorch/issues/177227"
 def mha_query_is_key() -> Built:
     attention = trained(nn.MultiheadAttention(512, 8))
     net = Fn(lambda query, value, attend: attend(query, query, value), attend=attention)
-    return net, (torch.randn(6, 1, 512), 4 * torch.randn(6, 1, 512))
+    return net, (2 * torch.randn(6, 1, 512), 4 * torch.randn(6, 1, 512))
 
 
 @case(source=SPLIT_WITHOUT_DIM, tags=["reported"])
