@@ -1,0 +1,22 @@
+"""The `opinfo` suite: PyTorch's own operator samples as cases. docs/opinfo.md describes it.
+
+Importing this package costs nothing. The first call loads torch's database, through `suite.opinfo.database`.
+"""
+
+from suite.cases import Case
+
+__all__ = ["cases", "find"]
+
+
+def cases(all_samples: bool) -> list[Case]:
+    """A few samples of each op, or all of them. A sample has the same name either way."""
+    from suite.opinfo import catalogue
+
+    return catalogue.cases(all_samples)
+
+
+def find(name: str, dtype: str) -> Case:
+    """One case of either tier, without drawing any other op's samples. Raises KeyError."""
+    from suite.opinfo import catalogue
+
+    return catalogue.find(name, dtype)
