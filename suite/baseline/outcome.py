@@ -1,0 +1,62 @@
+"""A result without its noise: the part that should be the same from night to night."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from suite.causes import crash_site, normalise
+from suite.result import Result, Stage, Status
+
+_SIGNATURE_LENGTH = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    status: Status
+    stage: Stage | None = None
+    signature: str = ""
+    fallback_ops: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, result: Result) -> "Outcome":
+        if result.status is Status.PASS:
+            return PASSES
+        if result.status.fails:
+            return cls(result.status, result.stage, _signature(result))
+        return cls(result.status, fallback_ops=dict(result.fallback_ops))
+
+    def fails_like(self, other: "Outcome") -> bool:
+        """Whether this is the failure that `other` records. What `other` leaves out matches anything."""
+        if self.status is not other.status:
+            return False
+        if self.status in (Status.TIMEOUT, Status.OOM):
+            # The stage that a limit interrupts depends on the machine.
+            return True
+        if other.stage not in (None, self.stage):
+            return False
+        if self.status is Status.CRASH:
+            # A corrupt heap can keep the stack from being printed, leaving the signal alone.
+            return all(a == b for a, b in zip(self.signature.split(), other.signature.split(), strict=False))
+        return other.signature in ("", self.signature)
+
+    def __str__(self) -> str:
+        text = f"{self.status} at {self.stage}" if self.stage else str(self.status)
+        detail = self.signature or ", ".join(sorted(self.fallback_ops))
+        return f"{text} ({detail})" if detail else text
+
+
+PASSES = Outcome(Status.PASS)
+
+
+def _signature(result: Result) -> str:
+    if result.status is Status.CRASH:
+        library, frames = crash_site(result)
+        words = [result.signal or "signal", *(["in", library, *frames[:1]] if library else [])]
+        text = " ".join(words)
+    elif result.status is Status.MISMATCH:
+        problems = sorted({str(output.problem) for output in result.outputs if output.problem})
+        text = ": ".join(filter(None, [result.rung, ", ".join(problems)])) or "outputs"
+    elif result.status in (Status.TIMEOUT, Status.OOM):
+        text = ""
+    else:
+        text = normalise(result.message) or "no message"
+    return "".join(filter(str.isprintable, text[:_SIGNATURE_LENGTH])).strip()

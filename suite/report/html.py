@@ -1,0 +1,207 @@
+"""index.html: one file that works offline. The page builds its views from the data embedded here."""
+
+import base64
+import hashlib
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from suite.baseline import Assessment, Kind
+from suite.errors import Exit
+from suite.report.model import Report
+from suite.report.support import Support
+from suite.report.text import clean, head, log_excerpt, one_line, plural, tail
+from suite.result import EXACT_DB, Result, Stage, Status, plain
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_SCRIPTS = ("core.js", "detail.js", "views.js", "charts.js", "main.js")
+# Details are compressed this many results at a time, and the page unpacks a block when one is opened.
+_BLOCK = 200
+_OUTPUTS = 64
+
+
+def write_html(report: Report, file: Path) -> None:
+    # Only a run that has ended needs it, so the command line does not pay for it.
+    import jinja2
+
+    sweep = report.sweep
+    script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True)
+    environment.filters["clean"] = lambda value: clean(str(value))
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    socs = sorted({result.soc for result in sweep.results})
+    started = min((each.started for each in sweep.manifests), default="")
+    environment.get_template("index.html").stream(
+        report=report,
+        tone="bad" if report.exit is not Exit.OK else "good" if report.gate else "plain",
+        facts=[
+            plural(len({result.case for result in sweep.results}), "case"),
+            plural(len({result.flow for result in sweep.results}), "flow"),
+            *(
+                [f"HTP simulator: {', '.join(socs)}"]
+                if not all(each.control for each in sweep.results)
+                else []
+            ),
+            *([started[:16].replace("T", " ")] if started else []),
+        ],
+        data=_index(report),
+        blocks=_blocks(report),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    ).dump(str(file), encoding="utf-8")
+
+
+def _index(report: Report) -> dict[str, Any]:
+    """What the views need at once. Each result is a short list, and repeated text is stored once."""
+    results = report.sweep.results
+    strings: dict[str, int] = defaultdict(lambda: len(strings))
+    columns = {column: number for number, column in enumerate(sorted(set(report.columns)))}
+    pairs = [
+        [
+            one_line(result.id, 1000),
+            strings[result.case if result.dtype == "float32" else f"{result.case} ({result.dtype})"],
+            columns[column],
+            strings[result.status],
+            strings[assessment.kind],
+            int(assessment.unexpected),
+            None if (sqnr := result.sqnr_db) is None else round(sqnr, 1),
+            strings[" ".join(filter(None, [result.signal, result.message]))],
+            strings[" ".join([*result.graph_ops, *result.fallback_ops, *result.tags])],
+            len(result.warnings),
+        ]
+        for (result, assessment), column in zip(report.assessed(), report.columns, strict=True)
+    ]
+    by_id = defaultdict(list)
+    for index, result in enumerate(results):
+        by_id[result.id].append(index)
+    return {
+        "statuses": [[status, status.fails] for status in Status],
+        "stages": list(Stage),
+        "exact": EXACT_DB,
+        "block": _BLOCK,
+        "baseline": report.baseline is not None,
+        "columns": [list(map(one_line, column)) for column in columns],
+        "pairs": pairs,
+        "strings": [one_line(text, 2000) for text in strings],
+        "changes": list(_changes(report)),
+        "support": _support(report),
+        "findings": [
+            _cleaned(plain(finding)) | {"pairs": [index for each in finding.ids for index in by_id[each]]}
+            for finding in report.sweep.findings
+        ],
+        "trend": _cleaned(plain(report.sweep.trend)),
+    }
+
+
+def _changes(report: Report) -> Iterator[dict[str, Any]]:
+    """Each comparison's groups. An item is a result's index, or the id of a pair with none, and a reason."""
+    if report.baseline:
+        items: dict[Kind, list[Any]] = defaultdict(list)
+        for index, assessment in enumerate(report.assessments):
+            if assessment.kind not in (Kind.EXPECTED, Kind.KNOWN):
+                items[assessment.kind].append([index, one_line(assessment.reason, 700)])
+        groups = [[kind, Assessment(kind).unexpected, items[kind]] for kind in Kind if items[kind]]
+        if stale := report.review.stale:
+            groups.append(["stale", False, [[one_line(each), "no longer a case"] for each in stale]])
+        yield {"title": "Against the baseline", "versions": [], "groups": groups}
+    if report.diff:
+        places = {id(result): index for index, result in enumerate(report.sweep.results)}
+        groups = [
+            [
+                change,
+                change.regression,
+                [
+                    [places.get(id(each.result), one_line(each.result.id)), one_line(each.reason, 700)]
+                    for each in group
+                ],
+            ]
+            for change, group in report.diff.groups()
+        ]
+        versions = list(map(one_line, report.changed_versions))
+        yield {"title": "Against the earlier run", "versions": versions, "groups": groups}
+
+
+def _support(report: Report) -> dict[str, Any]:
+    columns = {
+        column: number for number, column in enumerate(sorted({column for _, column in report.support}))
+    }
+    rows: dict[str, list[Any]] = defaultdict(lambda: [None] * len(columns))
+    for (op, column), found in report.support.items():
+        cases = {shows: found.cases[shows] for shows in Support if shows in found.cases}
+        rows[op][columns[column]] = {"support": found.support, "alone": found.alone, "cases": cases}
+    return {
+        "columns": [_cleaned(column._asdict()) for column in columns],
+        "rows": [[one_line(op), cells] for op, cells in rows.items()],
+    }
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    assessed = list(report.assessed())
+    for start in range(0, len(assessed), _BLOCK):
+        details = [_detail(report, *each) for each in assessed[start : start + _BLOCK]]
+        yield base64.b64encode(zlib.compress(json.dumps(details).encode(), 3)).decode()
+
+
+def _detail(report: Report, result: Result, assessment: Assessment) -> dict[str, Any]:
+    entry = report.baseline and report.baseline.entry(result)
+    log = report.sweep.source(result.log) if result.status.fails or assessment.unexpected else None
+    detail = {
+        "soc": result.soc,
+        "seed": result.seed,
+        "options": result.flow_options,
+        "stage": result.stage,
+        "signal": result.signal,
+        "rung": result.rung,
+        "message": result.message,
+        "hint": result.hint,
+        "reason": assessment.reason,
+        "notes": entry and {key: str(value) for key, value in entry.notes.items()},
+        "warnings": result.warnings,
+        "seconds": result.seconds,
+        "stages": result.stage_seconds,
+        "memory": result.peak_rss_mb,
+        "partitions": result.partitions,
+        "delegated": result.delegated_ops,
+        "fallback": result.fallback_ops,
+        "reasons": result.fallback_reasons,
+        "outputs": [
+            [
+                each.name,
+                each.dtype,
+                each.shape,
+                each.sqnr_db,
+                each.required_db,
+                each.simulation_db,
+                each.max_error,
+                each.problem,
+                each.detail,
+            ]
+            for each in sorted(result.outputs, key=lambda each: not each.problem)[:_OUTPUTS]
+        ],
+        "moreOutputs": max(0, len(result.outputs) - _OUTPUTS),
+        "attempts": len(result.attempts) > 1
+        and [
+            [each.status, each.stage, each.isolation, each.signal, each.message] for each in result.attempts
+        ],
+        "source": result.source,
+        "log": result.log if result.log in report.sweep.sources else None,
+    }
+    texts = {
+        "native": head(result.native_stack),
+        "python": tail(result.python_stack),
+        "excerpt": log and log_excerpt(log),
+        "rerun": report.rerun(result),
+    }
+    return {key: value for key, value in (_cleaned(detail) | texts).items() if value}
+
+
+def _cleaned(value: Any) -> Any:
+    """JSON data with its paths scrubbed. The page shows every string as text, so nothing else needs care."""
+    if isinstance(value, str):
+        return head(value) if "/" in value or len(value) > 1000 else value
+    if isinstance(value, dict):
+        return {key: _cleaned(item) for key, item in value.items()}
+    return [_cleaned(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,130 @@
+"""Everything that the formats show, worked out once so that they agree."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from suite.baseline import Assessment, Baseline, Kind, Review, assess
+from suite.baseline.review import review_results, version_changes
+from suite.diff import Diff, diff
+from suite.errors import Exit
+from suite.report.support import Matrix, support_matrix
+from suite.report.sweep import Sweep
+from suite.report.text import clean, conditions, plural
+from suite.result import Result, Status
+from suite.runs import rerun_command
+
+
+@dataclass(frozen=True)
+class Report:
+    sweep: Sweep
+    baseline: Baseline | None = None
+    against: Sweep | None = None
+    strict: bool = False
+    gate: bool = True
+
+    @cached_property
+    def assessments(self) -> list[Assessment]:
+        fail_on = {status for manifest in self.sweep.manifests for status in manifest.fail_on}
+        return [assess(result, self.baseline, fail_on) for result in self.sweep.results]
+
+    def assessed(self) -> Iterator[tuple[Result, Assessment]]:
+        return zip(self.sweep.results, self.assessments, strict=True)
+
+    @cached_property
+    def review(self) -> Review:
+        if self.baseline is None:
+            return Review([], [], [], [])
+        return review_results(self.sweep.results, self.sweep.manifests, self.baseline)
+
+    @cached_property
+    def diff(self) -> Diff | None:
+        return diff(self.against.results, self.sweep.results) if self.against else None
+
+    @cached_property
+    def changed_versions(self) -> list[str]:
+        if not (self.against and self.diff):
+            return []
+        return version_changes(self.against.toolchain, self.sweep.toolchain) + self.diff.settings
+
+    @cached_property
+    def support(self) -> Matrix:
+        return support_matrix(self.sweep.results)
+
+    @cached_property
+    def gaps(self) -> list[str]:
+        return self.sweep.gaps
+
+    @cached_property
+    def counts(self) -> dict[Status, int]:
+        counts = Counter(result.status for result in self.sweep.results)
+        return {status: counts[status] for status in Status if counts[status]}
+
+    @cached_property
+    def unexpected(self) -> int:
+        return sum(assessment.unexpected for assessment in self.assessments)
+
+    @property
+    def out_of_date(self) -> bool:
+        return self.strict and self.review.strict_failure
+
+    @property
+    def exit(self) -> Exit:
+        if self.gaps:
+            return Exit.INCOMPLETE
+        if self.gate and (self.unexpected or self.out_of_date):
+            return Exit.FAILURES
+        return Exit.OK if self.counts.keys() - {Status.SKIP} else Exit.USAGE
+
+    @property
+    def headline(self) -> str:
+        pairs = plural(len(self.sweep.results), "pair")
+        found = f"{plural(self.unexpected, 'unexpected result' if self.baseline else 'failure')} in {pairs}"
+        if self.gaps:
+            return f"Incomplete: {found} so far"
+        if self.exit is Exit.USAGE:
+            return "Nothing was checked"
+        if not self.gate:
+            return f"Not gated: {found}"
+        if self.unexpected:
+            return found
+        if self.out_of_date:
+            return "The baseline is out of date"
+        known = sum(
+            assessment.kind in (Kind.KNOWN, Kind.FLAKY) and result.status.fails
+            for result, assessment in self.assessed()
+        )
+        return (
+            f"Nothing new in {pairs} ({plural(known, 'known failure')})"
+            if known
+            else f"No failures in {pairs}"
+        )
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        warnings = list(self.review.warnings)
+        if mixed := [f"{name} {each}" for name, each in self.sweep.toolchain.items() if " and " in each]:
+            warnings.append(f"the runs are from different toolchains: {', '.join(mixed)}.")
+        if self.sweep.repeated:
+            warnings.append(
+                f"{plural(self.sweep.repeated, 'pair')} ran more than once, and each shows its worst result. "
+                "Give earlier runs to --history to see the last one alone."
+            )
+        if self.diff and not self.diff.compared:
+            warnings.append("the earlier run has no pair in common with this one.")
+        return warnings
+
+    @cached_property
+    def columns(self) -> list[tuple[str, str]]:
+        """Each result's flow, and whatever tells it from another result of that flow."""
+        columns = [(result.flow, conditions(result)) for result in self.sweep.results]
+        if len({extra for _, extra in columns}) == 1:
+            return [(flow, "") for flow, _ in columns]
+        return [
+            (flow, extra if extra.startswith(result.soc) else ", ".join(filter(None, [result.soc, extra])))
+            for result, (flow, extra) in zip(self.sweep.results, columns, strict=True)
+        ]
+
+    def rerun(self, result: Result) -> str:
+        return clean(rerun_command(result, self.sweep.settings(result)))

@@ -1,0 +1,227 @@
+"""Runs and shards taken as one: a result for each key, and what is missing from them."""
+
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from suite.baseline.files import Scope
+from suite.baseline.review import manifests_for
+from suite.errors import UsageError
+from suite.report.findings import Finding, read_findings
+from suite.report.text import plural
+from suite.result import Attempt, Key, Result, worst_of
+from suite.runs import Manifest, Run, Settings, load_run
+
+# Beside a merged run's run.json: the runs that it was made of.
+MERGED = "merged.json"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of the runs that were merged."""
+
+    manifest: Manifest
+    missing: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Point:
+    """One pass over the matrix, for the trend."""
+
+    started: str
+    counts: Mapping[str, int]
+    toolchain: Mapping[str, str]
+
+
+@dataclass
+class Sweep:
+    results: list[Result] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+    trend: list[Point] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    # What was expected, and never arrived.
+    absent: list[str] = field(default_factory=list)
+    # Keys that came from more than one run.
+    repeated: int = 0
+    # For the name of each log and finding: the run that holds it, and its name there.
+    sources: dict[str, tuple[Path, str]] = field(default_factory=dict)
+    _settings: dict[tuple[Scope, str], Settings] = field(default_factory=dict)
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [part.manifest for part in self.parts]
+
+    @property
+    def toolchain(self) -> dict[str, str]:
+        return _toolchain(self.manifests)
+
+    @property
+    def missing(self) -> list[str]:
+        """Selected ids that no run with the same settings gave a result for."""
+        done = defaultdict(set)
+        for part in self.parts:
+            done[_setup(part.manifest)] |= set(part.manifest.ids) - set(part.missing)
+        return sorted(
+            {each for part in self.parts for each in set(part.missing) - done[_setup(part.manifest)]}
+        )
+
+    @property
+    def gaps(self) -> list[str]:
+        """Why the sweep is incomplete. Empty when it is whole."""
+        shards = defaultdict(set)
+        for manifest in self.manifests:
+            if manifest.shard:
+                what = (
+                    f"{' '.join(manifest.targets)} on {', '.join(manifest.flows)} ({manifest.settings.soc})"
+                )
+                shards[what, manifest.shard[1], manifest.selection, _setup(manifest)].add(manifest.shard[0])
+        gaps = [f"{name} is missing" for name in self.absent]
+        for (what, count, *_), present in sorted(shards.items()):
+            gaps += [
+                f"shard {k}/{count} of {what} is missing" for k in range(1, count + 1) if k not in present
+            ]
+        if missing := self.missing:
+            more = ", ..." if len(missing) > 5 else ""
+            gaps.append(
+                f"no result for {plural(len(missing), 'selected pair')}: {', '.join(missing[:5])}{more}"
+            )
+        return gaps
+
+    def settings(self, result: Result) -> Settings:
+        """Those of the run that `result` came from."""
+        key = (Scope.of(result), result.target)
+        if key not in self._settings:
+            near = manifests_for(key[0], self.manifests) or self.manifests
+            self._settings[key] = next(
+                (each for each in near if result.target in each.targets), near[0]
+            ).settings
+        return self._settings[key]
+
+    def source(self, name: str | None) -> Path | None:
+        """Where a log or a finding's file is. A run may come from elsewhere, so nothing outside it counts."""
+        if name not in self.sources:
+            return None
+        folder, relative = self.sources[name]
+        path = os.path.realpath(f"{folder}/{relative}")
+        return Path(path) if path.startswith(f"{folder}/") and os.path.isfile(path) else None  # noqa: PTH113
+
+
+def open_sweep(paths: Iterable[Path]) -> Sweep:
+    distinct = {path.resolve(): path for path in paths}
+    return gather([load_run(path) for path in distinct.values()])
+
+
+def gather(runs: Sequence[Run]) -> Sweep:
+    """A key that several runs hold gets the worst of its results: a later pass never erases a crash."""
+    sweep = Sweep()
+    by_key: dict[Key, list[Result]] = defaultdict(list)
+    plain_runs = []
+    for number, run in enumerate(sorted(runs, key=lambda run: run.manifest.started), 1):
+        folder = run.path.resolve()
+        # Two runs use the same names for different logs.
+        prefix = f"parts/{number}/" if len(runs) > 1 else ""
+        findings = read_findings(run.path)
+        if (run.path / MERGED).exists():
+            findings += _reopen(run, sweep)
+        else:
+            sweep.parts.append(Part(run.manifest, run.missing))
+            plain_runs.append(run)
+        for result in run.results:
+            for log in {result.log, *(attempt.log for attempt in result.attempts)}:
+                if log and _is_inside(log):
+                    sweep.sources[prefix + log] = (folder, log)
+            by_key[result.key].append(_moved(result, prefix) if prefix else result)
+        for finding in findings:
+            files = [name for name in finding.files if _is_inside(name)]
+            sweep.sources.update({prefix + name: (folder, name) for name in files})
+            sweep.findings.append(replace(finding, files=[prefix + name for name in files]))
+
+    sweep.results = [_worst(group) for _, group in sorted(by_key.items())]
+    sweep.repeated = sum(len(group) > 1 for group in by_key.values())
+    sweep.trend = join_trends(sweep.trend, _passes(plain_runs))
+    return sweep
+
+
+def join_trends(*trends: Iterable[Point]) -> list[Point]:
+    distinct = {(point.started, *sorted(point.counts.items())): point for trend in trends for point in trend}
+    return sorted(distinct.values(), key=lambda point: point.started)
+
+
+def _reopen(run: Run, sweep: Sweep) -> list[Finding]:
+    file = run.path / MERGED
+    lost = set(run.missing)
+    try:
+        data = json.loads(file.read_text(encoding="utf-8-sig"))
+        for part in data["parts"]:
+            manifest = Manifest(**part["manifest"] | {"settings": Settings(**part["manifest"]["settings"])})
+            sweep.parts.append(Part(manifest, sorted({*part["missing"], *lost.intersection(manifest.ids)})))
+        sweep.trend += [Point(**point) for point in data["trend"]]
+        sweep.absent += data["absent"]
+        if len(run.results) < data["results"] and not lost:
+            sweep.absent.append(f"part of {run.path.name}/results.jsonl")
+        return [Finding(**finding) for finding in data["findings"]]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"cannot read {file} ({error!r}). Merge its runs again.") from None
+
+
+def _passes(runs: Sequence[Run]) -> list[Point]:
+    """Runs in order of time make one pass, until one of them repeats a key."""
+    groups: list[list[Run]] = []
+    seen: set[Key] = set()
+    for run in runs:
+        keys = {result.key for result in run.results}
+        if not groups or keys & seen:
+            groups.append([])
+            seen = set()
+        groups[-1].append(run)
+        seen |= keys
+    return [
+        Point(
+            group[0].manifest.started,
+            dict(Counter(str(result.status) for run in group for result in run.results)),
+            _toolchain([run.manifest for run in group]),
+        )
+        for group in groups
+    ]
+
+
+def _toolchain(manifests: Sequence[Manifest]) -> dict[str, str]:
+    versions = defaultdict(set)
+    for manifest in manifests:
+        for name, version in manifest.toolchain.items():
+            versions[name].add(str(version))
+    return {name: " and ".join(sorted(each)) for name, each in sorted(versions.items())}
+
+
+def _setup(manifest: Manifest) -> tuple[Any, ...]:
+    settings = manifest.settings
+    options, toolchain = sorted(settings.flow_options.items()), sorted(manifest.toolchain.items())
+    return settings.soc, settings.seed, settings.compile_only, *options, *toolchain
+
+
+def _is_inside(name: str) -> bool:
+    return not name.startswith("/") and ".." not in name.split("/") and "\0" not in name
+
+
+def _moved(result: Result, prefix: str) -> Result:
+    attempts = tuple(replace(each, log=each.log and prefix + each.log) for each in result.attempts)
+    return replace(result, log=result.log and prefix + result.log, attempts=attempts)
+
+
+def _worst(results: Sequence[Result]) -> Result:
+    if len(results) == 1:
+        return results[0]
+    recorded = [
+        each
+        if each.attempts
+        else replace(
+            each, attempts=[Attempt(each.status, each.stage, each.signal, each.message, each.seconds)]
+        )
+        for each in results
+    ]
+    # Of equally bad results, the newest speaks. The attempts stay in order of time.
+    return replace(worst_of(recorded[::-1]), attempts=worst_of(recorded).attempts)
