@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from suite.causes import crash_site, normalise
 from suite.result import Result, Stage, Status
 
-_SIGNATURE_LENGTH = 300
+_SIGNATURE_LENGTH = 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,9 @@ PASSES = Outcome(Status.PASS)
 def _signature(result: Result) -> str:
     if result.status is Status.CRASH:
         library, frames = crash_site(result)
-        words = [result.signal or "signal", *(["in", library, *frames[:1]] if library else [])]
+        # An offset moves with every build of the library, and a name does not.
+        named = [frame for frame in frames if not frame.startswith("0x")]
+        words = [result.signal or "signal", *(["in", library, *named[:1]] if library else [])]
         text = " ".join(words)
     elif result.status is Status.MISMATCH:
         problems = sorted({str(output.problem) for output in result.outputs if output.problem})

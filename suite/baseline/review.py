@@ -50,7 +50,7 @@ def review(runs: Sequence[Run], baseline: Baseline) -> Review:
 
 def review_results(results: Sequence[Result], manifests: Sequence[Manifest], baseline: Baseline) -> Review:
     """`review`, for results that are already merged."""
-    warnings = []
+    warnings: list[str] = []
     stale: set[str] = set()
     for scope in sorted({Scope.of(result) for result in results}):
         if file := baseline.files.get(scope):

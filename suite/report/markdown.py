@@ -52,9 +52,7 @@ def _unexpected(report: Report) -> Iterator[str]:
 
 
 def _failure(report: Report, result: Result, assessment: Assessment) -> str:
-    what = " ".join(
-        filter(None, [result.status, result.stage and result.status.fails and f"at {result.stage}"])
-    )
+    what = f"{result.status} at {result.stage}" if result.status.fails and result.stage else result.status
     lines = [f"**{what}** {_code(qualified(result.id, result))}"]
     if result.message:
         lines.append(_code(result.message))

@@ -1,5 +1,6 @@
 """Everything that the formats show, worked out once so that they agree."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -127,4 +128,9 @@ class Report:
         ]
 
     def rerun(self, result: Result) -> str:
-        return clean(rerun_command(result, self.sweep.settings(result)))
+        command = rerun_command(result, self.sweep.settings(result))
+        if clean(command) == command:
+            return command
+        # Word by word, since a shell would take a bare <path> for a redirection, and not expand a quoted ~.
+        words = map(clean, shlex.split(command))
+        return " ".join(f"~/{shlex.quote(w[2:])}" if w.startswith("~/") else shlex.quote(w) for w in words)

@@ -62,7 +62,7 @@ class Sweep:
     @property
     def missing(self) -> list[str]:
         """Selected ids that no run with the same settings gave a result for."""
-        done = defaultdict(set)
+        done: dict[object, set[str]] = defaultdict(set)
         for part in self.parts:
             done[_setup(part.manifest)] |= set(part.manifest.ids) - set(part.missing)
         return sorted(
@@ -140,6 +140,8 @@ def gather(runs: Sequence[Run]) -> Sweep:
             sweep.sources.update({prefix + name: (folder, name) for name in files})
             sweep.findings.append(replace(finding, files=[prefix + name for name in files]))
 
+    arrived = {f"the run {run.path.name}" for run in plain_runs}
+    sweep.absent = [each for each in sweep.absent if each not in arrived]
     sweep.results = [_worst(group) for _, group in sorted(by_key.items())]
     sweep.repeated = sum(len(group) > 1 for group in by_key.values())
     sweep.trend = join_trends(sweep.trend, _passes(plain_runs))
