@@ -32,6 +32,10 @@ class Case:
     tags: tuple[str, ...] = ()
     source: str | None = None
 
+    @property
+    def takes_dtype(self) -> bool:
+        return "dtype" in inspect.signature(self.function).parameters
+
     def call(self, function: Callable[..., Any], dtype: Any) -> Any:
         """Call one of the case's functions with those of `dtype` and the parameters that it names."""
         wanted = inspect.signature(function).parameters
@@ -89,7 +93,9 @@ def case(
     def declare(builder: Builder) -> Builder:
         points = _points(grid)
         if not points or not dtype_names:
-            raise ValueError(f"case {builder.__name__!r} has an empty grid or no dtypes, so it would never run")
+            raise ValueError(
+                f"case {builder.__name__!r} has an empty grid or no dtypes, so it would never run"
+            )
         declared = [
             Case(
                 name=builder.__name__ + suffix,

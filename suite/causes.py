@@ -1,18 +1,179 @@
 """One line that says why a pair failed, and a form of it that stays the same from pair to pair."""
 
 import re
+from collections.abc import Iterable, Sequence
+from pathlib import PurePosixPath
 
+from suite.result import Result
+
+_LINE_CHARS = 300
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_STAGE = re.compile(r"^\[lowercheck\] stage (\w+)$", re.MULTILINE)
+# An error line of ExecuTorch's QNN backend, of its runtime, of ONNX Runtime, and of QNN through that.
+_NATIVE_ERROR = re.compile(
+    r"^\[ERROR\] \[Qnn ExecuTorch\]:\s*(?P<qnn>.*)"
+    r"|^(?:[EF] [\d:.]+ executorch:|\[)\w+\.(?:cpp|h):\d+\] (?P<runtime>.*)"
+    r"|\[E:onnxruntime:[^\]]*\] (?P<ort>.*)"
+    r"|\[[VIW]:onnxruntime:[^\]]*\] (?P<verbose>\s*<E>.*|\S+\.(?:cc|h|cpp):\d+:+ERROR:.*)",
+    re.MULTILINE,
+)
+_DECORATION = re.compile(r"^(?:\s|<E>|QnnDsp|\S+\.(?:cc|h|cpp):\d+:+(?:ERROR:)?)+")
+# Passing runs log these too.
+_HARMLESS = re.compile(
+    r"unexpected GraphHtpSettings option|cpuinfo|/sys/devices|Number of efficient cores|Resetting threadpool"
+)
+# All that an op's failed validation logs comes before this line, and the op then falls back.
+_VALIDATION_END = re.compile(
+    r"^.*(?:\[QnnPartitioner\] \S+ \||backendValidateOpConfig\(\) failed|Number of partitions supported).*$",
+    re.MULTILINE,
+)
+# These exceptions name no cause.
+_SAYS_NOTHING = re.compile(
+    r"Failed to (generate Qnn context binary|compose Qnn graph|finalize QNN graph|execute method|load method"
+    r"|initialize|create QNN)|QNN graph execute error|error:? 0x|method->execute\(\) failed|loading method",
+    re.IGNORECASE,
+)
+_HINTS = {
+    r"\b1002\b|QNN_COMMON_ERROR_MEM_ALLOC": "QNN error 1002: the HTP compiler could not finalize a graph whose "
+    "ops it had accepted. ONNX Runtime calls it MEM_ALLOC, but it is rarely about memory.",
+    r"\b3110\b": "QNN error 3110: HTP refused an op's configuration, usually its dtypes, rank or parameters.",
+    r"\b6007\b": "QNN error 6007: HTP could not add a node to the graph, often for its quantization parameters.",
+    r"\b14001\b|socModel 0": "QNN error 14001: the device was not created. ExecuTorch and QAIRT probably do "
+    "not match; run `lowercheck doctor`.",
+    r"[Kk]ernel '.*' not found|Missing operator|Missing out variants": "An op stayed on the CPU, and "
+    "ExecuTorch's portable runtime has no kernel for it. Rewrite the op, or build a runtime that has one.",
+    r"killed by SIGKILL": "Something outside the run killed it, perhaps the kernel for lack of memory.",
+}
 _VARIABLE = [
-    (re.compile(r"(?:/[\w.+@~-]+){2,}/?"), "PATH"),
-    (re.compile(r"\b0x[0-9a-fA-F]+\b"), "N"),
-    (re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?\b"), "N"),
-    (re.compile(r"[\[(]\s*(?:N\s*,?\s*)*[\])]"), "[..]"),
-    (re.compile(r"\s+"), " "),
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"(?:/[\w.+@~-]+){2,}/?", "PATH"),
+        (r"\b0x[0-9a-fA-F]+\b", "N"),
+        # Node and value names, as torch.fx, ExecuTorch and the ONNX exporter make them.
+        (r"\b(?:node|aten|val|inputs?|outputs?|quantized_decomposed|dim_order_ops|[pbc]_model)_\w+", "NODE"),
+        (r"((?:[Nn]ode|[Tt]ensor|[Nn]ame):? )([`'\"])[^`'\"]*\2", r"\1NODE"),
+        (r"%\w+", "NODE"),
+        (r"\b[su]\d+\b", "N"),
+        (r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?\b", "N"),
+        (r"[\[({]\s*(?:N\s*,?\s*)*[\])}]", "[..]"),
+        (r"\s+", " "),
+    ]
 ]
+_FRAME = re.compile(r"frame #\d+: (.*) \+ (0x[0-9a-f]+) \(0x[0-9a-f]+ in (.*)\)")
+# Frames that deliver or raise a signal, and are the same in every crash.
+_SIGNAL_FRAMES = re.compile(
+    r"FatalSignalHandler|^lib(c|pthread|stdc\+\+|c\+\+\w*|gcc_s|unwind)[.-]|^ld-linux"
+)
 
 
 def normalise(message: str) -> str:
-    """`message` without its paths, addresses, node names, shapes and counts."""
+    """`message` without its paths, addresses, node names, shapes and counts. Error codes stay."""
+    codes = re.findall(r"(?i)(?:error|err|code)[ :=]+(\d{4,5})\b", message)
     for pattern, replacement in _VARIABLE:
         message = pattern.sub(replacement, message)
-    return message.strip()
+    return " ".join([message.strip(), *(f"#{code}" for code in dict.fromkeys(codes))])
+
+
+def last_stage(log: str) -> str:
+    """The log from the start of the last stage on, as plain text."""
+    return _STAGE.split(_COLOUR.sub("", log))[-1]
+
+
+def native_errors(log: str) -> list[str]:
+    """The backend's error lines in the stage that failed, without the harmless ones."""
+    return _errors_in(_VALIDATION_END.split(last_stage(log))[-1])
+
+
+def explain_error(exceptions: Sequence[str], log: str) -> str:
+    """`exceptions` is the chain, the outermost first."""
+    exception = _one_line(exceptions[-1])
+    errors = native_errors(log) if _SAYS_NOTHING.search(exception) else []
+    if not errors:
+        return exception
+    code = re.search(r"(?i)(?:error|err|code)[ :=]+(\d{4,5})\b", " ".join([*reversed(errors), exception]))
+    cause = _one_line(errors[0])
+    return f"{cause} (QNN error {code[1]})" if code and code[1] not in cause else cause
+
+
+def explain_crash(signal: str, native_stack: str | None, log: str) -> str:
+    library, frames = _site(native_stack)
+    named = next((frame for frame in frames if not frame.startswith("0x")), None)
+    message = (
+        f"killed by {signal}" + (f" in {library}" if library else "") + (f", under {named}" if named else "")
+    )
+    # An abort says why just before it dies.
+    return with_last_words(message, log) if signal == "SIGABRT" else message
+
+
+def with_last_words(message: str, log: str) -> str:
+    before_stacks = re.split(r"SIG[A-Z]+\(\d+\), PID", last_stage(log))[0]
+    lines = [line for line in before_stacks.splitlines() if line.strip() and not _HARMLESS.search(line)]
+    if not lines or re.match(r"\[(INFO|WARNING)|.*\[[VIW]:onnxruntime", lines[-1]):
+        return message
+    return f"{message}: {_one_line(next(iter(_errors_in(lines[-1])), lines[-1]))}"
+
+
+def crash_site(result: Result) -> tuple[str, list[str]]:
+    """The library that faulted, and its frames from the top: a name each, or an offset where it has none."""
+    return _site(result.native_stack)
+
+
+def hint(text: str) -> str:
+    return next((advice for pattern, advice in _HINTS.items() if re.search(pattern, text)), "")
+
+
+def fallback_reasons(log: str, ops: Iterable[str]) -> dict[str, str]:
+    """Why each of these ops stayed on the CPU, where the backend logged it."""
+    wanted, reasons = set(ops), {}
+    if not wanted:
+        return {}
+    text, start = _COLOUR.sub("", log), 0
+    verdicts = (
+        r"\[QnnPartitioner\] (?P<op>\S+) \| (?P<said>.*)"
+        r"|(?:Validation FAILED for|backendValidateOpConfig\(\) failed).*"
+        r"|Operator type: (?P<type>\w+).*?REASON ?: ?(?P<why>.*)"
+    )
+    for found in re.finditer(verdicts, text):
+        before, start = text[start : found.start()], found.end()
+        op, said = found["op"] or found["type"], (found["said"] or found["why"] or "").strip()
+        if op in wanted and said not in ("True", "Forced Passed"):
+            builder = re.findall(r"UserWarning: (?:\[QNN Delegate Op Builder\]: )?(.*)", before)
+            logged = [*builder, *_errors_in(before), "HTP refused it"] if said == "False" else [said]
+            reasons.setdefault(op, _one_line(logged[0]))
+    return reasons
+
+
+def _errors_in(text: str) -> list[str]:
+    lines = (
+        _DECORATION.sub("", found[found.lastgroup or 0]).strip() for found in _NATIVE_ERROR.finditer(text)
+    )
+    return [line for line in lines if line and not _HARMLESS.search(line)]
+
+
+def _one_line(text: str) -> str:
+    lines = [line.strip() for line in _COLOUR.sub("", text).splitlines() if line.strip()] or [""]
+    # A line that ends in a colon only introduces the next.
+    line = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
+    line = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", line)
+    line = "".join(char if char.isprintable() else " " for char in line[: _LINE_CHARS + 1])
+    return line if len(line) <= _LINE_CHARS else line[: _LINE_CHARS - 3] + "..."
+
+
+def _site(native_stack: str | None) -> tuple[str, list[str]]:
+    frames = [
+        (name, offset, PurePosixPath(path).name) for name, offset, path in _FRAME.findall(native_stack or "")
+    ]
+    frames = [
+        each for each in frames if not (_SIGNAL_FRAMES.search(each[0]) or _SIGNAL_FRAMES.search(each[2]))
+    ]
+    if not frames:
+        return "", []
+    library = frames[0][2]
+    names = []
+    for name, offset, home in frames:
+        if home != library:
+            break
+        names.append(
+            offset if name.startswith("<unknown") else re.split(r"[(<]", name)[0].split(" ")[-1] or offset
+        )
+    return library, names[:8]

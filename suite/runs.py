@@ -39,6 +39,8 @@ class Manifest:
     format: int = FORMAT
     started: str = ""
     command: Sequence[str] = ()
+    # The working folder, which relative targets and input files start from.
+    directory: str = ""
     targets: Sequence[str] = ()
     flows: Sequence[str] = ()
     settings: Settings = field(default_factory=Settings)
@@ -86,11 +88,15 @@ def read_manifest(path: Path) -> Manifest:
     try:
         data = json.loads(file.read_text(encoding="utf-8-sig"))
         if data["format"] > FORMAT:
-            raise UsageError(f"{file} has format {data['format']}, from a newer lowercheck. Upgrade to read it.")
+            raise UsageError(
+                f"{file} has format {data['format']}, from a newer lowercheck. Upgrade to read it."
+            )
         settings = Settings(**_known(Settings, data.get("settings", {})))
         return Manifest(**_known(Manifest, data) | {"settings": settings})
     except (FileNotFoundError, NotADirectoryError):
-        raise UsageError(f"{path} is not a run: it has no run.json. Give the folder that a run wrote.") from None
+        raise UsageError(
+            f"{path} is not a run: it has no run.json. Give the folder that a run wrote."
+        ) from None
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"cannot read {file} ({error!r}). Restore it, or run again.") from None
 

@@ -1,0 +1,105 @@
+"""What a flow is, and what it is given. Imports no torch: the controller reads a flow's attributes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.export import ExportedProgram
+
+Tensors = Sequence["Tensor"]
+Runner = Callable[[Tensors], Tensors]
+
+SWITCH = r"0|1"
+
+
+class Skip(Exception):
+    """Raised by a flow that does not apply to this case, with the reason."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lowered:
+    """A lowered model: its file, and where its ops went."""
+
+    artifact: Path
+    delegated_ops: Mapping[str, int]
+    fallback_ops: Mapping[str, int] = field(default_factory=dict)
+    partitions: int = 0
+    # Anything that `load` needs from `lower`.
+    state: Any = None
+
+
+class Job(Protocol):
+    """One pair, as its flow sees it. Every model here takes and returns a flat sequence of tensors."""
+
+    soc: str
+    options: Mapping[str, str]
+    # A scratch folder, removed after the pair.
+    folder: Path
+    # The inputs of each call that will be judged, and those to calibrate on.
+    calls: Sequence[Tensors]
+    calibration: Sequence[Tensors]
+    # The user's ONNX file, with its dimensions fixed; None for a PyTorch case.
+    onnx_model: Path | None
+    already_quantized: bool
+    keep_artifacts: bool
+    verbose: bool
+    # For each input that the model mutates, the position of the output that holds its new value.
+    mutated_inputs: Mapping[int, int]
+    mutated_buffers: Sequence[str]
+
+    def program(self) -> ExportedProgram:
+        """A copy of the exported graph, which the flow may change."""
+
+    def stage(self, name: str) -> None:
+        """Announce a stage before starting it, so that a crash has one."""
+
+    def run_module(self, module: Any, calls: Sequence[Tensors]) -> list[Tensors]:
+        """Call a torch module on copies of `calls`, and put its mutated buffers back afterwards."""
+
+    def rung(self, name: str, outputs: Sequence[Tensors]) -> None:
+        """Give the judge a float model's outputs for `calls`. A departure is blamed on the current stage."""
+
+    def simulation(self, run: Callable[[Sequence[Tensors]], Sequence[Tensors]], quantized: bool) -> None:
+        """Give the judge the quantizer's CPU simulation, and say whether anything was quantized."""
+
+    def warn(self, message: str) -> None:
+        """Add to the result's warnings."""
+
+
+class Flow(ABC):
+    """Lowers a model to one backend at one precision, and runs it. Import the framework inside methods."""
+
+    name: str
+    backend: str
+    framework: str
+    # "fp32", "fp16", or the bits of activations and weights, such as "8a8w".
+    precision: str = "fp32"
+    # A control uses no QNN, and shows whose fault a failure is.
+    control: bool = False
+    takes_onnx: bool = False
+    # Whether a mutated buffer keeps its value from one call to the next.
+    keeps_state: bool = True
+    # Each --flow-option that the flow knows, with a regular expression for its values.
+    options: Mapping[str, str] = {}
+    # Packages that must be installed, and modules that the warm parent imports.
+    packages: Sequence[str] = ()
+    modules: Sequence[str] = ()
+
+    @abstractmethod
+    def lower(self, job: Job) -> Lowered:
+        """Lower `job.program()`, announcing each stage with `job.stage`."""
+
+    @abstractmethod
+    def load(self, job: Job, lowered: Lowered) -> Runner:
+        """Load the lowered model, and return the function that calls it."""
+
+
+def activation_bits(precision: str) -> int | None:
+    """None for a float precision."""
+    return None if precision.startswith("fp") else int(precision.partition("a")[0])

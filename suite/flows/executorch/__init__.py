@@ -1,0 +1,1 @@
+"""The ExecuTorch flows. Runs in the warm parent (imports) and in the child."""

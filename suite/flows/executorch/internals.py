@@ -1,0 +1,43 @@
+"""Every use of a private ExecuTorch name. tests/test_internals.py fails when one moves."""
+
+import copy
+from functools import cache
+from typing import Any
+
+import torch
+from executorch.backends.qualcomm._passes.qnn_pass_manager import get_qnn_pass_manager_cls
+from executorch.backends.qualcomm.builders import node_visitor_manager
+from executorch.backends.qualcomm.serialization import qc_schema_serialize
+from executorch.backends.qualcomm.utils import utils
+from executorch.exir import to_edge_transform_and_lower
+
+
+def has_builder(op_name: str) -> bool:
+    return op_name in node_visitor_manager._node_visitor_dict
+
+
+def lower_without_qnn(program: torch.export.ExportedProgram) -> Any:
+    """The QNN lowering's Python passes alone, to fill their caches in a process that must not load QNN."""
+    # Its first call reads the CPU's vendor in a subprocess, which takes a second.
+    utils.disable_mkldnn_on_amd()
+    passes = get_qnn_pass_manager_cls(utils.generate_htp_compiler_spec(use_fp16=True).backend_type)()
+    program = passes.transform_for_export_pipeline(program)
+    return to_edge_transform_and_lower(
+        program,
+        transform_passes=passes.get_to_edge_transform_passes(program),
+        compile_config=utils.qnn_edge_config(),
+    )
+
+
+def backend_opinfo_loads() -> bool:
+    from executorch.backends.qualcomm.quantizer import backend_opinfo_adapter
+
+    return bool(backend_opinfo_adapter._HAS_BACKEND_OPINFO)
+
+
+def cache_option_parsing() -> None:
+    """One lowering starts `flatc` nine times to parse the same few bytes."""
+    parse = cache(qc_schema_serialize._convert_to_object)
+    qc_schema_serialize._convert_to_object = lambda data, kind, schema: copy.deepcopy(
+        parse(bytes(data), kind, schema)
+    )

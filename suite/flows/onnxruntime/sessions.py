@@ -1,0 +1,33 @@
+"""ONNX Runtime sessions as functions from tensors to tensors."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+import torch
+
+from suite.flows.base import Runner, Tensors
+
+
+def cpu_session(model: Path | bytes, optimize: bool = False) -> ort.InferenceSession:
+    """Unoptimized, it computes what the graph says, and not what a fusion makes of it."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+
+
+def feed(names: Sequence[str], inputs: Tensors) -> dict[str, Any]:
+    return {name: tensor.contiguous().numpy() for name, tensor in zip(names, inputs, strict=True)}
+
+
+def runner(session: ort.InferenceSession) -> Runner:
+    names = [each.name for each in session.get_inputs()]
+    return lambda inputs: [torch.from_numpy(np.array(out)) for out in session.run(None, feed(names, inputs))]
+
+
+def run_on_cpu(model: Path | bytes, calls: Sequence[Tensors]) -> list[Tensors]:
+    return list(map(runner(cpu_session(model)), calls))

@@ -1,0 +1,156 @@
+"""A user's .onnx file as a subject, with ONNX Runtime's CPU provider as its reference."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnx_ir.passes.common
+import torch
+
+from suite.errors import UsageError
+from suite.flows.base import Runner, Tensors
+from suite.flows.onnxruntime import sessions
+from suite.judge.rounding import Rounding
+from suite.pair import npz
+from suite.pair.subject import Subject
+from suite.runs import Settings
+
+_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "DynamicQuantize", "MatMulNBits")
+# One protobuf holds at most 2 GiB.
+_INLINE_BYTES = 2**30
+
+
+class OnnxSubject(Subject):
+    def __init__(self, model: ir.Model, calls: Sequence[Tensors]) -> None:
+        self.model = model
+        self.calls = self.calibration = calls
+        self.input_names = [value.name for value in model.graph.inputs]
+        self.output_names = [value.name for value in model.graph.outputs]
+
+    def reference(self, keeps_state: bool) -> list[Tensors]:
+        self.onnx_model = save(self.model)
+        return self.run(self.calls)
+
+    def export(self) -> None:
+        nodes = list(ir.traversal.RecursiveGraphIterator(self.model.graph))
+        self.ops = Counter(node.op_type for node in nodes)
+        values = [value for node in nodes for value in (*node.inputs, *node.outputs) if value]
+        self.uses_half = any(value.dtype == ir.DataType.FLOAT16 for value in values)
+        if any(name.startswith(_QUANTIZED) for name in self.ops):
+            types = {node.outputs[0].dtype for node in nodes if node.op_type == "QuantizeLinear"}
+            self.quantized_bits = 16 if types <= {ir.DataType.UINT16, ir.DataType.INT16} else 8
+
+    @cached_property
+    def _exact(self) -> Runner:
+        assert self.onnx_model
+        return sessions.runner(sessions.cpu_session(self.onnx_model))
+
+    @cached_property
+    def _in_half(self) -> Runner:
+        """Each float tensor is cast to fp16 and back before it is used."""
+        model = ir.load(self.onnx_model)
+        graph = model.graph
+        for node in list(graph):
+            for index, value in enumerate(node.inputs):
+                is_scale = node.op_type.startswith((*_QUANTIZED, "Resize")) and index > 0
+                if value and value.dtype == ir.DataType.FLOAT and not is_scale:
+                    half = ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT16)})
+                    single = ir.node("Cast", half.outputs, {"to": int(ir.DataType.FLOAT)})
+                    graph.insert_before(node, [half, single])
+                    node.replace_input_with(index, single.outputs[0])
+        return sessions.runner(sessions.cpu_session(save(ir.passes.common.NameFixPass()(model).model)))
+
+    def run(self, calls: Sequence[Tensors]) -> list[Tensors]:
+        return [self._exact(inputs) for inputs in calls]
+
+    def run_rounded(self, half: bool, trial: int) -> list[Tensors]:
+        run, rounded = self._in_half if half else self._exact, Rounding(half, trial).round
+        return [list(map(rounded, run(list(map(rounded, inputs))))) for inputs in self.calls]
+
+
+def save(model: ir.Model) -> Path:
+    path = Path(tempfile.mkdtemp(), "model.onnx")
+    size = sum(value.const_value.nbytes for value in model.graph.initializers.values())
+    if size > _INLINE_BYTES:
+        ir.save(model, path, external_data="model.onnx.data")
+    else:
+        ir.save(ir.external_data.load_to_model(model), path)
+    return path
+
+
+def load(path: Path, settings: Settings) -> Subject:
+    model = _read(path)
+    graph = model.graph
+    # Older exporters list the weights as inputs too, and QNN takes only constant weights.
+    for value in [value for value in graph.inputs if value.name in graph.initializers]:
+        graph.inputs.remove(value)
+    model.ir_version = max(model.ir_version, 4)
+
+    slots = npz.with_dimensions([_slot(value) for value in graph.inputs], dict(settings.dims))
+    calls = npz.read_calls(settings.inputs, slots) if settings.inputs else [[_seeded(slot) for slot in slots]]
+    sizes = npz.bind_dimensions(slots, calls, settings.inputs or path.name)
+    for value, tensor in zip(graph.inputs, calls[0], strict=True):
+        value.shape = ir.Shape(list(tensor.shape))
+    for value in (value for node in graph for value in node.outputs):
+        if value.shape is not None and not value.shape.is_static():
+            value.shape = None
+    ir.passes.common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+
+    subject = OnnxSubject(model, calls)
+    if not settings.inputs:
+        subject.warnings = [
+            f"the inputs are seeded random values (seed {settings.seed}); --inputs gives real ones"
+        ]
+    if settings.calibration:
+        subject.calibration = npz.read_calls(settings.calibration, npz.with_dimensions(slots, sizes))
+    return subject
+
+
+def _read(path: Path) -> ir.Model:
+    try:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    except Exception as error:
+        raise UsageError(
+            f"{path.name} is truncated, or is not an ONNX model ({error}). Copy it again."
+        ) from None
+    if not (proto.graph.output and proto.opset_import):
+        raise UsageError(f"{path.name} is empty or truncated: it has no outputs or no opset. Copy it again.")
+    model = ir.from_proto(proto)
+    ir.external_data.set_base_dir(model.graph, path.parent)
+    for value in model.graph.initializers.values():
+        if isinstance(tensor := value.const_value, ir.ExternalTensor):
+            data = Path(tensor.path)
+            if not data.is_file():
+                raise UsageError(f"the data file {tensor.location} is missing. Put it beside {path.name}.")
+            if data.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+                raise UsageError(f"the data file {tensor.location} is truncated. Copy it again.")
+    return model
+
+
+def _slot(value: ir.Value) -> npz.Slot:
+    if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING or value.shape is None:
+        raise UsageError(
+            f"the input {value.name} is not a numeric tensor of known rank, so HTP cannot take it."
+        )
+    shape = tuple(
+        size
+        if isinstance(size, int) and size >= 0
+        else getattr(size, "value", None) or f"{value.name}_{axis}"
+        for axis, size in enumerate(value.shape)
+    )
+    return npz.Slot(value.name, shape, torch.from_numpy(np.empty(0, value.dtype.numpy())).dtype)
+
+
+def _seeded(slot: npz.Slot) -> torch.Tensor:
+    if symbols := [size for size in slot.shape if isinstance(size, str)]:
+        flags = " ".join(f"--dim {name}=N" for name in dict.fromkeys(symbols))
+        raise UsageError(f"the input {slot} has a symbolic dimension. Give {flags}, or --inputs FILE.npz.")
+    if slot.dtype.is_floating_point:
+        return torch.randn(slot.shape).to(slot.dtype)
+    # Bytes are pixels. Wider integers are indices or masks, and 0 and 1 are valid as either.
+    return torch.randint(0, 128 if slot.dtype in (torch.uint8, torch.int8) else 2, slot.shape).to(slot.dtype)

@@ -1,0 +1,260 @@
+"""The model under test, as a function from flat tensors to flat tensors. Runs in the child."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from suite.cases import Case
+from suite.flows import graphs
+from suite.flows.base import Tensors
+from suite.judge.rounding import Rounding
+from suite.torch_internals import pytree
+
+
+class Subject(ABC):
+    """`reference` comes first: it finds the outputs' names, and what the model mutates."""
+
+    calls: Sequence[Tensors]
+    calibration: Sequence[Tensors]
+    input_names: Sequence[str]
+    output_names: Sequence[str] = ()
+    mutated_inputs: Mapping[int, int] = {}
+    mutated_buffers: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    program: torch.export.ExportedProgram | None = None
+    onnx_model: Path | None = None
+    # Known after `export`.
+    ops: Mapping[str, int] = {}
+    uses_half: bool = False
+    quantized_bits: int | None = None
+
+    @abstractmethod
+    def reference(self, keeps_state: bool) -> list[Tensors]:
+        """The right outputs of each call. May change `calls` to those that the flow can be held to."""
+
+    @abstractmethod
+    def export(self) -> None: ...
+
+    @abstractmethod
+    def run(self, calls: Sequence[Tensors]) -> list[Tensors]: ...
+
+    @abstractmethod
+    def run_rounded(self, half: bool, trial: int) -> list[Tensors]: ...
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def tensors_of(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _named_tensors(prefix: str, tree: Any) -> list[tuple[str, torch.Tensor]]:
+    """A returned number counts as a tensor; None and text hold nothing to judge."""
+    return [
+        (prefix + pytree.keystr(path), leaf if isinstance(leaf, torch.Tensor) else torch.full((), leaf))
+        for path, leaf in pytree.tree_flatten_with_path(tree)[0]
+        if isinstance(leaf, torch.Tensor | int | float | torch.SymInt | torch.SymFloat | torch.SymBool)
+    ]
+
+
+def copies(tensors: Tensors) -> list[torch.Tensor]:
+    return [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
+
+
+@contextmanager
+def buffers_restored(module: torch.nn.Module, names: Sequence[str]) -> Iterator[None]:
+    # A quantizer's copy of a model may lack a buffer.
+    held = dict(module.named_buffers(remove_duplicate=False)) if names else {}
+    saved = {name: (held[name], held[name].clone()) for name in names if name in held}
+    try:
+        yield
+    finally:
+        for name, (buffer, value) in saved.items():
+            owner, _, attribute = name.rpartition(".")
+            setattr(module.get_submodule(owner), attribute, buffer.copy_(value))
+
+
+def run_module(module: torch.nn.Module, calls: Sequence[Tensors], buffers: Sequence[str]) -> list[Tensors]:
+    with torch.no_grad(), buffers_restored(module, buffers):
+        return [copies(tensors_of(module(*copies(inputs)))) for inputs in calls]
+
+
+class Flat(torch.nn.Module):
+    """Takes and returns flat tensors. What the model mutates is returned too, so every flow shows it."""
+
+    def __init__(self, model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.model = model
+        leaves, self.layout = pytree.tree_flatten((tuple(args), dict(kwargs)))
+        self.constants = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, torch.Tensor)}
+        self.echoed_inputs: Sequence[int] = ()
+        self.echoed_buffers: Sequence[str] = ()
+
+    def call(self, inputs: Tensors) -> list[tuple[str, torch.Tensor]]:
+        given = iter(inputs)
+        leaves = [
+            self.constants[i] if i in self.constants else next(given) for i in range(self.layout.num_leaves)
+        ]
+        args, kwargs = pytree.tree_unflatten(leaves, self.layout)
+        return _named_tensors("output", self.model(*args, **kwargs))
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        outputs = [tensor for _, tensor in self.call(inputs)]
+        mutated = [inputs[i] for i in self.echoed_inputs] + [self.get_buffer(n) for n in self.echoed_buffers]
+        return (*outputs, *(tensor.clone() for tensor in mutated))
+
+
+class TorchSubject(Subject):
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        dynamic_shapes: Any = None,
+    ) -> None:
+        self.flat = Flat(model, args, kwargs or {})
+        given = tensors_of((args, kwargs))
+        self.calls = self.calibration = [copies(given)]
+        self.input_names = [f"input[{i}]" for i in range(len(given))]
+        self.dynamic_shapes = dynamic_shapes and _flat_shapes(dynamic_shapes, args)
+
+    def reference(self, keeps_state: bool) -> list[Tensors]:
+        flat = self.flat
+        before = {name: buffer.clone() for name, buffer in flat.named_buffers()}
+        inputs_changed: set[int] = set()
+        buffers_changed: set[str] = set()
+        first: list[tuple[str, torch.Tensor]] | None = None
+        with torch.no_grad(), buffers_restored(flat, list(before)):
+            for inputs in self.calls:
+                used = copies(inputs)
+                named = flat.call(used)
+                first = first or [(name, copies([tensor])[0]) for name, tensor in named]
+                inputs_changed |= {i for i, each in enumerate(used) if _differs(each, inputs[i])}
+                buffers_changed |= {n for n, old in before.items() if _differs(flat.get_buffer(n), old)}
+
+        names = [name for name, _ in first or ()]
+        flat.echoed_inputs = sorted(inputs_changed)
+        flat.echoed_buffers = self.mutated_buffers = sorted(buffers_changed)
+        self.mutated_inputs = {i: len(names) + n for n, i in enumerate(flat.echoed_inputs)}
+        self.output_names = [
+            *names,
+            *(f"mutated {self.input_names[i]}" for i in flat.echoed_inputs),
+            *(f"buffer {name.removeprefix('model.')}" for name in flat.echoed_buffers),
+        ]
+        if not self.output_names:
+            raise ValueError("the model returns no tensor and mutates none, so there is nothing to check")
+        if buffers_changed:
+            # A second call shows whether the new state was kept. A flow without state gets the first alone.
+            calls = [*self.calls, *self.calls][: max(2, len(self.calls))] if keeps_state else self.calls[:1]
+            if self.calibration is self.calls:
+                self.calibration = calls
+            self.calls = calls
+        if len(self.calls) == 1 and len(names) == len(self.output_names):
+            return [[tensor for _, tensor in first or ()]]
+        return self.run(self.calls)
+
+    def export(self) -> None:
+        inputs = tuple(copies(self.calls[0]))
+        shapes = (self.dynamic_shapes,) if self.dynamic_shapes else None
+        with buffers_restored(self.flat, self.mutated_buffers):
+            program = torch.export.export(self.flat, inputs, dynamic_shapes=shapes, strict=False)
+        self.program = program
+        self.ops = graphs.count_ops(program.graph_module)
+        dtypes = {each.dtype for node in program.graph.nodes for each in tensors_of(node.meta.get("val"))}
+        self.uses_half = bool(dtypes & {torch.float16, torch.bfloat16})
+        if any(map(graphs.is_quantization, self.ops)):
+            self.quantized_bits = _activation_bits(program)
+
+    def run(self, calls: Sequence[Tensors]) -> list[Tensors]:
+        return run_module(self.flat, calls, self.mutated_buffers)
+
+    def run_rounded(self, half: bool, trial: int) -> list[Tensors]:
+        rounding = Rounding(half, trial)
+        results = []
+        with torch.no_grad(), buffers_restored(self.flat, self.mutated_buffers):
+            for inputs in map(copies, self.calls):
+                with rounding:
+                    outputs = self.flat(*inputs)
+                results.append(copies([rounding.round(output) for output in outputs]))
+        return results
+
+
+def build_case(case: Case) -> TorchSubject:
+    """Call the case's function. The caller has seeded."""
+    dtype = getattr(torch, case.dtype)
+    built = case.call(case.function, dtype)
+    if not (isinstance(built, tuple) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):
+        raise TypeError(f"a case returns (module, inputs), and {case.name} returned {_described(built)}")
+    model = built[0].eval()
+
+    def arguments(inputs: Any) -> tuple[Any, ...]:
+        args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+        return pytree.tree_map_only(torch.Tensor, _halved, args) if dtype == torch.float16 else args
+
+    args = arguments(built[1])
+    if (
+        not dtype.is_floating_point
+        and not case.takes_dtype
+        and dtype not in {t.dtype for t in tensors_of(args)}
+    ):
+        raise TypeError(f"{case.name} has no {case.dtype} input; give its function a `dtype` parameter")
+    shapes = case.call(case.dynamic_shapes, dtype) if callable(case.dynamic_shapes) else case.dynamic_shapes
+    subject = TorchSubject(model.half() if dtype == torch.float16 else model, args, dynamic_shapes=shapes)
+
+    def calls_from(function: Any, option: str) -> list[Tensors]:
+        calls: list[Tensors] = [
+            copies(tensors_of(arguments(inputs))) for inputs in case.call(function, dtype)
+        ]
+        if not calls or any(len(inputs) != len(subject.input_names) for inputs in calls):
+            raise TypeError(f"{option} must return a list of inputs, each laid out like the case's own")
+        return calls
+
+    if case.more_inputs:
+        subject.calls = subject.calibration = [*subject.calls, *calls_from(case.more_inputs, "more_inputs")]
+    if case.calibration:
+        subject.calibration = calls_from(case.calibration, "calibration")
+    return subject
+
+
+def _described(value: Any) -> str:
+    return f"({', '.join(map(_described, value))})" if isinstance(value, tuple) else type(value).__name__
+
+
+def _halved(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.half() if tensor.dtype == torch.float32 else tensor
+
+
+def _differs(new: torch.Tensor, old: torch.Tensor) -> bool:
+    return new.shape != old.shape or not ((new == old) | ((new != new) & (old != old))).all()
+
+
+def _flat_shapes(shapes: Any, inputs: Any) -> tuple[Any, ...]:
+    """torch.export's dynamic_shapes, given as one entry an input, for the flat inputs."""
+    if isinstance(inputs, torch.Tensor):
+        return (shapes,)
+    if shapes is None or not isinstance(inputs, Mapping | tuple | list):
+        return (None,) * len(tensors_of(inputs))
+    if isinstance(inputs, Mapping):
+        pairs = [(shapes.get(key), value) for key, value in inputs.items()]
+    else:
+        pairs = list(zip(shapes.values() if isinstance(shapes, Mapping) else shapes, inputs, strict=True))
+    return tuple(each for shape, value in pairs for each in _flat_shapes(shape, value))
+
+
+def _activation_bits(program: torch.export.ExportedProgram) -> int:
+    quantized = [
+        node.meta["val"].dtype.itemsize
+        for node in program.graph.nodes
+        if hasattr(node.target, "namespace") and ".quantize_" in graphs.op_name(node.target)
+    ]
+    return 8 if 1 in quantized else 16
