@@ -21,6 +21,7 @@ _DECORATION = re.compile(r"^(?:\s|<E>|QnnDsp|\S+\.(?:cc|h|cpp):\d+:+(?:ERROR:)?)
 # Passing runs log these too.
 _HARMLESS = re.compile(
     r"unexpected GraphHtpSettings option|cpuinfo|/sys/devices|Number of efficient cores|Resetting threadpool"
+    r"|LIBNATIVE: No alternate|File mapped weights|EPContext encryption"
 )
 # All that an op's failed validation logs comes before this line, and the op then falls back.
 _VALIDATION_END = re.compile(
@@ -30,14 +31,23 @@ _VALIDATION_END = re.compile(
 # These exceptions name no cause.
 _SAYS_NOTHING = re.compile(
     r"Failed to (generate Qnn context binary|compose Qnn graph|finalize QNN graph|execute method|load method"
-    r"|initialize|create QNN)|QNN graph execute error|error:? 0x|method->execute\(\) failed|loading method",
+    r"|initialize|create QNN|setup Qnn)|QNN graph execute error|error:? 0x|method->execute\(\) failed"
+    r"|loading method|Failed to load (program|method)",
     re.IGNORECASE,
 )
+# And these native lines say no more: they name at most the node and the code.
+_GENERIC = re.compile(
+    r"QNN\.graphAddNode\(\) failed|[Gg]raph prepare failed|prepare failed \(err|Oops: Could not"
+    r"|Fail(ed)? to (finalize|compile|add node)|could not create op|MEM_ALLOC"
+)
+_CODE = re.compile(r"(?i)(?:error|err|code)[ :=]+(\d{4,5})\b")
 _HINTS = {
-    r"\b1002\b|QNN_COMMON_ERROR_MEM_ALLOC": "QNN error 1002: the HTP compiler could not finalize a graph whose "
-    "ops it had accepted. ONNX Runtime calls it MEM_ALLOC, but it is rarely about memory.",
+    r"\b1002\b|QNN_COMMON_ERROR_MEM_ALLOC": "QNN error 1002: the HTP compiler could not finalize a graph "
+    "whose ops it had accepted. ONNX Runtime calls it MEM_ALLOC, but it is rarely about memory.",
     r"\b3110\b": "QNN error 3110: HTP refused an op's configuration, usually its dtypes, rank or parameters.",
-    r"\b6007\b": "QNN error 6007: HTP could not add a node to the graph, often for its quantization parameters.",
+    r"\b6005\b": "QNN error 6005: HTP accepted an op, then refused its node when it built the graph.",
+    r"was not decomposed or delegated": "ExecuTorch kept this op whole for HTP, and then did not delegate it.",
+    r"\b6007\b": "QNN error 6007: HTP could not add a node, often for its quantization parameters.",
     r"\b14001\b|socModel 0": "QNN error 14001: the device was not created. ExecuTorch and QAIRT probably do "
     "not match; run `lowercheck doctor`.",
     r"[Kk]ernel '.*' not found|Missing operator|Missing out variants": "An op stayed on the CPU, and "
@@ -50,15 +60,30 @@ _VARIABLE = [
         (r"(?:/[\w.+@~-]+){2,}/?", "PATH"),
         (r"\b0x[0-9a-fA-F]+\b", "N"),
         # Node and value names, as torch.fx, ExecuTorch and the ONNX exporter make them.
-        (r"\b(?:node|aten|val|inputs?|outputs?|quantized_decomposed|dim_order_ops|[pbc]_model)_\w+", "NODE"),
-        (r"((?:[Nn]ode|[Tt]ensor|[Nn]ame):? )([`'\"])[^`'\"]*\2", r"\1NODE"),
+        (r"((?:[Nn]ode|[Tt]ensor|[Nn]ame)[:=]? ?)(?:([`'\"])[^`'\"]*\2|(?<=ode )\([^()\s]*\))", r"\1NODE"),
+        # After "::" or "function", such a name is an ONNX translation's, and tells one fault from another.
+        (r"(?<!::)(?<!function ')\b(?:node|aten|quantized_decomposed|dim_order_ops|[pbc]_model)_\w+", "NODE"),
+        (r"\b(?:val|inputs?|outputs?|getitem|arg)_?\d\w*", "NODE"),
         (r"%\w+", "NODE"),
         (r"\b[su]\d+\b", "N"),
         (r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?\b", "N"),
-        (r"[\[({]\s*(?:N\s*,?\s*)*[\])}]", "[..]"),
+        (r"(?!(?<=\w)\(\))[\[({]\s*(?:N\s*(?:,\s*)?)*[\])}]", "[..]"),
         (r"\s+", " "),
     ]
 ]
+# QNN's name for an op, where it is not the ONNX name with or without "ElementWise" before it.
+_ONNX_NAMES = {
+    "Subtract": ("Sub",), "Multiply": ("Mul",), "Divide": ("Div",), "Power": ("Pow",), "Select": ("Where",),
+    "Minimum": ("Min",), "Maximum": ("Max",), "SquareRoot": ("Sqrt",), "GreaterEqual": ("GreaterOrEqual",),
+    "LessEqual": ("LessOrEqual",), "Conv2d": ("Conv",), "Conv3d": ("Conv",), "DepthWiseConv2d": ("Conv",),
+    "TransposeConv2d": ("ConvTranspose",), "TransposeConv3d": ("ConvTranspose",), "StridedSlice": ("Slice",),
+    "FullyConnected": ("Gemm", "MatMul"), "PoolMax2d": ("MaxPool",), "PoolAvg2d": ("AveragePool",),
+    "PoolAvg3d": ("AveragePool",), "Argmax": ("ArgMax",), "Argmin": ("ArgMin",), "Prelu": ("PRelu",),
+    "ReluMinMax": ("Clip",), "CumulativeSum": ("CumSum",), "ScatterNd": ("ScatterND",),
+    "GatherNd": ("GatherND",), "LayerNorm": ("LayerNormalization",), "Batchnorm": ("BatchNormalization",),
+    "InstanceNorm": ("InstanceNormalization",), "ResizeBilinear": ("Resize",),
+    "ResizeNearestNeighbor": ("Resize",), "Reshape": ("Reshape", "Squeeze", "Unsqueeze", "Flatten"),
+}  # fmt: skip
 _FRAME = re.compile(r"frame #\d+: (.*) \+ (0x[0-9a-f]+) \(0x[0-9a-f]+ in (.*)\)")
 # Frames that deliver or raise a signal, and are the same in every crash.
 _SIGNAL_FRAMES = re.compile(
@@ -68,7 +93,7 @@ _SIGNAL_FRAMES = re.compile(
 
 def normalise(message: str) -> str:
     """`message` without its paths, addresses, node names, shapes and counts. Error codes stay."""
-    codes = re.findall(r"(?i)(?:error|err|code)[ :=]+(\d{4,5})\b", message)
+    codes = _CODE.findall(message)
     for pattern, replacement in _VARIABLE:
         message = pattern.sub(replacement, message)
     return " ".join([message.strip(), *(f"#{code}" for code in dict.fromkeys(codes))])
@@ -90,9 +115,14 @@ def explain_error(exceptions: Sequence[str], log: str) -> str:
     errors = native_errors(log) if _SAYS_NOTHING.search(exception) else []
     if not errors:
         return exception
-    code = re.search(r"(?i)(?:error|err|code)[ :=]+(\d{4,5})\b", " ".join([*reversed(errors), exception]))
-    cause = _one_line(errors[0])
+    code = _CODE.search(" ".join([*reversed(errors), exception]))
+    cause = _one_line(next((line for line in errors if not _GENERIC.search(line)), errors[0]))
     return f"{cause} (QNN error {code[1]})" if code and code[1] not in cause else cause
+
+
+def says_nothing(message: str) -> bool:
+    """Whether different faults share this message."""
+    return bool(_SAYS_NOTHING.search(message) or _GENERIC.search(message))
 
 
 def explain_crash(signal: str, native_stack: str | None, log: str) -> str:
@@ -124,37 +154,61 @@ def hint(text: str) -> str:
 
 def fallback_reasons(log: str, ops: Iterable[str]) -> dict[str, str]:
     """Why each of these ops stayed on the CPU, where the backend logged it."""
-    wanted, reasons = set(ops), {}
+    wanted = list(ops)
     if not wanted:
         return {}
-    text, start = _COLOUR.sub("", log), 0
-    verdicts = (
-        r"\[QnnPartitioner\] (?P<op>\S+) \| (?P<said>.*)"
-        r"|(?:Validation FAILED for|backendValidateOpConfig\(\) failed).*"
-        r"|Operator type: (?P<type>\w+).*?REASON ?: ?(?P<why>.*)"
-    )
-    for found in re.finditer(verdicts, text):
-        before, start = text[start : found.start()], found.end()
-        op, said = found["op"] or found["type"], (found["said"] or found["why"] or "").strip()
-        if op in wanted and said not in ("True", "Forced Passed"):
-            builder = re.findall(r"UserWarning: (?:\[QNN Delegate Op Builder\]: )?(.*)", before)
-            logged = [*builder, *_errors_in(before), "HTP refused it"] if said == "False" else [said]
-            reasons.setdefault(op, _one_line(logged[0]))
-    return reasons
+    text = _COLOUR.sub("", log)
+    reasons = _partitioner_reasons(text) | _provider_reasons(text)
+    return {op: _one_line(reasons[op]) for op in wanted if op in reasons}
+
+
+def _partitioner_reasons(log: str) -> dict[str, str]:
+    accepted: dict[str, str] = {}
+    refused: dict[str, str] = {}
+    start = 0
+    for found in re.finditer(r"\[QnnPartitioner\] (\S+) \| (.*)", log):
+        before, start = log[start : found.start()], found.end()
+        op, said = found[1], found[2].strip()
+        if said in ("True", "Forced Passed"):
+            accepted[op] = "HTP accepts it, but the partitioner put it in no partition"
+        elif said == "False":
+            builder = re.findall(r"builders/\S+ UserWarning: (?:\[QNN Delegate Op Builder\]: )?(.*)", before)
+            refused.setdefault(op, [*builder, *_errors_in(before), "HTP refused it"][0])
+        else:
+            refused.setdefault(op, said.partition(", please report")[0])
+    return accepted | refused
+
+
+def _provider_reasons(log: str) -> dict[str, str]:
+    """ONNX Runtime logs a refusal by HTP as a warning, and any other reason only when verbose."""
+    reasons, start = {}, 0
+    for kind, code in re.findall(
+        r"backendValidateOpConfig\(\) failed .* type `(\w+)` with error code (\d+)", log
+    ):
+        name = kind.removeprefix("ElementWise")
+        for op in _ONNX_NAMES.get(name, (name,)):
+            reasons[op] = f"HTP refused it as {kind} (QNN error {code})"
+    verbose: dict[str, str] = {}
+    for found in re.finditer(r"Operator type: (\w+) .*\n(?:\s*Operator type: .*\n)*\s*REASON ?: ?(.*)", log):
+        before, start = log[start : found.start()], found.end()
+        verbose.setdefault(found[1], [*_errors_in(before), found[2]][0])
+    return reasons | verbose
 
 
 def _errors_in(text: str) -> list[str]:
     lines = (
         _DECORATION.sub("", found[found.lastgroup or 0]).strip() for found in _NATIVE_ERROR.finditer(text)
     )
-    return [line for line in lines if line and not _HARMLESS.search(line)]
+    # HTP calls a tensor that has no id yet by that number.
+    return [line.replace("[4294967295]", "A tensor") for line in lines if line and not _HARMLESS.search(line)]
 
 
 def _one_line(text: str) -> str:
     lines = [line.strip() for line in _COLOUR.sub("", text).splitlines() if line.strip()] or [""]
     # A line that ends in a colon only introduces the next.
     line = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
-    line = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", line)
+    line = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed: ?", "", line)
+    line = re.sub(r"<EdgeOpOverload: ([\w.]+)>: schema = .*?\) -> (?:\([^)]*\)|\S+)", r"\1", line)
     line = "".join(char if char.isprintable() else " " for char in line[: _LINE_CHARS + 1])
     return line if len(line) <= _LINE_CHARS else line[: _LINE_CHARS - 3] + "..."
 
