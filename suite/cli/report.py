@@ -1,6 +1,7 @@
 """Merge runs or shards, write every report, and gate on a baseline."""
 
 import argparse
+import gc
 import time
 from pathlib import Path
 
@@ -30,6 +31,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    # Nearly all that is read stays alive to the end, so the collector would only scan it again and again.
+    gc.disable()
+    try:
+        return _report(args)
+    finally:
+        gc.enable()
+
+
+def _report(args: argparse.Namespace) -> int:
     from suite.baseline import Baseline
     from suite.report import write_csv
     from suite.report.merged import write_merged
@@ -51,9 +61,7 @@ def main(args: argparse.Namespace) -> int:
 
     report = Report(sweep, baseline, against, strict=args.strict, gate=not args.no_gate)
     try:
-        if not in_place:
-            write_merged(sweep, out)
-        write_formats(report, out)
+        (write_formats if in_place else write_merged)(report, out)
     except OSError as error:
         raise Stop(f"cannot write the report ({error}). Give --out a folder you can write to.") from None
     if args.report:

@@ -14,7 +14,7 @@ from suite.errors import Exit
 from suite.report.model import Report
 from suite.report.support import Support
 from suite.report.text import clean, head, log_excerpt, one_line, plural, tail
-from suite.result import EXACT_DB, Result, Stage, Status, plain
+from suite.result import EXACT_DB, Output, Result, Stage, Status, plain
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _SCRIPTS = ("core.js", "detail.js", "views.js", "charts.js", "main.js")
@@ -58,7 +58,9 @@ def _index(report: Report) -> dict[str, Any]:
     """What the views need at once. Each result is a short list, and repeated text is stored once."""
     results = report.sweep.results
     strings: dict[str, int] = defaultdict(lambda: len(strings))
-    columns = {column: number for number, column in enumerate(sorted(set(report.columns)))}
+    given = [flow for manifest in report.sweep.manifests for flow in manifest.flows]
+    ordered = sorted(set(report.columns), key=lambda column: ([*given, column[0]].index(column[0]), column))
+    columns = {column: number for number, column in enumerate(ordered)}
     pairs = [
         [
             one_line(result.id, 1000),
@@ -142,60 +144,53 @@ def _blocks(report: Report) -> Iterator[str]:
     assessed = list(report.assessed())
     for start in range(0, len(assessed), _BLOCK):
         details = [_detail(report, *each) for each in assessed[start : start + _BLOCK]]
-        yield base64.b64encode(zlib.compress(json.dumps(details).encode(), 3)).decode()
+        yield base64.b64encode(zlib.compress(json.dumps(details).encode(), 2)).decode()
 
 
 def _detail(report: Report, result: Result, assessment: Assessment) -> dict[str, Any]:
-    entry = report.baseline and report.baseline.entry(result)
-    log = report.sweep.source(result.log) if result.status.fails or assessment.unexpected else None
     detail = {
         "soc": result.soc,
         "seed": result.seed,
-        "options": result.flow_options,
         "stage": result.stage,
         "signal": result.signal,
         "rung": result.rung,
+        "seconds": result.seconds,
+        "stages": {stage: round(seconds or 0, 2) for stage, seconds in result.stage_seconds.items()},
+        "memory": result.peak_rss_mb,
+        "partitions": result.partitions,
+        "delegated": result.delegated_ops,
+        "fallback": result.fallback_ops,
+        "outputs": list(map(_output, sorted(result.outputs, key=lambda each: not each.problem)[:_OUTPUTS])),
+        "moreOutputs": max(0, len(result.outputs) - _OUTPUTS),
+        "log": result.log if result.log in report.sweep.sources else None,
+        "rerun": report.rerun(result),
+        "native": result.native_stack and head(result.native_stack),
+        "python": result.python_stack and tail(result.python_stack),
+    }
+    if (result.status.fails or assessment.unexpected) and (log := report.sweep.sources.read(result.log)):
+        detail["excerpt"] = log_excerpt(log)
+    entry = report.baseline and report.baseline.entry(result)
+    texts = {
+        "options": result.flow_options,
         "message": result.message,
         "hint": result.hint,
         "reason": assessment.reason,
         "notes": entry and {key: str(value) for key, value in entry.notes.items()},
         "warnings": result.warnings,
-        "seconds": result.seconds,
-        "stages": result.stage_seconds,
-        "memory": result.peak_rss_mb,
-        "partitions": result.partitions,
-        "delegated": result.delegated_ops,
-        "fallback": result.fallback_ops,
         "reasons": result.fallback_reasons,
-        "outputs": [
-            [
-                each.name,
-                each.dtype,
-                each.shape,
-                each.sqnr_db,
-                each.required_db,
-                each.simulation_db,
-                each.max_error,
-                each.problem,
-                each.detail,
-            ]
-            for each in sorted(result.outputs, key=lambda each: not each.problem)[:_OUTPUTS]
-        ],
-        "moreOutputs": max(0, len(result.outputs) - _OUTPUTS),
         "attempts": len(result.attempts) > 1
         and [
             [each.status, each.stage, each.isolation, each.signal, each.message] for each in result.attempts
         ],
         "source": result.source,
-        "log": result.log if result.log in report.sweep.sources else None,
     }
-    texts = {
-        "native": head(result.native_stack),
-        "python": tail(result.python_stack),
-        "excerpt": log and log_excerpt(log),
-        "rerun": report.rerun(result),
-    }
-    return {key: value for key, value in (_cleaned(detail) | texts).items() if value}
+    detail |= {key: _cleaned(value) for key, value in texts.items() if value}
+    return {key: value for key, value in detail.items() if value}
+
+
+def _output(output: Output) -> list[Any]:
+    measures = [output.sqnr_db, output.required_db, output.simulation_db, output.max_error]
+    return [clean(output.name), output.dtype, output.shape, *measures, output.problem, clean(output.detail)]
 
 
 def _cleaned(value: Any) -> Any:

@@ -1,22 +1,35 @@
-"""Writes a sweep as a run's folder, which every command then opens as one run."""
+"""Writes a sweep as a run's folder with its reports, which every command then opens as one run."""
 
 import json
-import shutil
 from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from suite.errors import UsageError
+from suite.report.model import Report
 from suite.report.sweep import MERGED, Sweep, gather
+from suite.report.write import write_formats
 from suite.result import plain
 from suite.runs import Manifest, Run, read_manifest
 
 _OURS = ("run.json", "results.jsonl", "index.html", "summary.md", "junit.xml", "support.csv", "parts", "logs")
 
 
-def write_merged(sweep: Sweep, out: Path) -> None:
+def write_merged(report: Report, out: Path) -> None:
+    sweep = report.sweep
     _check_free(sweep, out)
     out.mkdir(parents=True, exist_ok=True)
+    _write_run(sweep, out)
+    # Copying a log a pair takes about as long as all the formats, so it goes on beside them.
+    with ProcessPoolExecutor(1) as pool:
+        copying = pool.submit(sweep.sources.copy_to, out)
+        write_formats(report, out)
+        copying.result()
+
+
+def _write_run(sweep: Sweep, out: Path) -> None:
     record = {
         "parts": sweep.parts,
         "results": len(sweep.results),
@@ -28,13 +41,13 @@ def write_merged(sweep: Sweep, out: Path) -> None:
     (out / MERGED).write_text(json.dumps(plain(record)), encoding="utf-8")
     (out / "run.json").write_text(json.dumps(plain(_manifest(sweep)), indent=1), encoding="utf-8")
     with (out / "results.jsonl").open("w", encoding="utf-8") as file:
-        file.writelines(result.to_json() + "\n" for result in sweep.results)
+        # The same line as Result.to_json gives, and sooner: what was read as JSON needs no checking.
+        encode = json.JSONEncoder(default=_fields, check_circular=False).encode
+        file.writelines(encode(result) + "\n" for result in sweep.results)
 
-    for folder in {name.rpartition("/")[0] for name in sweep.sources}:
-        (out / folder).mkdir(parents=True, exist_ok=True)
-    for name in sweep.sources:
-        if source := sweep.source(name):
-            shutil.copyfile(source, f"{out}/{name}")
+
+def _fields(record: Any) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record.__slots__}
 
 
 def _check_free(sweep: Sweep, out: Path) -> None:

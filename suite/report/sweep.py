@@ -1,7 +1,6 @@
 """Runs and shards taken as one: a result for each key, and what is missing from them."""
 
 import json
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from suite.baseline.files import Scope
 from suite.baseline.review import manifests_for
 from suite.errors import UsageError
 from suite.report.findings import Finding, read_findings
+from suite.report.sources import Sources
 from suite.report.text import plural
 from suite.result import Attempt, Key, Result, worst_of
 from suite.runs import Manifest, Run, Settings, load_run
@@ -47,8 +47,7 @@ class Sweep:
     absent: list[str] = field(default_factory=list)
     # Keys that came from more than one run.
     repeated: int = 0
-    # For the name of each log and finding: the run that holds it, and its name there.
-    sources: dict[str, tuple[Path, str]] = field(default_factory=dict)
+    sources: Sources = field(default_factory=Sources)
     _settings: dict[tuple[Scope, str], Settings] = field(default_factory=dict)
 
     @property
@@ -101,14 +100,6 @@ class Sweep:
             ).settings
         return self._settings[key]
 
-    def source(self, name: str | None) -> Path | None:
-        """Where a log or a finding's file is. A run may come from elsewhere, so nothing outside it counts."""
-        if name not in self.sources:
-            return None
-        folder, relative = self.sources[name]
-        path = os.path.realpath(f"{folder}/{relative}")
-        return Path(path) if path.startswith(f"{folder}/") and os.path.isfile(path) else None  # noqa: PTH113
-
 
 def open_sweep(paths: Iterable[Path]) -> Sweep:
     distinct = {path.resolve(): path for path in paths}
@@ -132,13 +123,14 @@ def gather(runs: Sequence[Run]) -> Sweep:
             plain_runs.append(run)
         for result in run.results:
             for log in {result.log, *(attempt.log for attempt in result.attempts)}:
-                if log and _is_inside(log):
-                    sweep.sources[prefix + log] = (folder, log)
+                if log:
+                    sweep.sources.add(prefix, folder, log)
             by_key[result.key].append(_moved(result, prefix) if prefix else result)
         for finding in findings:
-            files = [name for name in finding.files if _is_inside(name)]
-            sweep.sources.update({prefix + name: (folder, name) for name in files})
-            sweep.findings.append(replace(finding, files=[prefix + name for name in files]))
+            for name in finding.files:
+                sweep.sources.add(prefix, folder, name)
+            files = [prefix + name for name in finding.files if prefix + name in sweep.sources]
+            sweep.findings.append(replace(finding, files=files))
 
     arrived = {f"the run {run.path.name}" for run in plain_runs}
     sweep.absent = [each for each in sweep.absent if each not in arrived]
@@ -203,10 +195,6 @@ def _setup(manifest: Manifest) -> tuple[Any, ...]:
     settings = manifest.settings
     options, toolchain = sorted(settings.flow_options.items()), sorted(manifest.toolchain.items())
     return settings.soc, settings.seed, settings.compile_only, *options, *toolchain
-
-
-def _is_inside(name: str) -> bool:
-    return not name.startswith("/") and ".." not in name.split("/") and "\0" not in name
 
 
 def _moved(result: Result, prefix: str) -> Result:

@@ -1,7 +1,6 @@
 """Text from logs and users, made fit to go into any report."""
 
 import re
-from pathlib import Path
 
 from suite.report.scrub import scrub
 from suite.result import Result
@@ -15,6 +14,8 @@ _ERROR_LINES = 8
 
 
 def clean(text: str) -> str:
+    if text.isprintable():
+        return scrub(text)
     return _UNFIT.sub("\ufffd", scrub(_COLOUR.sub("", text)).replace("\r\n", "\n"))
 
 
@@ -37,9 +38,8 @@ def tail(text: str | None, limit: int = 5000) -> str:
     )
 
 
-def log_excerpt(log: Path) -> str:
+def log_excerpt(data: bytes) -> str:
     """The log's end, after the last ERROR lines before it: a stack trace often pushes those far up."""
-    data = log.read_bytes()
     if len(data) > _TAIL_BYTES:
         # At a line's start, since half a path would get past the scrubber.
         cut = data.find(b"\n", -_TAIL_BYTES, -1) + 1 or len(data) - _TAIL_BYTES

@@ -61,7 +61,7 @@ function paged(body, items, row, size = 100) {
 }
 
 // A table of cells with one tab stop. The arrow keys move within it.
-function grid(label, heads, items, row, classes = "") {
+function grid(label, heads, items, row) {
   if (!items.length) return h("p", { class: "muted" }, "Nothing matches.");
   const body = h("tbody", { onkeydown: move, onfocusin: (event) => rove(event.target) });
   const more = paged(body, items, row);
@@ -83,7 +83,7 @@ function grid(label, heads, items, row, classes = "") {
   }
   rove(stop);
   const head = h("thead", {}, h("tr", {}, heads.map((each) => h("th", { scope: "col" }, each))));
-  return h("div", {}, h("table", { class: `grid ${classes}`, "aria-label": label }, head, body), more);
+  return h("div", {}, h("table", { class: "grid", "aria-label": label }, head, body), more);
 }
 
 // Each item is a pair, or the id of one that has no result, and what to say about it.

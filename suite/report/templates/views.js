@@ -89,12 +89,12 @@ function supportView() {
     const heads = columns.map((column) => [
       `${column.framework} ${column.precision}`, h("small", {}, [column.flow, column.soc, column.options].filter(Boolean).join(" · ")),
     ]);
-    matrix.replaceChildren(grid("Support by op", ["Op", ...heads], shown, supportRow, "wide"));
+    matrix.replaceChildren(grid("Support by op", ["Op", ...heads], shown, supportRow));
   }
   draw();
   return [
     explain("Each cell shows the worst that an op's cases proved on the HTP simulator, and in how many of them. " +
-      "A failing case that holds several ops blames none of them. * marks an op that was judged only among others."),
+      "A failing case that holds several ops blames none of them. * marks an op that no case could judge alone."),
     h("div", { class: "controls" }, box, Object.entries(SUPPORT_COLOURS).map(([support, status]) =>
       counts.has(support) && chip(chosen, support, [support, " ", h("b", {}, number(counts.get(support)))], status, draw))),
     matrix,
