@@ -16,7 +16,7 @@ nightly: setup
 	$(PYTHON) .ci/nightly.py all $(LOWERCHECK)
 
 nightly-plan:
-	@$(PYTHON) .ci/nightly.py plan
+	@$(PYTHON3) .ci/nightly.py plan
 
 nightly-part nightly-report: nightly-%: setup
 	$(PYTHON) .ci/nightly.py $* $(LOWERCHECK)

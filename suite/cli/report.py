@@ -68,7 +68,7 @@ def _report(args: argparse.Namespace) -> int:
         write_csv(sweep.results, args.report)
 
     found = [
-        f"{each.kind}: {qualified(r.id, r)}: {each.reason}"
+        f"{each.kind if baseline else 'failure'}: {qualified(r.id, r)}: {each.reason}"
         for r, each in report.assessed()
         if each.unexpected
     ]

@@ -14,7 +14,7 @@ from suite.errors import Exit
 from suite.report.model import Report
 from suite.report.support import Support
 from suite.report.text import clean, head, log_excerpt, one_line, plural, tail
-from suite.result import EXACT_DB, Output, Result, Stage, Status, plain
+from suite.result import EXACT_DB, Output, Problem, Result, Stage, Status, plain
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _SCRIPTS = ("core.js", "detail.js", "views.js", "charts.js", "main.js")
@@ -38,7 +38,7 @@ def write_html(report: Report, file: Path) -> None:
         report=report,
         tone="bad" if report.exit is not Exit.OK else "good" if report.gate else "plain",
         facts=[
-            plural(len({result.case for result in sweep.results}), "case"),
+            plural(len({(result.case, result.dtype) for result in sweep.results}), "case"),
             plural(len({result.flow for result in sweep.results}), "flow"),
             *(
                 [f"HTP simulator: {', '.join(socs)}"]
@@ -73,6 +73,7 @@ def _index(report: Report) -> dict[str, Any]:
             strings[" ".join(filter(None, [result.signal, result.message]))],
             strings[" ".join([*result.graph_ops, *result.fallback_ops, *result.tags])],
             len(result.warnings),
+            strings[_gist(result)],
         ]
         for (result, assessment), column in zip(report.assessed(), report.columns, strict=True)
     ]
@@ -96,6 +97,16 @@ def _index(report: Report) -> dict[str, Any]:
         ],
         "trend": _cleaned(plain(report.sweep.trend)),
     }
+
+
+def _gist(result: Result) -> str:
+    """A word for a failure's cell, where an SQNR would not say what is wrong."""
+    if result.status is Status.MISMATCH:
+        return (
+            next((each.problem for each in result.outputs if each.problem not in (None, Problem.VALUES)), "")
+            or ""
+        )
+    return (result.signal or result.stage or "") if result.status.fails else ""
 
 
 def _changes(report: Report) -> Iterator[dict[str, Any]]:

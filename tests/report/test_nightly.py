@@ -38,6 +38,7 @@ def make(tmp_path):
     def make(*arguments):
         variables = {
             "PYTHON": shlex.quote(sys.executable),
+            "PYTHON3": shlex.quote(sys.executable),
             "LOWERCHECK": shlex.join([sys.executable, str(tmp_path / "replay.py")]),
             "NIGHTLY_OUT": tmp_path / "out",
             "BASELINE": tmp_path / "base",

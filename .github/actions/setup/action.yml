@@ -23,6 +23,4 @@ runs:
         # A download cache would be a second copy of the install.
         UV_NO_CACHE: "1"
         PIP_NO_CACHE_DIR: "1"
-      run: |
-        python -m pip install uv
-        make setup
+      run: make setup

@@ -4,10 +4,10 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const severity = new Map(data.statuses.map(([status], rank) => [status, rank]));
 const failing = new Set(data.statuses.filter(([, fails]) => fails).map(([status]) => status));
-const pairs = data.pairs.map(([id, name, column, status, kind, unexpected, sqnr, cause, ops, warnings], index) => ({
+const pairs = data.pairs.map(([id, name, column, status, kind, unexpected, sqnr, cause, ops, warnings, gist], index) => ({
   index, id, column, unexpected, sqnr, warnings,
   name: data.strings[name], status: data.strings[status], kind: data.strings[kind],
-  cause: data.strings[cause], ops: data.strings[ops],
+  cause: data.strings[cause], ops: data.strings[ops], gist: data.strings[gist],
 }));
 
 function build(node, attributes, children) {

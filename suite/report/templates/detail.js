@@ -39,7 +39,7 @@ function closePanel() {
 function showList(top, title, note, listed) {
   wanted = null;
   const again = () => showList(top, title, note, listed);
-  openPanel(top, h("h2", {}, title), explain(note), pairList(listed.map((pair) => [pair, decibels(pair.sqnr)]), again));
+  openPanel(top, h("h2", {}, title), explain(note), pairList(listed.map((pair) => [pair, pair.gist || decibels(pair.sqnr)]), again));
 }
 
 async function showPair(pair, back) {

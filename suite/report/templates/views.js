@@ -50,7 +50,7 @@ function resultRow({ name, cells }) {
   for (const pair of cells) {
     const known = data.baseline && !pair.unexpected && failing.has(pair.status);
     const news = data.baseline && pair.unexpected;
-    const note = news ? "NEW" : known ? "known" : pair.kind === "fixed" ? "fixed" : decibels(pair.sqnr);
+    const note = news ? "NEW" : known ? "known" : pair.kind === "fixed" ? "fixed" : pair.gist || decibels(pair.sqnr);
     row[pair.column].append(h("button", {
       ...look(pair.status, `cell ${news ? "new" : known ? "known" : ""}`),
       tabindex: -1, title: pair.cause || null, onclick: () => showPair(pair),
