@@ -49,7 +49,7 @@ def log_excerpt(data: bytes) -> str:
             start = data.rfind(b"\n", 0, found) + 1
             errors.append(data[start : start + 400].partition(b"\n")[0])
         data = b"\n".join([*reversed(errors), b"[...]", data[cut:]])
-    return clean(data.decode(errors="replace"))
+    return clean(data.decode(errors="replace")).strip()
 
 
 def conditions(result: Result) -> str:
