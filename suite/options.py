@@ -59,8 +59,9 @@ def _option(help: str, metavar: str | None = None, **more: Any) -> dict[str, Any
     }
 
 
-_MANY = {"nargs": "+", "action": "extend"}
-SELECTION = {
+_Table = dict[tuple[str, ...], dict[str, Any]]
+_MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
+SELECTION: _Table = {
     ("-l", "--flow"): _option("flows to run (default: qnn; for an .onnx target, ort_qnn)", "NAME", **_MANY),
     ("-b", "--backend"): _option("every flow of a backend, such as qualcomm or ort_qnn", "NAME", **_MANY),
     ("-f", "--filter"): _option("only ids in which this regular expression is found", "REGEX"),
@@ -73,7 +74,7 @@ SELECTION = {
         "only the pairs that failed in that run, with its settings", "RUN", type=Path
     ),
 }
-SETTINGS = {
+SETTINGS: _Table = {
     ("--soc",): _option(f"the chip to compile for (default: {DEFAULT_SOC})", "NAME"),
     ("--flow-option",): _option("a backend setting", "KEY=VALUE", type=_assignment(str), **_MANY),
     ("--compile-only",): _option("lower and load, but do not run"),
@@ -89,7 +90,7 @@ SETTINGS = {
     ("--calibration",): _option("calibration inputs for a .pt2 or .onnx model", "FILE.npz"),
     ("--dim",): _option("fix a symbolic dimension", "NAME=N", type=_assignment(positive(int)), **_MANY),
 }
-RECORDING = {
+RECORDING: _Table = {
     ("--out",): _option("the run's folder (default: reports/<time>)", "DIR", type=Path),
     ("--resume",): _option("continue the run in --out"),
     ("-r", "--report"): _option("also write a CSV with the columns of ExecuTorch's suite", "FILE", type=Path),
@@ -169,17 +170,15 @@ def request_from(args: argparse.Namespace, targets: Sequence[str], command: Sequ
     if given.get("strict") and "baseline" not in given:
         raise UsageError("--strict needs --baseline DIR.")
     known = {each.name: given[each.name] for each in fields(Request) if each.name in given}
-    return Request(
-        **known
-        | {
-            "command": command,
-            "targets": targets,
-            "flows": [flow.name for flow in chosen],
-            "settings": settings,
-            "filter": compile_filter(given["filter"]) if "filter" in given else None,
-            "only": only,
-        }
+    known.update(
+        command=command,
+        targets=targets,
+        flows=[flow.name for flow in chosen],
+        settings=settings,
+        filter=compile_filter(given["filter"]) if "filter" in given else None,
+        only=only,
     )
+    return Request(**known)
 
 
 def _settings(base: Settings, given: dict[str, Any]) -> Settings:

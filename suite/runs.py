@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +92,7 @@ def read_manifest(path: Path) -> Manifest:
                 f"{file} has format {data['format']}, from a newer lowercheck. Upgrade to read it."
             )
         settings = Settings(**_known(Settings, data.get("settings", {})))
-        return Manifest(**_known(Manifest, data) | {"settings": settings})
+        return replace(Manifest(**_known(Manifest, data)), settings=settings)
     except (FileNotFoundError, NotADirectoryError):
         raise UsageError(
             f"{path} is not a run: it has no run.json. Give the folder that a run wrote."

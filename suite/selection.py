@@ -34,10 +34,8 @@ def select(request: Request, discovery: Discovery) -> Selection:
     _check_files(request)
     found = (case for target in request.targets for case in discovery.cases(target))
     cases = list({(case.location, case.name, case.dtype): case for case in found}.values())
-    if len(cases) * len(request.flows) > MAX_PAIRS:
-        raise UsageError(
-            f"that is {len(cases) * len(request.flows)} pairs, and the limit is {MAX_PAIRS}. Run fewer flows at once."
-        )
+    if (count := len(cases) * len(request.flows)) > MAX_PAIRS:
+        raise UsageError(f"that is {count} pairs, and the limit is {MAX_PAIRS}. Run fewer flows at once.")
     pairs = [Pair(case, flow) for case in _tagged(cases, request) for flow in request.flows]
     _refuse_duplicates(pairs)
     if request.only is not None:
@@ -46,9 +44,7 @@ def select(request: Request, discovery: Discovery) -> Selection:
         example = pairs[0].id if pairs else ""
         pairs = [pair for pair in pairs if request.filter.search(pair.id)]
         if example and not pairs:
-            raise UsageError(
-                f"no id matches --filter {request.filter.pattern!r}. Ids look like {example}; `list` prints them."
-            )
+            raise UsageError(f"no id matches --filter {request.filter.pattern!r}. Ids look like {example}.")
     if not pairs:
         raise UsageError("nothing is selected. Widen the targets, tags or flows; `list` prints a selection.")
     if request.sample:

@@ -5,6 +5,7 @@ Each speed-up replaces a private name, so each is left out on a version that it 
 
 import copy
 import re
+import typing
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -49,6 +50,9 @@ def _materialize_composite_ops_once() -> None:
 def _override_for_present_devices_only() -> None:
     """Each decomposition pass overrides 550 ops for 21 device keys, and a child sees no accelerator."""
     from torch.export import exported_program
+
+    # Each override evaluates an annotation, and only `typing` remembers its subscripts.
+    torch._ops.Callable = typing.Callable
 
     for keys in (
         exported_program._AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE,

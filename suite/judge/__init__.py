@@ -87,7 +87,7 @@ def judge(names: Sequence[str], reference: Calls, rungs: Sequence[Rung], input_s
                 Status.INCONCLUSIVE, outputs, Stage.COMPARE, message=f"{output.name}: {opinion.reason}"
             )
     coarse = [
-        f"{output.name} is checked to {output.required_db:.0f} dB only: the precision itself explains that much"
+        f"{output.name} is checked to {output.required_db:.0f} dB only, as the precision explains that much"
         for output in outputs
         if output.required_db is not None and output.required_db < _COARSE_DB
     ]

@@ -63,7 +63,7 @@ def judge_values(actual: Values, yardstick: Yardstick) -> Opinion:
     known = [] if yardstick.simulation is None else [yardstick.simulation]
     with np.errstate(all="ignore"):
         opinion = judge(actual, yardstick, known)
-        if isinstance(opinion, Wrong):
+        if isinstance(opinion, Wrong) or (isinstance(opinion, Unsure) and judge is _judge_exactly):
             trials = [each for each in yardstick.trials() if each.shape == actual.shape]
             opinion = judge(actual, yardstick, [*known, *trials])
     return opinion
@@ -101,7 +101,9 @@ def _judge_exactly(actual: Values, yardstick: Yardstick, samples: Sequence[Value
     answers = np.stack([reference, *(each.reshape(-1) for each in samples)])
     unseen = ~(answers == got).any(axis=0)
     wrong = unseen & (answers == reference).all(axis=0)
-    if wrong.any():
+    flips = 0 if yardstick.simulation is None else int((answers[1] != reference).sum())
+    # Trials disturb float inputs only, so they cannot find every value that quantization can flip.
+    if wrong.any() and (got != reference).sum() > 2 * flips:
         first = int(np.argmax(wrong))
         return Wrong(
             Problem.VALUES,
@@ -110,7 +112,7 @@ def _judge_exactly(actual: Values, yardstick: Yardstick, samples: Sequence[Value
         )
     if unseen.any():
         return Unsure(f"{int(unseen.sum())} values differ where a tie or rounding decides the answer")
-    if yardstick.simulation is not None and (answers[1] != reference).mean() > _LOST_SHARE:
+    if flips > _LOST_SHARE * got.size:
         return Unsure("the quantizer's simulation has lost the signal")
     if (got != reference).any():
         for name, decoy in _decoys(reference):

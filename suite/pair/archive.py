@@ -49,7 +49,7 @@ def _read(path: Path) -> torch.export.ExportedProgram:
     with zipfile.ZipFile(path) as archive:
         if any(name.endswith("/data.pkl") for name in archive.namelist()):
             raise UsageError(
-                f"{path.name} was written by torch.save (a state dict or a pickled module) or by TorchScript, "
+                f"{path.name} was written by torch.save (a state dict or a module) or by TorchScript, "
                 f"and holds no exported graph. {_SAVE}"
             )
     # A converted model's ops exist only once these are imported.

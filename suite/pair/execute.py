@@ -1,5 +1,6 @@
 """Runs in the worker: has a child run one pair, and turns how it ended into a result."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -115,7 +116,13 @@ def _attempt(launcher: Launcher, order: Order) -> Record:
     except ParentKeepsDying:
         fields = {"status": Status.ERROR, "message": "its parent process was killed each time that it ran"}
         return Record(_result(order, fields), b"")
-    return Record(_result(order, _fields(outcome)), outcome.log, artifacts)
+    fields = _fields(outcome)
+    for name in ("message", "native_stack", "python_stack"):
+        # The same failure reads the same in every run.
+        fields[name] = fields.get(name) and re.sub(
+            rf"{re.escape(str(folder.parent))}(/tmp\w{{8}})*", "<tmp>", fields[name]
+        )
+    return Record(_result(order, fields | {"message": fields["message"] or ""}), outcome.log, artifacts)
 
 
 def _fields(outcome: watch.Outcome) -> dict[str, Any]:

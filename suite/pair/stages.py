@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ class _Job:
         self._subject, self._evidence, self._clock = subject, evidence, clock
         self._warnings: list[str] = []
         self.soc = order.settings.soc
-        self.options = {
+        self.options: Mapping[str, str] = {
             key: value for key, value in order.settings.flow_options.items() if key in flow.options
         }
         self.folder = Path(tempfile.mkdtemp())

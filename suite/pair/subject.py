@@ -180,7 +180,7 @@ class TorchSubject(Subject):
 
     def run_rounded(self, half: bool, trial: int) -> list[Tensors]:
         rounding = Rounding(half, trial)
-        results = []
+        results: list[Tensors] = []
         with torch.no_grad(), buffers_restored(self.flat, self.mutated_buffers):
             for inputs in map(copies, self.calls):
                 with rounding:

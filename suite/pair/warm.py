@@ -1,5 +1,6 @@
 """Runs in the warm parent: does once what each child would otherwise do again. It never loads QNN."""
 
+import os
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -31,9 +32,14 @@ def rehearse(flows: Sequence[str]) -> None:
     subject = TorchSubject(model.eval(), inputs)
     subject.export()
     modules = dict.fromkeys(module for name in flows if name in BUILT_IN for module in BUILT_IN[name].modules)
+    # Given an SDK, one of ExecuTorch's passes loads QNN to read its version.
+    sdk, os.environ["QNN_SDK_ROOT"] = os.environ["QNN_SDK_ROOT"], ""
     for module in map(import_module, modules):
         if hasattr(module, "rehearse"):
             module.rehearse(copy_program(subject.program))
+    os.environ["QNN_SDK_ROOT"] = sdk
+    # The judge's first call to np.quantile would import this.
+    import_module("numpy.ma")
 
 
 def send_backend_opinfo(_: None, send: Send) -> None:

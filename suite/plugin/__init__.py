@@ -56,7 +56,8 @@ def _targets(config: pytest.Config) -> list[str]:
     """pytest's paths as targets; none where they are ordinary tests."""
     if config.args_source is not pytest.Config.ArgsSource.ARGS:
         return []
-    targets, others = [], []
+    targets: list[str] = []
+    others = []
     for argument in config.args:
         path = Path(config.invocation_params.dir, argument).resolve()
         if path == _PACKAGE:

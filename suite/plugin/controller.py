@@ -184,7 +184,7 @@ class Controller:
         from suite import report
 
         try:
-            report.write_reports([run], run.path, self.plan.baseline)
+            report.write_reports([run], run.path, self.plan.baseline, strict=self.request.strict)
             if self.request.report:
                 self.request.report.parent.mkdir(parents=True, exist_ok=True)
                 report.write_csv(run.results, self.request.report)

@@ -3,7 +3,7 @@
 import copy
 
 import torch
-from executorch.backends.qualcomm.quantizer.quantizer import QnnQuantizer, QuantDtype
+from executorch.backends.qualcomm.quantizer.quantizer import ModuleQConfig, QnnQuantizer, QuantDtype
 from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
 from torchao.quantization.pt2e import MinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
@@ -13,22 +13,26 @@ from suite.flows import graphs
 from suite.flows.base import Flow, Job, Skip
 
 BLOCK_SIZE = 16
-_BLOCKED = (torch.ops.aten.linear.default, torch.ops.aten.conv2d.default)
+_LINEAR = torch.ops.aten.linear.default
+_BLOCKED = (_LINEAR, torch.ops.aten.conv2d.default)
 
 
 def quantize(flow: Flow, job: Job, program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     job.stage("quantize")
     module = program.module(check_guards=False)
     quantizer = QnnQuantizer(soc_model=QcomChipset[job.soc])
-    quantizer.set_default_quant_config(
-        QuantDtype[f"use_{flow.precision}"],
-        is_conv_per_channel=job.options.get("per_channel_conv", "1") == "1",
-        is_linear_per_channel=job.options.get("per_channel_linear") == "1",
+    config = {
+        "quant_dtype": QuantDtype[f"use_{flow.precision}"],
+        "is_conv_per_channel": job.options.get("per_channel_conv", "1") == "1",
+        "is_linear_per_channel": job.options.get("per_channel_linear") == "1",
         # The default, a moving average, all but ignores every calibration input after the first.
-        act_observer=MinMaxObserver if len(job.calibration) > 1 else None,
-    )
+        "act_observer": MinMaxObserver if len(job.calibration) > 1 else None,
+    }
+    quantizer.set_default_quant_config(**config)
     if flow.precision == "16a4w_block":
         quantizer.set_block_size_map(_blocks(module, int(job.options.get("block_size", BLOCK_SIZE))))
+        # A config holds one block shape, the last one set, so weights of another rank need their own.
+        quantizer.set_submodule_qconfig_list([(lambda node: node.target is _LINEAR, ModuleQConfig(**config))])
 
     prepared = prepare_pt2e(module, quantizer)
     if job.calibration is job.calls:

@@ -1,0 +1,148 @@
+"""Bad input gets one clear message and exit 2, and a broken toolchain one message and exit 3."""
+
+import subprocess
+import sys
+
+import pytest
+
+from suite import cli, discovery, selection, toolchain
+from tests.conftest import ROOT
+
+QUICK = ROOT / "tests/fixtures/quick.py"
+
+
+@pytest.fixture
+def refused(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=2):
+        assert cli.main([str(word) for word in words]) == status
+        out, err = capsys.readouterr()
+        assert out == "" and len(err.splitlines()) == 1
+        assert not (tmp_path / "reports").exists()
+        return err
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("ops --flow qnn_8a8", "Did you mean 'qnn_8a8w'?"),
+        ("ops --backend qualcom", "Did you mean 'qualcomm'?"),
+        ("ops --soc 8650", "Did you mean 'SM8650'?"),
+        ("modles", "Did you mean 'models'?"),
+        ("ops --tag smok", "Did you mean 'smoke'?"),
+        ("ops --flow-option use_fp61=1", "Did you mean 'use_fp16'?"),
+        ("ops --flow-option vtcm_mb=4", "unknown option"),
+        ("ops --flow-option use_fp16=maybe", "must match 0|1"),
+        ("ops --flow-option use_fp16", "needs a name, an = and a value"),
+        ("ops --flow portable --flow-option a=1", "take no options"),
+        ("ops --filter (", "not a regular expression"),
+        ("ops --filter no_such_case", "no id matches"),
+        ("ops --shard 0/2", "K from 1 to N"),
+        ("ops --shard 3/2", "K from 1 to N"),
+        ("ops --timeout 0", "more than 0"),
+        ("ops --timeout nan", "more than 0"),
+        ("ops --seed -1", "whole number"),
+        ("ops --strict", "needs --baseline"),
+        ("ops --dim batch=1", "is for a .pt2 or .onnx"),
+        ("ops --rerun-failed nowhere", "is not a run"),
+        ("--flow qnn", "no target"),
+        ("missing.onnx", "does not exist"),
+        (".", "is a folder"),
+    ],
+)
+def test_bad_usage(refused, words, said):
+    assert said in refused(*words.split())
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("import os\nimport no_such_package", "line 2: ModuleNotFoundError"),
+        ("import os\nos.abort()", "killed by SIGABRT"),
+        ("x = 1", "has no cases"),
+    ],
+)
+def test_a_case_file_that_gives_no_cases(refused, tmp_path, source, said):
+    (tmp_path / "cases.py").write_text(source)
+    assert said in refused("cases.py")
+
+
+def test_limits_refuse_at_once(refused, tmp_path, monkeypatch):
+    with (tmp_path / "huge.onnx").open("wb") as file:
+        file.truncate(discovery.MAX_FILE_BYTES[".onnx"] + 1)
+    assert "the limit" in refused("huge.onnx")
+    monkeypatch.setattr(selection, "MAX_PAIRS", 100)
+    assert "the limit is 100" in refused("ops")
+
+
+def test_a_checkpoint_is_not_a_target(refused, tmp_path):
+    (tmp_path / "weights.pth").touch()
+    assert "torch.export.save" in refused("weights.pth")
+
+
+@pytest.mark.parametrize("name", ["run.json", "index.html"])
+def test_an_out_folder_is_never_overwritten(refused, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    assert "another --out" in refused("ops", "--out", tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_an_out_folder_that_cannot_be_made(refused, tmp_path):
+    (tmp_path / "file").touch()
+    assert "cannot write" in refused("ops", "--out", tmp_path / "file/run")
+
+
+def test_an_sdk_without_libraries_stops_the_run(refused, tmp_path, monkeypatch):
+    monkeypatch.setenv("QNN_SDK_ROOT", str(tmp_path))
+    assert "QNN_SDK_ROOT" in refused("ops", status=3)
+
+
+def test_an_unsupported_platform_stops_the_run(refused, monkeypatch):
+    monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.31"))
+    assert "glibc 2.35" in refused("ops", status=3)
+
+
+def test_a_missing_package_is_named():
+    assert "no-such-package is not installed" in toolchain.package_problem("no-such-package")
+
+
+def test_a_mismatched_qairt_is_named_with_its_fix(monkeypatch):
+    assert toolchain.mismatch_advice() is None
+    monkeypatch.setattr(toolchain, "qairt_build", lambda: "2.49.40.1")
+    assert "onnxruntime-qnn==2.7.0" in toolchain.mismatch_advice()
+
+
+def test_a_broken_qairt_stops_the_run_once(lowercheck, tmp_path):
+    libraries = tmp_path / "sdk" / toolchain.SDK_LIBRARIES
+    libraries.mkdir(parents=True)
+    for name in ("libQnnHtp.so", "libQnnSystem.so"):
+        (libraries / name).write_text("not a library")
+    done = lowercheck(
+        QUICK, "-l", "ort_qnn", "-n1", "--out", "run", env={"QNN_SDK_ROOT": str(tmp_path / "sdk")}
+    )
+    assert done.returncode == 3
+    assert done.stderr.count("cannot lower and run a tiny model") == 1
+    assert (tmp_path / "run/results.jsonl").read_text() == ""
+
+
+def test_list_prints_ids_and_nothing_else(capsys):
+    assert cli.main(["list", "models", "--flow", "qnn", "--filter", "test_maxvit_t_qnn_float32$"]) == 0
+    assert capsys.readouterr().out == "test_maxvit_t_qnn_float32\n"
+    assert cli.main(["list", "operators", "-l", "qnn_int8", "-b", "qualcomm", "-f", "kf_amax"]) == 0
+    flows = ["qnn_8a8w", "qnn", "qnn_16a8w", "qnn_16a16w", "qnn_16a4w", "qnn_16a4w_block"]
+    assert capsys.readouterr().out.split() == [f"test_kf_amax_all_dims_{flow}_float32" for flow in flows]
+
+
+@pytest.mark.parametrize("command", ["", *cli.COMMANDS])
+def test_help_imports_nothing_heavy(command):
+    script = (
+        "import sys, atexit; from suite.cli import main;"
+        "atexit.register(lambda: print('heavy', {'torch', 'pytest', 'numpy', 'jinja2'} & set(sys.modules)));"
+        f"main({command.split()} + ['--help'])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout.startswith("usage: lowercheck")
+    assert done.stdout.endswith("heavy set()\n")

@@ -1,0 +1,140 @@
+import io
+import re
+
+import numpy as np
+import onnx
+import pytest
+
+from suite.flows.builtin import BUILT_IN
+
+
+@pytest.mark.parametrize("flow", BUILT_IN)
+def test_every_flow_runs_a_small_network_whole(attempt, flow):
+    result = attempt("plain.py", "conv_linear", flow).result
+    assert result.status == "pass", result.message
+    assert result.delegated_ops and not result.fallback_ops and result.artifact_bytes > 0
+    assert result.quantized == ("a" in result.precision)
+    assert result.graph_ops["aten.conv2d.default"] == 1
+    assert {"build", "reference", "export", "lower", "load", "run", "compare"} <= set(result.stage_seconds)
+    assert (result.partitions == 1) == (flow not in ("portable", "ort_cpu")) or flow == "xnnpack"
+
+
+@pytest.mark.parametrize("flow", ["qnn", "ort_qnn_8a8w", "portable"])
+def test_nested_inputs_and_outputs(attempt, flow):
+    result = attempt("plain.py", "nested", flow).result
+    assert result.status == "pass", result.message
+    assert [each.name for each in result.outputs] == [
+        "output['sum']",
+        "output['rest'][0]",
+        "output['rest'][2][0]",
+    ]
+
+
+@pytest.mark.parametrize(("flow", "calls"), [("portable", 2), ("ort_qnn", 1)])
+def test_mutated_inputs_and_buffers_are_outputs(attempt, flow, calls):
+    result = attempt("plain.py", "mutates", flow).result
+    assert result.status == "pass", result.message
+    names = ["output", "mutated input[1]", "buffer total"]
+    assert [each.name for each in result.outputs] == names + [f"call 2, {name}" for name in names] * (
+        calls - 1
+    )
+
+
+def test_a_fallback_is_run_judged_and_explained(attempt):
+    result = attempt("plain.py", "falls_back_between", "qnn").result
+    assert (result.status, result.partitions) == ("fallback", 2)
+    assert result.fallback_ops == {"aten.avg_pool2d.default": 1}
+    assert result.delegated_ops == {"aten.relu.default": 1, "aten.tanh.default": 1}
+    assert "divisor_override" in result.fallback_reasons["aten.avg_pool2d.default"]
+    assert result.sqnr_db > 49
+
+
+@pytest.mark.parametrize("flow", ["portable", "ort_cpu"])
+def test_a_dynamic_shape_runs_at_its_second_size(attempt, flow):
+    result = attempt("plain.py", "dynamic_batch", flow).result
+    assert result.status == "pass", result.message
+    assert [list(each.shape) for each in result.outputs] == [[2, 6], [5, 6]]
+
+
+def test_float16_runs_in_float_flows_and_skips_quantized_ones(attempt):
+    result = attempt("plain.py", "linear", "ort_qnn", "float16").result
+    assert (result.status, result.outputs[0].dtype) == ("pass", "float16")
+    assert attempt("plain.py", "linear", "qnn_8a8w", "float16").result.status == "skip"
+
+
+@pytest.mark.parametrize("flow", ["qnn_8a8w", "ort_qnn_8a8w"])
+def test_calibration_uses_all_of_the_cases_data_and_nothing_else(attempt, flow):
+    assert attempt("plain.py", "calibrated_too_narrowly", flow).result.status == "inconclusive"
+    assert attempt("plain.py", "calibrated_on_several", flow).result.outputs[0].simulation_db > 25
+
+
+def test_a_graph_left_unquantized_proves_nothing(attempt):
+    result = attempt("plain.py", "lone_permute", "ort_qnn_8a8w").result
+    assert (result.status, result.quantized) == ("inconclusive", False)
+
+
+@pytest.mark.parametrize("flow", ["qnn", "ort_qnn"])
+def test_compile_only_lowers_and_loads_and_does_not_run(attempt, flow):
+    result = attempt("plain.py", "linear", flow, compile_only=True, soc="SA8295").result
+    assert (result.status, result.soc, result.outputs) == ("compiled", "SA8295", ())
+    assert "load" in result.stage_seconds and "run" not in result.stage_seconds
+    assert "may not" in result.warnings[0]
+
+
+def test_a_flow_option_reaches_its_backend_alone(attempt):
+    options = {"skip_ops": "aten.relu.default", "vtcm_mb": "4"}
+    result = attempt("plain.py", "conv_linear", "qnn", flow_options=options).result
+    assert result.flow_options == {"skip_ops": "aten.relu.default"}
+    assert (result.status, result.fallback_ops) == ("fallback", {"aten.relu.default": 1})
+
+
+def test_executorchs_warning_of_a_device_hang_is_kept(attempt):
+    result = attempt("plain.py", "dilated_conv", "qnn", soc="SXR1230P", compile_only=True).result
+    assert any("23096" in warning for warning in result.warnings)
+
+
+def test_references_run_without_onednn_and_on_the_seeds_inputs(attempt):
+    def printed(name, flow, **settings):
+        return re.search(
+            r"onednn (\w+) draw (\S+)", attempt("plain.py", name, flow, **settings).log.decode()
+        ).groups()
+
+    assert printed("with_onednn", "ort_cpu")[0] == "True"
+    assert printed("without_onednn", "ort_cpu")[0] == "False"
+    assert printed("without_onednn", "ort_cpu") == printed("without_onednn", "portable")
+    assert printed("without_onednn", "ort_cpu") != printed("without_onednn", "ort_cpu", seed=1)
+
+
+@pytest.mark.parametrize(("flow", "model"), [("qnn", "model.pte"), ("ort_qnn", "model_ctx.onnx")])
+def test_kept_artifacts_are_ready_for_a_device(attempt, flow, model):
+    record = attempt("plain.py", "linear", flow, keep_artifacts=True)
+    files = record.artifacts
+    assert len(files[model]) == record.result.artifact_bytes
+    assert np.load(io.BytesIO(files["references.npz"]))["reference_0"].shape == (4, 6)
+    assert np.load(io.BytesIO(files["inputs.npz"]))["input_0"].tobytes() == files["input_0.raw"]
+    if flow == "qnn":
+        assert b"QnnBackend" in files[model]
+    else:
+        assert [node.op_type for node in onnx.load_from_string(files[model]).graph.node] == ["EPContext"]
+
+
+PRECISIONS = {
+    "qnn": set(),
+    "xnnpack": set(),
+    "qnn_8a8w": {"activation 8", "weight 8"},
+    "qnn_16a8w": {"activation 16", "weight 8"},
+    "qnn_16a16w": {"activation 16", "weight 16"},
+    "qnn_16a4w": {"activation 16", "weight 4"},
+    "qnn_16a4w_block": {"activation 16", "weight 4 in blocks"},
+    "ort_qnn_8a8w": {"activation 8", "weight 8"},
+    "ort_qnn_16a8w": {"activation 16", "weight 8"},
+}
+
+
+@pytest.mark.parametrize("flow", PRECISIONS)
+def test_the_lowered_graph_has_the_flows_precision(attempt, flow):
+    record = attempt("precision.py", "conv_linear", flow)
+    assert record.result.status == "pass", record.result.message
+    assert set(re.findall(r"lowered with (.*)", record.log.decode())) == PRECISIONS[flow]
+    if flow in ("qnn", "xnnpack"):
+        assert (record.result.sqnr_db > 100) == (flow == "xnnpack")

@@ -1,0 +1,189 @@
+"""A user's own .pt2 and .onnx files."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import helper, numpy_helper
+
+from suite.discovery import Discovery
+from suite.errors import UsageError
+from suite.runs import Settings, load_run
+
+RANDOM = np.random.default_rng(0)
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(8, 16)
+
+    def forward(self, features, *, gain):
+        return {"y": self.linear(features).relu() * gain}
+
+
+def onnx_model(batch, qdq=False):
+    constants = {"w": RANDOM.standard_normal((8, 64), np.float32)}
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["h"]), helper.make_node("Tanh", ["h"], ["y"])]
+    if qdq:
+        constants = {"wq": RANDOM.integers(0, 255, (8, 64), np.uint8), "z": np.uint8(128)}
+        constants |= {"sx": np.float32(0.03), "sw": np.float32(0.002), "sy": np.float32(0.015)}
+        nodes = [
+            helper.make_node("QuantizeLinear", ["x", "sx", "z"], ["xq"]),
+            helper.make_node("DequantizeLinear", ["xq", "sx", "z"], ["xd"]),
+            helper.make_node("DequantizeLinear", ["wq", "sw", "z"], ["w"]),
+            helper.make_node("MatMul", ["xd", "w"], ["h"]),
+            helper.make_node("QuantizeLinear", ["h", "sy", "z"], ["hq"]),
+            helper.make_node("DequantizeLinear", ["hq", "sy", "z"], ["y"]),
+        ]
+    graph = helper.make_graph(
+        nodes,
+        "net",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [batch, 8])],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [batch, 64])],
+        [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    from torchao.quantization.pt2e import quantize_pt2e  # noqa: F401  (registers the quantized ops)
+
+    folder = tmp_path_factory.mktemp("models")
+    torch.manual_seed(0)
+    shapes = {"features": {0: torch.export.Dim("batch")}, "gain": None}
+    program = torch.export.export(
+        Net(), (torch.randn(3, 8),), {"gain": torch.rand(16)}, dynamic_shapes=shapes
+    )
+    torch.export.save(program, folder / "net.pt2")
+
+    class Converted(torch.nn.Module):
+        def forward(self, x):
+            def through_uint8(value, scale):
+                ops, settings = torch.ops.quantized_decomposed, (scale, 128, 0, 255, torch.uint8)
+                return ops.dequantize_per_tensor.default(
+                    ops.quantize_per_tensor.default(value, *settings), *settings
+                )
+
+            return through_uint8(through_uint8(x, 0.03).tanh(), 1 / 128)
+
+    torch.export.save(torch.export.export(Converted(), (torch.randn(8, 8),)), folder / "converted.pt2")
+    torch.save(Net().state_dict(), folder / "state.pt2")
+    onnx.save(onnx_model(4), folder / "net.onnx")
+    onnx.save(onnx_model("batch"), folder / "dynamic.onnx")
+    onnx.save(onnx_model(4, qdq=True), folder / "qdq.onnx")
+    for name in ("external", "orphan"):
+        onnx.save(onnx_model(4), folder / f"{name}.onnx", save_as_external_data=True, location=f"{name}.bin")
+    (folder / "orphan.bin").unlink()
+    for name in ("net.pt2", "net.onnx"):
+        (folder / f"cut_{name}").write_bytes((folder / name).read_bytes()[:1000])
+    (folder / "empty.onnx").touch()
+    np.savez(folder / "float64.npz", x=RANDOM.standard_normal((4, 8)))
+    np.savez_compressed(folder / "positional.npz", RANDOM.standard_normal((12, 8)))
+    np.savez(folder / "narrow.npz", x=RANDOM.standard_normal((5, 4, 8)) * 0.001)
+    np.savez(folder / "misnamed.npz", xx=np.zeros((4, 8)))
+    np.savez(folder / "misshapen.npz", x=np.zeros((4, 9)))
+    np.savez(folder / "net.npz", features=RANDOM.standard_normal((5, 8)), gain=np.ones(16))
+    return folder
+
+
+@pytest.fixture
+def result(attempt, files):
+    def run(name, flow, **settings):
+        paths = {key: str(files / value) for key, value in settings.items() if isinstance(value, str)}
+        return attempt(files / name, "net", flow, **settings | paths).result
+
+    return run
+
+
+@pytest.mark.parametrize("flow", ["qnn", "ort_qnn_8a8w"])
+def test_an_archive_runs_on_its_example_inputs(result, flow):
+    got = result("net.pt2", flow)
+    assert got.status == "pass", got.message
+    assert (got.outputs[0].name, list(got.outputs[0].shape)) == ("output['y']", [3, 16])
+
+
+def test_an_archive_takes_real_inputs(result):
+    assert list(result("net.pt2", "ort_cpu", inputs="net.npz").outputs[0].shape) == [5, 16]
+
+
+@pytest.mark.parametrize("name", ["net.onnx", "external.onnx"])
+def test_an_onnx_model_gets_seeded_inputs_and_says_so(result, name):
+    got = result(name, "ort_qnn")
+    assert (got.status, got.delegated_ops) == ("pass", {"MatMul": 1, "Tanh": 1}), got.message
+    assert "seeded" in got.warnings[0]
+
+
+def test_executorch_skips_an_onnx_model(result):
+    got = result("net.onnx", "qnn")
+    assert got.status == "skip" and "ONNX" in got.message
+
+
+def test_inputs_as_people_save_them(result):
+    got = result("net.onnx", "ort_qnn", inputs="float64.npz")
+    assert (got.status, list(got.warnings)) == ("pass", [])
+    assert [list(each.shape) for each in result("net.onnx", "ort_qnn", inputs="positional.npz").outputs] == [
+        [4, 64]
+    ] * 3
+
+
+def test_a_symbolic_dimension_is_fixed_by_dim_or_by_the_inputs(result):
+    got = result("dynamic.onnx", "ort_qnn", dims={"batch": 6})
+    assert (got.status, list(got.outputs[0].shape)) == ("pass", [6, 64])
+    assert result("dynamic.onnx", "ort_qnn", inputs="float64.npz").status == "pass"
+
+
+def test_calibration_data_is_used(result):
+    assert result("net.onnx", "ort_qnn_8a8w").status == "pass"
+    assert result("net.onnx", "ort_qnn_8a8w", calibration="narrow.npz").status == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("name", "flow"), [("qdq.onnx", "ort_qnn"), ("qdq.onnx", "ort_qnn_16a8w"), ("converted.pt2", "qnn_8a8w")]
+)
+def test_a_quantized_model_is_lowered_as_it_is(result, name, flow):
+    got = result(name, flow)
+    assert (got.status, got.quantized) == ("pass", True), got.message
+    assert "quantize" not in got.stage_seconds
+
+
+def test_fp16_overflow_in_an_onnx_model_is_no_backend_fault(result, files):
+    np.savez(files / "huge.npz", x=RANDOM.standard_normal((4, 8)) * 1e6)
+    assert result("net.onnx", "ort_qnn", inputs="huge.npz").status == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "said"),
+    [
+        ("cut_net.pt2", {}, "truncated"),
+        ("cut_net.onnx", {}, "truncated"),
+        ("empty.onnx", {}, "empty"),
+        ("state.pt2", {}, "state dict"),
+        ("orphan.onnx", {}, "orphan.bin is missing"),
+        ("dynamic.onnx", {}, "--dim batch=N"),
+        ("dynamic.onnx", {"dims": {"bach": 1}}, "Did you mean 'batch'"),
+        ("net.onnx", {"inputs": "misnamed.npz"}, "Did you mean 'x'"),
+        ("net.onnx", {"inputs": "misshapen.npz"}, "the model takes x [4, 8]"),
+        ("net.onnx", {"calibration": "net.onnx"}, "not a whole .npz"),
+        ("net.pt2", {"inputs": "float64.npz"}, "features, gain"),
+    ],
+)
+def test_a_bad_file_gets_a_message_that_names_the_cause(executor, files, name, settings, said):
+    paths = {key: str(files / value) for key, value in settings.items() if isinstance(value, str)}
+    with pytest.raises(UsageError) as refusal:
+        Discovery(executor.warm(), Settings(**settings | paths)).cases(str(files / name))
+    assert said in str(refusal.value)
+
+
+def test_one_models_placement_is_shown(lowercheck, files, tmp_path):
+    done = lowercheck(files / "net.onnx", "--keep-artifacts", "--out", "run")
+    assert done.returncode == 0, done.stderr
+    assert "ort_qnn: 2 ops delegated in 1 partition, 0 on the CPU" in done.stdout and "seeded" in done.stdout
+    (kept,) = load_run(tmp_path / "run").results
+    assert (tmp_path / "run" / kept.artifacts / "model_ctx.onnx").is_file()
+
+
+def test_a_run_that_skips_every_pair_checked_nothing(lowercheck, files):
+    done = lowercheck(files / "net.onnx", "--flow", "portable")
+    assert done.returncode == 2 and "every pair was skipped" in done.stderr

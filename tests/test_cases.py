@@ -1,0 +1,46 @@
+import types
+
+import pytest
+
+import suite
+from suite.cases import cases_in
+
+
+def declared(source):
+    module = types.ModuleType("cases")
+    exec("from suite import case\n" + source, vars(module))
+    return cases_in(module)
+
+
+def test_the_public_names():
+    assert sorted(suite.__all__) == ["Flow", "Job", "Lowered", "Skip", "case"]
+
+
+def test_parameters_are_part_of_the_name():
+    grid = (
+        '{"dim": [-1], "mode": ["nearest-exact"], "keep": [True, False], "k": [(2, 3)], "p": {"half": 0.5}}'
+    )
+    assert [case.name for case in declared(f"@case(grid={grid})\ndef op(): ...")] == [
+        "op_dimm1_nearest_exact_keep_k2x3_half",
+        "op_dimm1_nearest_exact_no_keep_k2x3_half",
+    ]
+
+
+def test_a_function_gets_the_parameters_it_names():
+    (case,) = declared('@case(grid={"a": [1], "b": [2]}, dtypes="int32")\ndef op(b, dtype): return b, dtype')
+    assert case.call(case.function, "the dtype") == (2, "the dtype")
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("@case\ndef op(): ...\n@case\ndef op(): ...", "two cases are named 'op'"),
+        ('@case(grid={"a": []})\ndef op(): ...', "would never run"),
+        ('@case(grid={"a": [object()]})\ndef op(): ...', "no stable name"),
+        ('@case(dtypes=["float"])\ndef op(): ...', "unknown dtype"),
+        ("@case(dynamic_shapes=({},))\ndef op(): ...", "second size"),
+    ],
+)
+def test_a_mistake_fails_at_import(source, said):
+    with pytest.raises(ValueError, match=said):
+        declared(source)

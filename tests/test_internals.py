@@ -1,0 +1,47 @@
+"""Fails when a private name that we use moves, or a fact that we copied changes."""
+
+import pkgutil
+
+import pytest
+
+from suite.flows.builtin import SOCS, SOCS_WITHOUT_FP16
+
+PRIVATE = """
+torch:_C._set_print_stack_traces_on_fatal_signal
+torch:_C._dispatch_get_registrations_for_dispatch_key
+torch:_C._jit_get_schemas_for_operator
+torch:_ops.OpOverload.has_kernel_for_dispatch_key
+torch:_ops.Callable
+torch.utils._python_dispatch:TorchDispatchMode
+torch.utils._pytree:tree_flatten_with_path
+torch._export.utils:_materialize_cpp_cia_ops
+torch.export.decomp_utils:_collect_all_valid_cia_ops
+torch.export.exported_program:_collect_all_valid_cia_ops
+torch.export.exported_program:_AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE
+torch.export.exported_program:_BACKEND_KEYS_TO_OVERRIDE
+torch.onnx._internal.exporter._registration:ONNXRegistry.from_torchlib
+torch.onnx._internal.exporter._torchlib._torchlib_registry:get_torchlib_ops
+executorch.backends.qualcomm.builders.node_visitor_manager:_node_visitor_dict
+executorch.backends.qualcomm._passes.qnn_pass_manager:get_qnn_pass_manager_cls
+executorch.backends.qualcomm.quantizer.backend_opinfo_adapter:_HAS_BACKEND_OPINFO
+executorch.backends.qualcomm.serialization.qc_schema_serialize:_convert_to_object
+onnxruntime.capi.onnxruntime_pybind11_state:NotImplemented
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_sdk_download(monkeypatch, tmp_path):
+    monkeypatch.setenv("QNN_SDK_ROOT", str(tmp_path))
+
+
+@pytest.mark.parametrize("name", PRIVATE.split())
+def test_a_private_name_is_where_we_expect(name):
+    assert pkgutil.resolve_name(name) is not None
+
+
+def test_the_socs_are_executorchs():
+    from executorch.backends.qualcomm.serialization.qc_schema import HtpArch, _soc_info_table
+
+    assert {chip.name: chip.value for chip in _soc_info_table} == SOCS
+    oldest = {chip.name for chip, info in _soc_info_table.items() if info.htp_info.htp_arch == HtpArch.V68}
+    assert oldest == set(SOCS_WITHOUT_FP16)

@@ -1,0 +1,43 @@
+import re
+
+import pytest
+
+from suite import speedups, toolchain
+
+FLOWS = ["qnn", "ort_qnn"]
+
+
+def test_each_speedup_is_on_for_the_pinned_toolchain():
+    assert speedups.applicable(FLOWS) == list(speedups.SPEEDUPS)
+
+
+@pytest.mark.parametrize("other", ["2.16.0", "2.150.0", "2.15.0.dev20261101", "2.15.0a0+git1234", None])
+def test_a_speedup_is_off_on_a_version_it_was_not_written_for(other):
+    left = speedups.applicable(
+        FLOWS, lambda package: other if package == "torch" else toolchain.version(package)
+    )
+    assert [set(speedup.written_for) for speedup in left] == [{"executorch"}]
+
+
+@pytest.mark.parametrize("flow", FLOWS)
+def test_a_case_may_register_a_composite_op(attempt, flow):
+    result = attempt("plain.py", "registers_a_composite_op", flow).result
+    assert result.status == "pass" and result.graph_ops == {"late.double.default": 1}, result.message
+
+
+def test_a_case_may_register_an_onnx_translation(attempt):
+    result = attempt("speed.py", "registers_a_translation", "ort_cpu").result
+    assert (result.status, result.delegated_ops) == ("pass", {"Neg": 1}), result.message
+
+
+def test_a_fresh_process_has_no_speedups_and_the_same_result(attempt):
+    forked, fresh = (
+        attempt("speed.py", "reports_patches", "ort_qnn", isolation=each) for each in ("fork", "fresh")
+    )
+    assert re.search(rb"patched (\w+)", forked.log)[1] == b"True"
+    assert re.search(rb"patched (\w+)", fresh.log)[1] == b"False"
+    assert forked.result.status == fresh.result.status == "pass"
+    assert (forked.result.outputs, forked.result.delegated_ops) == (
+        fresh.result.outputs,
+        fresh.result.delegated_ops,
+    )
