@@ -45,8 +45,8 @@ _HINTS = {
     r"\b1002\b|QNN_COMMON_ERROR_MEM_ALLOC": "QNN error 1002: the HTP compiler could not finalize a graph "
     "whose ops it had accepted. ONNX Runtime calls it MEM_ALLOC, but it is rarely about memory.",
     r"\b3110\b": "QNN error 3110: HTP refused an op's configuration, usually its dtypes, rank or parameters.",
-    r"\b6005\b": "QNN error 6005: HTP accepted an op, then refused its node when it built the graph.",
-    r"was not decomposed or delegated": "ExecuTorch kept this op whole for HTP, and then did not delegate it.",
+    r"\b6005\b": "QNN error 6005: HTP accepted an op, then refused its node in the graph.",
+    r"was not decomposed or delegated": "ExecuTorch kept this op whole for HTP, then did not delegate it.",
     r"\b6007\b": "QNN error 6007: HTP could not add a node, often for its quantization parameters.",
     r"\b14001\b|socModel 0": "QNN error 14001: the device was not created. ExecuTorch and QAIRT probably do "
     "not match; run `lowercheck doctor`.",
@@ -213,13 +213,16 @@ def _one_line(text: str) -> str:
     return line if len(line) <= _LINE_CHARS else line[: _LINE_CHARS - 3] + "..."
 
 
-def _site(native_stack: str | None) -> tuple[str, list[str]]:
+def native_frames(native_stack: str | None) -> list[tuple[str, str, str]]:
+    """Each frame's name, offset and library, from the faulting one outwards."""
     frames = [
         (name, offset, PurePosixPath(path).name) for name, offset, path in _FRAME.findall(native_stack or "")
     ]
-    frames = [
-        each for each in frames if not (_SIGNAL_FRAMES.search(each[0]) or _SIGNAL_FRAMES.search(each[2]))
-    ]
+    return [each for each in frames if not (_SIGNAL_FRAMES.search(each[0]) or _SIGNAL_FRAMES.search(each[2]))]
+
+
+def _site(native_stack: str | None) -> tuple[str, list[str]]:
+    frames = native_frames(native_stack)
     if not frames:
         return "", []
     library = frames[0][2]

@@ -58,3 +58,16 @@ def _dimension(bounds: Any) -> Any:
     if bounds is None or not bounds.upper.is_Integer:
         return torch.export.Dim.AUTO
     return torch.export.Dim.AUTO(min=int(bounds.lower), max=int(bounds.upper))
+
+
+def parameters_of(operator: Any) -> list[Any]:
+    """Each has `name`, `kwarg_only`, `default_value` and `has_default_value()`."""
+    return list(operator._schema.arguments)
+
+
+def size_range(size: torch.SymInt) -> tuple[str | None, int, int | None]:
+    """A dynamic size's symbol, if it is a plain one, and its least and greatest values."""
+    expression = size.node.expr
+    bounds = size.node.shape_env.bound_sympy(expression)
+    low, high = (int(each) if each.is_Integer else None for each in (bounds.lower, bounds.upper))
+    return str(expression) if expression.is_Symbol else None, low or 0, high

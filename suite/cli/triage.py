@@ -1,0 +1,115 @@
+"""Group, confirm and reduce a run's failures, and draft an issue for each fault."""
+
+import argparse
+import fcntl
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from suite.errors import Exit, Stop, UsageError
+from suite.options import compile_filter, positive
+
+if TYPE_CHECKING:
+    from suite.baseline import Baseline
+
+DEFAULT_BUDGET = 300.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", type=Path, metavar="RUN", help="a run's folder; the findings go into RUN/triage")
+    add("-f", "--filter", metavar="REGEX", help="only failing ids in which this regular expression is found")
+    add("--baseline", type=Path, metavar="DIR", help="only failures that this baseline does not expect")
+    add(
+        "--budget",
+        type=positive(float),
+        default=DEFAULT_BUDGET,
+        metavar="SECONDS",
+        help=f"for reducing each finding (default: {DEFAULT_BUDGET:.0f})",
+    )
+    add("--max-findings", type=positive(int), metavar="N", help="draft this many, and only list the rest")
+    add("--export", type=Path, metavar="DIR", help="also write the verified drafts there, with an index")
+    add("-n", "--jobs", type=positive(int), metavar="N", help="default: from cores and free memory")
+
+
+def main(args: argparse.Namespace) -> int:
+    from suite import machine
+    from suite.baseline import Baseline
+    from suite.report import write_reports
+    from suite.report.text import one_line
+    from suite.runs import load_run
+    from suite.triage import failures, index
+    from suite.triage.pipeline import Limits, Triage
+    from suite.triage.titles import title
+
+    def say(text: str) -> None:
+        print("  " * text.startswith(" ") + one_line(text, 400), file=sys.stderr, flush=True)
+
+    run = load_run(args.run)
+    pattern = compile_filter(args.filter) if args.filter is not None else None
+    baseline = Baseline.load(args.baseline) if args.baseline else None
+    chosen = failures.select(run, pattern, baseline)
+    triage = Triage(run, Limits(args.budget, args.jobs or machine.default_jobs(), args.max_findings), say)
+    if args.export:
+        _prepare_export(args.export)
+    if run.missing:
+        say(f"warning: the run is incomplete: {len(run.missing)} pairs have no result")
+    here = {**triage.environment["packages"], "qairt": str(triage.environment["qairt"])}
+    for name, version in run.manifest.toolchain.items():
+        if here.get(name, version) != version:
+            say(f"warning: the run had {name} {version}, and this is {here[name]}; a fault may not reproduce")
+
+    try:
+        with _alone_in(triage.folder):
+            findings = triage.run(chosen)
+            write_reports(
+                [run], run.path, baseline or _own_baseline(run.manifest.baseline, run.manifest.directory)
+            )
+            if args.export:
+                count = index.export(findings, triage.folder, args.export, triage.environment)
+                say(f"Exported {count} to {args.export / 'README.md'}")
+    except OSError as error:
+        raise Stop(
+            f"cannot write the findings ({error}). Free some space, or copy the run elsewhere."
+        ) from None
+
+    for number, finding in enumerate(findings, 1):
+        print(f"{number:3}. {finding.status:9}{finding.owner.name:16}{one_line(title(finding))}")
+        where = f"; {finding.folder}/issue.md" if finding.drafted else ""
+        print(" " * 30 + one_line(f"{len(finding.members)} failing; {index.state(finding)}{where}"))
+    print(index.summary(findings) if findings else "No failure to triage.")
+    print(f"Findings: {triage.folder / 'README.md'}")
+    return Exit.OK
+
+
+def _own_baseline(path: str | None, directory: str) -> "Baseline | None":
+    """The run's reports were gated on it, and are about to be written again."""
+    from suite.baseline import Baseline
+
+    try:
+        return Baseline.load(Path(directory, path)) if path else None
+    except UsageError:
+        return None
+
+
+def _prepare_export(folder: Path) -> None:
+    readme = folder / "README.md"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if readme.exists() and b"Written by `lowercheck triage`" not in readme.read_bytes():
+            raise UsageError(f"{readme} is not triage's, and would be lost. Give --export another folder.")
+    except OSError as error:
+        raise UsageError(f"cannot write to {folder} ({error}). Give --export another folder.") from None
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    folder.mkdir(exist_ok=True)
+    with (folder / ".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another triage is at work in {folder}. Wait for it to end.") from None
+        yield

@@ -1,0 +1,236 @@
+"""Writes a finding's issue.md, in the fields of its owner's tracker."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from suite import causes
+from suite.report.text import plural
+from suite.result import Problem, Result, Stage, Status
+from suite.runs import Settings, rerun_command
+from suite.triage.attribute import NAMES
+from suite.triage.finding import Finding
+from suite.triage.markup import fence, render, span
+from suite.triage.symptom import Trace, trace_of, wrong_output
+from suite.triage.titles import title
+
+# GitHub refuses an issue of over 65,536 characters.
+_SCRIPT_CHARS = 30_000
+_EXCERPT_CHARS = 5000
+_ROWS = 12
+_TRACKERS = {
+    "executorch": "pytorch/executorch",
+    "pytorch": "pytorch/pytorch",
+    "onnxruntime": "microsoft/onnxruntime",
+    "onnxruntime-qnn": "onnxruntime/onnxruntime-qnn",
+}
+_PACKAGES = {
+    "executorch": ("executorch", "torch", "torchao", "onnxruntime-qnn"),
+    "onnxruntime": ("torch", "onnx", "onnxscript", "onnxruntime", "onnxruntime-qnn"),
+}
+
+
+def issue(finding: Finding, settings: Settings, environment: Mapping[str, Any]) -> str:
+    result, original, specimen = finding.seen.result, finding.lead.failure, finding.specimen
+    # QAIRT has no public tracker. Qualcomm's engineers read those of the frameworks' QNN parts.
+    bridge = {"onnxruntime": "onnxruntime-qnn"}.get(result.framework, result.framework)
+    bridge = "pytorch" if result.stage is Stage.EXPORT else bridge
+    tracker = _TRACKERS.get(finding.owner.name) or _TRACKERS.get(bridge, "")
+    from_torch = not tracker or tracker.startswith("pytorch/")
+    layers = finding.steps if finding.nodes_before > finding.nodes_after else []
+    return render(
+        "issue.md.jinja",
+        finding=finding,
+        private=original.private and bool(finding.script and specimen and specimen.real_values),
+        title=title(finding),
+        tracker=tracker,
+        rate=rate(finding).capitalize() + ".",
+        verification=_verification(finding),
+        reduced=_reduced(finding),
+        headings={
+            "describe": "🐛 Describe the bug" if from_torch else "Describe the issue",
+            "reproduce": "To reproduce",
+        },
+        setting=_setting(result),
+        expected=_expected(finding),
+        observed=_observed(result),
+        hint=causes.hint(result.message),
+        layers=layers[:_ROWS],
+        layers_heading="The first layer that departs, given exact inputs:"
+        if result.status is Status.MISMATCH and len(layers) == 1
+        else "Where this is in the original model:",
+        script=finding.script,
+        script_fits=len(finding.script) <= _SCRIPT_CHARS,
+        commands=_commands(finding, environment),
+        side_files=specimen.side_files if specimen else (),
+        excerpts=[(heading, _short(text)) for heading, text in _excerpts(finding) if text.strip()],
+        flows=[_flow_row(each.result) for each in (finding.seen, *finding.witnesses.values())],
+        also=_also(finding),
+        also_shown=_ROWS,
+        rerun=rerun_command(original.result, settings),
+        form=[("Versions", _versions(result, environment))] if from_torch else _form(tracker, environment),
+    )
+
+
+def rate(finding: Finding) -> str:
+    if not finding.attempts:
+        return "not confirmed"
+    verb = "crashed" if finding.status is Status.CRASH else "failed"
+    once = "" if finding.reproduced else ", so it was seen only in the run"
+    return f"{verb} {finding.reproduced} of {finding.attempts} times in a fresh process{once}"
+
+
+def _verification(finding: Finding) -> str:
+    if finding.verified:
+        return "Verified: it fails for this reason in a clean process."
+    return f"**Not verified:** {span(finding.note, 400)}".replace("|", "\\|")
+
+
+def _reduced(finding: Finding) -> str:
+    reduction, case = finding.lead.reduction, span(finding.lead.failure.result.case).replace("|", "\\|")
+    if not (reduction and finding.specimen):
+        return f"No. This is the whole case {case}."
+    text = f"{finding.nodes_after} of the {plural(finding.nodes_before, 'node')} of the case {case}"
+    if finding.nodes_before == 1:
+        text = f"The case {case} has one node"
+    text += ", with smaller shapes" * bool(reduction.cut.sizes)
+    return text + (". The budget ended first, so less may do." if reduction.out_of_time else ".")
+
+
+def _described(result: Result) -> str:
+    name = NAMES.get(result.framework) or span(result.framework)
+    if result.control:
+        return f"{name}, without QNN"
+    return f"{name}, QNN HTP, {span(result.precision)}" if result.framework in NAMES else name
+
+
+def _setting(result: Result) -> str:
+    if result.stage in (Stage.BUILD, Stage.REFERENCE, Stage.EXPORT):
+        return "This happens before any backend is involved."
+    options = "".join(f", {span(f'{key}={value}')}" for key, value in result.flow_options.items())
+    on_htp = not result.control and result.stage is not Stage.QUANTIZE and result.framework in NAMES
+    where = f", for {span(result.soc)} on the x86 simulator. It was not tried on a device" * on_htp
+    return f"{_described(result)}{options}{where}."
+
+
+def _expected(finding: Finding) -> str:
+    result, reduction = finding.seen.result, finding.lead.reduction
+    reference = "the CPU provider" if reduction and reduction.graph.onnx else "eager PyTorch"
+    output = wrong_output(result)
+    if result.status is Status.CRASH:
+        return "a result, a fallback to the CPU or an error, and never the death of the process."
+    if result.status is not Status.MISMATCH or not output:
+        fallback = " An op that HTP cannot take should stay on the CPU."
+        on_htp = result.stage is Stage.LOWER and not result.control
+        return f"the model runs, as it does in {reference}.{fallback * on_htp}"
+    text = f"the output of {reference}"
+    if output.problem is Problem.VALUES and output.required_db is not None:
+        text += f", to an SQNR of {output.required_db:.1f} dB or more, which allows for the precision"
+        if output.simulation_db is not None:
+            text += f". The quantized model reaches {min(output.simulation_db, 99):.1f} dB on the CPU"
+    return f"{text}."
+
+
+def _observed(result: Result) -> str:
+    if result.status is Status.MISMATCH:
+        return f"a wrong answer, with no error: {span(result.message)}"
+    return f"at the {result.stage} stage, {span(result.message)}"
+
+
+def _commands(finding: Finding, environment: Mapping[str, Any]) -> str:
+    result, versions = finding.seen.result, environment["packages"]
+    names = [*_PACKAGES.get(result.framework, ()), *["torchvision"] * ("torchvision" in finding.script)]
+    used = [name for name in names if name != "onnxruntime-qnn" or "onnxruntime_qnn" in finding.script]
+    pins = [f"{name}=={versions[name].partition('+')[0]}" for name in used if name in versions]
+    return f"{shlex.join(['pip', 'install', *pins])}\npython repro.py"
+
+
+def _excerpts(finding: Finding) -> Iterator[tuple[str, str]]:
+    seen = finding.seen
+    output = finding.ran.output if finding.ran and finding.verified else ""
+    if finding.status is Status.MISMATCH:
+        printed = re.search(r"^expected:\n.*?^actual:\n.*?\)\n(?! )", output, re.MULTILINE | re.DOTALL)
+        yield (
+            "It prints:",
+            (printed[0] if printed else "") + Trace.last_in(output).exception.partition("\n")[0],
+        )
+        return
+    level = ", at the verbose level" if finding.lead.explained else ""
+    yield (
+        f"The backend's errors{level}:",
+        "\n".join(list(dict.fromkeys(causes.native_errors(seen.log)))[:_ROWS]),
+    )
+    if finding.status is Status.CRASH:
+        frames = causes.native_frames(seen.result.native_stack)
+        lines = (
+            f"{library}  {re.split(r'[(]', name)[0][:120]} + {offset}" for name, offset, library in frames
+        )
+        yield "The native stack, from the faulting frame:", "\n".join(list(lines)[:_ROWS])
+        return
+    trace = Trace.last_in(output) if output else trace_of(seen.result, seen.log)
+    yield "The traceback:", re.sub(r"(?m)^ +[~^]+\n", "", trace.text)
+
+
+def _short(text: str) -> str:
+    lines = [line if len(line) <= 400 else line[:397] + "..." for line in text.splitlines()]
+    if sum(map(len, lines)) + len(lines) <= _EXCERPT_CHARS:
+        return "\n".join(lines)
+    while sum(map(len, lines)) + len(lines) > _EXCERPT_CHARS:
+        del lines[3]
+    return "\n".join([*lines[:3], "  [...]", *lines[3:]])
+
+
+def _flow_row(result: Result) -> list[str]:
+    details = [span(result.message, 140)] if result.message else []
+    if not details and result.sqnr_db is not None:
+        details.append("exact" if result.sqnr_db > 200 else f"SQNR {result.sqnr_db:.0f} dB")
+    if result.fallback_ops:
+        details.append(f"on the CPU: {span(', '.join(result.fallback_ops), 140)}")
+    if result.delegated_ops and not result.control:
+        details.append(f"on HTP: {span(', '.join(result.delegated_ops), 140)}")
+    status = f"**{result.status}** at {result.stage}" if result.status.fails else str(result.status)
+    return [span(result.flow), _described(result), status, "; ".join(details)]
+
+
+def _also(finding: Finding) -> list[list[str]]:
+    cases = defaultdict(list)
+    for member in finding.members:
+        if member is not finding.lead:
+            cases[member.failure.result.case].append(member)
+    rows = []
+    for case, members in cases.items():
+        flows = dict.fromkeys(member.failure.result.flow for member in members)
+        first = members[0]
+        rows.append([span(case), ", ".join(map(span, flows)), span(first.failure.result.message, 110)])
+    return rows
+
+
+def _versions(result: Result, environment: Mapping[str, Any]) -> str:
+    names = _PACKAGES.get(result.framework, ())
+    lines = [f"{name}: {version}" for name, version in environment["packages"].items() if name in names]
+    lines += [
+        f"QAIRT: {environment['qairt']} (from {environment['qairt_from']})",
+        f"Python: {environment['python']}",
+        f"OS: {environment['os']}",
+        f"CPU: {environment['cpu']}",
+    ]
+    return fence("\n".join(lines))
+
+
+def _form(tracker: str, environment: Mapping[str, Any]) -> list[tuple[str, str]]:
+    versions = environment["packages"]
+    fields = [
+        ("Platform", "Linux"),
+        ("OS Version", span(environment["os"])),
+        ("ONNX Runtime Installation", "Released Package"),
+        ("ONNX Runtime Version or Commit ID", span(versions.get("onnxruntime"))),
+        ("ONNX Runtime API", "Python"),
+        ("Architecture", "X64"),
+    ]
+    qnn = [
+        ("ONNX Runtime QNN Version", span(versions.get("onnxruntime-qnn"))),
+        ("QAIRT Version", span(environment["qairt"])),
+    ]
+    return fields + (qnn if tracker.endswith("-qnn") else [("Execution Provider", "Default CPU")])

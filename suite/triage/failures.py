@@ -1,0 +1,120 @@
+"""A run's failing pairs, each with what it takes to run it again."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib import util
+from pathlib import Path
+
+from suite.baseline import Baseline, assess
+from suite.discovery import Discovery
+from suite.errors import UsageError
+from suite.flows import flow_named
+from suite.isolation.launcher import Launcher
+from suite.options import SUITES
+from suite.pair.spec import CaseRef
+from suite.result import Result
+from suite.runs import Run, Settings
+from suite.triage.symptom import Symptom
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    result: Result
+    log: str
+    symptom: Symptom
+    settings: Settings
+    # None where the pair cannot be run here; `problem` then says why.
+    case: CaseRef | None = None
+    problem: str = ""
+    # A digest of the files that the case is built from.
+    files: str = ""
+
+    @property
+    def private(self) -> bool:
+        return self.result.target not in SUITES and not (
+            self.case and self.case.location.startswith("suite.")
+        )
+
+    @property
+    def nodes(self) -> int:
+        return sum(self.result.graph_ops.values())
+
+
+def select(run: Run, pattern: re.Pattern[str] | None, baseline: Baseline | None) -> list[Failure]:
+    failing = [result for result in run.results if result.status.fails]
+    chosen = [result for result in failing if not pattern or pattern.search(result.id)]
+    if pattern and failing and not chosen:
+        raise UsageError(
+            f"--filter {pattern.pattern!r} is in none of the {len(failing)} failing ids, "
+            f"such as {failing[0].id}. Loosen it."
+        )
+    if baseline:
+        chosen = [result for result in chosen if assess(result, baseline).unexpected]
+    return [_failure(run, result) for result in sorted(chosen, key=lambda result: result.key)]
+
+
+def _failure(run: Run, result: Result) -> Failure:
+    file = (run.path / (result.log or "")).resolve()
+    readable = file.is_file() and file.is_relative_to(run.path.resolve())
+    log = file.read_text(encoding="utf-8", errors="replace") if readable else ""
+    settings = run.manifest.settings
+    settings = replace(
+        settings,
+        soc=result.soc,
+        seed=result.seed,
+        flow_options=dict(result.flow_options),
+        isolation="fork",
+        inputs=settings.inputs and str(_folder(run, settings.inputs) / settings.inputs),
+        calibration=settings.calibration and str(_folder(run, settings.calibration) / settings.calibration),
+    )
+    return Failure(result, log, Symptom.of(result, log), settings)
+
+
+def _folder(run: Run, path: str) -> Path:
+    """A run from another machine is triaged in a checkout, where its working folder does not exist."""
+    return Path(run.manifest.directory if Path(run.manifest.directory, path).exists() else "").absolute()
+
+
+def with_cases(failures: Sequence[Failure], run: Run, launcher: Launcher) -> list[Failure]:
+    listed: dict[str, dict[tuple[str, str], CaseRef] | str] = {}
+    digests: dict[str, str] = {}
+
+    def resolved(failure: Failure) -> Failure:
+        result, settings = failure.result, failure.settings
+        try:
+            flow_named(result.flow)
+        except UsageError:
+            return replace(failure, problem=f"the flow {result.flow} is not installed here")
+        if result.target not in listed:
+            try:
+                found = Discovery(launcher, settings, _folder(run, result.target)).cases(result.target)
+                listed[result.target] = {(each.name, each.dtype): each for each in found}
+            except UsageError as error:
+                listed[result.target] = str(error)
+        if isinstance(cases := listed[result.target], str):
+            return replace(failure, problem=cases)
+        if not (case := cases.get((result.case, result.dtype))):
+            return replace(failure, problem=f"{result.target} no longer has this case")
+        if case.location not in digests:
+            digests[case.location] = _digest([_file_of(case), settings.inputs, settings.calibration])
+        return replace(failure, case=case, files=digests[case.location])
+
+    return list(map(resolved, failures))
+
+
+def _file_of(case: CaseRef) -> str | None:
+    if not case.location.startswith("suite."):
+        return case.location
+    spec = util.find_spec(case.location)
+    return spec.origin if spec else None
+
+
+def _digest(files: Sequence[str | None]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        if file and Path(file).is_absolute() and Path(file).is_file():
+            with Path(file).open("rb") as data:
+                digest.update(hashlib.file_digest(data, "sha256").digest())
+    return digest.hexdigest()

@@ -1,0 +1,148 @@
+"""Decides which failures are one fault. No rule names a case or an op."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from suite import causes
+from suite.result import Problem, Result, Stage, Status
+from suite.triage.bench import Seen
+from suite.triage.failures import Failure
+from suite.triage.graph import Specimen
+from suite.triage.reduce import Reduction
+from suite.triage.symptom import Symptom, is_marginal, kind_of, same_wrong_answer
+
+
+@dataclass(eq=False)
+class Member:
+    """A failure, and what has been learnt of it so far."""
+
+    failure: Failure
+    # Whether this case also mismatches in its framework's float flow.
+    fails_in_float: bool = True
+    # Whether a search for its culprit was made. `note` says why one was not possible.
+    located: bool = False
+    note: str = ""
+    reduction: Reduction | None = None
+    # The culprit as it was found, before any polish.
+    culprit: str = ""
+    specimen: Specimen | None = None
+    # The run at a higher log level, where that said more.
+    explained: Seen | None = None
+
+    @property
+    def seen(self) -> Seen:
+        return self.reduction.seen if self.reduction else Seen(self.failure.result, self.failure.log)
+
+    @property
+    def symptom(self) -> Symptom:
+        return self.explained.symptom if self.explained else self.failure.symptom
+
+    @property
+    def marginal(self) -> bool:
+        return is_marginal(self.seen.result)
+
+    @property
+    def needs_culprit(self) -> bool:
+        """Whether its symptom alone cannot say which fault it is."""
+        symptom = self.failure.symptom
+        if symptom.status is Status.ERROR:
+            return causes.says_nothing(self.failure.result.message)
+        return symptom.status in (Status.CRASH, Status.MISMATCH)
+
+
+def members_of(failures: Iterable[Failure], results: Sequence[Result]) -> list[Member]:
+    def place(result: Result) -> tuple[object, ...]:
+        return (result.target, result.case, result.dtype, result.framework, result.soc, result.seed)
+
+    in_float = {place(r) for r in results if r.precision == "fp16" and r.status is Status.MISMATCH}
+    return [
+        Member(
+            each, each.result.precision.startswith("fp") or place(each.result) in in_float, note=each.problem
+        )
+        for each in failures
+    ]
+
+
+def culprit_of(reduction: Reduction) -> str:
+    """The ops, each with the modes and the optional arguments without which the fault goes."""
+    graph, cut = reduction.graph, reduction.cut
+    # A wrong dtype or shape comes of how an op is declared, whatever its arguments.
+    by_values = reduction.failure.symptom.problem in (Problem.VALUES, Problem.NONFINITE)
+    ops = set()
+    for index in cut.nodes:
+        step = graph.steps[index]
+        needed = [name for name in step.keywords if name not in cut.dropped(index)]
+        modes = [mode for mode in step.modes if f'"{mode}"' in step.code(cut.dropped(index)) or graph.onnx]
+        details = sorted({*modes, *needed}) if by_values else []
+        ops.add(step.family + (f"({', '.join(details)})" if details else ""))
+    return " + ".join(sorted(ops)) or "no op"
+
+
+def signature(member: Member) -> str:
+    """Members with one signature are one fault."""
+    result, symptom = member.failure.result, member.symptom
+    # Without a culprit, nothing shows that two cases share a fault.
+    culprit = member.culprit or f"case {result.case}"
+    parts: list[object]
+    if symptom.status is Status.CRASH:
+        parts = [symptom.signal, symptom.library, " < ".join(symptom.frames) or culprit]
+    elif symptom.status is Status.ERROR:
+        # What QNN itself says is the same through either framework.
+        vague = causes.says_nothing(symptom.cause)
+        parts = [symptom.site, symptom.cause, *([result.framework, culprit] if vague else [])]
+    elif symptom.status is not Status.MISMATCH:
+        parts = [culprit, symptom.cause]
+    elif symptom.problem == "packed":
+        parts = [result.framework, symptom.rung, "an int64 output holds int32 pairs"]
+    else:
+        inputs = sorted({kind_of(each[1]) for each in member.specimen.tensors[:1]}) if member.specimen else []
+        parts = [
+            "near the bound" * member.marginal,
+            result.framework,
+            "without QNN" * (result.control and symptom.stage is Stage.RUN),
+            symptom.rung,
+            "quantized only" * (symptom.stage is Stage.RUN and not member.fails_in_float),
+            culprit,
+            f"{' '.join(inputs)} to {symptom.output_kind}" if inputs else symptom.output_kind,
+            "values" if symptom.problem == Problem.NONFINITE else symptom.problem,
+        ]
+    stage = "" if symptom.status in (Status.TIMEOUT, Status.OOM) else symptom.stage
+    return " | ".join(str(part) for part in (symptom.status, stage, *parts) if part)
+
+
+def group(members: Sequence[Member]) -> list[list[Member]]:
+    leader = {member: member for member in members}
+
+    def find(member: Member) -> Member:
+        while leader[member] is not member:
+            member = leader[member]
+        return member
+
+    alike, one_culprit = defaultdict(list), defaultdict(list)
+    for member in members:
+        alike[signature(member)].append(member)
+        if member.culprit:
+            one_culprit[member.symptom.status, member.culprit].append(member)
+    pairs = [(same[0], other) for same in alike.values() for other in same[1:]]
+    pairs += [pair for same in one_culprit.values() for pair in combinations(same, 2) if _one_fault(*pair)]
+    for one, other in pairs:
+        leader[find(other)] = find(one)
+    groups = defaultdict(list)
+    for member in members:
+        groups[find(member)].append(member)
+    return list(groups.values())
+
+
+def _one_fault(one: Member, other: Member) -> bool:
+    """For two members with one culprit and different signatures."""
+    a, b = one.symptom, other.symptom
+    if not (one.specimen and other.specimen and one.specimen.tensors == other.specimen.tensors):
+        return False
+    if a.status is Status.CRASH:
+        # Each framework enters the library by its own door, so one fault has two stacks.
+        return (a.signal, a.library) == (b.signal, b.library)
+    first, second = one.seen.result, other.seen.result
+    same_model = one.failure.result.case == other.failure.result.case and first.precision == second.precision
+    return same_model and one.marginal == other.marginal and same_wrong_answer(first, second)

@@ -1,0 +1,48 @@
+"""Renders triage's templates. What comes from a log or a user goes through these filters, and stays text."""
+
+import json
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from suite.report.text import clean, one_line, plural
+
+
+def span(text: object, limit: int = 300) -> str:
+    """A code span, inside which no markup, link or mention is live."""
+    line = one_line(str(text), limit) or "none"
+    if "`" not in line:
+        return f"`{line}`"
+    marks = "`" * (max(map(len, re.findall("`+", line))) + 1)
+    return f"{marks} {line} {marks}"
+
+
+def cell(markdown: str) -> str:
+    return markdown.replace("|", "\\|")
+
+
+def fence(text: str, language: str = "text", scrubbed: bool = True) -> str:
+    text = (clean(text) if scrubbed else text).strip("\n")
+    marks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{marks}{language}\n{text}\n{marks}"
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    # JSON's strings, and lists of them, are Python's too.
+    environment.filters.update(span=span, cell=cell, fence=fence, plural=plural, literal=json.dumps)
+    return environment

@@ -1,0 +1,117 @@
+"""Writes a finding's repro.py, and tells whether a run of it failed for the finding's reason."""
+
+import re
+import signal
+from typing import Any
+
+import numpy as np
+
+from suite import causes
+from suite.flows import flow_named
+from suite.flows.base import activation_bits
+from suite.flows.builtin import BUILT_IN, ORT_PROVIDER_OPTIONS, SOCS
+from suite.judge.bounds import HTP_FLOOR, bound_for
+from suite.result import Output, Problem, Result, Stage, Status
+from suite.triage.bench import Ran, Seen
+from suite.triage.graph import Specimen
+from suite.triage.markup import render
+from suite.triage.symptom import Trace, kind_of, trace_of, wrong_output
+
+_STAGES = list(Stage)
+_ELEMENT = re.compile(r"element \[([\d, ]+)\] is ")
+_CRASHED_IN = re.compile(
+    r"(?:Current thread \w+|Stack) \(most recent call first\):\n\s*File \".*\", line \d+ in (.*)"
+)
+
+
+def can_write(result: Result) -> bool:
+    return result.flow in BUILT_IN and result.soc in SOCS
+
+
+def write(seen: Seen, specimen: Specimen, onnx: bool, summary: str) -> str:
+    """It mirrors the flow in suite/flows, as far as the stage that fails."""
+    result, flow = seen.result, flow_named(seen.result.flow)
+    stage = _STAGES.index(result.stage or Stage.RUN)
+    # The runner calls a model with state twice, to see that the state is kept.
+    repeated = bool(specimen.mutated_buffers) and specimen.calls == 1 and flow.keeps_state
+    mutates = bool(specimen.mutated_inputs or specimen.mutated_buffers)
+    several = specimen.calls > 1 or specimen.calibration > 0 or mutates
+    wrong = wrong_output(result) if result.status is Status.MISMATCH else None
+    count = len(specimen.outputs) + specimen.mutated_inputs + len(specimen.mutated_buffers)
+    call, index = divmod(list(result.outputs).index(wrong), count) if wrong else (0, 0)
+    whole = not wrong or wrong.problem is Problem.COUNT
+    text = render(
+        f"{flow.framework}.py.jinja",
+        summary=re.sub(r'[\\"]', "", summary),
+        specimen=specimen,
+        onnx=onnx,
+        flow=flow,
+        options=result.flow_options,
+        provider_options={k: v for k, v in result.flow_options.items() if k in ORT_PROVIDER_OPTIONS},
+        soc=result.soc,
+        soc_number=SOCS[result.soc],
+        bits=activation_bits(flow.precision),
+        quantizes=activation_bits(flow.precision)
+        and not specimen.quantized
+        and stage > _STAGES.index(Stage.EXPORT),
+        reaches={each.value: stage >= position for position, each in enumerate(_STAGES)},
+        rung=result.rung if wrong else "",
+        exported=bool(seen.symptom.site.startswith("onnxruntime/") or wrong),
+        hides_cause=result.status is Status.ERROR and not seen.symptom.site,
+        several=several,
+        mutates=mutates,
+        calls="" if specimen.calls > 1 or not several else "[inputs, inputs]" if repeated else "[inputs]",
+        calibration="calibration" if specimen.calibration else "calls",
+        observed=specimen.calibration or specimen.calls + repeated,
+        of_call=f"[{call}]",
+        of_list="" if whole else f"[{index}]",
+        of_module="" if whole or count == 1 else f"[{index}]",
+        check=_check(wrong, specimen, result) if wrong else {},
+    )
+    return re.sub(r"\n{4,}", "\n\n\n", text).strip() + "\n"
+
+
+def _check(output: Output, specimen: Specimen, result: Result) -> dict[str, Any]:
+    """The part of the judge's test that this output failed, with the judge's bound."""
+    element = _ELEMENT.search(output.detail)
+    index = (element[1] if element else "") or "()"
+    if output.problem is Problem.NONFINITE:
+        return {"kind": "nonfinite", "index": index}
+    if output.problem is not Problem.VALUES:
+        return {"kind": str(output.problem), "count": len(specimen.outputs)}
+    if kind_of(output.dtype) != "float":
+        # Quantization may flip other values. The judge names one that it cannot flip.
+        flips = activation_bits(result.precision) and any("float" in each[1] for each in specimen.tensors)
+        return {"kind": "one value" if flips else "exact", "index": index}
+    if output.required_db is None:
+        return {"kind": "zeros", "share": HTP_FLOOR}
+    if gain := re.match(r"scaled by (-?[\d.]+)", output.detail):
+        return {"kind": "gain", "limit": round(abs(float(gain[1]) - 1) / 2, 3)}
+    if found := re.match(r"SQNR (-?[\d.]+) dB", output.detail):
+        apart = abs(float(found[1]) - (output.sqnr_db or 0.0)) > 0.2
+        return {"kind": "sqnr", "db": round(output.required_db, 1), "without_fill": apart}
+    # The judge's bound for a reference of RMS 1, at the values 0 and 2.
+    limits = bound_for(np.array([0.0, 0.0, 0.0, 2.0]), [], 10 ** (-output.required_db / 20), None).element
+    shares = (float(f"{each:.2g}") for each in (limits[0], (limits[-1] - limits[0]) / 2))
+    return {"kind": "element", "index": index, **dict(zip(("of_rms", "of_value"), shares, strict=True))}
+
+
+def shows_the_fault(ran: Ran, seen: Seen) -> bool:
+    """An import error, or any failure but the finding's, verifies nothing."""
+    result, trace = seen.result, Trace.last_in(ran.output)
+    if result.status is Status.CRASH:
+        ours, theirs = (_CRASHED_IN.search(text) for text in (ran.output, result.python_stack or ""))
+        # The script calls at its top level what the flow calls in a function.
+        same_place = not (ours and theirs) or ours[1] in (theirs[1], "<module>")
+        return ran.code == -getattr(signal.Signals, result.signal or "", 0) != 0 and same_place
+    if ran.code != 1:
+        return False
+    if result.status is Status.MISMATCH:
+        return trace.exception.startswith("AssertionError") and [f for f, _ in trace.frames] == ["repro.py"]
+    expected = trace_of(result, seen.log)
+    said = [
+        causes.explain_error([each.exception], log)
+        for each, log in ((trace, ran.output), (expected, seen.log))
+    ]
+    same_site = trace.site(result.framework) == expected.site(result.framework)
+    return bool(trace.exception) and same_site and causes.normalise(said[0]) == causes.normalise(said[1])

@@ -1,0 +1,96 @@
+"""A finding in one line of Markdown."""
+
+import re
+
+from suite.result import Problem, Stage, Status
+from suite.triage.finding import Finding
+from suite.triage.graph import REFERENCE
+from suite.triage.markup import span
+from suite.triage.symptom import wrong_output
+
+_DOING = {
+    Stage.BUILD: "build", Stage.REFERENCE: "run in eager mode", Stage.EXPORT: "export",
+    Stage.QUANTIZE: "quantize", Stage.LOWER: "lower", Stage.SERIALIZE: "serialize", Stage.LOAD: "load",
+    Stage.RUN: "run", Stage.COMPARE: "run",
+}  # fmt: skip
+_RUNGS = {
+    "exported graph": "after torch.export",
+    "ONNX model on the CPU provider": "after export to ONNX",
+    "graph prepared for quantization": "once prepared for quantization",
+    "quantizer's simulation": "once quantized",
+}
+_OPS_NAMED = 3
+
+
+def title(finding: Finding) -> str:
+    result, symptom = finding.seen.result, finding.seen.symptom
+    doing, what = _DOING.get(result.stage or Stage.RUN, "run"), _subject(finding)
+    precisions = {member.failure.result.precision for member in finding.members}
+    precision = f" in {span(result.precision)[1:-1]}" if _plain(result.precision, precisions) else ""
+    if result.status is Status.CRASH:
+        library = f" in {span(symptom.library)}" if symptom.library else ""
+        text = f"{what} crashes at the {doing} stage, with {span(symptom.signal)}{library}"
+    elif result.status is Status.MISMATCH:
+        backend = ("on the CPU" if result.control else "on HTP") + precision
+        text = f"{what} {_wrongness(finding)} {_RUNGS.get(symptom.rung, backend)}"
+    elif result.status in (Status.TIMEOUT, Status.OOM):
+        text = f"{what} runs out of {'time' if result.status is Status.TIMEOUT else 'memory'}"
+    else:
+        precision *= result.stage is not Stage.EXPORT
+        text = f"{what} fails to {doing}{precision}: {_cause(result.message)}"
+    return _prefix(finding) + text
+
+
+def _plain(precision: str, precisions: set[str]) -> bool:
+    """Whether every member has this one precision, and it is a word."""
+    return precisions == {precision} and precision != "fp32" and precision.replace("_", "").isalnum()
+
+
+def _prefix(finding: Finding) -> str:
+    result = finding.seen.result
+    if result.status is Status.INVALID:
+        return ""
+    if result.framework == "onnxruntime" and result.stage is Stage.EXPORT:
+        return "[ONNX] "
+    if result.control or result.stage in (Stage.BUILD, Stage.REFERENCE, Stage.EXPORT):
+        return ""
+    return {"executorch": "[QNN] ", "onnxruntime": "[QNN EP] "}.get(result.framework, "")
+
+
+def _subject(finding: Finding) -> str:
+    reduction, specimen = finding.lead.reduction, finding.specimen or finding.lead.specimen
+    if not reduction or not 0 < len(reduction.cut.nodes) <= _OPS_NAMED:
+        return span(finding.lead.failure.result.case, 80)
+    calls = []
+    for index, step in zip(reduction.cut.nodes, finding.steps, strict=True):
+        kept = {key: text for key, text in step.keywords.items() if key not in reduction.cut.dropped(index)}
+        numbers = [each for each in step.arguments if step.function and not REFERENCE.search(each)]
+        # A shrunken model's numbers may differ from these.
+        literal = [*numbers, *(f"{key}={text}" for key, text in kept.items() if not REFERENCE.search(text))]
+        shown = ", ".join(literal) if len(finding.steps) == 1 and not reduction.cut.sizes else ""
+        shown = shown if 0 < len(shown) <= 48 else ", ".join(e for e in literal if '"' in e or "=" in e)
+        name = step.op.split(".")[1] if "." in step.op else step.op
+        calls.append(span(f"{name}({shown})" if shown else name, 80))
+    traits = " and ".join(specimen.traits[:2]) if specimen else ""
+    return " + ".join(dict.fromkeys(calls)) + (f" with {traits}" if traits else "")
+
+
+def _wrongness(finding: Finding) -> str:
+    output = wrong_output(finding.seen.result)
+    if finding.seen.symptom.problem == "packed":
+        return "returns int32 data in an int64 output"
+    if not output or output.problem is Problem.COUNT:
+        return "returns the wrong number of outputs"
+    if output.problem in (Problem.SHAPE, Problem.DTYPE):
+        return f"returns the wrong {output.problem}"
+    if output.problem is Problem.NONFINITE:
+        return "gets NaN or Inf wrong"
+    return (
+        "is inaccurate" if (output.sqnr_db or 0.0) >= 20 and "float" in output.dtype else "gives wrong values"
+    )
+
+
+def _cause(message: str) -> str:
+    """The first sentence, without the names that export made up."""
+    message = re.sub(r"^(RuntimeError|EPFail|Fail): |(?<=[Nn]ode )(\(?node_\w+\)? |aten_\w+ )", "", message)
+    return span(re.split(r"(?<=[a-z])\. (?=[A-Z])", message)[0].rstrip("."), 110)
