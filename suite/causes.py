@@ -40,6 +40,8 @@ _GENERIC = re.compile(
     r"QNN\.graphAddNode\(\) failed|[Gg]raph prepare failed|prepare failed \(err|Oops: Could not"
     r"|Fail(ed)? to (finalize|compile|add node)|could not create op|MEM_ALLOC"
 )
+# These are the best that the log has, and still fit many faults.
+_VAGUE = re.compile(r"Execute Aborted|Op creation failure|validation failed(?!,)")
 _CODE = re.compile(r"(?i)(?:error|err|code)[ :=]+(\d{4,5})\b")
 _HINTS = {
     r"\b1002\b|QNN_COMMON_ERROR_MEM_ALLOC": "QNN error 1002: the HTP compiler could not finalize a graph "
@@ -122,7 +124,7 @@ def explain_error(exceptions: Sequence[str], log: str) -> str:
 
 def says_nothing(message: str) -> bool:
     """Whether different faults share this message."""
-    return bool(_SAYS_NOTHING.search(message) or _GENERIC.search(message))
+    return any(pattern.search(message) for pattern in (_SAYS_NOTHING, _GENERIC, _VAGUE))
 
 
 def explain_crash(signal: str, native_stack: str | None, log: str) -> str:

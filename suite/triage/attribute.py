@@ -66,8 +66,8 @@ def needs_arbiter(seen: Seen) -> bool:
     return seen.symptom.rung.startswith("ONNX") or seen.symptom.site.startswith("onnxruntime/")
 
 
-def owner_of(seen: Seen, others: Mapping[str, Seen], arbiter: str = "") -> Owner:
-    """`others` are the witnesses' results for the same model, by role."""
+def owner_of(seen: Seen, others: Mapping[str, Seen], arbiter: str = "", extreme: bool = False) -> Owner:
+    """`others` are the witnesses' results for the same model, by role. `extreme` is the model's."""
     result, symptom = seen.result, seen.symptom
     if result.status is Status.CRASH:
         for prefix, name in _LIBRARIES.items():
@@ -94,6 +94,12 @@ def owner_of(seen: Seen, others: Mapping[str, Seen], arbiter: str = "") -> Owner
         return Owner(_BRIDGES[framework], f"{name} declares the outputs' types and shapes to QNN.")
     if result.status is Status.ERROR and result.stage is not Stage.LOWER and result.fallback_ops:
         return Owner(framework, f"{name}'s runtime refuses a program that {name} made.")
+    if result.status is Status.MISMATCH and result.precision == "fp16" and extreme:
+        return Owner(
+            "unknown",
+            "The op's inputs and outputs fit fp16, but at these magnitudes a step inside it may not. "
+            f"That step may be QNN's, or come of how {name} decomposes the op.",
+        )
     return _of_backend(seen, others.get("other"))
 
 
@@ -122,7 +128,11 @@ def _of_backend(seen: Seen, other: Seen | None) -> Owner:
     ours, theirs = NAMES[result.framework], NAMES[other.result.framework]
     alike = other.symptom.same_way(seen.symptom)
     if alike and (result.status is Status.ERROR or same_wrong_answer(result, other.result)):
-        return Owner("qairt", "It fails in the same way through both frameworks, which share only QAIRT.")
+        return Owner(
+            "qairt",
+            "It fails in the same way through both frameworks, so in QAIRT, "
+            "unless both ask it the same wrong thing.",
+        )
     if other.result.status is Status.PASS and other.result.precision == result.precision:
         return Owner(
             _BRIDGES[result.framework],

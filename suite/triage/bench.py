@@ -61,14 +61,14 @@ class Bench:
     """For one thread at a time. Its warm parent starts with the first job that is not in the cache."""
 
     def __init__(self, flows: Sequence[str], preload: Sequence[str], cache: Path, versions: Any) -> None:
-        self._executor = Executor(flows, [*preload, "suite.triage.child.carve"])
+        self.executor = Executor(flows, [*preload, "suite.triage.child.carve"])
         self._cache, self._versions = cache, versions
         self._scratch = tempfile.TemporaryDirectory(prefix="lowercheck-triage-")
         self._carved: tuple[str, dict[str, Any] | None] = ("", None)
         self._graphs: dict[str, Graph | str] = {}
 
     def close(self) -> None:
-        self._executor.close()
+        self.executor.close()
         self._scratch.cleanup()
 
     def graph(self, failure: Failure) -> Graph | str:
@@ -119,7 +119,7 @@ class Bench:
             case, settings = self._target(failure, cut)
             seconds = min(limit, within or limit)
             settings = replace(settings, timeout=seconds, isolation="fresh" if fresh else "fork")
-            record = self._executor.attempt(Order(Pair(case, name), settings, verbose=verbose))
+            record = self.executor.attempt(Order(Pair(case, name), settings, verbose=verbose))
             if record.result.status is Status.TIMEOUT and seconds < limit:
                 raise OutOfTime
             return {"result": plain(record.result), "log": _trimmed(record.log)}
@@ -182,7 +182,7 @@ class Bench:
     def _job(self, module: str, argument: Any, failure: Failure) -> tuple[dict[str, Any], bytes]:
         memory = failure.settings.memory_limit or machine.default_memory_limit_mb()
         limits = watch.Limits(max(_seconds(failure), DEFAULT_SECONDS), memory)
-        launcher: Launcher = self._executor.warm()
+        launcher: Launcher = self.executor.warm()
         with (
             suppress(ParentKeepsDying),
             launcher.run(f"suite.triage.child.{module}:run", argument, limits) as ran,

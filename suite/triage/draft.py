@@ -186,9 +186,10 @@ def _flow_row(result: Result) -> list[str]:
     details = [span(result.message, 140)] if result.message else []
     if not details and result.sqnr_db is not None:
         details.append("exact" if result.sqnr_db > 200 else f"SQNR {result.sqnr_db:.0f} dB")
-    if result.fallback_ops:
+    placed = result.stage not in (Stage.EXPORT, Stage.QUANTIZE) or not result.status.fails
+    if result.fallback_ops and placed:
         details.append(f"on the CPU: {span(', '.join(result.fallback_ops), 140)}")
-    if result.delegated_ops and not result.control:
+    if result.delegated_ops and placed and not result.control:
         details.append(f"on HTP: {span(', '.join(result.delegated_ops), 140)}")
     status = f"**{result.status}** at {result.stage}" if result.status.fails else str(result.status)
     return [span(result.flow), _described(result), status, "; ".join(details)]
@@ -208,10 +209,11 @@ def _also(finding: Finding) -> list[list[str]]:
 
 
 def _versions(result: Result, environment: Mapping[str, Any]) -> str:
-    names = _PACKAGES.get(result.framework, ())
+    on_qnn = not result.control and result.stage is not Stage.EXPORT
+    names = [name for name in _PACKAGES.get(result.framework, ()) if on_qnn or name != "onnxruntime-qnn"]
     lines = [f"{name}: {version}" for name, version in environment["packages"].items() if name in names]
+    lines += [f"QAIRT: {environment['qairt']} (from {environment['qairt_from']})"] * on_qnn
     lines += [
-        f"QAIRT: {environment['qairt']} (from {environment['qairt_from']})",
         f"Python: {environment['python']}",
         f"OS: {environment['os']}",
         f"CPU: {environment['cpu']}",

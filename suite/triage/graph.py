@@ -7,6 +7,7 @@ from typing import Any
 
 # How a step's text refers to a value.
 REFERENCE = re.compile(r"\$\{(\w+)\}")
+MAGNITUDE = "values up to"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,3 +159,8 @@ class Specimen:
     real_values: bool = False
     # An op that exists only once the case's own code has run.
     custom_op: str = ""
+
+    @property
+    def extreme(self) -> bool:
+        """Whether its values are so large or so small that a step inside an op could lose them in fp16."""
+        return any(each.startswith(MAGNITUDE) for each in self.traits)

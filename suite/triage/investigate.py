@@ -99,7 +99,8 @@ class Investigator:
         roles = attribute.witnesses(flow_named(failure.result.flow), onnx)
         finding.witnesses = {role: self._witness(bench, failure, cut, name) for role, name in roles.items()}
         arbiter = bench.arbitrate(failure, cut) if attribute.needs_arbiter(lead.seen) else ""
-        finding.owner = attribute.owner_of(finding.seen, finding.witnesses, arbiter)
+        extreme = bool(finding.specimen and finding.specimen.extreme)
+        finding.owner = attribute.owner_of(finding.seen, finding.witnesses, arbiter, extreme)
 
         if reduction:
             self._verify(bench, finding, reduction)

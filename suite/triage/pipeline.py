@@ -170,7 +170,9 @@ def varied(findings: Sequence[Finding]) -> list[Finding]:
         kind = (symptom.status, symptom.stage, frameworks)
         # One message about many ops is worth a second draft only after everything else.
         message = (
-            (symptom.site, re.sub(r"\w+(?:\.|::)[\w.]+", "", symptom.cause)) if symptom.cause else finding
+            (symptom.site, re.sub(r"\w+(?:\.|::)[\w.]+|'\w*'", "", symptom.cause))
+            if symptom.cause
+            else finding
         )
         order[finding] = (turns[message], turns[kind])
         turns[kind] += not turns[message]

@@ -135,5 +135,5 @@ def _is_marginal(output: Output) -> bool:
 
 def _is_packed(output: Output) -> bool:
     """An int64 whose upper half is another small number: an int32 buffer that was read as int64."""
-    off_by = output.max_error or 0.0
-    return output.dtype == "int64" and output.problem is Problem.VALUES and 2**32 - 2**20 <= off_by < 2**52
+    off_by, sqnr = output.max_error or 0.0, output.sqnr_db or 0.0
+    return output.dtype == "int64" and 2**32 - 2**20 <= off_by < 2**52 and sqnr < -60

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from suite.triage.graph import MAGNITUDE
+
 SIDE_FILE = "tensors.pt"
 _INLINE = 256
 # A reader takes in this many numbers. More are better drawn from a seed.
@@ -108,7 +110,7 @@ def traits(inputs: Sequence[torch.Tensor], indices: Sequence[torch.Tensor]) -> l
         f"{str(first.dtype).removeprefix('torch.')} input": not first.is_floating_point()
         and not any(first is each for each in indices),
         f"rank-{first.ndim} input": first.ndim in (0, 5, 6, 7, 8),
-        f"values up to {float(f'{peak:.2g}'):g}": peak > 20 or 0 < peak < 0.05,
+        f"{MAGNITUDE} {float(f'{peak:.2g}'):g}": peak > 20 or 0 < peak < 0.05,
     }
     return [words for words, holds in found.items() if holds]
 

@@ -12,7 +12,7 @@ import onnx_ir.passes.common
 import torch
 
 from suite.flows.onnxruntime import sessions
-from suite.flows.onnxruntime.subject import OnnxSubject, save
+from suite.pair.onnx_file import OnnxSubject, save
 from suite.triage.child import literals
 from suite.triage.graph import Graph, Specimen, Step, boundary
 from suite.triage.request import CALIBRATION_FILE, INPUTS_FILE, ONNX_FILE, Carving

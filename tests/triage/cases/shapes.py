@@ -1,0 +1,52 @@
+"""Sound models of every shape that a script must be able to hold."""
+
+import torch
+from torch import nn
+
+from suite import case
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.randn(4, 8))
+
+    def forward(self, x, y):
+        self.total.add_(x)
+        return self.total * y.mul_(2)
+
+
+class Picks(nn.Module):
+    def forward(self, x):
+        first, _, third = x.split(4, -1)
+        return third.view(x.shape[0], 2, 2).tanh(), first * torch.tensor([1.0, 2.0, 3.0, 4.0])
+
+
+class Branches(nn.Module):
+    def forward(self, x):
+        with torch.no_grad():
+            y = x.cos()
+        return torch.cond(x.sum() > 0, lambda a: a.sin(), lambda a: a + 1, (y,))
+
+
+@case
+def stateful():
+    return Stateful(), (torch.randn(4, 8), torch.randn(4, 8))
+
+
+@case(
+    dynamic_shapes=({0: torch.export.Dim("batch", min=2, max=6)},),
+    more_inputs=lambda: [(torch.randn(3, 12),)],
+)
+def dynamic():
+    return Picks(), (torch.randn(5, 12),)
+
+
+@case
+def branches():
+    return Branches(), (torch.randn(4, 8),)
+
+
+@case(calibration=lambda: [(2 * torch.randn(2, 32),) for _ in range(3)])
+def calibrated():
+    return nn.Sequential(nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 16)), (torch.randn(2, 32),)

@@ -1,0 +1,149 @@
+"""`lowercheck triage`, as a user runs it."""
+
+import ast
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from suite.cli import main
+from suite.result import Status
+from suite.runs import load_run
+
+ROOT = Path(__file__).parents[2]
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
+
+
+def command(folder, *words):
+    words = [sys.executable, "-m", "runner", *map(str, words)]
+    return subprocess.run(words, cwd=folder, env=ENVIRONMENT, text=True, capture_output=True, check=False)
+
+
+def findings_of(run):
+    return json.loads((run / "triage/findings.json").read_text())
+
+
+def failing_ids(run):
+    return sorted(result.id for result in load_run(run).results if result.status.fails)
+
+
+@pytest.fixture(scope="module")
+def triaged(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a folder")
+    shutil.copy(Path(__file__).with_name("cases") / "mixed.py", folder)
+    assert command(folder, "mixed.py", "--flow", "ort_qnn", "-n", 1, "--out", "run").returncode == 1
+    done = command(folder, "triage", "run", "-n", 1, "--export", "drafts")
+    assert done.returncode == 0, done.stderr
+    return folder / "run"
+
+
+@pytest.fixture
+def run(triaged, tmp_path):
+    """A copy, with its cache."""
+    return Path(shutil.copytree(triaged, tmp_path / "run"))
+
+
+def test_each_failure_is_in_one_finding(triaged):
+    pooled, broken = findings_of(triaged)
+    assert sorted(pooled["ids"] + broken["ids"]) == failing_ids(triaged)
+    assert (len(pooled["ids"]), pooled["owner"], pooled["verified"]) == (2, "pytorch", True)
+    assert (pooled["nodes_before"], pooled["nodes_after"]) == (2, 1)
+    assert (pooled["reproduced"], pooled["attempts"]) == (2, 2)
+    assert (broken["status"], broken["verified"], broken["dir"]) == ("invalid", False, "")
+    assert "divisor_override=3" in (triaged / "summary.md").read_text()
+
+
+def test_the_draft_stands_alone(triaged):
+    folder = triaged / "triage" / findings_of(triaged)[0]["dir"]
+    script, issue = (folder / "repro.py").read_text(), (folder / "issue.md").read_text()
+    imports = [node for node in ast.walk(ast.parse(script)) if isinstance(node, ast.Import | ast.ImportFrom)]
+    packages = {(getattr(node, "module", None) or node.names[0].name).split(".")[0] for node in imports}
+    assert packages - sys.stdlib_module_names == {"torch", "onnxruntime"}
+    for part in (script, "**Expected:**", "**Observed:**", "`ort_cpu`", "2 of 2", "onnxscript:", "--filter"):
+        assert part in issue
+    assert not any(str(path) in issue for path in (triaged.parent, ROOT, sys.prefix))
+    assert (triaged.parent / "drafts" / f"{folder.name}.md").read_text() == issue
+
+
+def test_text_from_a_case_stays_text(triaged):
+    row = (triaged / "triage/README.md").read_text().splitlines()[-1]
+    assert row.startswith("| `broken` fails to build: ```` ValueError: ``` ````")
+
+
+def test_a_second_triage_runs_nothing_and_imports_no_torch(run):
+    before, cache = findings_of(run), sorted((run / "triage/.cache").iterdir())
+    code = (
+        f"import sys, suite.cli; suite.cli.main(['triage', {str(run)!r}]); assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], env=ENVIRONMENT, check=True, capture_output=True)
+    assert findings_of(run) == before
+    assert sorted((run / "triage/.cache").iterdir()) == cache
+
+
+def test_failures_that_cannot_be_run_here_are_still_listed(run):
+    results = [replace(each, target="gone.py") for each in load_run(run).results]
+    results[-1] = replace(results[-1], status=Status.TIMEOUT)
+    (run / "results.jsonl").write_text("".join(each.to_json() + "\n" for each in results))
+    assert main(["triage", str(run)]) == 0
+    findings = findings_of(run)
+    assert sorted(each for finding in findings for each in finding["ids"]) == failing_ids(run)
+    assert not any(finding["verified"] for finding in findings)
+    assert "gone.py does not exist" in findings[0]["note"]
+
+
+def test_a_baseline_leaves_out_what_it_expects(run, tmp_path):
+    assert main(["baseline", str(run), "--out", str(tmp_path / "baseline")]) == 0
+    assert main(["triage", str(run), "--baseline", str(tmp_path / "baseline")]) == 0
+    assert findings_of(run) == []
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["--filter", "("], "not a regular expression"),
+        (["--filter", "sound"], "none of the 3 failing ids"),
+        (["--budget", "0"], "must be more than 0"),
+        (["--export", "."], "would be lost"),
+    ],
+)
+def test_bad_usage_changes_nothing(run, capsys, monkeypatch, words, said):
+    monkeypatch.chdir(run.parent)
+    Path("README.md").write_text("mine")
+    before = findings_of(run)
+    assert main(["triage", str(run), *words]) == 2
+    assert said in capsys.readouterr().err
+    assert (findings_of(run), Path("README.md").read_text()) == (before, "mine")
+
+
+@pytest.mark.full
+def test_the_known_faults_after_an_interrupt(tmp_path):
+    flows = ["qnn", "qnn_8a8w", "ort_qnn", "ort_qnn_8a8w"]
+    command(tmp_path, "ops", "--tag", "known_fault", "--flow", *flows, "--out", "run")
+    run = tmp_path / "run"
+    with subprocess.Popen(
+        [sys.executable, "-m", "runner", "triage", run],
+        env=ENVIRONMENT,
+        text=True,
+        stderr=subprocess.PIPE,
+        # A shell's background job ignores SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as first:
+        next(line for line in first.stderr if line.startswith("[2/"))
+        first.send_signal(signal.SIGINT)
+        assert first.wait() == 130
+    assert sorted(each for finding in findings_of(run) for each in finding["ids"]) == failing_ids(run)
+
+    assert command(tmp_path, "triage", run).returncode == 0
+    findings = findings_of(run)
+    assert sorted(each for finding in findings for each in finding["ids"]) == failing_ids(run)
+    assert [finding["title"] for finding in findings if not finding["verified"]] == []
+    (crash,) = [finding for finding in findings if finding["status"] == "crash"]
+    assert (crash["owner"], len(crash["ids"]), crash["reproduced"]) == ("qairt", 3, 5)
+    for case in ("kf_amax_all_dims", "kf_avgpool_divisor"):
+        assert [each["owner"] for each in findings if case in each["ids"][0]] == ["pytorch"]

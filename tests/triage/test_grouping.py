@@ -1,0 +1,173 @@
+"""The rules, on results that need no model."""
+
+from dataclasses import replace
+
+import pytest
+
+from suite.flows import flow_named
+from suite.result import Output, Problem, Result, Stage, Status, pair_id
+from suite.runs import Settings
+from suite.triage import script
+from suite.triage.attribute import owner_of, witnesses
+from suite.triage.bench import Ran, Seen
+from suite.triage.failures import Failure
+from suite.triage.graph import Specimen
+from suite.triage.group import group, members_of
+from suite.triage.investigate import listed
+from suite.triage.reduce import fewest_nodes
+
+
+def traceback(file, function, exception):
+    frame = f'  File "{file}", line 3, in {function}\n    code\n'
+    return f"Traceback (most recent call last):\n{frame}{exception}\n"
+
+
+def seen(case, flow, status, **fields):
+    known = flow_named(flow)
+    result = Result(
+        id=pair_id(case, flow, "float32"),
+        case=case,
+        flow=flow,
+        dtype="float32",
+        soc="SM8650",
+        seed=0,
+        status=Status(status),
+        framework=known.framework,
+        precision=known.precision,
+        control=known.control,
+        partitions=1,
+    )
+    return Seen(replace(result, **fields), "")
+
+
+def crash(case, flow, offset, library="libQnnHtp.so", signal="SIGFPE"):
+    stack = f"frame #6: <unknown function> + {offset} (0x7f{len(case):x} in /{case}/{library})"
+    return seen(case, flow, "crash", stage=Stage.LOWER, signal=signal, native_stack=stack)
+
+
+def error(case, message, function="define_node", flow="qnn", exception=None):
+    stack = traceback(f"/{case}/site-packages/executorch/builder.py", function, exception or message)
+    return seen(case, flow, "error", stage=Stage.LOWER, message=message, python_stack=stack)
+
+
+def native(case, message, flow="qnn"):
+    return error(case, message, flow=flow, exception="RuntimeError: Failed to generate Qnn context binary.")
+
+
+def wrong(case, flow="qnn", sqnr=3.0, off_by=1.0, dtype="float32", problem=Problem.VALUES):
+    detail = f"SQNR {sqnr} dB, needs 40.0 dB"
+    output = Output("output", (4,), dtype, sqnr, 40.0, max_error=off_by, problem=problem, detail=detail)
+    return seen(case, flow, "mismatch", stage=Stage.RUN, rung="backend", outputs=[output])
+
+
+def members(*located):
+    failures = [Failure(each.result, "", each.symptom, Settings()) for each, _ in located]
+    found = members_of(failures, [each.result for each in failures])
+    for member, (_, culprit) in zip(found, located, strict=True):
+        member.culprit, member.located = culprit, True
+        member.specimen = Specimen(source="", tensors=[["x", "float32", [5, 0]]])
+    return found
+
+
+PACKED = {"dtype": "int64", "sqnr": -190.0, "off_by": 2.0**34}
+FINALIZE = "EPFail: Failed to finalize QNN graph. Code: 1002"
+ONE_FAULT = {
+    "equal frames": [(crash("a", "qnn", "0x10"), "sum"), (crash("bb", "ort_qnn", "0x10"), "matmul")],
+    "two doors": [(crash("a", "qnn", "0x10"), "addmm"), (crash("a", "ort_qnn", "0x20"), "addmm")],
+    "names and shapes": [
+        (error("a", "KeyError: Node aten_add_1 has [3, 4]"), ""),
+        (error("b", "KeyError: Node aten_mul has [2]"), ""),
+    ],
+    "one QNN cause": [(native("a", "no q::GenPad"), ""), (native("b", "no q::GenPad", "ort_qnn"), "")],
+    "two precisions": [(wrong("a"), "pad"), (wrong("a", "qnn_8a8w", sqnr=8.0), "pad")],
+    "one wrong answer": [(wrong("a"), "conv"), (wrong("a", "ort_qnn"), "conv")],
+    "packed integers": [(wrong("a", **PACKED), "topk"), (wrong("b", **PACKED), "sort")],
+}
+TWO_FAULTS = {
+    "frames and ops": [(crash("a", "qnn", "0x10"), "sum"), (crash("b", "qnn", "0x20"), "max")],
+    "signals": [(crash("a", "qnn", "0x10"), "max"), (crash("a", "ort_qnn", "0x20", signal="SIGSEGV"), "max")],
+    "raising frames": [(error("a", "IndexError: x"), ""), (error("b", "IndexError: x", "call"), "")],
+    "a bare 1002": [(native("a", FINALIZE, "ort_qnn"), "pad"), (native("b", FINALIZE, "ort_qnn"), "sum")],
+    "no culprit": [(wrong("a"), ""), (wrong("b"), "")],
+    "culprits": [(wrong("a"), "pad"), (wrong("b"), "pad(replicate)")],
+    "problems": [(wrong("a"), "pool"), (wrong("b", problem=Problem.SHAPE), "pool")],
+    "only when quantized": [(wrong("a"), "pad"), (wrong("b", "qnn_8a8w"), "pad")],
+    "two wrong answers": [(wrong("a"), "resize"), (wrong("a", "ort_qnn", sqnr=-9.0), "resize")],
+    "truncated integers": [(wrong("a", **PACKED), "topk"), (wrong("b", **PACKED | {"sqnr": 0.0}), "add")],
+}
+
+
+@pytest.mark.parametrize("name", ONE_FAULT)
+def test_one_fault_is_one_finding(name):
+    assert len(group(members(*ONE_FAULT[name]))) == 1
+
+
+@pytest.mark.parametrize("name", TWO_FAULTS)
+def test_two_faults_are_not_merged(name):
+    assert len(group(members(*TWO_FAULTS[name]))) == 2
+
+
+def test_a_near_miss_is_not_a_bug():
+    assert "precision may explain" in listed(members((wrong("a", sqnr=37.0), "exp")), "pending").note
+    assert listed(members((wrong("a", sqnr=12.0), "exp")), "pending").note == "pending"
+
+
+@pytest.mark.parametrize(
+    ("failure", "others", "owner"),
+    [
+        (crash("a", "qnn", "0x10"), {}, "qairt"),
+        (crash("a", "ort_qnn", "0x10", "libonnxruntime_providers_qnn.so"), {}, "onnxruntime-qnn"),
+        (crash("a", "qnn", "0x10", "libffi.so"), {}, "unknown"),
+        (error("a", "IndexError: x"), {}, "executorch"),
+        (wrong("a"), {"other": wrong("a", "ort_qnn")}, "qairt"),
+        (wrong("a"), {"other": wrong("a", "ort_qnn", sqnr=-20.0)}, "unknown"),
+        (wrong("a", "ort_qnn"), {"other": seen("a", "qnn", "pass")}, "onnxruntime-qnn"),
+        (wrong("a", "ort_qnn"), {"other": seen("a", "qnn", "fallback")}, "unknown"),
+        (wrong("a", "ort_qnn"), {"control": wrong("a", "ort_cpu")}, "onnxruntime"),
+    ],
+)
+def test_owners(failure, others, owner):
+    assert owner_of(failure, others).name == owner
+
+
+def test_witnesses_of_a_quantized_flow():
+    roles = {"control": "portable", "float": "qnn", "other": "ort_qnn_8a8w"}
+    assert witnesses(flow_named("qnn_8a8w"), onnx=False) == roles
+    assert witnesses(flow_named("ort_qnn"), onnx=True) == {"control": "ort_cpu"}
+
+
+def test_only_the_same_failure_verifies_a_script():
+    raised = error("a", "IndexError: tuple index out of range")
+    assert script.shows_the_fault(Ran(1, raised.result.python_stack), raised)
+    assert not script.shows_the_fault(
+        Ran(1, error("a", raised.result.message, "f").result.python_stack), raised
+    )
+    assert script.shows_the_fault(
+        Ran(1, traceback("repro.py", "<module>", "AssertionError: SQNR")), wrong("a")
+    )
+    assert script.shows_the_fault(Ran(-8, ""), crash("a", "qnn", "0x10"))
+    unrelated = [
+        Ran(0, ""),
+        Ran(None, ""),
+        Ran(-11, ""),
+        Ran(1, traceback("repro.py", "<module>", "ModuleNotFoundError: No module named 'executorch'")),
+        Ran(1, traceback("/site-packages/torch/export.py", "export", "AssertionError: not exportable")),
+    ]
+    for failure in (raised, wrong("a"), crash("a", "qnn", "0x10")):
+        assert not any(script.shows_the_fault(ran, failure) for ran in unrelated)
+
+
+@pytest.mark.parametrize("needed", [{0}, {999}, {499, 500}, {3, 700, 998}, set(range(240, 260))])
+def test_the_search_finds_exactly_the_nodes_that_matter(needed):
+    probes = set()
+
+    def fails(nodes):
+        probes.add(nodes)
+        return needed <= set(nodes)
+
+    assert set(fewest_nodes(tuple(range(1000)), fails)) == needed
+    assert len(probes) < 45 * len(needed)
+
+
+def test_the_search_prefers_the_first_of_two_faults():
+    assert fewest_nodes(tuple(range(64)), lambda nodes: bool({20, 50} & set(nodes))) == (20,)

@@ -1,0 +1,120 @@
+"""Reduction and scripts, on the real toolchain."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+from suite.result import Problem, Stage, Status
+from suite.triage import script
+from suite.triage.bench import Seen
+from suite.triage.graph import Cut
+from suite.triage.reduce import Reduction
+
+full = pytest.mark.full
+
+
+def reduced(bench, failure, budget=600):
+    reduction = Reduction(failure, bench.graph(failure), budget, print)
+    reduction.narrow(bench)
+    return reduction
+
+
+@pytest.mark.parametrize(
+    ("status", "flow", "op"),
+    [("crash", "ort_qnn", "matmul"), ("error", "qnn", "pad"), ("mismatch", "ort_qnn", "pad")],
+)
+def test_a_buried_fault_reduces_to_its_layer(bench, pair, status, flow, op):
+    failure = pair("buried.py", status, flow)
+    assert failure.result.status == status
+    reduction = reduced(bench, failure)
+    assert len(reduction.graph.nodes) >= 30
+    assert reduction.proven and len(reduction.cut.nodes) <= 3
+    (step,) = [reduction.graph.steps[n] for n in reduction.cut.nodes if reduction.graph.steps[n].family == op]
+    assert step.module == "6"
+    assert step.line.startswith("buried.py:")
+
+
+def test_shapes_shrink_and_a_users_values_go(bench, pair):
+    failure = pair("buried.py", "mismatch", "ort_qnn")
+    reduction = reduced(bench, failure)
+    reduction.polish(bench)
+    specimen = bench.specimen(failure, reduction.cut)
+    assert math.prod(specimen.tensors[0][2]) < 4 * 8 * 8
+    assert not specimen.real_values
+    assert 'mode="replicate"' in specimen.source
+
+
+def test_a_spent_budget_keeps_the_whole_graph(bench, pair):
+    reduction = reduced(bench, pair("buried.py", "mismatch", "ort_qnn", seed=1), budget=1e-9)
+    assert reduction.out_of_time
+    assert reduction.cut == Cut(reduction.graph.nodes)
+
+
+@pytest.mark.parametrize("name", ["stateful", "dynamic", "branches", "calibrated"])
+def test_a_graph_written_as_source_is_the_same_model(bench, pair, name):
+    failure = pair("shapes.py", name, "portable")
+    again = bench.probe(failure, Cut(bench.graph(failure).nodes)).result
+    assert again.status is failure.result.status is Status.PASS
+    assert again.delegated_ops == failure.result.delegated_ops
+    assert [each.shape for each in again.outputs] == [each.shape for each in failure.result.outputs]
+
+
+def test_a_cut_edge_carries_the_real_value(bench, pair):
+    failure = pair("shapes.py", "calibrated", "portable")
+    specimen = bench.specimen(failure, Cut((2,)))
+    assert specimen.lines == ["return F.linear(x, self.weight, bias=self.bias)"]
+    assert specimen.calibration == 3
+    # It is the ReLU's output.
+    numbers = specimen.source.partition("x = torch.tensor([")[2].partition("]")[0]
+    assert " 0.0," in numbers and " -" not in numbers
+
+
+@pytest.mark.parametrize(
+    ("name", "flow", "options"),
+    [
+        ("stateful", "portable", {}),
+        ("calibrated", "qnn_8a8w", {"per_channel_linear": "1"}),
+        pytest.param("calibrated", "ort_qnn_8a8w", {"vtcm_mb": "4"}, marks=full),
+        pytest.param("calibrated", "qnn_16a4w_block", {}, marks=full),
+        pytest.param("dynamic", "xnnpack", {}, marks=full),
+        pytest.param("stateful", "ort_cpu", {}, marks=full),
+    ],
+)
+def test_a_script_exits_0_where_the_backend_is_right(bench, pair, name, flow, options):
+    """As it will once a fault is mended. The last output stands in for the wrong one."""
+    failure = pair("shapes.py", name, flow, flow_options=options)
+    cut = Cut(bench.graph(failure).nodes)
+    result, specimen = bench.probe(failure, cut).result, bench.specimen(failure, cut)
+    assert not result.status.fails
+    *right, last = result.outputs
+    last = replace(last, problem=Problem.VALUES, detail=f"SQNR {last.sqnr_db} dB, needs more")
+    result = replace(result, status=Status.MISMATCH, stage=Stage.RUN, rung="backend", outputs=[*right, last])
+    text = script.write(Seen(result, ""), specimen, False, 'A """summary\\')
+    ran = bench.run_script(failure, cut, specimen, text, 0)
+    assert ran.code == 0, ran.output
+    assert "assert sqnr >=" in text and "actual:" in ran.output
+
+
+def test_a_users_onnx_graph_is_reduced(bench, pair, tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18]>
+        net (float[1, 3, 3] x) => (float[1, 3, 6] y) <int64[6] pads = {0, 0, 1, 0, 0, 2}, float two = {2}> {
+            a = Mul(x, two)
+            b = Tanh(a)
+            c = Pad<mode = "edge">(b, pads)
+            d = Add(c, two)
+            y = Neg(d)
+        }""")
+    onnx.save(model, tmp_path / "net.onnx")
+    np.savez(tmp_path / "x.npz", x=np.linspace(-1, 1, 9).reshape(1, 3, 3))
+    failure = pair(tmp_path / "net.onnx", "net", "ort_qnn", inputs=str(tmp_path / "x.npz"))
+    assert failure.result.status is Status.MISMATCH
+    reduction = reduced(bench, failure)
+    specimen = bench.specimen(failure, reduction.cut)
+    assert specimen.lines == ["Pad"]
+    text = script.write(reduction.seen, specimen, True, "A summary.")
+    ran = bench.run_script(failure, reduction.cut, specimen, text, 0)
+    assert script.shows_the_fault(ran, reduction.seen), ran.output
