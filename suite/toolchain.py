@@ -43,9 +43,12 @@ def child_environment(scratch: Path) -> dict[str, str]:
         (sdk / SDK_LIBRARIES).parent.mkdir(parents=True)
         if libraries := qairt_libraries():
             (sdk / SDK_LIBRARIES).symlink_to(libraries)
+    inherited = os.environ.get("LD_LIBRARY_PATH")
     return {
         **os.environ,
         "QNN_SDK_ROOT": str(sdk),
+        # QNN's libraries are opened by bare name.
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(sdk / SDK_LIBRARIES), inherited])),
         "ORT_DISABLE_TELEMETRY": "1",
         # One thread makes a fork safe, and a reference the same on any number of cores.
         "OMP_NUM_THREADS": "1",

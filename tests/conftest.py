@@ -18,7 +18,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 @pytest.fixture(scope="session")
 def executor():
     """One warm parent for every flow, shared by the tests that need no command line."""
-    with closing(Executor(list(BUILT_IN), ["suite.flows.onnxruntime.subject"])) as shared:
+    with closing(Executor(list(BUILT_IN), ["suite.pair.onnx_file"])) as shared:
         yield shared
 
 

@@ -58,12 +58,19 @@ def main(args: argparse.Namespace) -> int:
         # Nothing of the user's own pytest set-up may select, reorder or rerun pairs.
         for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
             os.environ.pop(variable, None)
-        words = ["-c", os.devnull, "--rootdir=.", "--noconftest", "--disable-plugin-autoload", "--capture=no"]
+        words = [
+            f"--config-file={os.devnull}",
+            "--rootdir=.",
+            "--noconftest",
+            "--disable-plugin-autoload",
+            "--capture=no",
+        ]
         words += [
             "--assert=plain",
             "-pno:cacheprovider",
             "-pno:faulthandler",
             "-pno:terminal",
+            "-pno:tmpdir",
             "-pxdist.plugin",
             "-psuite.plugin",
         ]

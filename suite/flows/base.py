@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
 Tensors = Sequence["Tensor"]
-Runner = Callable[[Tensors], Tensors]
+Runner = Callable[[Tensors], Sequence["Tensor | None"]]
 
 SWITCH = r"0|1"
 
@@ -49,8 +49,8 @@ class Job(Protocol):
     already_quantized: bool
     keep_artifacts: bool
     verbose: bool
-    # For each input that the model mutates, the position of the output that holds its new value.
-    mutated_inputs: Mapping[int, int]
+    # The positions of the inputs, and the names of the buffers, that the model mutates.
+    mutated_inputs: Sequence[int]
     mutated_buffers: Sequence[str]
 
     def program(self) -> ExportedProgram:
@@ -83,8 +83,9 @@ class Flow(ABC):
     # A control uses no QNN, and shows whose fault a failure is.
     control: bool = False
     takes_onnx: bool = False
-    # Whether a mutated buffer keeps its value from one call to the next.
-    keeps_state: bool = True
+    # If false, the graph also returns what it mutates, and a model with state is called once. If true, the
+    # runner adds the mutated inputs and then the buffers to its outputs: None for a buffer it cannot read.
+    keeps_state: bool = False
     # Each --flow-option that the flow knows, with a regular expression for its values.
     options: Mapping[str, str] = {}
     # Packages that must be installed, and modules that the warm parent imports.

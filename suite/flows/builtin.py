@@ -56,6 +56,7 @@ def _executorch(name: str, module: str, precision: str = "fp32", **attributes: A
         name,
         precision,
         framework="executorch",
+        keeps_state=True,
         packages=("torch", "torchao", "executorch"),
         modules=(*quantizer, f"suite.flows.executorch.{module}"),
         **attributes,
@@ -77,7 +78,6 @@ def _onnxruntime(name: str, precision: str, control: bool = False) -> Flow:
         backend="ort_cpu" if control else "ort_qnn",
         control=control,
         takes_onnx=True,
-        keeps_state=False,
         options={} if control else ORT_PROVIDER_OPTIONS | ({"per_channel": SWITCH} if quantized else {}),
         packages=("torch", "onnx", "onnxscript", "onnxruntime", *([] if control else ["onnxruntime-qnn"])),
         modules=(

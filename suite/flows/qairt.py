@@ -8,7 +8,7 @@ from suite import toolchain
 
 @cache
 def load() -> str:
-    """Load the libraries, which ExecuTorch opens by bare name. Returns the path of the HTP one."""
+    """Load the libraries, so that one that cannot load says why. Returns the path of the HTP one."""
     folder = toolchain.qairt_libraries()
     assert folder is not None, "the warm parent always sets QNN_SDK_ROOT"
     for name in ("libQnnSystem.so", "libQnnHtp.so"):

@@ -1,6 +1,6 @@
 """Compares each rung of a pair with the eager reference. The first rung that departs takes the blame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -50,6 +50,8 @@ class Rung:
     calls: Calls
     # None for the simulation: its values set the backend's bound, so only its structure is judged.
     precision: Precision | None
+    # Positions of outputs that cannot be read on this rung.
+    hidden: Collection[int] = ()
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ def _judge_call(
     return [
         _judge_output(prefix + name, reference, rung, call, index, input_scale)
         for index, name in enumerate(names)
+        if index not in rung.hidden
     ]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
+import numpy as np
 import torch
 
 from suite.flows.base import Tensors, activation_bits
@@ -16,7 +17,7 @@ from suite.result import Stage, Status
 Model = Callable[[Sequence[Tensors]], Sequence[Tensors]]
 
 # Many trials find each decision that rounding can flip. A large network costs more, and averages anyway.
-_SMALL_GRAPH_OPS = 100
+_SMALL_OPS, _SMALL_VALUES = 100, 1_000_000
 _TRIALS_SMALL, _TRIALS_LARGE = 17, 3
 
 
@@ -36,7 +37,8 @@ class Evidence:
         if quantized:
             self._simulation = run, _for_judge(run(self._subject.calls))
 
-    def judge(self, outputs: Sequence[Tensors]) -> Verdict:
+    def judge(self, outputs: Sequence[Sequence[torch.Tensor | None]]) -> Verdict:
+        """None stands for a mutated buffer that the backend keeps to itself."""
         subject = self._subject
         bits = activation_bits(self._precision)
         if subject.quantized_bits:
@@ -51,16 +53,22 @@ class Evidence:
             run, simulated = self._simulation
             rungs.append(Rung("quantizer's simulation", Stage.QUANTIZE, simulated, None))
             on_backend = Precision.quantized(bits, partial(self._quantization_trials, run, bits), simulated)
-        rungs.append(Rung("backend", Stage.RUN, _for_judge(outputs), on_backend))
+        names = subject.output_names
+        buffers = range(len(names) - len(subject.mutated_buffers), len(names))
+        hidden = {i for i, output in enumerate(outputs[0]) if output is None and i in buffers}
+        rungs.append(Rung("backend", Stage.RUN, _for_judge(outputs), on_backend, hidden))
 
-        verdict = judge(subject.output_names, self._reference, rungs, self._input_scale())
-        if (
-            verdict.status is not Status.MISMATCH
-            and bits
-            and not (self._simulation or subject.quantized_bits)
-        ):
+        verdict = judge(names, self._reference, rungs, self._input_scale())
+        if verdict.status is Status.MISMATCH:
+            return verdict
+        if bits and not (self._simulation or subject.quantized_bits):
             message = f"the quantizer quantized nothing, so this run says nothing of {self._precision}"
             return replace(verdict, status=Status.INCONCLUSIVE, stage=Stage.QUANTIZE, message=message)
+        if hidden and not subject.shows_state:
+            message = (
+                f"{names[min(hidden)]} is inside the backend, and no later call shows it; add more_inputs"
+            )
+            return replace(verdict, status=Status.INCONCLUSIVE, stage=Stage.COMPARE, message=message)
         return verdict
 
     def _floating(self, half: bool) -> Precision:
@@ -69,9 +77,9 @@ class Evidence:
     def _trials(self, run: Callable[[int], Sequence[Tensors]]) -> list[Calls]:
         """A trial that raises explains no error, which leaves the bound as tight as it was."""
         trials = []
-        for trial in range(
-            _TRIALS_SMALL if sum(self._subject.ops.values()) <= _SMALL_GRAPH_OPS else _TRIALS_LARGE
-        ):
+        values = sum(output.values.size for outputs in self._reference for output in outputs)
+        small = sum(self._subject.ops.values()) <= _SMALL_OPS and values <= _SMALL_VALUES
+        for trial in range(_TRIALS_SMALL if small else _TRIALS_LARGE):
             try:
                 trials.append(_for_judge(run(trial)))
             except Exception:
@@ -96,11 +104,13 @@ class Evidence:
         return max((float(t.abs().max()) for t in floats if t.numel()), default=0.0)
 
 
-def _for_judge(calls: Sequence[Tensors]) -> Calls:
+def _for_judge(calls: Sequence[Sequence[torch.Tensor | None]]) -> Calls:
     return [[_tensor(output) for output in outputs] for outputs in calls]
 
 
-def _tensor(output: torch.Tensor) -> Tensor:
+def _tensor(output: torch.Tensor | None) -> Tensor:
+    if output is None:
+        return Tensor(np.empty(0), "no tensor")
     dtype = str(output.dtype).removeprefix("torch.")
     if output.is_complex():
         output = torch.view_as_real(output.resolve_conj())

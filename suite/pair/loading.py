@@ -20,6 +20,8 @@ from suite.runs import Settings
 
 # A user's model may be of any size, and the simulator is slow.
 MODEL_FILE_SECONDS = 3600.0
+# A lowering holds many copies of the weights.
+_BASE_MB, _COPIES = 1000, 15
 _MAX_CASES = 200_000
 
 
@@ -49,7 +51,7 @@ def load_subject(ref: CaseRef, settings: Settings) -> Subject:
 
 
 def _model_file(path: Path, settings: Settings) -> Subject:
-    module = "suite.flows.onnxruntime.subject" if path.suffix == ".onnx" else "suite.pair.archive"
+    module = "suite.pair.onnx_file" if path.suffix == ".onnx" else "suite.pair.archive"
     return import_module(module).load(path, settings)
 
 
@@ -72,7 +74,14 @@ def _refs(target: str, location: str, settings: Settings) -> Iterator[CaseRef]:
         dtypes = [str(each.dtype).removeprefix("torch.") for each in subject.calls[0]]
         dtype = "float16" if "float16" in dtypes and "float32" not in dtypes else "float32"
         name = re.sub(r"\W+", "_", path.stem)
-        yield CaseRef(name=name, dtype=dtype, target=target, location=location, timeout=MODEL_FILE_SECONDS)
+        yield CaseRef(
+            name=name,
+            dtype=dtype,
+            target=target,
+            location=location,
+            timeout=MODEL_FILE_SECONDS,
+            memory_mb=_BASE_MB + _COPIES * path.stat().st_size // 2**20,
+        )
         return
     for home, cases in _declared(location, settings):
         if len(cases) > _MAX_CASES:

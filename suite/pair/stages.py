@@ -20,7 +20,7 @@ from suite.isolation.child import Send
 from suite.pair.evidence import Evidence
 from suite.pair.loading import load_subject
 from suite.pair.spec import Order
-from suite.pair.subject import Subject, copies, run_module
+from suite.pair.subject import Subject, copies
 from suite.result import Stage, Status
 
 _TRACEBACK_CHARS = 16_000
@@ -72,7 +72,7 @@ class _Job:
         self._clock.announce(Stage(name))
 
     def run_module(self, module: Any, calls: Sequence[Tensors]) -> list[Tensors]:
-        return run_module(module, calls, self.mutated_buffers)
+        return self._subject.run_module(module, calls)
 
     def rung(self, name: str, outputs: Sequence[Tensors]) -> None:
         self._evidence.add_rung(name, self._clock.stage, outputs)
@@ -144,7 +144,7 @@ def _run(order: Order, clock: _Clock) -> dict[str, Any]:
         return {"status": Status.COMPILED, "stage": None}
 
     clock.announce(Stage.RUN)
-    outputs = [copies(runner(copies(inputs))) for inputs in subject.calls]
+    outputs = [[_own(output) for output in runner(copies(inputs))] for inputs in subject.calls]
 
     clock.announce(Stage.COMPARE)
     verdict = evidence.judge(outputs)
@@ -158,6 +158,11 @@ def _run(order: Order, clock: _Clock) -> dict[str, Any]:
         "message": verdict.message,
         "outputs": verdict.outputs,
     }
+
+
+def _own(output: torch.Tensor | None) -> torch.Tensor | None:
+    """A copy, since a backend may write the next call's output in the same place."""
+    return output.detach().clone() if isinstance(output, torch.Tensor) else None
 
 
 def _chain(error: BaseException | None) -> list[str]:

@@ -24,8 +24,11 @@ class Subject(ABC):
     calibration: Sequence[Tensors]
     input_names: Sequence[str]
     output_names: Sequence[str] = ()
-    mutated_inputs: Mapping[int, int] = {}
+    mutated_inputs: Sequence[int] = ()
     mutated_buffers: Sequence[str] = ()
+    keeps_state: bool = False
+    # Whether the last call's outputs would differ had the earlier calls' state been lost.
+    shows_state: bool = False
     warnings: Sequence[str] = ()
     program: torch.export.ExportedProgram | None = None
     onnx_model: Path | None = None
@@ -37,6 +40,21 @@ class Subject(ABC):
     @abstractmethod
     def reference(self, keeps_state: bool) -> list[Tensors]:
         """The right outputs of each call. May change `calls` to those that the flow can be held to."""
+
+    def run_module(self, module: torch.nn.Module, calls: Sequence[Tensors]) -> list[Tensors]:
+        """Each call's outputs, then what it mutated, from the model or any graph made from it."""
+        with torch.no_grad(), buffers_restored(module, self.mutated_buffers):
+            return [copies(self._with_mutations(module, inputs)) for inputs in map(copies, calls)]
+
+    def _with_mutations(self, module: torch.nn.Module, inputs: Tensors) -> list[torch.Tensor]:
+        outputs = tensors_of(module(*inputs))
+        if not self.keeps_state:
+            return outputs
+        return [
+            *outputs,
+            *(inputs[i] for i in self.mutated_inputs),
+            *map(module.get_buffer, self.mutated_buffers),
+        ]
 
     @abstractmethod
     def export(self) -> None: ...
@@ -56,6 +74,10 @@ def seed_everything(seed: int) -> None:
 
 def tensors_of(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _distinct(tree: Any) -> list[torch.Tensor]:
+    return list({id(tensor): tensor for tensor in tensors_of(tree)}.values())
 
 
 def _named_tensors(prefix: str, tree: Any) -> list[tuple[str, torch.Tensor]]:
@@ -81,29 +103,34 @@ def buffers_restored(module: torch.nn.Module, names: Sequence[str]) -> Iterator[
     finally:
         for name, (buffer, value) in saved.items():
             owner, _, attribute = name.rpartition(".")
-            setattr(module.get_submodule(owner), attribute, buffer.copy_(value))
-
-
-def run_module(module: torch.nn.Module, calls: Sequence[Tensors], buffers: Sequence[str]) -> list[Tensors]:
-    with torch.no_grad(), buffers_restored(module, buffers):
-        return [copies(tensors_of(module(*copies(inputs)))) for inputs in calls]
+            # An expanded buffer cannot be written to.
+            if _differs(buffer, value):
+                buffer.copy_(value)
+            setattr(module.get_submodule(owner), attribute, buffer)
 
 
 class Flat(torch.nn.Module):
-    """Takes and returns flat tensors. What the model mutates is returned too, so every flow shows it."""
+    """Takes and returns flat tensors. It can return what the model mutates too, as ONNX would drop that."""
 
     def __init__(self, model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         super().__init__()
         self.model = model
         leaves, self.layout = pytree.tree_flatten((tuple(args), dict(kwargs)))
         self.constants = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, torch.Tensor)}
+        # A tensor given twice is one input, as it is to torch.export: `query is key` chooses a code path.
+        firsts: dict[int, int] = {}
+        self.sources = {
+            i: firsts.setdefault(id(leaf), len(firsts))
+            for i, leaf in enumerate(leaves)
+            if i not in self.constants
+        }
         self.echoed_inputs: Sequence[int] = ()
         self.echoed_buffers: Sequence[str] = ()
 
     def call(self, inputs: Tensors) -> list[tuple[str, torch.Tensor]]:
-        given = iter(inputs)
         leaves = [
-            self.constants[i] if i in self.constants else next(given) for i in range(self.layout.num_leaves)
+            self.constants[i] if i in self.constants else inputs[self.sources[i]]
+            for i in range(self.layout.num_leaves)
         ]
         args, kwargs = pytree.tree_unflatten(leaves, self.layout)
         return _named_tensors("output", self.model(*args, **kwargs))
@@ -123,10 +150,12 @@ class TorchSubject(Subject):
         dynamic_shapes: Any = None,
     ) -> None:
         self.flat = Flat(model, args, kwargs or {})
-        given = tensors_of((args, kwargs))
+        given = _distinct((args, kwargs))
         self.calls = self.calibration = [copies(given)]
         self.input_names = [f"input[{i}]" for i in range(len(given))]
-        self.dynamic_shapes = dynamic_shapes and _flat_shapes(dynamic_shapes, args)
+        self.dynamic_shapes = dynamic_shapes and tuple(
+            dict(zip(self.flat.sources.values(), _flat_shapes(dynamic_shapes, args), strict=True)).values()
+        )
 
     def reference(self, keeps_state: bool) -> list[Tensors]:
         flat = self.flat
@@ -143,13 +172,15 @@ class TorchSubject(Subject):
                 buffers_changed |= {n for n, old in before.items() if _differs(flat.get_buffer(n), old)}
 
         names = [name for name, _ in first or ()]
-        flat.echoed_inputs = sorted(inputs_changed)
-        flat.echoed_buffers = self.mutated_buffers = sorted(buffers_changed)
-        self.mutated_inputs = {i: len(names) + n for n, i in enumerate(flat.echoed_inputs)}
+        self.keeps_state = keeps_state
+        self.mutated_inputs, self.mutated_buffers = sorted(inputs_changed), sorted(buffers_changed)
+        if not keeps_state:
+            # Only then: ExecuTorch lowers a returned buffer in another way, which hides faults.
+            flat.echoed_inputs, flat.echoed_buffers = self.mutated_inputs, self.mutated_buffers
         self.output_names = [
             *names,
-            *(f"mutated {self.input_names[i]}" for i in flat.echoed_inputs),
-            *(f"buffer {name.removeprefix('model.')}" for name in flat.echoed_buffers),
+            *(f"mutated {self.input_names[i]}" for i in self.mutated_inputs),
+            *(f"buffer {name.removeprefix('model.')}" for name in self.mutated_buffers),
         ]
         if not self.output_names:
             raise ValueError("the model returns no tensor and mutates none, so there is nothing to check")
@@ -161,7 +192,11 @@ class TorchSubject(Subject):
             self.calls = calls
         if len(self.calls) == 1 and len(names) == len(self.output_names):
             return [[tensor for _, tensor in first or ()]]
-        return self.run(self.calls)
+        reference = self.run(self.calls)
+        if buffers_changed and keeps_state:
+            (forgetful,) = self.run(self.calls[-1:])
+            self.shows_state = any(map(_differs, forgetful[: len(names)], reference[-1]))
+        return reference
 
     def export(self) -> None:
         inputs = tuple(copies(self.calls[0]))
@@ -176,7 +211,7 @@ class TorchSubject(Subject):
             self.quantized_bits = _activation_bits(program)
 
     def run(self, calls: Sequence[Tensors]) -> list[Tensors]:
-        return run_module(self.flat, calls, self.mutated_buffers)
+        return self.run_module(self.flat, calls)
 
     def run_rounded(self, half: bool, trial: int) -> list[Tensors]:
         rounding = Rounding(half, trial)
@@ -184,7 +219,7 @@ class TorchSubject(Subject):
         with torch.no_grad(), buffers_restored(self.flat, self.mutated_buffers):
             for inputs in map(copies, self.calls):
                 with rounding:
-                    outputs = self.flat(*inputs)
+                    outputs = self._with_mutations(self.flat, inputs)
                 results.append(copies([rounding.round(output) for output in outputs]))
         return results
 
@@ -199,7 +234,10 @@ def build_case(case: Case) -> TorchSubject:
 
     def arguments(inputs: Any) -> tuple[Any, ...]:
         args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
-        return pytree.tree_map_only(torch.Tensor, _halved, args) if dtype == torch.float16 else args
+        if dtype != torch.float16:
+            return args
+        halved = {id(each): each.half() for each in tensors_of(args) if each.dtype == torch.float32}
+        return pytree.tree_map(lambda leaf: halved.get(id(leaf), leaf), args)
 
     args = arguments(built[1])
     if (
@@ -212,9 +250,7 @@ def build_case(case: Case) -> TorchSubject:
     subject = TorchSubject(model.half() if dtype == torch.float16 else model, args, dynamic_shapes=shapes)
 
     def calls_from(function: Any, option: str) -> list[Tensors]:
-        calls: list[Tensors] = [
-            copies(tensors_of(arguments(inputs))) for inputs in case.call(function, dtype)
-        ]
+        calls: list[Tensors] = [copies(_distinct(arguments(inputs))) for inputs in case.call(function, dtype)]
         if not calls or any(len(inputs) != len(subject.input_names) for inputs in calls):
             raise TypeError(f"{option} must return a list of inputs, each laid out like the case's own")
         return calls
@@ -228,10 +264,6 @@ def build_case(case: Case) -> TorchSubject:
 
 def _described(value: Any) -> str:
     return f"({', '.join(map(_described, value))})" if isinstance(value, tuple) else type(value).__name__
-
-
-def _halved(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.half() if tensor.dtype == torch.float32 else tensor
 
 
 def _differs(new: torch.Tensor, old: torch.Tensor) -> bool:

@@ -41,9 +41,8 @@ class Controller:
         self._begun = self._interrupted = False
         self._failures = 0
         with ExitStack() as cleanup:
-            cleanup.callback(
-                signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
-            )
+            for number in (signal.SIGINT, signal.SIGTERM):
+                cleanup.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
             self._prepare(cleanup, jobs, record)
             self._cleanup = cleanup.pop_all()
 

@@ -40,6 +40,18 @@ def test_mutated_inputs_and_buffers_are_outputs(attempt, flow, calls):
     )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_tensor_given_twice_stays_one_tensor(attempt, dtype):
+    result = attempt("plain.py", "one_tensor_twice", "ort_cpu", dtype).result
+    assert (result.status, result.graph_ops) == ("pass", {"aten.sin.default": 1}), result.message
+
+
+def test_a_buffer_is_lowered_as_a_user_would_lower_it(attempt):
+    """QNN's own copy of a buffer never gets its first value. Returning the buffer would hide that."""
+    assert attempt("plain.py", "state_in_the_delegate", "qnn").result.status == "mismatch"
+    assert attempt("plain.py", "state_in_the_delegate", "portable").result.status == "pass"
+
+
 def test_a_fallback_is_run_judged_and_explained(attempt):
     result = attempt("plain.py", "falls_back_between", "qnn").result
     assert (result.status, result.partitions) == ("fallback", 2)

@@ -203,6 +203,27 @@ def test_a_quantized_flow_that_quantized_nothing_is_inconclusive_unless_wrong():
     assert quantized(None, -X.tanh()).status == "mismatch"
 
 
+class Counter(torch.nn.Module):
+    def __init__(self, reads):
+        super().__init__()
+        self.register_buffer("total", torch.zeros_like(X))
+        self.reads = reads
+
+    def forward(self, x):
+        self.total += x
+        return x + self.total if self.reads else -x
+
+
+@pytest.mark.parametrize(
+    ("reads", "first", "second", "expected"),
+    [(True, 2, 3, "pass"), (True, 2, 2, "mismatch"), (False, -1, -1, "inconclusive")],
+)
+def test_a_buffer_inside_the_backend_is_judged_by_a_later_call(reads, first, second, expected):
+    subject = TorchSubject(Counter(reads), (X,))
+    evidence = Evidence(subject, subject.reference(keeps_state=True), "fp16")
+    assert evidence.judge([[first * X, None], [second * X, None]]).status == expected
+
+
 def test_the_first_rung_that_departs_takes_the_blame():
     evidence = evidence_for(torch.tanh, (X,))
     evidence.add_rung("exported graph", Stage.EXPORT, [[X.sin()]])

@@ -1,23 +1,31 @@
-"""Every use of a private ExecuTorch name. tests/test_internals.py fails when one moves."""
+"""Every use of a private ExecuTorch name. tests/test_internals.py fails when one moves.
+
+The Qualcomm backend is imported where it is used: the controls must work without it.
+"""
 
 import copy
 from functools import cache
 from typing import Any
 
 import torch
-from executorch.backends.qualcomm._passes.qnn_pass_manager import get_qnn_pass_manager_cls
-from executorch.backends.qualcomm.builders import node_visitor_manager
-from executorch.backends.qualcomm.serialization import qc_schema_serialize
-from executorch.backends.qualcomm.utils import utils
 from executorch.exir import to_edge_transform_and_lower
 
 
+def buffer(method: Any, name: str) -> torch.Tensor:
+    return method._method.get_attribute(name)
+
+
 def has_builder(op_name: str) -> bool:
+    from executorch.backends.qualcomm.builders import node_visitor_manager
+
     return op_name in node_visitor_manager._node_visitor_dict
 
 
 def lower_without_qnn(program: torch.export.ExportedProgram) -> Any:
     """The QNN lowering's Python passes alone, to fill their caches in a process that must not load QNN."""
+    from executorch.backends.qualcomm._passes.qnn_pass_manager import get_qnn_pass_manager_cls
+    from executorch.backends.qualcomm.utils import utils
+
     # Its first call reads the CPU's vendor in a subprocess, which takes a second.
     utils.disable_mkldnn_on_amd()
     passes = get_qnn_pass_manager_cls(utils.generate_htp_compiler_spec(use_fp16=True).backend_type)()
@@ -37,6 +45,8 @@ def backend_opinfo_loads() -> bool:
 
 def cache_option_parsing() -> None:
     """One lowering starts `flatc` nine times to parse the same few bytes."""
+    from executorch.backends.qualcomm.serialization import qc_schema_serialize
+
     parse = cache(qc_schema_serialize._convert_to_object)
     qc_schema_serialize._convert_to_object = lambda data, kind, schema: copy.deepcopy(
         parse(bytes(data), kind, schema)

@@ -11,6 +11,7 @@ from torch.export.graph_signature import OutputKind
 
 from suite.flows import graphs
 from suite.flows.base import Job, Lowered, Runner, Tensors
+from suite.flows.executorch import internals
 
 # Importing the runtime's extension module takes a while, so the warm parent does it.
 _RUNTIME = Runtime.get()
@@ -35,7 +36,9 @@ def serialize(job: Job, edge: Any, where: dict[str, Any]) -> Lowered:
     job.stage("serialize")
     # Without this pass, ExecuTorch stores a mutated buffer's shape and not its first value.
     passes = [InitializedMutableBufferPass(["b_"])] if job.mutated_buffers else []
-    program = edge.to_executorch(ExecutorchBackendConfig(passes=passes))
+    program = edge.to_executorch(
+        ExecutorchBackendConfig(passes=passes, emit_mutable_buffer_names=bool(passes))
+    )
     artifact = job.folder / "model.pte"
     with artifact.open("wb") as file:
         program.write_to_file(file)
@@ -45,21 +48,26 @@ def serialize(job: Job, edge: Any, where: dict[str, Any]) -> Lowered:
         for spec in signature.output_specs
         if spec.kind == OutputKind.USER_INPUT_MUTATION
     ]
-    return Lowered(artifact=artifact, state=written_back, **where)
+    return Lowered(
+        artifact=artifact, state=(written_back, set(signature.buffers_to_mutate.values())), **where
+    )
 
 
 def load(job: Job, lowered: Lowered) -> Runner:
-    program = _RUNTIME.load_program(lowered.artifact)
-    program.load_method("forward")
-    written_back: list[int] = lowered.state
+    method = _RUNTIME.load_program(lowered.artifact).load_method("forward")
+    written_back, outside_delegates = lowered.state
 
-    def run(inputs: Tensors) -> Tensors:
-        # Mutated inputs come back ahead of the outputs. They are what a caller would see, so judge those.
-        returned = program.load_method("forward").execute([tensor.contiguous() for tensor in inputs])
-        outputs = list(returned[len(written_back) :])
-        for position, value in zip(written_back, returned, strict=False):
-            if position in job.mutated_inputs:
-                outputs[job.mutated_inputs[position]] = value
-        return outputs
+    def run(inputs: Tensors) -> list[Any]:
+        # Mutated inputs come back ahead of the outputs.
+        returned = method.execute(inputs)
+        mutated = dict(zip(written_back, returned, strict=False))
+        return [
+            *returned[len(written_back) :],
+            *(mutated.get(position, inputs[position]) for position in job.mutated_inputs),
+            *(
+                internals.buffer(method, name) if name in outside_delegates else None
+                for name in job.mutated_buffers
+            ),
+        ]
 
     return run

@@ -1,6 +1,6 @@
 """ONNX Runtime sessions as functions from tensors to tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime as ort
 import torch
 
-from suite.flows.base import Runner, Tensors
+from suite.flows.base import Tensors
 
 
 def cpu_session(model: Path | bytes, optimize: bool = False) -> ort.InferenceSession:
@@ -24,7 +24,7 @@ def feed(names: Sequence[str], inputs: Tensors) -> dict[str, Any]:
     return {name: tensor.contiguous().numpy() for name, tensor in zip(names, inputs, strict=True)}
 
 
-def runner(session: ort.InferenceSession) -> Runner:
+def runner(session: ort.InferenceSession) -> Callable[[Tensors], Tensors]:
     names = [each.name for each in session.get_inputs()]
     return lambda inputs: [torch.from_numpy(np.array(out)) for out in session.run(None, feed(names, inputs))]
 

@@ -167,7 +167,7 @@ def _carve(request: Carving, edge: Boundary, feed: _Feed, resize_code: bool) -> 
     subject.calls = scope.get("calls", subject.calls)
     reference = subject.reference(keeps_state=True)
     subject.run(scope.get("calibration", []))
-    echoed = [f"{variables[index]}.clone()" for index in subject.flat.echoed_inputs]
+    echoed = [f"{variables[index]}.clone()" for index in subject.mutated_inputs]
     buffers = [name.removeprefix("model.") for name in subject.mutated_buffers]
     echoed += [f"self.{name}.clone()" for name in buffers]
 
@@ -185,7 +185,7 @@ def _carve(request: Carving, edge: Boundary, feed: _Feed, resize_code: bool) -> 
         calls=len(feed.calls),
         calibration=len(feed.calibration),
         dynamic=bool(dynamic),
-        mutated_inputs=len(subject.flat.echoed_inputs),
+        mutated_inputs=len(subject.mutated_inputs),
         mutated_buffers=buffers,
         finite_outputs=literals.all_finite(reference),
         quantized=any("." in (op := graph.steps[index].op) and is_quantization(op) for index in edge.steps),

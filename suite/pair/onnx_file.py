@@ -1,8 +1,8 @@
-"""A user's .onnx file as a subject, with ONNX Runtime's CPU provider as its reference."""
+"""A user's .onnx file as a subject, with ONNX Runtime's CPU provider as its reference. Runs in the child."""
 
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import onnx_ir.passes.common
 import torch
 
 from suite.errors import UsageError
-from suite.flows.base import Runner, Tensors
+from suite.flows.base import Tensors
 from suite.flows.onnxruntime import sessions
 from suite.judge.rounding import Rounding
 from suite.pair import npz
@@ -46,12 +46,12 @@ class OnnxSubject(Subject):
             self.quantized_bits = 16 if types <= {ir.DataType.UINT16, ir.DataType.INT16} else 8
 
     @cached_property
-    def _exact(self) -> Runner:
+    def _exact(self) -> Callable[[Tensors], Tensors]:
         assert self.onnx_model
         return sessions.runner(sessions.cpu_session(self.onnx_model))
 
     @cached_property
-    def _in_half(self) -> Runner:
+    def _in_half(self) -> Callable[[Tensors], Tensors]:
         """Each float tensor is cast to fp16 and back before it is used."""
         model = ir.load(self.onnx_model)
         graph = model.graph

@@ -1,0 +1,163 @@
+"""lowercheck against the alternatives, on the same cases and worker count, start-up included.
+
+python -m benchmarks.speed [executorch] [onnxruntime] [fresh] [first] [overhead] [-n JOBS]
+"""
+
+import argparse
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from importlib import util
+from pathlib import Path
+
+from suite import machine, toolchain
+from suite.discovery import Discovery
+from suite.flows.builtin import BUILT_IN
+from suite.isolation.launcher import Launcher
+from suite.pair.spec import CaseRef
+from suite.result import Result
+from suite.runs import Settings, load_run
+from suite.selection import stable_hash
+
+FAMILIES = ("add", "linear", "conv2d", "mean", "cat", "gelu")
+# Files of `ops` whose cases a plain loop survives: it has no isolation.
+LOOP_FILES = re.compile(r"activation|unary|binary|linear|norm")
+LOOP_CASES = 120
+FRESH_CASES = 25
+FRESH_FLOWS = ("qnn", "qnn_8a8w", "ort_qnn", "ort_qnn_8a8w")
+
+
+def timed(
+    *commands: Sequence[object], env: Mapping[str, str] | None = None, ok: Sequence[int] = (0,)
+) -> float:
+    """Seconds until every command, started together, has ended."""
+    with tempfile.TemporaryFile() as log:
+        started = time.perf_counter()
+        processes = [
+            subprocess.Popen([sys.executable, *map(str, words)], env=env, stdout=log, stderr=log)
+            for words in commands
+        ]
+        statuses = [process.wait() for process in processes]
+        seconds = time.perf_counter() - started
+        if set(statuses) - set(ok):
+            log.seek(0)
+            sys.exit(f"{commands[0][:4]} gave {statuses}:\n{log.read().decode(errors='replace')[-3000:]}")
+    return seconds
+
+
+class Bench:
+    def __init__(self, folder: Path, jobs: int) -> None:
+        self.folder, self.jobs = folder, jobs
+        # The others get the same QAIRT and thread settings as lowercheck's children.
+        self.env = toolchain.child_environment(folder)
+        with Launcher() as launcher:
+            self.ops = Discovery(launcher, Settings()).cases("ops")
+
+    def lowercheck(self, *words: object) -> tuple[float, Sequence[Result]]:
+        out = tempfile.mkdtemp(dir=self.folder)
+        seconds = timed(["-m", "runner", *words, "-n", self.jobs, "--out", out], ok=(0, 1))
+        return seconds, load_run(Path(out)).results
+
+    def executorch(self) -> None:
+        timed(["-m", "benchmarks.harvest", self.folder, *FAMILIES], env=self.env)
+        spec = util.find_spec("executorch.backends.test.suite")
+        assert spec and spec.origin
+        files = [Path(spec.origin).parent / f"operators/test_{family}.py" for family in FAMILIES]
+        pytest = ["-m", "pytest", "-c", os.devnull, "-pno:cacheprovider", "-m", "flow_qnn", "-n", self.jobs]
+        theirs = timed([*pytest, *files], env=self.env, ok=(0, 1))
+        ours, results = self.lowercheck(self.folder / "cases.py")
+        _show("ExecuTorch's suite", theirs, ours, results)
+
+    def onnxruntime(self) -> None:
+        plain = [case for case in self.ops if LOOP_FILES.search(case.location) and case.dtype == "float32"]
+        # A first run finds the cases that would stop the loop.
+        _, probed = self.lowercheck("ops", "-l", "ort_qnn", "-f", _only(_sample(plain, LOOP_CASES)))
+        fine = {result.case for result in probed if not result.status.fails}
+        cases = [case for case in plain if case.name in fine]
+        names = [f"{case.location}:{case.name}" for case in cases]
+        loops = [["-m", "benchmarks.plain", "ort_qnn", *names[job :: self.jobs]] for job in range(self.jobs)]
+        theirs = timed(*loops, env=self.env)
+        ours, results = self.lowercheck("ops", "-l", "ort_qnn", "-f", _only(cases))
+        _show("a plain ONNX Runtime loop", theirs, ours, results)
+
+    def fresh(self) -> None:
+        quick = [case for case in self.ops if "slow" not in case.tags and case.dtype == "float32"]
+        words = ["ops", "-l", *FRESH_FLOWS, "-f", _only(_sample(quick, FRESH_CASES))]
+        theirs, fresh = self.lowercheck(*words, "--isolation", "fresh")
+        ours, forked = self.lowercheck(*words)
+        _show("a new interpreter a pair", theirs, ours, forked)
+        one, other = (
+            {
+                r.id: (r.status, r.stage, r.signal, r.delegated_ops, r.fallback_ops, r.partitions)
+                for r in results
+            }
+            for results in (fresh, forked)
+        )
+        differing = [pair for pair in one if one[pair] != other[pair]]
+        print(f"  status and placement differ on {len(differing)} of {len(one)} pairs", *differing)
+
+    def first(self) -> None:
+        case = next(case for case in self.ops if case.name == "kf_tiny_weights_large_bias")
+        for flow in ("qnn", "ort_qnn"):
+            script = ["-m", "benchmarks.plain", flow, f"{case.location}:{case.name}"]
+            rounds = [
+                (timed(script, env=self.env), self.lowercheck("ops", "-l", flow, "-f", _only([case]))[0])
+                for _ in range(3)
+            ]
+            theirs, ours = map(statistics.median, zip(*rounds, strict=True))
+            print(
+                f"one {flow} pair: script {theirs:.1f} s, lowercheck {ours:.1f} s, {ours / theirs:.2f} times"
+            )
+
+    def overhead(self) -> None:
+        """A pair's whole cost less its stages, from two runs of different lengths, so start-up cancels."""
+        jobs, self.jobs = self.jobs, 1
+        runs = [self.lowercheck("ops", "-l", "qnn", "-f", "_act_", "--sample", count) for count in (2, 22)]
+        self.jobs = jobs
+        short, long = (
+            seconds - sum(sum(r.stage_seconds.values()) for r in results) for seconds, results in runs
+        )
+        print(f"isolation and recording: {(long - short) / (len(runs[1][1]) - len(runs[0][1])):.3f} s a pair")
+        print(f"--help: {statistics.median(timed(['-m', 'runner', '--help']) for _ in range(5)):.2f} s")
+
+
+def _sample(cases: Sequence[CaseRef], count: int) -> list[CaseRef]:
+    return sorted(cases, key=lambda case: stable_hash(case.name))[:count]
+
+
+def _only(cases: Sequence[CaseRef]) -> str:
+    return f"^test_({'|'.join(case.name for case in cases)})_({'|'.join(BUILT_IN)})_float32$"
+
+
+def _show(rival: str, theirs: float, ours: float, results: Sequence[Result]) -> None:
+    print(
+        f"{rival}: {theirs:.1f} s, lowercheck {ours:.1f} s, {theirs / ours:.2f} times ({len(results)} pairs)"
+    )
+    stages: Counter[str] = Counter()
+    for result in results:
+        stages.update(result.stage_seconds)
+    mean = ", ".join(f"{stage} {seconds / len(results):.2f}" for stage, seconds in stages.most_common(4))
+    print(f"  {dict(Counter(str(result.status) for result in results))}; seconds a pair: {mean}")
+
+
+def main() -> None:
+    names = ["executorch", "onnxruntime", "fresh", "first", "overhead"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("benchmarks", nargs="*", default=names)
+    parser.add_argument("-n", "--jobs", type=int, default=machine.default_jobs())
+    args = parser.parse_args()
+    print(f"{toolchain.environment()['cpu']}, {args.jobs} jobs")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), args.jobs)
+        for name in args.benchmarks:
+            getattr(bench, name)()
+
+
+if __name__ == "__main__":
+    main()
