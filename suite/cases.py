@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -116,7 +117,7 @@ def case(
             for dtype in dtype_names
         ]
         # Kept on the module, not the function: a second `def` of the same name would hide the first.
-        registry = inspect.unwrap(builder).__globals__.setdefault("__cases__", {})
+        registry = _importing_module().setdefault("__cases__", {})
         for new in declared:
             if registry.setdefault((new.name, new.dtype), new) is not new:
                 raise ValueError(f"two cases are named {new.name!r}; rename one, or label its grid values")
@@ -127,6 +128,14 @@ def case(
 
 def cases_in(module: ModuleType) -> list[Case]:
     return list(vars(module).get("__cases__", {}).values())
+
+
+def _importing_module() -> dict[str, Any]:
+    """The globals of the file being imported, even where a helper of another file declares its cases."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame.f_globals
 
 
 def _several(values: Sequence[str]) -> Sequence[str]:

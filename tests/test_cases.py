@@ -26,6 +26,18 @@ def test_parameters_are_part_of_the_name():
     ]
 
 
+def declare_for_another_file(name):
+    def built(): ...
+
+    built.__name__ = name
+    suite.case(built)
+
+
+def test_a_helper_of_another_file_may_declare_cases():
+    source = "from tests.test_cases import declare_for_another_file\ndeclare_for_another_file('made')"
+    assert [case.name for case in declared(source)] == ["made"]
+
+
 def test_a_function_gets_the_parameters_it_names():
     (case,) = declared('@case(grid={"a": [1], "b": [2]}, dtypes="int32")\ndef op(b, dtype): return b, dtype')
     assert case.call(case.function, "the dtype") == (2, "the dtype")

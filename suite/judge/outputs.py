@@ -130,6 +130,10 @@ def _judge_floats(actual: Values, yardstick: Yardstick, samples: Sequence[Values
     if yardstick.clamps:
         held &= ~(np.abs(reference) >= _FP16_MAX) | (got == reference)
 
+    beyond = Unsure(f"the precision cannot hold {int((~held).sum())} of {got.size} values")
+    if held.mean() < 0.5:
+        # The rest went through the same overflow, and came out finite by luck.
+        return beyond
     if (stray := held & ~same_class(got, reference)).any():
         first = int(np.argmax(stray))
         return Wrong(
@@ -142,7 +146,7 @@ def _judge_floats(actual: Values, yardstick: Yardstick, samples: Sequence[Values
         for part in _parts(reference, np.flatnonzero(held & np.isfinite(reference)))
     ]
     if not held.all():
-        opinions.insert(0, Unsure(f"the precision cannot hold {int((~held).sum())} of {got.size} values"))
+        opinions.insert(0, beyond)
     ranked = (each for kind in (Wrong, Unsure, Right) for each in opinions if isinstance(each, kind))
     return next(ranked, Right())
 
