@@ -40,6 +40,12 @@ def export_like(
     module: torch.nn.Module, program: torch.export.ExportedProgram
 ) -> torch.export.ExportedProgram:
     """Export a module that came from `program` again, with the same inputs and dynamic dimensions."""
+    inputs, shapes = inputs_of(program)
+    return torch.export.export(module, inputs, dynamic_shapes=shapes, strict=False)
+
+
+def inputs_of(program: torch.export.ExportedProgram) -> tuple[tuple[torch.Tensor, ...], Any]:
+    """Copies of its example inputs, and their `dynamic_shapes`."""
     inputs = tuple(tensor.clone() for tensor in program.example_inputs[0])
     names = program.graph_signature.user_inputs
     values = [node.meta["val"] for node in program.graph.nodes if node.name in names]
@@ -51,7 +57,7 @@ def export_like(
             if isinstance(size, torch.SymInt)
         }
         shapes[tensor] = {axis: _dimension(bounds) for axis, bounds in ranges.items()}
-    return torch.export.export(module, inputs, dynamic_shapes=shapes, strict=False)
+    return inputs, shapes
 
 
 def _dimension(bounds: Any) -> Any:

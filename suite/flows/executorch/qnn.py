@@ -2,6 +2,7 @@
 
 import logging
 from importlib import import_module
+from typing import Any
 
 import torch
 from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
@@ -11,6 +12,7 @@ from executorch.backends.qualcomm.utils.utils import (
     to_edge_transform_and_lower_to_qnn,
 )
 
+from suite import torch_internals
 from suite.flows import graphs, qairt
 from suite.flows.base import Flow, Job, Lowered, activation_bits
 from suite.flows.executorch import custom_ops, internals, runtime
@@ -51,14 +53,21 @@ def lower(flow: Flow, job: Job) -> Lowered:
         use_dlbc=options.get("use_dlbc") == "1",
     )
     edge = to_edge_transform_and_lower_to_qnn(
-        program,
-        None,
-        generate_qnn_executorch_compiler_spec(QcomChipset[job.soc], backend),
+        compiler_specs=generate_qnn_executorch_compiler_spec(QcomChipset[job.soc], backend),
+        **_source(program),
         skip_node_op_set=set(filter(None, options.get("skip_ops", "").split(","))),
         skip_mutable_buffer=options.get("skip_mutable_buffer") == "1",
         convert_linear_to_conv2d=options.get("convert_linear_to_conv2d") == "1",
     )
     return runtime.serialize(job, edge, runtime.placement(edge))
+
+
+def _source(program: torch.export.ExportedProgram) -> dict[str, Any]:
+    """Before 1.6, ExecuTorch takes only a module, which it exports again."""
+    if "ExportedProgram" in str(to_edge_transform_and_lower_to_qnn.__annotations__["module"]):
+        return {"module": program, "inputs": None}
+    inputs, shapes = torch_internals.inputs_of(program)
+    return {"module": program.module(check_guards=False), "inputs": inputs, "dynamic_shapes": shapes}
 
 
 def rehearse(program: torch.export.ExportedProgram) -> None:
