@@ -94,7 +94,13 @@ def owner_of(seen: Seen, others: Mapping[str, Seen], arbiter: str = "", extreme:
         return Owner(_BRIDGES[framework], f"{name} declares the outputs' types and shapes to QNN.")
     if result.status is Status.ERROR and result.stage is not Stage.LOWER and result.fallback_ops:
         return Owner(framework, f"{name}'s runtime refuses a program that {name} made.")
-    if result.status is Status.MISMATCH and result.precision == "fp16" and extreme:
+    if "bad scale" in result.message and not result.precision.startswith("fp"):
+        return Owner(framework, f"QNN refuses a scale that {name}'s quantizer chose.")
+    # What a quantizer leaves alone runs in fp16.
+    in_half = result.precision == "fp16" or (
+        "float" in others and same_wrong_answer(result, others["float"].result)
+    )
+    if result.status is Status.MISMATCH and in_half and extreme:
         return Owner(
             "unknown",
             "The op's inputs and outputs fit fp16, but at these magnitudes a step inside it may not. "
@@ -124,7 +130,7 @@ def _of_backend(seen: Seen, other: Seen | None) -> Owner:
     """QNN gave the error or the answer. It may have been asked the wrong thing."""
     result = seen.result
     if other is None:
-        return Owner("unknown", "Only one framework takes this model, so nothing tells it from QAIRT.")
+        return Owner("unknown", "No other framework ran this model, so nothing tells this one from QAIRT.")
     ours, theirs = NAMES[result.framework], NAMES[other.result.framework]
     alike = other.symptom.same_way(seen.symptom)
     if alike and (result.status is Status.ERROR or same_wrong_answer(result, other.result)):

@@ -10,6 +10,7 @@ from suite.triage.attribute import Owner
 from suite.triage.bench import Ran, Seen
 from suite.triage.graph import Specimen, Step
 from suite.triage.group import Member, signature
+from suite.triage.symptom import same_wrong_answer
 
 _RANKS = (Status.CRASH, Status.MISMATCH, Status.ERROR, Status.TIMEOUT, Status.OOM, Status.INVALID)
 
@@ -43,7 +44,7 @@ class Finding:
 
     @property
     def signature(self) -> str:
-        return min(map(signature, self.members))
+        return signature(self.lead)
 
     @property
     def steps(self) -> list[Step]:
@@ -70,6 +71,13 @@ class Finding:
         """Crashes, then silent wrong answers, then errors; within each, what affects most cases."""
         cases = {member.failure.result.case for member in self.members}
         return (self.lead.marginal, _RANKS.index(self.status), not self.verified, -len(cases), self.signature)
+
+
+def twins(one: Finding, other: Finding) -> bool:
+    """Whether two drafts came down to one model with one wrong answer."""
+    if not (one.specimen and other.specimen and one.specimen.source == other.specimen.source):
+        return False
+    return same_wrong_answer(one.seen.result, other.seen.result)
 
 
 def plainest_first(members: Sequence[Member]) -> list[Member]:

@@ -2,13 +2,15 @@
 
 import signal
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from suite import causes
 from suite.flows import flow_named
 from suite.result import Status
 from suite.triage import attribute, script
-from suite.triage.bench import Bench, Ran, Seen
+from suite.triage.bench import Bench, OutOfTime, Ran, Seen
 from suite.triage.failures import Failure
 from suite.triage.finding import Finding, plainest_first
 from suite.triage.graph import Cut
@@ -20,6 +22,7 @@ from suite.triage.titles import title
 # Two fresh runs that agree settle an error or a mismatch. A crash may come and go, so it gets them all.
 _FEWEST_RUNS, _MOST_RUNS = 2, 5
 _LEADS_TRIED = 3
+_WITNESS_SECONDS = 60.0
 _WORKED_ON = (Status.CRASH, Status.MISMATCH, Status.ERROR)
 
 
@@ -95,9 +98,7 @@ class Investigator:
             finding.specimen = bench.specimen(failure, reduction.cut)
         cut = reduction.cut if reduction else None
 
-        onnx = bool(failure.case and failure.case.location.endswith(".onnx"))
-        roles = attribute.witnesses(flow_named(failure.result.flow), onnx)
-        finding.witnesses = {role: self._witness(bench, failure, cut, name) for role, name in roles.items()}
+        finding.witnesses = self._witnesses(bench, failure, cut)
         arbiter = bench.arbitrate(failure, cut) if attribute.needs_arbiter(lead.seen) else ""
         extreme = bool(finding.specimen and finding.specimen.extreme)
         finding.owner = attribute.owner_of(finding.seen, finding.witnesses, arbiter, extreme)
@@ -119,10 +120,17 @@ class Investigator:
         finding.note = finding.lead.note or "its graph, written out as source, does not fail in the same way"
         return None
 
-    def _witness(self, bench: Bench, failure: Failure, cut: Cut | None, flow: str) -> Seen:
-        seen = bench.probe(failure, cut, flow=flow)
-        hides_cause = seen.result.framework == "onnxruntime" and causes.says_nothing(seen.result.message)
-        return bench.probe(failure, cut, flow=flow, verbose=True) if hides_cause else seen
+    def _witnesses(self, bench: Bench, failure: Failure, cut: Cut | None) -> dict[str, Seen]:
+        """A model that stayed large may take far longer in another flow, so each gets one budget."""
+        onnx = bool(failure.case and failure.case.location.endswith(".onnx"))
+        found = {}
+        for role, flow in attribute.witnesses(flow_named(failure.result.flow), onnx).items():
+            probe = partial(bench.probe, failure, cut, flow=flow, within=max(self.budget, _WITNESS_SECONDS))
+            with suppress(OutOfTime):
+                seen = found[role] = probe()
+                if seen.result.framework == "onnxruntime" and causes.says_nothing(seen.result.message):
+                    found[role] = probe(verbose=True)
+        return found
 
     def _confirm(self, bench: Bench, finding: Finding, cut: Cut | None) -> None:
         """The script's runs are already counted: each was a fresh process too."""

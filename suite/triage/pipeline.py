@@ -18,7 +18,7 @@ from suite.runs import Run
 from suite.triage import attribute, draft, index
 from suite.triage.bench import Bench, write_whole
 from suite.triage.failures import Failure, with_cases
-from suite.triage.finding import Finding
+from suite.triage.finding import Finding, twins
 from suite.triage.group import Member, group, members_of
 from suite.triage.investigate import Investigator, listed, obstacle
 from suite.triage.titles import title
@@ -107,19 +107,24 @@ class Triage:
 
     def _draft(self, bench: Bench, finding: Finding) -> str:
         self._investigator.draft(bench, finding)
-        if finding.drafted:
-            folder = self.folder / finding.folder
-            folder.mkdir(exist_ok=True)
-            if finding.script and finding.specimen and (reduction := finding.lead.reduction):
-                write_whole(folder / "repro.py", finding.script)
-                for file in bench.side_files(reduction.failure, reduction.cut, finding.specimen):
-                    shutil.copy(file, folder)
-            write_whole(
-                folder / "issue.md", draft.issue(finding, self._run.manifest.settings, self.environment)
-            )
-        self._done.append(finding)
+        with self._writing:
+            if twin := next((each for each in self._done if twins(each, finding)), None):
+                twin.members = [*twin.members, *finding.members]
+            else:
+                self._done.append(finding)
+            if finding.drafted:
+                self._save(bench, twin or finding)
         self._write(_PENDING)
-        return f"{title(finding)} ({index.state(finding)})"
+        return f"{title(finding)} ({'the same as an earlier one' if twin else index.state(finding)})"
+
+    def _save(self, bench: Bench, finding: Finding) -> None:
+        folder = self.folder / finding.folder
+        folder.mkdir(exist_ok=True)
+        if finding.script and finding.specimen and (reduction := finding.lead.reduction):
+            write_whole(folder / "repro.py", finding.script)
+            for file in bench.side_files(reduction.failure, reduction.cut, finding.specimen):
+                shutil.copy(file, folder)
+        write_whole(folder / "issue.md", draft.issue(finding, self._run.manifest.settings, self.environment))
 
     def _write(self, note: str) -> list[Finding]:
         with self._writing:

@@ -18,6 +18,7 @@ from suite.triage.markup import render
 from suite.triage.symptom import Trace, kind_of, trace_of, wrong_output
 
 _STAGES = list(Stage)
+_TELLING_CHARS = 120
 _ELEMENT = re.compile(r"element \[([\d, ]+)\] is ")
 _CRASHED_IN = re.compile(
     r"(?:Current thread \w+|Stack) \(most recent call first\):\n\s*File \".*\", line \d+ in (.*)"
@@ -109,9 +110,10 @@ def shows_the_fault(ran: Ran, seen: Seen) -> bool:
     if result.status is Status.MISMATCH:
         return trace.exception.startswith("AssertionError") and [f for f, _ in trace.frames] == ["repro.py"]
     expected = trace_of(result, seen.log)
-    said = [
-        causes.explain_error([each.exception], log)
+    said = {
+        # The end of a long message may list a set, whose order follows the hash seed.
+        causes.normalise(causes.explain_error([each.exception], log))[:_TELLING_CHARS]
         for each, log in ((trace, ran.output), (expected, seen.log))
-    ]
+    }
     same_site = trace.site(result.framework) == expected.site(result.framework)
-    return bool(trace.exception) and same_site and causes.normalise(said[0]) == causes.normalise(said[1])
+    return bool(trace.exception) and same_site and len(said) == 1

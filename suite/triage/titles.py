@@ -4,7 +4,6 @@ import re
 
 from suite.result import Problem, Stage, Status
 from suite.triage.finding import Finding
-from suite.triage.graph import REFERENCE
 from suite.triage.markup import span
 from suite.triage.symptom import wrong_output
 
@@ -20,6 +19,7 @@ _RUNGS = {
     "quantizer's simulation": "once quantized",
 }
 _OPS_NAMED = 3
+_CALL_CHARS = 72
 
 
 def title(finding: Finding) -> str:
@@ -28,7 +28,7 @@ def title(finding: Finding) -> str:
     precisions = {member.failure.result.precision for member in finding.members}
     precision = f" in {span(result.precision)[1:-1]}" if _plain(result.precision, precisions) else ""
     if result.status is Status.CRASH:
-        library = f" in {span(symptom.library)}" if symptom.library else ""
+        library = f" in {span(symptom.library.partition('.cpython')[0])}" if symptom.library else ""
         text = f"{what} crashes at the {doing} stage, with {span(symptom.signal)}{library}"
     elif result.status is Status.MISMATCH:
         backend = ("on the CPU" if result.control else "on HTP") + precision
@@ -58,21 +58,15 @@ def _prefix(finding: Finding) -> str:
 
 
 def _subject(finding: Finding) -> str:
-    reduction, specimen = finding.lead.reduction, finding.specimen or finding.lead.specimen
-    if not reduction or not 0 < len(reduction.cut.nodes) <= _OPS_NAMED:
+    specimen = finding.specimen or finding.lead.specimen
+    if not specimen or not 0 < len(finding.steps) <= _OPS_NAMED:
         return span(finding.lead.failure.result.case, 80)
-    calls = []
-    for index, step in zip(reduction.cut.nodes, finding.steps, strict=True):
-        kept = {key: text for key, text in step.keywords.items() if key not in reduction.cut.dropped(index)}
-        numbers = [each for each in step.arguments if step.function and not REFERENCE.search(each)]
-        # A shrunken model's numbers may differ from these.
-        literal = [*numbers, *(f"{key}={text}" for key, text in kept.items() if not REFERENCE.search(text))]
-        shown = ", ".join(literal) if len(finding.steps) == 1 and not reduction.cut.sizes else ""
-        shown = shown if 0 < len(shown) <= 48 else ", ".join(e for e in literal if '"' in e or "=" in e)
-        name = step.op.split(".")[1] if "." in step.op else step.op
-        calls.append(span(f"{name}({shown})" if shown else name, 80))
-    traits = " and ".join(specimen.traits[:2]) if specimen else ""
-    return " + ".join(dict.fromkeys(calls)) + (f" with {traits}" if traits else "")
+    names = [step.op.split(".")[1] if "." in step.op else step.op for step in finding.steps]
+    if len(names) == 1 and finding.steps[0].op != names[0] and len(specimen.lines) <= 2:
+        call = re.sub(r"^return |^[\w, ()]+ = |self\.|torch\.ops\.", "", specimen.lines[0])
+        names = [call] if len(call) <= _CALL_CHARS else names
+    traits = " and ".join(specimen.traits[:2])
+    return " + ".join(map(span, dict.fromkeys(names))) + (f" with {traits}" if traits else "")
 
 
 def _wrongness(finding: Finding) -> str:

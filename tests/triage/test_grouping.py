@@ -14,6 +14,7 @@ from suite.triage.failures import Failure
 from suite.triage.graph import Specimen
 from suite.triage.group import group, members_of
 from suite.triage.investigate import listed
+from suite.triage.pipeline import varied
 from suite.triage.reduce import fewest_nodes
 
 
@@ -110,6 +111,13 @@ def test_two_faults_are_not_merged(name):
 def test_a_near_miss_is_not_a_bug():
     assert "precision may explain" in listed(members((wrong("a", sqnr=37.0), "exp")), "pending").note
     assert listed(members((wrong("a", sqnr=12.0), "exp")), "pending").note == "pending"
+
+
+def test_the_first_few_findings_span_the_kinds():
+    missing = [(native(op, f"kernel 'aten::{op}.out' not found."), "") for op in ("a", "b", "c")]
+    found = members(*missing, (wrong("d"), "pad"), (wrong("e"), "sum"), (crash("f", "qnn", "0x10"), "max"))
+    order = varied([listed(each, "") for each in group(found)])
+    assert [each.status for each in order] == ["crash", "mismatch", "error", "mismatch", "error", "error"]
 
 
 @pytest.mark.parametrize(
