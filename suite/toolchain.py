@@ -30,6 +30,10 @@ def qairt_libraries() -> Path | None:
     """The folder of libQnnHtp.so: the user's SDK if one is set, else the onnxruntime-qnn wheel."""
     if sdk := user_sdk():
         return sdk / SDK_LIBRARIES
+    return _wheel_libraries()
+
+
+def _wheel_libraries() -> Path | None:
     spec = util.find_spec("onnxruntime_qnn")
     return Path(spec.origin).parent if spec and spec.origin else None
 
@@ -71,7 +75,10 @@ def version(package: str) -> str | None:
 
 
 def qairt_build() -> str | None:
-    folder = qairt_libraries()
+    return _build_in(qairt_libraries())
+
+
+def _build_in(folder: Path | None) -> str | None:
     library = folder and folder / "libQnnHtp.so"
     if not library or not library.is_file() or not library.stat().st_size:
         return None
@@ -127,10 +134,14 @@ def qairt_problem() -> str | None:
     return f"{libraries} has no {' or '.join(missing)}. {fix}"
 
 
-def mismatch_advice() -> str | None:
-    """What to do, where the ExecuTorch release is known to want another QAIRT. A source build may not."""
-    release = ".".join((version("executorch") or "").split(".")[:2])
+def mismatch_advice(framework: str) -> str | None:
+    """What to do, where the framework's release is known to want another QAIRT. A source build may not."""
     qairt = qairt_build() or "unknown"
+    if framework == "onnxruntime":
+        if (wheel_build := _build_in(_wheel_libraries())) in (None, qairt):
+            return None
+        return f"onnxruntime-qnn is built for QAIRT {wheel_build}, and QNN_SDK_ROOT has {qairt}. Unset or change it."
+    release = ".".join((version("executorch") or "").split(".")[:2])
     if release not in QAIRT_FOR_EXECUTORCH or qairt.startswith(QAIRT_FOR_EXECUTORCH[release][0] + "."):
         return None
     wanted, wheel = QAIRT_FOR_EXECUTORCH[release]

@@ -84,11 +84,8 @@ class Executor:
             why = result.message or next(
                 iter(result.fallback_reasons.values()), "every op fell back to the CPU"
             )
-            advice = (
-                flow_named(flow).framework == "executorch"
-                and uses_qnn(flow_named(flow))
-                and toolchain.mismatch_advice()
-            )
+            chosen = flow_named(flow)
+            advice = uses_qnn(chosen) and toolchain.mismatch_advice(chosen.framework)
             raise ToolchainError(
                 f"{flow} cannot lower and run a tiny model ({result.status}: {why}). "
                 f"{advice or result.hint or toolchain.INSTALL}"

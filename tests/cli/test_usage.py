@@ -110,9 +110,10 @@ def test_a_missing_package_is_named():
 
 
 def test_a_mismatched_qairt_is_named_with_its_fix(monkeypatch):
-    assert toolchain.mismatch_advice() is None
+    assert toolchain.mismatch_advice("executorch") is toolchain.mismatch_advice("onnxruntime") is None
     monkeypatch.setattr(toolchain, "qairt_build", lambda: "2.49.40.1")
-    assert "onnxruntime-qnn==2.7.0" in toolchain.mismatch_advice()
+    assert "onnxruntime-qnn==2.7.0" in toolchain.mismatch_advice("executorch")
+    assert "QNN_SDK_ROOT has 2.49.40.1" in toolchain.mismatch_advice("onnxruntime")
 
 
 def test_a_broken_qairt_stops_the_run_once(lowercheck, tmp_path):
