@@ -140,7 +140,7 @@ def mismatch_advice(framework: str) -> str | None:
     if framework == "onnxruntime":
         if (wheel_build := _build_in(_wheel_libraries())) in (None, qairt):
             return None
-        return f"onnxruntime-qnn is built for QAIRT {wheel_build}, and QNN_SDK_ROOT has {qairt}. Unset or change it."
+        return f"onnxruntime-qnn needs QAIRT {wheel_build}, and QNN_SDK_ROOT has {qairt}. Unset or change it."
     release = ".".join((version("executorch") or "").split(".")[:2])
     if release not in QAIRT_FOR_EXECUTORCH or qairt.startswith(QAIRT_FOR_EXECUTORCH[release][0] + "."):
         return None

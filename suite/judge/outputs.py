@@ -179,6 +179,9 @@ def _judge_part(
         return Wrong(Problem.VALUES, where + detail, required)
     if simulated and (level := decibels(bound.scale, rms(simulated[0] - reference))) < LOST_SIGNAL_DB:
         return Unsure(f"the quantizer's simulation has lost the signal ({level:.1f} dB)")
+    if simulated and rms(simulated[0] - reference) > bound.allowed < rms(got - reference):
+        # As when a quantizer gives an op one input's range, and clips the other.
+        return Unsure(f"the quantizer's simulation is far off at some values ({level:.1f} dB)")
     if (got == reference).all() and (reference == reference[0]).all():
         return Right(required)
     if decibels(bound.scale, bound.noise) < LOST_SIGNAL_DB:

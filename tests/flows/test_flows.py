@@ -84,6 +84,10 @@ def test_calibration_uses_all_of_the_cases_data_and_nothing_else(attempt, flow):
     assert attempt("plain.py", "calibrated_on_several", flow).result.outputs[0].simulation_db > 25
 
 
+def test_a_graph_that_cannot_be_copied_is_still_calibrated(attempt):
+    assert attempt("suite.ops.mutation", "kv_cache_sliding", "qnn_8a8w").result.outputs
+
+
 def test_a_graph_left_unquantized_proves_nothing(attempt):
     result = attempt("plain.py", "lone_permute", "ort_qnn_8a8w").result
     assert (result.status, result.quantized) == ("inconclusive", False)

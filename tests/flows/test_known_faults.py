@@ -54,8 +54,9 @@ def test_a_six_output_custom_op_runs_on_htp(attempt):
     assert attempt("suite.ops.multi_output", "custom_six_outputs", "ort_qnn").result.status == "pass"
 
 
-def test_a_flow_that_cannot_lower_a_custom_op_skips(attempt):
-    result = attempt("suite.ops.multi_output", "custom_six_outputs", "portable").result
+@pytest.mark.parametrize("flow", ["portable", "qnn_8a8w"])
+def test_a_flow_that_cannot_lower_a_custom_op_skips(attempt, flow):
+    result = attempt("suite.ops.multi_output", "custom_six_outputs", flow).result
     assert result.status == "skip" and "lowercheck.split6" in result.message
 
 

@@ -193,6 +193,13 @@ def test_a_faulty_quantizer_does_not_widen_its_own_bound():
     assert (verdict.status, verdict.stage) == ("mismatch", "quantize")
 
 
+def test_a_simulation_that_clips_a_few_values_supports_no_pass():
+    clipping = lambda x: int8(x.tanh()).where(x < 2, 0.5)  # noqa: E731
+    verdict = quantized(clipping, clipping(X))
+    assert verdict.outputs[0].simulation_db > 13
+    assert verdict.status == "inconclusive" and "far off" in verdict.message
+
+
 def test_a_simulation_that_lost_the_signal_supports_no_pass():
     assert quantized(torch.zeros_like, torch.zeros_like(X)).status == "inconclusive"
     assert quantized(torch.zeros_like, X.tanh()).status == "inconclusive"

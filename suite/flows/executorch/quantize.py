@@ -1,7 +1,5 @@
 """Quantizes an exported graph with ExecuTorch's QnnQuantizer."""
 
-import copy
-
 import torch
 from executorch.backends.qualcomm.quantizer.quantizer import ModuleQConfig, QnnQuantizer, QuantDtype
 from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
@@ -11,6 +9,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from suite import torch_internals
 from suite.flows import graphs
 from suite.flows.base import Flow, Job, Skip
+from suite.flows.executorch import runtime
 
 BLOCK_SIZE = 16
 _LINEAR = torch.ops.aten.linear.default
@@ -21,6 +20,11 @@ def quantize(flow: Flow, job: Job, program: torch.export.ExportedProgram) -> tor
     job.stage("quantize")
     module = program.module(check_guards=False)
     quantizer = QnnQuantizer(soc_model=QcomChipset[job.soc])
+    graphs.skip_custom(
+        module,
+        lambda operator: operator in quantizer.get_supported_ops() or runtime.has_kernel(operator),
+        "annotation in QnnQuantizer",
+    )
     config = {
         "quant_dtype": QuantDtype[f"use_{flow.precision}"],
         "is_conv_per_channel": job.options.get("per_channel_conv", "1") == "1",
@@ -35,11 +39,11 @@ def quantize(flow: Flow, job: Job, program: torch.export.ExportedProgram) -> tor
         quantizer.set_submodule_qconfig_list([(lambda node: node.target is _LINEAR, ModuleQConfig(**config))])
 
     prepared = prepare_pt2e(module, quantizer)
-    if job.calibration is job.calls:
-        job.rung("graph prepared for quantization", job.run_module(prepared, job.calls))
-    else:
-        # On a copy, so that the observers see the calibration inputs alone.
-        job.rung("graph prepared for quantization", job.run_module(copy.deepcopy(prepared), job.calls))
+    # The observers must see the calibration inputs alone, and a prepared graph cannot always be copied.
+    same = job.calibration is job.calls
+    judged = prepared if same else prepare_pt2e(job.program().module(check_guards=False), quantizer)
+    job.rung("graph prepared for quantization", job.run_module(judged, job.calls))
+    if not same:
         job.run_module(prepared, job.calibration)
     converted = convert_pt2e(prepared)
     job.simulation(
@@ -47,7 +51,7 @@ def quantize(flow: Flow, job: Job, program: torch.export.ExportedProgram) -> tor
         quantized=any(map(graphs.is_quantization, graphs.count_ops(converted))),
     )
     # Lowering changes constants in place, and the judge may run the simulation again.
-    return torch_internals.export_like(copy.deepcopy(converted), program)
+    return torch_internals.copy_program(torch_internals.export_like(converted, program))
 
 
 def _blocks(module: torch.fx.GraphModule, size: int) -> dict[str, tuple[int, ...]]:
