@@ -39,7 +39,9 @@ def issue(finding: Finding, settings: Settings, environment: Mapping[str, Any]) 
     bridge = "pytorch" if result.stage is Stage.EXPORT else bridge
     tracker = _TRACKERS.get(finding.owner.name) or _TRACKERS.get(bridge, "")
     from_torch = not tracker or tracker.startswith("pytorch/")
-    layers = finding.steps if finding.nodes_before > finding.nodes_after else []
+    # A built-in case that is one function has no layers to point at.
+    has_layers = original.private or any(step.module for step in finding.steps)
+    layers = finding.steps if has_layers and finding.nodes_before > finding.nodes_after else []
     return render(
         "issue.md.jinja",
         finding=finding,
@@ -168,6 +170,8 @@ def _excerpts(finding: Finding) -> Iterator[tuple[str, str]]:
             f"{library}  {re.split(r'[(]', name)[0][:120]} + {offset}" for name, offset, library in frames
         )
         yield "The native stack, from the faulting frame:", "\n".join(list(lines)[:_ROWS])
+        current = re.search(r"Current thread .*\n((?:  .*\n){1,4})", seen.result.python_stack or "")
+        yield "The innermost Python frames:", current[1] if current else ""
         return
     trace = Trace.last_in(output) if output else trace_of(seen.result, seen.log)
     yield "The traceback:", re.sub(r"(?m)^ +[~^]+\n", "", trace.text)

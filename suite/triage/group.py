@@ -138,11 +138,15 @@ def group(members: Sequence[Member]) -> list[list[Member]]:
 def _one_fault(one: Member, other: Member) -> bool:
     """For two members with one culprit and different signatures."""
     a, b = one.symptom, other.symptom
+    ours, theirs = one.failure.result, other.failure.result
+    if a.problem and (ours.case, ours.flow, a) == (theirs.case, theirs.flow, b):
+        # One case at two dtypes.
+        return one.marginal == other.marginal
     if not (one.specimen and other.specimen and one.specimen.tensors == other.specimen.tensors):
         return False
     if a.status is Status.CRASH:
         # Each framework enters the library by its own door, so one fault has two stacks.
         return (a.signal, a.library) == (b.signal, b.library)
     first, second = one.seen.result, other.seen.result
-    same_model = one.failure.result.case == other.failure.result.case and first.precision == second.precision
+    same_model = ours.case == theirs.case and first.precision == second.precision
     return same_model and one.marginal == other.marginal and same_wrong_answer(first, second)

@@ -20,6 +20,7 @@ from suite.triage.symptom import Trace, kind_of, trace_of, wrong_output
 _STAGES = list(Stage)
 _TELLING_CHARS = 120
 _ELEMENT = re.compile(r"element \[([\d, ]+)\] is ")
+_SQNR = re.compile(r"SQNR (?:is )?(\S+) dB")
 _CRASHED_IN = re.compile(
     r"(?:Current thread \w+|Stack) \(most recent call first\):\n\s*File \".*\", line \d+ in (.*)"
 )
@@ -97,6 +98,16 @@ def _check(output: Output, specimen: Specimen, result: Result) -> dict[str, Any]
     return {"kind": "element", "index": index, **dict(zip(("of_rms", "of_value"), shares, strict=True))}
 
 
+def _as_far_off(assertion: str, output: Output | None) -> bool:
+    """A script that is off by another amount is measuring something else."""
+    ours, theirs = (_SQNR.search(text) for text in (assertion, output.detail if output else ""))
+    if not (ours and theirs):
+        return True
+    levels = float(ours[1]), float(theirs[1])
+    # Memory that was never written is far off by a different amount each time.
+    return abs(levels[0] - levels[1]) <= 3 or (max(levels) < -10 and min(levels) > -np.inf)
+
+
 def shows_the_fault(ran: Ran, seen: Seen) -> bool:
     """An import error, or any failure but the finding's, verifies nothing."""
     result, trace = seen.result, Trace.last_in(ran.output)
@@ -108,7 +119,8 @@ def shows_the_fault(ran: Ran, seen: Seen) -> bool:
     if ran.code != 1:
         return False
     if result.status is Status.MISMATCH:
-        return trace.exception.startswith("AssertionError") and [f for f, _ in trace.frames] == ["repro.py"]
+        own = trace.exception.startswith("AssertionError") and [f for f, _ in trace.frames] == ["repro.py"]
+        return own and _as_far_off(trace.exception, wrong_output(result))
     expected = trace_of(result, seen.log)
     said = {
         # The end of a long message may list a set, whose order follows the hash seed.

@@ -64,6 +64,9 @@ def _subject(finding: Finding) -> str:
     names = [step.op.split(".")[1] if "." in step.op else step.op for step in finding.steps]
     if len(names) == 1 and finding.steps[0].op != names[0] and len(specimen.lines) <= 2:
         call = re.sub(r"^return |^[\w, ()]+ = |self\.|torch\.ops\.", "", specimen.lines[0])
+        if len(call) > _CALL_CHARS:
+            call = re.sub(r"\((?:[a-z_]\w*, ){2,}", "(..., ", call, count=1)
+            call = re.sub(r", \w+=False", "", call)
         names = [call] if len(call) <= _CALL_CHARS else names
     traits = " and ".join(specimen.traits[:2])
     return " + ".join(map(span, dict.fromkeys(names))) + (f" with {traits}" if traits else "")

@@ -151,9 +151,12 @@ def test_only_the_same_failure_verifies_a_script():
         Ran(1, error("a", raised.result.message, "f").result.python_stack), raised
     )
     assert script.shows_the_fault(
-        Ran(1, traceback("repro.py", "<module>", "AssertionError: SQNR")), wrong("a")
+        Ran(1, traceback("repro.py", "<module>", "AssertionError: SQNR is 3.1 dB")), wrong("a")
     )
     assert script.shows_the_fault(Ran(-8, ""), crash("a", "qnn", "0x10"))
+    assert not script.shows_the_fault(
+        Ran(1, traceback("repro.py", "<module>", "AssertionError: SQNR is -inf dB")), wrong("a")
+    )
     unrelated = [
         Ran(0, ""),
         Ran(None, ""),

@@ -84,14 +84,16 @@ def test_a_cut_edge_carries_the_real_value(bench, pair):
     ],
 )
 def test_a_script_exits_0_where_the_backend_is_right(bench, pair, name, flow, options):
-    """As it will once a fault is mended. The last output stands in for the wrong one."""
+    """As it will once a fault is mended. One output stands in for the wrong one."""
     failure = pair("shapes.py", name, flow, flow_options=options)
     cut = Cut(bench.graph(failure).nodes)
     result, specimen = bench.probe(failure, cut).result, bench.specimen(failure, cut)
     assert not result.status.fails
-    *right, last = result.outputs
-    last = replace(last, problem=Problem.VALUES, detail=f"SQNR {last.sqnr_db} dB, needs more")
-    result = replace(result, status=Status.MISMATCH, stage=Stage.RUN, rung="backend", outputs=[*right, last])
+    outputs = list(result.outputs)
+    index = min(1, len(outputs) - 1)
+    detail = f"SQNR {outputs[index].sqnr_db} dB, needs more"
+    outputs[index] = replace(outputs[index], problem=Problem.VALUES, detail=detail)
+    result = replace(result, status=Status.MISMATCH, stage=Stage.RUN, rung="backend", outputs=outputs)
     text = script.write(Seen(result, ""), specimen, False, 'A """summary\\')
     ran = bench.run_script(failure, cut, specimen, text, 0)
     assert ran.code == 0, ran.output

@@ -212,7 +212,7 @@ def _names(graph: Graph, edge: Boundary, feed: _Feed) -> dict[str, str]:
         elif value in feed.inputs:
             give(value, "x", "y", "z")
         else:
-            give(value, "weight" if graph.state.get(value) == "parameter" else "constant")
+            give(value, graph.state.get(value, "constant").replace("parameter", "weight"))
     for step in (graph.steps[index] for index in edge.steps):
         for value in step.results:
             give(value, "out" if len(edge.steps) == 1 else step.family.lower(), f"{step.family.lower()}_out")

@@ -23,6 +23,7 @@ _INFIX = {
 }  # fmt: skip
 # Export spells these out, and on one CPU they mean nothing.
 _NOISE = ("device", "pin_memory", "layout")
+_UNNAMED = 5
 
 
 class Unwritable(Exception):
@@ -85,13 +86,23 @@ def plain_call(node: torch.fx.Node) -> Call:
     if space:
         required, optional = bind(node)
         function = f"torch.ops.{space}.{name.removeprefix(f'{space}.')}"
-        return function, list(map(text, required.values())), {k: text(v) for k, v in optional.items()}
+        return function, _positional(required), {key: text(value) for key, value in optional.items()}
     if target is getattr(operator, name, None) and name in _INFIX:
         return "", [f" {_INFIX[name]} ".join(arguments)], {}
     for module in (operator, math, torch):
         if target is getattr(module, name, None):
             return f"{module.__name__}.{name}", arguments, keywords
     raise Unwritable(f"a call of {name}")
+
+
+def _positional(required: Mapping[str, Any]) -> list[str]:
+    """In a long list, the numbers at the end are named."""
+    names, texts = list(required), list(map(text, required.values()))
+    for index in reversed(range(len(texts)) if len(texts) > _UNNAMED else ()):
+        if REFERENCE.search(texts[index]) or index == 0:
+            break
+        texts[index] = f"{names[index]}={texts[index]}"
+    return texts
 
 
 class Speller:

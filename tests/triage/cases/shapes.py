@@ -13,7 +13,7 @@ class Stateful(nn.Module):
 
     def forward(self, x, y):
         self.total.add_(x)
-        return self.total * y.mul_(2)
+        return self.total * y.mul_(2), self.total
 
 
 class Picks(nn.Module):
