@@ -66,8 +66,13 @@ def needs_arbiter(seen: Seen) -> bool:
     return seen.symptom.rung.startswith("ONNX") or seen.symptom.site.startswith("onnxruntime/")
 
 
-def owner_of(seen: Seen, others: Mapping[str, Seen], arbiter: str = "", extreme: bool = False) -> Owner:
-    """`others` are the witnesses' results for the same model, by role. `extreme` is the model's."""
+def owner_of(
+    seen: Seen, others: Mapping[str, Seen], arbiter: str = "", extreme: bool = False, in_both: bool = False
+) -> Owner:
+    """`others` are the witnesses' results for the same model, by role.
+
+    `extreme` is the model's. `in_both` says that the run had one wrong answer through both frameworks.
+    """
     result, symptom = seen.result, seen.symptom
     if result.status is Status.CRASH:
         for prefix, name in _LIBRARIES.items():
@@ -86,6 +91,8 @@ def owner_of(seen: Seen, others: Mapping[str, Seen], arbiter: str = "", extreme:
     control = others.get("control")
     if result.control or (control and control.symptom.same_way(symptom)):
         return Owner(framework, f"{name} fails in this way without QNN.")
+    if symptom.site and framework == "onnxruntime":
+        return Owner(_BRIDGES[framework], "ONNX Runtime itself raises, but only with the QNN provider.")
     if symptom.site:
         return Owner(framework, f"The exception is raised under {name}'s own code, and not by QNN.")
     if result.status is Status.MISMATCH and not result.partitions:
@@ -106,7 +113,7 @@ def owner_of(seen: Seen, others: Mapping[str, Seen], arbiter: str = "", extreme:
             "The op's inputs and outputs fit fp16, but at these magnitudes a step inside it may not. "
             f"That step may be QNN's, or come of how {name} decomposes the op.",
         )
-    return _of_backend(seen, others.get("other"))
+    return _of_backend(seen, others.get("other"), in_both)
 
 
 def _of_export(seen: Seen, arbiter: str) -> Owner:
@@ -126,14 +133,14 @@ def _of_export(seen: Seen, arbiter: str) -> Owner:
     return Owner("unknown", "The CPU provider refuses the exported model, and ONNX's checker does not.")
 
 
-def _of_backend(seen: Seen, other: Seen | None) -> Owner:
+def _of_backend(seen: Seen, other: Seen | None, in_both: bool) -> Owner:
     """QNN gave the error or the answer. It may have been asked the wrong thing."""
     result = seen.result
     if other is None:
         return Owner("unknown", "No other framework ran this model, so nothing tells this one from QAIRT.")
     ours, theirs = NAMES[result.framework], NAMES[other.result.framework]
     alike = other.symptom.same_way(seen.symptom)
-    if alike and (result.status is Status.ERROR or same_wrong_answer(result, other.result)):
+    if alike and (result.status is Status.ERROR or in_both or same_wrong_answer(result, other.result)):
         return Owner(
             "qairt",
             "It fails in the same way through both frameworks, so in QAIRT, "
@@ -147,6 +154,4 @@ def _of_backend(seen: Seen, other: Seen | None) -> Owner:
         )
     if other.result.status.fails:
         return Owner("unknown", f"It fails through {theirs} too, but differently.")
-    return Owner(
-        "unknown", f"{theirs} gives no like run on HTP to compare with, so it may be {ours} or QAIRT."
-    )
+    return Owner("unknown", f"{theirs} does not show HTP computing it right, so it may be {ours} or QAIRT.")

@@ -100,8 +100,9 @@ class Investigator:
 
         finding.witnesses = self._witnesses(bench, failure, cut)
         arbiter = bench.arbitrate(failure, cut) if attribute.needs_arbiter(lead.seen) else ""
+        in_both = len({member.failure.result.framework for member in finding.members}) > 1
         extreme = bool(finding.specimen and finding.specimen.extreme)
-        finding.owner = attribute.owner_of(finding.seen, finding.witnesses, arbiter, extreme)
+        finding.owner = attribute.owner_of(finding.seen, finding.witnesses, arbiter, extreme, in_both)
 
         if reduction:
             self._verify(bench, finding, reduction)

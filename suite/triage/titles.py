@@ -36,7 +36,7 @@ def title(finding: Finding) -> str:
     elif result.status in (Status.TIMEOUT, Status.OOM):
         text = f"{what} runs out of {'time' if result.status is Status.TIMEOUT else 'memory'}"
     else:
-        precision *= result.stage is not Stage.EXPORT
+        precision *= result.stage not in (Stage.BUILD, Stage.REFERENCE, Stage.EXPORT)
         text = f"{what} fails to {doing}{precision}: {_cause(result.message)}"
     return _prefix(finding) + text
 
@@ -89,5 +89,7 @@ def _wrongness(finding: Finding) -> str:
 
 def _cause(message: str) -> str:
     """The first sentence, without the names that export made up."""
-    message = re.sub(r"^(RuntimeError|EPFail|Fail): |(?<=[Nn]ode )(\(?node_\w+\)? |aten_\w+ )", "", message)
+    message = re.sub(
+        r"^(RuntimeError|EPFail|Fail): |(?<=[Nn]ode )([(']?node_\w+[)']? |aten_\w+ )", "", message
+    )
     return span(re.split(r"(?<=[a-z])\. (?=[A-Z])", message)[0].rstrip("."), 110)

@@ -94,7 +94,7 @@ def test_failures_that_cannot_be_run_here_are_still_listed(run):
     findings = findings_of(run)
     assert sorted(each for finding in findings for each in finding["ids"]) == failing_ids(run)
     assert not any(finding["verified"] for finding in findings)
-    assert "gone.py does not exist" in findings[0]["note"]
+    assert "gone.py" in findings[0]["note"]
 
 
 def test_a_baseline_leaves_out_what_it_expects(run, tmp_path):

@@ -24,7 +24,7 @@ def reduced(bench, failure, budget=600):
 
 @pytest.mark.parametrize(
     ("status", "flow", "op"),
-    [("crash", "ort_qnn", "matmul"), ("error", "qnn", "pad"), ("mismatch", "ort_qnn", "pad")],
+    [("crash", "ort_qnn", "matmul"), ("error", "qnn", "conv"), ("mismatch", "qnn", "rsub")],
 )
 def test_a_buried_fault_reduces_to_its_layer(bench, pair, status, flow, op):
     failure = pair("buried.py", status, flow)
@@ -38,13 +38,13 @@ def test_a_buried_fault_reduces_to_its_layer(bench, pair, status, flow, op):
 
 
 def test_shapes_shrink_and_a_users_values_go(bench, pair):
-    failure = pair("buried.py", "mismatch", "ort_qnn")
+    failure = pair("buried.py", "mismatch", "qnn")
     reduction = reduced(bench, failure)
     reduction.polish(bench)
     specimen = bench.specimen(failure, reduction.cut)
     assert math.prod(specimen.tensors[0][2]) < 4 * 8 * 8
     assert not specimen.real_values
-    assert 'mode="replicate"' in specimen.source
+    assert "alpha=3" in specimen.source
 
 
 def test_a_spent_budget_keeps_the_whole_graph(bench, pair):

@@ -13,14 +13,18 @@ class Empty(nn.Module):
         return x + (rows[:, :0] @ rows[:0]).view_as(x)
 
 
-class Crop(nn.Module):
+class EvenKernel(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(4, 4, 2, 2) / 4)
+
     def forward(self, x):
-        return F.pad(x, (-1, 1, -2, 2), value=1.0)
+        return F.conv2d(x, self.weight, padding="same")
 
 
-class Replicate(nn.Module):
+class ScaledDifference(nn.Module):
     def forward(self, x):
-        return F.pad(x, (1, 2, 0, 0), mode="replicate")
+        return torch.rsub(x, x.tanh(), alpha=3)
 
 
 class Block(nn.Module):
@@ -44,9 +48,9 @@ def crash():
 
 @case
 def error():
-    return around(Crop())
+    return around(EvenKernel())
 
 
 @case
 def mismatch():
-    return around(Replicate())
+    return around(ScaledDifference())
