@@ -66,9 +66,7 @@ def soak(folder: Path, pairs: int, kill_every: float, jobs: int) -> bool:
     print(f"{pairs} pairs in {seconds:.0f} s, exit {controller.returncode}, killed {dict(kills)}")
     print(dict(Counter(str(result.status) for result in run.results)))
     print(faults)
-    print(
-        f"controller: {memory[len(memory) // 10]:.0f} MB a tenth of the way in, {memory[-1]:.0f} MB last"
-    )
+    print(f"controller: {memory[len(memory) // 10]:.0f} MB a tenth of the way in, {memory[-1]:.0f} MB last")
     return controller.returncode == 1 and not any(faults.values())
 
 

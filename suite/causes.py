@@ -41,7 +41,7 @@ _GENERIC = re.compile(
     r"|Fail(ed)? to (finalize|compile|add node)|could not create op|MEM_ALLOC"
 )
 # These are the best that the log has, and still fit many faults.
-_VAGUE = re.compile(r"Execute Aborted|Op creation failure|validation failed(?!,)")
+_VAGUE = re.compile(r"Execute Aborted|Lookup in \w+ tensor types|Op creation failure|validation failed(?!,)")
 _CODE = re.compile(r"(?i)(?:error|err|code)[ :=]+(\d{4,5})\b")
 _HINTS = {
     r"\b1002\b|QNN_COMMON_ERROR_MEM_ALLOC": "QNN error 1002: the HTP compiler could not finalize a graph "

@@ -16,6 +16,9 @@ _CHOOSERS = {
     _aten.max_pool2d_with_indices.default, _aten.max_pool3d_with_indices.default,
     _aten.adaptive_max_pool2d.default, _aten.adaptive_max_pool3d.default,
 }  # fmt: skip
+_GATED = {
+    getattr(_aten, name + suffix).default for name in ("sigmoid", "silu", "gelu") for suffix in ("", "_")
+}
 _SMALLEST_NORMAL_FP16 = 2.0**-14
 
 
@@ -58,6 +61,9 @@ class Rounding(TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         is_view, mutates = torch_internals.aliasing(operator)
+        if self.half and operator in _GATED:
+            result = self._gated(operator, args[0], kwargs)
+            return args[0].copy_(result) if mutates else result
         if mutates:
             result = operator(*args, **kwargs)
             if isinstance(result, torch.Tensor) and (rounded := self.round(result)) is not result:
@@ -77,6 +83,19 @@ class Rounding(TorchDispatchMode):
             result = operator(*args, **kwargs)
         result = pytree.tree_map(self.round, result)
         return pytree.tree_map(_narrowed, result) if widen else result
+
+    def _gated(self, operator: Any, given: torch.Tensor, kwargs: Any) -> torch.Tensor:
+        """A gate from 0 to 1 is no more exact near 0 than near 0.5, as if it were 0.5 + 0.5 tanh."""
+        x = self.round(given.float())
+        if operator in (_aten.gelu.default, _aten.gelu_.default):
+            gate = torch.where(x == 0, 0.5, _aten.gelu.default(x, **kwargs) / x)
+        else:
+            gate = x.sigmoid()
+        gate = self.round(gate + 0.5) - 0.5
+        is_gate = operator in (_aten.sigmoid.default, _aten.sigmoid_.default)
+        return self.round(gate if is_gate else x * gate).to(
+            given.dtype if given.is_floating_point() else x.dtype
+        )
 
     def _choose(self, operator: Any, args: Sequence[Any], kwargs: Any) -> Any:
         values = args[0].double()

@@ -55,14 +55,18 @@ class OnnxSubject(Subject):
         """Each float tensor is cast to fp16 and back before it is used."""
         model = ir.load(self.onnx_model)
         graph = model.graph
+        # So that the outputs are used, and rounded, too.
+        for index, output in enumerate(graph.outputs):
+            graph.append(last := ir.node("Identity", [output]))
+            last.outputs[0].type = output.type
+            graph.outputs[index] = last.outputs[0]
         for node in list(graph):
             for index, value in enumerate(node.inputs):
                 is_scale = node.op_type.startswith((*_QUANTIZED, "Resize")) and index > 0
                 if value and value.dtype == ir.DataType.FLOAT and not is_scale:
-                    half = ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT16)})
-                    single = ir.node("Cast", half.outputs, {"to": int(ir.DataType.FLOAT)})
-                    graph.insert_before(node, [half, single])
-                    node.replace_input_with(index, single.outputs[0])
+                    rounding = _rounding(value)
+                    graph.insert_before(node, rounding)
+                    node.replace_input_with(index, rounding[-1].outputs[0])
         return sessions.runner(sessions.cpu_session(save(ir.passes.common.NameFixPass()(model).model)))
 
     def run(self, calls: Sequence[Tensors]) -> list[Tensors]:
@@ -71,6 +75,20 @@ class OnnxSubject(Subject):
     def run_rounded(self, half: bool, trial: int) -> list[Tensors]:
         run, rounded = self._in_half if half else self._exact, Rounding(half, trial).round
         return [list(map(rounded, run(list(map(rounded, inputs))))) for inputs in self.calls]
+
+
+def _rounding(value: ir.Value) -> list[ir.Node]:
+    """A sigmoid is rounded at an offset, for the reason that judge.rounding gives."""
+    producer = value.producer()
+    offset = ir.node(
+        "Constant",
+        [],
+        {"value": ir.tensor(np.float32(0.5 * bool(producer and producer.op_type == "Sigmoid")))},
+    )
+    raised = ir.node("Add", [value, *offset.outputs])
+    half = ir.node("Cast", raised.outputs, {"to": int(ir.DataType.FLOAT16)})
+    single = ir.node("Cast", half.outputs, {"to": int(ir.DataType.FLOAT)})
+    return [offset, raised, half, single, ir.node("Sub", [*single.outputs, *offset.outputs])]
 
 
 def save(model: ir.Model) -> Path:

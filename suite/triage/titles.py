@@ -59,9 +59,9 @@ def _prefix(finding: Finding) -> str:
 
 def _subject(finding: Finding) -> str:
     specimen = finding.specimen or finding.lead.specimen
-    if not specimen or not 0 < len(finding.steps) <= _OPS_NAMED:
-        return span(finding.lead.failure.result.case, 80)
     names = [step.op.split(".")[1] if "." in step.op else step.op for step in finding.steps]
+    if not specimen or not 0 < len(set(names)) <= _OPS_NAMED:
+        return span(finding.lead.failure.result.case, 80)
     if len(names) == 1 and finding.steps[0].op != names[0] and len(specimen.lines) <= 2:
         call = re.sub(r"^return |^[\w, ()]+ = |self\.|torch\.ops\.", "", specimen.lines[0])
         if len(call) > _CALL_CHARS:

@@ -7,7 +7,6 @@ import pytest
 
 from suite.flows.builtin import BUILT_IN
 
-
 # Its answers change from one process to the next, and some are wrong. docs/flows.md has more.
 UNSTEADY = "qnn_16a4w_block"
 
@@ -86,6 +85,12 @@ def test_calibration_uses_all_of_the_cases_data_and_nothing_else(attempt, flow):
 
 def test_a_graph_that_cannot_be_copied_is_still_calibrated(attempt):
     assert attempt("suite.ops.mutation", "kv_cache_sliding", "qnn_8a8w").result.outputs
+
+
+@pytest.mark.parametrize("gate", ["sigmoid", "silu", "gelu"])
+def test_rounding_in_a_gates_tail_is_no_wrong_answer(attempt, gate):
+    result = attempt("plain.py", f"tail_of_{gate}", "ort_qnn").result
+    assert result.sqnr_db < 40 and result.status in ("pass", "inconclusive"), result.message
 
 
 def test_a_graph_left_unquantized_proves_nothing(attempt):

@@ -170,7 +170,7 @@ def test_a_value_that_fp16_holds_has_one_right_answer():
 
 def test_equal_values_stay_equal():
     y = torch.where(X > 0, X, X + 1)
-    assert status(torch.ge, (X, y), X > y) == "mismatch"
+    assert status(torch.ge, (X, y), y < X) == "mismatch"
 
 
 def quantized(simulate, answer, prepared=None):

@@ -148,6 +148,17 @@ def test_a_quantized_model_is_lowered_as_it_is(result, name, flow):
     assert "quantize" not in got.stage_seconds
 
 
+def test_rounding_in_a_sigmoids_tail_is_no_wrong_answer(result, files):
+    model = onnx_model(4)
+    del model.graph.node[:], model.graph.initializer[:]
+    model.graph.node.append(helper.make_node("Sigmoid", ["x"], ["y"]))
+    model.graph.output[0].type.CopyFrom(model.graph.input[0].type)
+    onnx.save(model, files / "sigmoid.onnx")
+    np.savez(files / "tail.npz", x=RANDOM.standard_normal((4, 8)) * 0.3 - 5)
+    got = result("sigmoid.onnx", "ort_qnn", inputs="tail.npz")
+    assert got.sqnr_db < 40 and got.status == "pass", got.message
+
+
 def test_fp16_overflow_in_an_onnx_model_is_no_backend_fault(result, files):
     np.savez(files / "huge.npz", x=RANDOM.standard_normal((4, 8)) * 1e6)
     assert result("net.onnx", "ort_qnn", inputs="huge.npz").status == "inconclusive"
