@@ -161,8 +161,9 @@ class Bench:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder.mkdir()
             source = self._cache / self._graph_key(failure)
+            keeps_state = flow_named(failure.result.flow).keeps_state
             carving = request.Carving(
-                failure.case, failure.settings, graph, cut, failure.private, source, self._folder
+                failure.case, failure.settings, graph, cut, failure.private, keeps_state, source, self._folder
             )
             self._carved = key, self._job("carve", carving, failure)[0].get("specimen")
         return self._carved[1]

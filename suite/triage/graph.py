@@ -151,7 +151,7 @@ class Specimen:
     calls: int = 1
     calibration: int = 0
     dynamic: bool = False
-    mutated_inputs: int = 0
+    mutated_inputs: Sequence[int] = ()
     mutated_buffers: Sequence[str] = ()
     finite_outputs: bool = True
     quantized: bool = False

@@ -21,6 +21,7 @@ class Carving:
     cut: Cut
     # Whether the model is the user's own.
     private: bool
+    keeps_state: bool
     # Where the graph was dissected, and where the specimen goes.
     source: Path
     folder: Path

@@ -37,9 +37,11 @@ def write(seen: Seen, specimen: Specimen, onnx: bool, summary: str) -> str:
     # The runner calls a model with state twice, to see that the state is kept.
     repeated = bool(specimen.mutated_buffers) and specimen.calls == 1 and flow.keeps_state
     mutates = bool(specimen.mutated_inputs or specimen.mutated_buffers)
+    # Whether the script's `run` gathers each call's tensors into a list.
+    listed = bool(specimen.mutated_buffers) or (mutates and flow.keeps_state)
     several = specimen.calls > 1 or specimen.calibration > 0 or mutates
     wrong = wrong_output(result) if result.status is Status.MISMATCH else None
-    count = len(specimen.outputs) + specimen.mutated_inputs + len(specimen.mutated_buffers)
+    count = len(specimen.outputs) + len(specimen.mutated_inputs) + len(specimen.mutated_buffers)
     call, index = divmod(list(result.outputs).index(wrong), count) if wrong else (0, 0)
     whole = not wrong or wrong.problem is Problem.COUNT
     text = render(
@@ -62,12 +64,17 @@ def write(seen: Seen, specimen: Specimen, onnx: bool, summary: str) -> str:
         hides_cause=result.status is Status.ERROR and not seen.symptom.site,
         several=several,
         mutates=mutates,
+        listed=listed,
         calls="" if specimen.calls > 1 or not several else "[inputs, inputs]" if repeated else "[inputs]",
         calibration="calibration" if specimen.calibration else "calls",
         observed=specimen.calibration or specimen.calls + repeated,
+        call=call,
+        total=specimen.calls + repeated,
+        index=index,
+        whole=whole,
         of_call=f"[{call}]",
         of_list="" if whole else f"[{index}]",
-        of_module="" if whole or count == 1 else f"[{index}]",
+        of_module="" if whole or (count == 1 and not listed) else f"[{index}]",
         check=_check(wrong, specimen, result) if wrong else {},
     )
     return re.sub(r"\n{4,}", "\n\n\n", text).strip() + "\n"

@@ -73,24 +73,26 @@ def test_a_cut_edge_carries_the_real_value(bench, pair):
 
 
 @pytest.mark.parametrize(
-    ("name", "flow", "options"),
+    ("name", "flow", "options", "index"),
     [
-        ("stateful", "portable", {}),
-        ("calibrated", "qnn_8a8w", {"per_channel_linear": "1"}),
-        pytest.param("calibrated", "ort_qnn_8a8w", {"vtcm_mb": "4"}, marks=full),
-        pytest.param("calibrated", "qnn_16a4w_block", {}, marks=full),
-        pytest.param("dynamic", "xnnpack", {}, marks=full),
-        pytest.param("stateful", "ort_cpu", {}, marks=full),
+        # The first call's buffer, then an output and a mutated input of the second call.
+        ("stateful", "portable", {}, 3),
+        pytest.param("stateful", "portable", {}, 5, marks=full),
+        pytest.param("stateful", "portable", {}, 6, marks=full),
+        pytest.param("stateful", "ort_cpu", {}, 3, marks=full),
+        ("calibrated", "qnn_8a8w", {"per_channel_linear": "1"}, 0),
+        pytest.param("calibrated", "ort_qnn_8a8w", {"vtcm_mb": "4"}, 0, marks=full),
+        pytest.param("calibrated", "qnn_16a4w_block", {}, 0, marks=full),
+        pytest.param("dynamic", "xnnpack", {}, 1, marks=full),
     ],
 )
-def test_a_script_exits_0_where_the_backend_is_right(bench, pair, name, flow, options):
+def test_a_script_exits_0_where_the_backend_is_right(bench, pair, name, flow, options, index):
     """As it will once a fault is mended. One output stands in for the wrong one."""
     failure = pair("shapes.py", name, flow, flow_options=options)
     cut = Cut(bench.graph(failure).nodes)
     result, specimen = bench.probe(failure, cut).result, bench.specimen(failure, cut)
     assert not result.status.fails
     outputs = list(result.outputs)
-    index = min(1, len(outputs) - 1)
     detail = f"SQNR {outputs[index].sqnr_db} dB, needs more"
     outputs[index] = replace(outputs[index], problem=Problem.VALUES, detail=detail)
     result = replace(result, status=Status.MISMATCH, stage=Stage.RUN, rung="backend", outputs=outputs)
@@ -98,6 +100,16 @@ def test_a_script_exits_0_where_the_backend_is_right(bench, pair, name, flow, op
     ran = bench.run_script(failure, cut, specimen, text, 0)
     assert ran.code == 0, ran.output
     assert "assert sqnr >=" in text and "actual:" in ran.output
+
+
+def test_a_script_shows_state_that_the_delegate_loses(bench, pair):
+    """It would pass if the script's model returned its buffer."""
+    failure = pair("../../fixtures/plain.py", "state_in_the_delegate", "qnn")
+    assert failure.result.status is Status.MISMATCH
+    cut = Cut(bench.graph(failure).nodes)
+    seen, specimen = bench.probe(failure, cut), bench.specimen(failure, cut)
+    ran = bench.run_script(failure, cut, specimen, script.write(seen, specimen, False, "A summary."), 0)
+    assert script.shows_the_fault(ran, seen), ran.output
 
 
 def test_a_users_onnx_graph_is_reduced(bench, pair, tmp_path):

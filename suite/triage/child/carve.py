@@ -160,7 +160,7 @@ def _carve(request: Carving, edge: Boundary, feed: _Feed, resize_code: bool) -> 
     file = request.folder / CASE_FILE
     file.write_text("\n".join([*head, source([]), tail, "def cut():", "    return model, inputs\n"]))
 
-    # Running it shows that it is valid, and what it mutates. The script returns that too, as the runner does.
+    # Running it shows that it is valid, and what it mutates. For a flow without state, it returns that too.
     scope: dict[str, Any] = {"__file__": str(file)}
     exec("\n".join(["import torch", *imports, source([])]), scope)
     subject = TorchSubject(scope["model"], scope["inputs"])
@@ -175,7 +175,7 @@ def _carve(request: Carving, edge: Boundary, feed: _Feed, resize_code: bool) -> 
     roles = {name: role for index in edge.steps for name, role in graph.steps[index].roles.items()}
     indices = [each for name, each in tensors.items() if roles.get(name) in _INDICES]
     return Specimen(
-        source=source(echoed),
+        source=source([] if request.keeps_state else echoed),
         imports=imports,
         side_files=side_files,
         lines=_forward(statements, [shown[name] for name in edge.outputs]),
@@ -185,7 +185,7 @@ def _carve(request: Carving, edge: Boundary, feed: _Feed, resize_code: bool) -> 
         calls=len(feed.calls),
         calibration=len(feed.calibration),
         dynamic=bool(dynamic),
-        mutated_inputs=len(subject.mutated_inputs),
+        mutated_inputs=subject.mutated_inputs,
         mutated_buffers=buffers,
         finite_outputs=literals.all_finite(reference),
         quantized=any("." in (op := graph.steps[index].op) and is_quantization(op) for index in edge.steps),
