@@ -19,7 +19,12 @@ _CHOOSERS = {
 _GATED = {
     getattr(_aten, name + suffix).default for name in ("sigmoid", "silu", "gelu") for suffix in ("", "_")
 }
+_PRODUCTS = {_aten.convolution, _aten.mm, _aten.addmm, _aten.bmm, _aten.baddbmm, _aten.linear, _aten.matmul}
 _SMALLEST_NORMAL_FP16 = 2.0**-14
+# HTP fuses a tanh or sigmoid into the product before it, as a coarse table. As measured, it is off by this
+# share of the distance from the function's centre, up to an RMS that follows its range: (centre, RMS).
+TABLE_SHARE = 0.03
+TABLES = {"tanh": (0.0, 0.004), "sigmoid": (0.5, 0.002)}
 
 
 class Rounding(TorchDispatchMode):
@@ -35,6 +40,7 @@ class Rounding(TorchDispatchMode):
         self.half = half
         self.trial = trial
         self.generator = torch.Generator().manual_seed(trial)
+        self._after_product = False
 
     def round(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor) or value.dtype not in (torch.float32, torch.float64):
@@ -59,7 +65,16 @@ class Rounding(TorchDispatchMode):
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        result = self._rounded(operator, args, kwargs or {})
+        self._after_product |= operator.overloadpacket in _PRODUCTS
+        table = TABLES.get(operator.overloadpacket.__name__.rstrip("_"))
+        if table and self.half and self.trial and self._after_product:
+            centre, most = table
+            error = (TABLE_SHARE * (result - centre)).clamp(-most, most)
+            result.add_(error, alpha=(-1) ** self.trial).clamp_(2 * centre - 1, 1)
+        return result
+
+    def _rounded(self, operator: Any, args: Sequence[Any], kwargs: Any) -> Any:
         is_view, mutates = torch_internals.aliasing(operator)
         if self.half and operator in _GATED:
             result = self._gated(operator, args[0], kwargs)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,12 +16,14 @@ import torch
 from suite.errors import UsageError
 from suite.flows.base import Tensors
 from suite.flows.onnxruntime import sessions
-from suite.judge.rounding import Rounding
+from suite.judge.rounding import TABLE_SHARE, TABLES, Rounding
 from suite.pair import npz
 from suite.pair.subject import Subject
 from suite.runs import Settings
 
 _QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "DynamicQuantize", "MatMulNBits")
+_RECURRENT = ("LSTM", "GRU", "RNN")
+_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", *_RECURRENT)
 # One protobuf holds at most 2 GiB.
 _INLINE_BYTES = 2**30
 
@@ -60,11 +63,12 @@ class OnnxSubject(Subject):
             graph.append(last := ir.node("Identity", [output]))
             last.outputs[0].type = output.type
             graph.outputs[index] = last.outputs[0]
+        tabled = any(node.op_type in _PRODUCTS for node in graph)
         for node in list(graph):
             for index, value in enumerate(node.inputs):
                 is_scale = node.op_type.startswith((*_QUANTIZED, "Resize")) and index > 0
                 if value and value.dtype == ir.DataType.FLOAT and not is_scale:
-                    rounding = _rounding(value)
+                    rounding = _rounding(value, tabled)
                     graph.insert_before(node, rounding)
                     node.replace_input_with(index, rounding[-1].outputs[0])
         return sessions.runner(sessions.cpu_session(save(ir.passes.common.NameFixPass()(model).model)))
@@ -77,18 +81,29 @@ class OnnxSubject(Subject):
         return [list(map(rounded, run(list(map(rounded, inputs))))) for inputs in self.calls]
 
 
-def _rounding(value: ir.Value) -> list[ir.Node]:
-    """A sigmoid is rounded at an offset, for the reason that judge.rounding gives."""
+def _rounding(value: ir.Value, tabled: bool) -> list[ir.Node]:
+    """Nodes whose last output is `value`, with the errors that judge.rounding describes."""
+    nodes: list[ir.Node] = []
+
+    def add(op: str, *inputs: ir.Value | float, **attributes: Any) -> ir.Value:
+        values = [
+            add("Constant", value=ir.tensor(np.float32(each))) if isinstance(each, float) else each
+            for each in inputs
+        ]
+        nodes.append(ir.node(op, values, attributes))
+        return nodes[-1].outputs[0]
+
     producer = value.producer()
-    offset = ir.node(
-        "Constant",
-        [],
-        {"value": ir.tensor(np.float32(0.5 * bool(producer and producer.op_type == "Sigmoid")))},
-    )
-    raised = ir.node("Add", [value, *offset.outputs])
-    half = ir.node("Cast", raised.outputs, {"to": int(ir.DataType.FLOAT16)})
-    single = ir.node("Cast", half.outputs, {"to": int(ir.DataType.FLOAT)})
-    return [offset, raised, half, single, ir.node("Sub", [*single.outputs, *offset.outputs])]
+    op = "" if not producer else "tanh" if producer.op_type in _RECURRENT else producer.op_type.lower()
+    centre, most = TABLES.get(op, (0.0, 0.0))
+    if tabled and most:
+        error = add("Mul", add("Sub", value, centre), TABLE_SHARE)
+        value = add("Sub", value, add("Max", add("Min", error, most), -most))
+    half = add("Cast", add("Add", value, centre) if centre else value, to=int(ir.DataType.FLOAT16))
+    single = add("Cast", half, to=int(ir.DataType.FLOAT))
+    if centre:
+        add("Sub", single, centre)
+    return nodes
 
 
 def save(model: ir.Model) -> Path:

@@ -93,6 +93,12 @@ def test_rounding_in_a_gates_tail_is_no_wrong_answer(attempt, gate):
     assert result.sqnr_db < 40 and result.status in ("pass", "inconclusive"), result.message
 
 
+@pytest.mark.parametrize("name", ["fused_tanh", "wide_lstm"])
+def test_the_table_of_a_fused_tanh_is_no_wrong_answer(attempt, name):
+    result = attempt("plain.py", name, "ort_qnn").result
+    assert result.sqnr_db < 40 and result.status == "pass", result.message
+
+
 def test_a_graph_left_unquantized_proves_nothing(attempt):
     result = attempt("plain.py", "lone_permute", "ort_qnn_8a8w").result
     assert (result.status, result.quantized) == ("inconclusive", False)

@@ -168,6 +168,13 @@ def test_a_value_that_fp16_holds_has_one_right_answer():
     assert status(torch.round, (x,), half_away_from_zero) == "mismatch"
 
 
+def test_only_a_tanh_after_a_product_may_be_coarse():
+    x, weight = X / 8, torch.eye(32)
+    assert status(torch.tanh, (x,), 0.97 * x.tanh()) == "mismatch"
+    for gain, expected in ((0.97, "pass"), (0.9, "mismatch")):
+        assert status(lambda x: (x @ weight).tanh(), (x,), gain * x.tanh()) == expected
+
+
 def test_equal_values_stay_equal():
     y = torch.where(X > 0, X, X + 1)
     assert status(torch.ge, (X, y), y < X) == "mismatch"

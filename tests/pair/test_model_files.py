@@ -148,14 +148,17 @@ def test_a_quantized_model_is_lowered_as_it_is(result, name, flow):
     assert "quantize" not in got.stage_seconds
 
 
-def test_rounding_in_a_sigmoids_tail_is_no_wrong_answer(result, files):
-    model = onnx_model(4)
-    del model.graph.node[:], model.graph.initializer[:]
-    model.graph.node.append(helper.make_node("Sigmoid", ["x"], ["y"]))
-    model.graph.output[0].type.CopyFrom(model.graph.input[0].type)
-    onnx.save(model, files / "sigmoid.onnx")
-    np.savez(files / "tail.npz", x=RANDOM.standard_normal((4, 8)) * 0.3 - 5)
-    got = result("sigmoid.onnx", "ort_qnn", inputs="tail.npz")
+@pytest.mark.parametrize(
+    ("body", "mean"), [("y = Sigmoid(x)", -5), ("product = MatMul(x, eye) y = Tanh(product)", 0)]
+)
+def test_an_approximation_of_htps_is_no_wrong_answer(result, files, body, mean):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 9, opset_import: ["" : 18]> net (float[8, 32] x) => (float[8, 32] y) {{ {body} }}'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(32, dtype=np.float32), "eye"))
+    onnx.save(model, files / "gate.onnx")
+    np.savez(files / "gate.npz", x=RANDOM.standard_normal((8, 32)) * 0.2 + mean)
+    got = result("gate.onnx", "ort_qnn", inputs="gate.npz")
     assert got.sqnr_db < 40 and got.status == "pass", got.message
 
 
