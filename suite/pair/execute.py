@@ -115,11 +115,10 @@ def _attempt(launcher: Launcher, order: Order) -> Record:
         return Record(_result(order, fields), b"")
     fields = _fields(outcome)
     for name in ("message", "native_stack", "python_stack"):
-        # The same failure reads the same in every run.
-        fields[name] = fields.get(name) and re.sub(
-            rf"{re.escape(str(folder.parent))}(/tmp\w{{8}})*", "<tmp>", fields[name]
-        )
-    return Record(_result(order, fields | {"message": fields["message"] or ""}), outcome.log, artifacts)
+        if text := fields.get(name):
+            # The same failure reads the same in every run.
+            fields[name] = re.sub(rf"{re.escape(str(folder.parent))}(/tmp\w{{8}})*", "<tmp>", text)
+    return Record(_result(order, fields), outcome.log, artifacts)
 
 
 def _fields(outcome: watch.Outcome) -> dict[str, Any]:
