@@ -9,12 +9,14 @@ from suite.result import Result
 _LINE_CHARS = 300
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _STAGE = re.compile(r"^\[lowercheck\] stage (\w+)$", re.MULTILINE)
-# An error line of ExecuTorch's QNN backend, of its runtime, of ONNX Runtime, and of QNN through that.
+# An error line of ExecuTorch's QNN backend, of its runtime, of ONNX Runtime, of QNN through that,
+# and of the simulator.
 _NATIVE_ERROR = re.compile(
     r"^\[ERROR\] \[Qnn ExecuTorch\]:\s*(?P<qnn>.*)"
     r"|^(?:[EF] [\d:.]+ executorch:|\[)\w+\.(?:cpp|h):\d+\] (?P<runtime>.*)"
     r"|\[E:onnxruntime:[^\]]*\] (?P<ort>.*)"
-    r"|\[[VIW]:onnxruntime:[^\]]*\] (?P<verbose>\s*<E>.*|\S+\.(?:cc|h|cpp):\d+:+ERROR:.*)",
+    r"|\[[VIW]:onnxruntime:[^\]]*\] (?P<verbose>\s*<E>.*|\S+\.(?:cc|h|cpp):\d+:+ERROR:.*)"
+    r"|^\[\d+\] (?P<simulator>\S+:\d+::ERROR:(?!Thread: ).*)",
     re.MULTILINE,
 )
 _DECORATION = re.compile(r"^(?:\s|<E>|QnnDsp|\S+\.(?:cc|h|cpp):\d+:+(?:ERROR:)?)+")
@@ -66,9 +68,11 @@ _VARIABLE = [
         # After "::" or "function", such a name is an ONNX translation's, and tells one fault from another.
         (r"(?<!::)(?<!function ')\b(?:node|aten|quantized_decomposed|dim_order_ops|[pbc]_model)_\w+", "NODE"),
         (r"\b(?:val|inputs?|outputs?|getitem|arg)_?\d\w*", "NODE"),
-        (r"%\w+", "NODE"),
+        (r"%\w+|\b\w+ExecutionProvider_\d\w*", "NODE"),
+        # A set of types, in the order of its hashes.
+        (r"\b[A-Z][A-Z0-9]+ \| [A-Z].*", "TYPES"),
         (r"\b[su]\d+\b", "N"),
-        (r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?\b", "N"),
+        (r"(?<!\w)(?<!\w\.)-?\d+(?:\.\d+)?(?:e[-+]?\d+)?\b", "N"),
         (r"(?!(?<=\w)\(\))[\[({]\s*(?:N\s*(?:,\s*)?)*[\])}]", "[..]"),
         (r"\s+", " "),
     ]
@@ -209,6 +213,8 @@ def _one_line(text: str) -> str:
     lines = [line.strip() for line in _COLOUR.sub("", text).splitlines() if line.strip()] or [""]
     # A line that ends in a colon only introduces the next.
     line = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
+    if found := re.search(r"Dynamo failed to run FX node with fake tensors: .*: got (.*)", text):
+        line = f"{line.partition(':')[0]}: {found[1]}"
     line = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed: ?", "", line)
     line = re.sub(r"<EdgeOpOverload: ([\w.]+)>: schema = .*?\) -> (?:\([^)]*\)|\S+)", r"\1", line)
     line = "".join(char if char.isprintable() else " " for char in line[: _LINE_CHARS + 1])
@@ -218,7 +224,9 @@ def _one_line(text: str) -> str:
 def native_frames(native_stack: str | None) -> list[tuple[str, str, str]]:
     """Each frame's name, offset and library, from the faulting one outwards."""
     frames = [
-        (name, offset, PurePosixPath(path).name) for name, offset, path in _FRAME.findall(native_stack or "")
+        # An extension module is the same library under every Python.
+        (name, offset, re.sub(r"\.cpython-[\w-]+", "", PurePosixPath(path).name))
+        for name, offset, path in _FRAME.findall(native_stack or "")
     ]
     return [each for each in frames if not (_SIGNAL_FRAMES.search(each[0]) or _SIGNAL_FRAMES.search(each[2]))]
 

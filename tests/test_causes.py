@@ -43,6 +43,21 @@ def test_an_exception_with_a_cause_of_its_own_is_not_replaced():
     assert causes.explain_error(chain, LOWER + GEN_PAD) == "IndexError: tuple index out of range"
 
 
+def test_the_simulators_own_line_is_a_cause():
+    log = "[1] graph.cc:2295::ERROR:Thread: 3bfb6c0:  Got error 10\n"
+    log += "[1] gather_16.h:39::ERROR:Gather could not generate valid parameters!\n"
+    cause = causes.explain_error(["EPFail: QNN graph execute error. Code: 1100"], log)
+    assert cause == "Gather could not generate valid parameters! (QNN error 1100)"
+
+
+def test_dynamos_wrapper_gives_way_to_what_it_caught():
+    exception = (
+        "TorchRuntimeError: RuntimeError when making fake tensor call\n  Explanation: Dynamo failed to run FX "
+        "node with fake tensors: call_function cat(*(), **{'dim': -1}): got RuntimeError('Sizes must match')\n"
+    )
+    assert causes.explain_error([exception], "") == "TorchRuntimeError: RuntimeError('Sizes must match')"
+
+
 def test_an_earlier_stage_is_not_blamed():
     log = LOWER + GEN_PAD + "\n[lowercheck] stage run\n" + HARMLESS
     assert causes.explain_error(["RuntimeError: Failed to execute method"], log).startswith("RuntimeError")
@@ -65,6 +80,15 @@ def test_onnx_runtime_names_the_cause_only_when_verbose():
         ("failed for node `masked_fill_q` of type `Add`", "failed for node `node_add_2` of type `Add`"),
         ("Node aten_linear_default_3 got torch.Size([3, 4])", "Node aten_linear_default got torch.Size([])"),
         ("Expect inputs_1 to be parameter, not 2.5", "Expect inputs_12 to be parameter, not -7"),
+        (
+            "running QNNExecutionProvider_390298875_1 node",
+            "running QNNExecutionProvider_140200273_2 node",
+        ),
+        ("weight sel = -1; range is 0...5", "weight sel = -2; range is 0...17"),
+        (
+            "aten_amax(self: T) where T=INT16 | FLOAT | UI...",
+            "aten_amax(self: T) where T=DOUBLE | INT16 | F...",
+        ),
     ],
 )
 def test_one_fault_normalises_alike(one, other):
@@ -88,6 +112,11 @@ def test_a_crash_is_placed_below_the_signal_handlers():
     message = causes.explain_crash("SIGFPE", STACK, "")
     assert message == "killed by SIGFPE in libQnnHtp.so, under GraphPrepare::run_optimize_passes"
     assert causes.explain_crash("SIGSEGV", None, "") == "killed by SIGSEGV"
+
+
+def test_a_crash_reads_the_same_under_every_python():
+    stack = "frame #6: <unknown function> + 0x97 (0x7f97 in /x/PyQnn.cpython-313-x86_64-linux-gnu.so)"
+    assert causes.explain_crash("SIGSEGV", stack, "") == "killed by SIGSEGV in PyQnn.so"
 
 
 def test_an_abort_keeps_its_last_words():

@@ -28,7 +28,7 @@ def title(finding: Finding) -> str:
     precisions = {member.failure.result.precision for member in finding.members}
     precision = f" in {span(result.precision)[1:-1]}" if _plain(result.precision, precisions) else ""
     if result.status is Status.CRASH:
-        library = f" in {span(symptom.library.partition('.cpython')[0])}" if symptom.library else ""
+        library = f" in {span(symptom.library)}" if symptom.library else ""
         text = f"{what} crashes at the {doing} stage, with {span(symptom.signal)}{library}"
     elif result.status is Status.MISMATCH:
         backend = ("on the CPU" if result.control else "on HTP") + precision
