@@ -52,8 +52,8 @@ def test_the_simulators_own_line_is_a_cause():
 
 def test_dynamos_wrapper_gives_way_to_what_it_caught():
     exception = (
-        "TorchRuntimeError: RuntimeError when making fake tensor call\n  Explanation: Dynamo failed to run FX "
-        "node with fake tensors: call_function cat(*(), **{'dim': -1}): got RuntimeError('Sizes must match')\n"
+        "TorchRuntimeError: RuntimeError when making fake tensor call\n  Explanation: Dynamo failed "
+        "to run FX node with fake tensors: cat(**{'dim': -1}): got RuntimeError('Sizes must match')\n"
     )
     assert causes.explain_error([exception], "") == "TorchRuntimeError: RuntimeError('Sizes must match')"
 
