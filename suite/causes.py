@@ -24,6 +24,8 @@ _DECORATION = re.compile(r"^(?:\s|<E>|QnnDsp|\S+\.(?:cc|h|cpp):\d+:+(?:ERROR:)?)
 _HARMLESS = re.compile(
     r"unexpected GraphHtpSettings option|cpuinfo|/sys/devices|Number of efficient cores|Resetting threadpool"
     r"|LIBNATIVE: No alternate|File mapped weights|EPContext encryption"
+    # The runtime lists a missing kernel's arguments, a number a line.
+    r"|^dtype: \d+ \| dim order|^(\d+,|\])$"
 )
 # All that an op's failed validation logs comes before this line, and the op then falls back.
 _VALIDATION_END = re.compile(

@@ -67,7 +67,7 @@ def _dimension(bounds: Any) -> Any:
 
 
 def parameters_of(operator: Any) -> list[Any]:
-    """Each has `name`, `kwarg_only`, `default_value` and `has_default_value()`."""
+    """Each has `name`, `type`, `kwarg_only`, `default_value` and `has_default_value()`."""
     return list(operator._schema.arguments)
 
 

@@ -71,7 +71,7 @@ def owner_of(
 ) -> Owner:
     """`others` are the witnesses' results for the same model, by role.
 
-    `extreme` is the model's. `in_both` says that the run had one wrong answer through both frameworks.
+    `extreme` is the model's. `in_both` says that the case had one wrong answer through both frameworks.
     """
     result, symptom = seen.result, seen.symptom
     if result.status is Status.CRASH:
@@ -145,6 +145,12 @@ def _of_backend(seen: Seen, other: Seen | None, in_both: bool) -> Owner:
             "qairt",
             "It fails in the same way through both frameworks, so in QAIRT, "
             "unless both ask it the same wrong thing.",
+        )
+    if in_both and result.status is Status.MISMATCH:
+        return Owner(
+            "qairt",
+            "The original case gave the same wrong answer through both frameworks, so it is in QAIRT, "
+            f"unless both ask it the same wrong thing. This smaller model shows it through {ours} only.",
         )
     if other.result.status is Status.PASS and other.result.precision == result.precision:
         return Owner(

@@ -28,7 +28,7 @@ from suite.triage.graph import Cut, Graph, Specimen
 from suite.triage.symptom import Symptom
 
 # Raise it when a cached outcome would no longer be what the code gives.
-_CACHE_FORMAT = 1
+_CACHE_FORMAT = 2
 _LOG_CHARS = 60_000
 _CHATTER = re.compile(r"^.*\[[VI]:onnxruntime(?!.*(?:<E>|ERROR)).*\n", re.MULTILINE)
 

@@ -97,6 +97,8 @@ def _reduced(finding: Finding) -> str:
     text = f"{finding.nodes_after} of the {plural(finding.nodes_before, 'node')} of the case {case}"
     if finding.nodes_before == 1:
         text = f"The case {case} has one node"
+    elif finding.nodes_before == finding.nodes_after:
+        text = f"All {finding.nodes_before} nodes of the case {case}"
     text += ", with smaller shapes" * bool(reduction.cut.sizes)
     return text + (". The budget ended first, so less may do." if reduction.out_of_time else ".")
 
@@ -174,7 +176,7 @@ def _excerpts(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "The innermost Python frames:", current[1] if current else ""
         return
     trace = Trace.last_in(output) if output else trace_of(seen.result, seen.log)
-    yield "The traceback:", re.sub(r"(?m)^ +[~^]+\n", "", trace.text)
+    yield "The traceback:", re.sub(r"(?m)^ +[~^]+\n|/lowercheck-\w+(/tmp\w{8})+", "", trace.text)
 
 
 def _short(text: str) -> str:

@@ -26,6 +26,8 @@ class Step:
     roles: Mapping[str, str] = field(default_factory=dict)
     # Arguments that choose an algorithm, such as a padding mode.
     modes: Sequence[str] = ()
+    # What its required arguments choose: a flag that is set, a dtype, or a tensor that is left out.
+    choices: Sequence[str] = ()
     # It computes a size or another number. A cut takes it along where needed, and it counts as no node.
     glue: bool = False
     module: str = ""
@@ -88,6 +90,8 @@ class Cut:
     one_call: bool = False
     # Seeded or rounded values in place of the real ones.
     tidy: bool = False
+    # Each call works on a copy of the mutated buffers.
+    stateless: bool = False
 
     def dropped(self, index: int) -> list[str]:
         return [name for step, name in self.without if step == index]
@@ -163,4 +167,5 @@ class Specimen:
     @property
     def extreme(self) -> bool:
         """Whether its values are so large or so small that a step inside an op could lose them in fp16."""
-        return any(each.startswith(MAGNITUDE) for each in self.traits)
+        # Where several ops are needed, none of them failed alone.
+        return len(self.lines) <= 2 and any(each.startswith(MAGNITUDE) for each in self.traits)

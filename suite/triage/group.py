@@ -1,9 +1,10 @@
 """Decides which failures are one fault. No rule names a case or an op."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, replace
+from itertools import combinations, permutations
 
 from suite import causes
 from suite.result import Problem, Result, Stage, Status
@@ -11,7 +12,9 @@ from suite.triage.bench import Seen
 from suite.triage.failures import Failure
 from suite.triage.graph import Specimen
 from suite.triage.reduce import Reduction
-from suite.triage.symptom import Symptom, is_marginal, kind_of, same_wrong_answer
+from suite.triage.symptom import Symptom, is_marginal, kind_of, same_wrong_answer, wrong_output
+
+STATE = "a mutated buffer"
 
 
 @dataclass(eq=False)
@@ -67,6 +70,8 @@ def members_of(failures: Iterable[Failure], results: Sequence[Result]) -> list[M
 
 def culprit_of(reduction: Reduction) -> str:
     """The ops, each with the modes and the optional arguments without which the fault goes."""
+    if reduction.needs_state:
+        return STATE
     graph, cut = reduction.graph, reduction.cut
     # A wrong dtype or shape comes of how an op is declared, whatever its arguments.
     by_values = reduction.failure.symptom.problem in (Problem.VALUES, Problem.NONFINITE)
@@ -75,7 +80,7 @@ def culprit_of(reduction: Reduction) -> str:
         step = graph.steps[index]
         needed = [name for name in step.keywords if name not in cut.dropped(index)]
         modes = [mode for mode in step.modes if f'"{mode}"' in step.code(cut.dropped(index)) or graph.onnx]
-        details = sorted({*modes, *needed}) if by_values else []
+        details = sorted({*modes, *needed, *step.choices}) if by_values else []
         ops.add(step.family + (f"({', '.join(details)})" if details else ""))
     return " + ".join(sorted(ops)) or "no op"
 
@@ -91,11 +96,15 @@ def signature(member: Member) -> str:
     elif symptom.status is Status.ERROR:
         # What QNN itself says is the same through either framework.
         vague = causes.says_nothing(symptom.cause)
-        parts = [symptom.site, symptom.cause, *([result.framework, culprit] if vague else [])]
+        # QNN's code says only in which of its steps the cause came up.
+        cause = symptom.cause if vague else re.sub(r" \(QNN error N\) #\d+$", "", symptom.cause)
+        parts = [symptom.site, cause, *([result.framework, culprit] if vague else [])]
     elif symptom.status is not Status.MISMATCH:
         parts = [culprit, symptom.cause]
     elif symptom.problem == "packed":
         parts = [result.framework, symptom.rung, "an int64 output holds int32 pairs"]
+    elif culprit == STATE:
+        parts = [result.framework, symptom.rung, culprit]
     else:
         inputs = sorted({kind_of(each[1]) for each in member.specimen.tensors[:1]}) if member.specimen else []
         parts = [
@@ -106,10 +115,18 @@ def signature(member: Member) -> str:
             "quantized only" * (symptom.stage is Stage.RUN and not member.fails_in_float),
             culprit,
             f"{' '.join(inputs)} to {symptom.output_kind}" if inputs else symptom.output_kind,
-            "values" if symptom.problem == Problem.NONFINITE else symptom.problem,
+            _problem(member),
         ]
     stage = "" if symptom.status in (Status.TIMEOUT, Status.OOM) else symptom.stage
     return " | ".join(str(part) for part in (symptom.status, stage, *parts) if part)
+
+
+def _problem(member: Member) -> str:
+    problem, output = member.symptom.problem, wrong_output(member.failure.result)
+    if problem == Problem.SHAPE and output:
+        ranks = {len(re.findall(r"\d+", shape)) for shape in re.findall(r"\[.*?\]", output.detail)}
+        return "rank" if len(ranks) > 1 else problem
+    return Problem.VALUES if problem == Problem.NONFINITE else problem
 
 
 def group(members: Sequence[Member]) -> list[list[Member]]:
@@ -124,9 +141,10 @@ def group(members: Sequence[Member]) -> list[list[Member]]:
     for member in members:
         alike[signature(member)].append(member)
         if member.culprit:
-            one_culprit[member.symptom.status, member.culprit].append(member)
+            one_culprit[member.symptom.status, re.sub(r"\(.*?\)", "", member.culprit)].append(member)
     pairs = [(same[0], other) for same in alike.values() for other in same[1:]]
     pairs += [pair for same in one_culprit.values() for pair in combinations(same, 2) if _one_fault(*pair)]
+    pairs += _decomposed(members)
     for one, other in pairs:
         leader[find(other)] = find(one)
     groups = defaultdict(list)
@@ -135,18 +153,37 @@ def group(members: Sequence[Member]) -> list[list[Member]]:
     return list(groups.values())
 
 
+def _decomposed(members: Sequence[Member]) -> list[tuple[Member, Member]]:
+    """Pairs where one op lowers to a single op that is wrong, and another op to that one and more."""
+    alike = defaultdict(list)
+    for member in members:
+        if member.symptom.stage is Stage.RUN and member.symptom.problem and member.culprit.isidentifier():
+            alike[member.failure.result.flow, signature(replace(member, culprit="any"))].append(member)
+    return [
+        (one, other)
+        for same in alike.values()
+        for one, other in permutations(same, 2)
+        if len(lowered := one.seen.result.delegated_ops.keys()) == 1
+        and lowered < other.seen.result.delegated_ops.keys()
+    ]
+
+
 def _one_fault(one: Member, other: Member) -> bool:
-    """For two members with one culprit and different signatures."""
+    """For two members with the same ops in their culprits, and different signatures."""
     a, b = one.symptom, other.symptom
     ours, theirs = one.failure.result, other.failure.result
-    if a.problem and (ours.case, ours.flow, a) == (theirs.case, theirs.flow, b):
-        # One case at two dtypes.
+    if a.problem and (ours.case, ours.framework, a) == (theirs.case, theirs.framework, b):
+        # One case at two dtypes or precisions.
         return one.marginal == other.marginal
+    if one.culprit != other.culprit:
+        return False
     if not (one.specimen and other.specimen and one.specimen.tensors == other.specimen.tensors):
         return False
     if a.status is Status.CRASH:
         # Each framework enters the library by its own door, so one fault has two stacks.
         return (a.signal, a.library) == (b.signal, b.library)
     first, second = one.seen.result, other.seen.result
-    same_model = ours.case == theirs.case and first.precision == second.precision
+    # A pass of the framework may run ahead of its quantizer, and so show on an earlier rung.
+    comparable = first.precision == second.precision or first.framework == second.framework
+    same_model = ours.case == theirs.case and comparable
     return same_model and one.marginal == other.marginal and same_wrong_answer(first, second)

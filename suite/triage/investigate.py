@@ -93,19 +93,22 @@ class Investigator:
             return
         lead, failure = finding.lead, finding.lead.failure
         if reduction:
+            unpolished = reduction.cut, reduction.seen
             reduction.polish(bench)
-            self._explain(bench, lead)
-            finding.specimen = bench.specimen(failure, reduction.cut)
+            self._verify(bench, finding, reduction)
+            if finding.script and not finding.verified and reduction.cut != unpolished[0]:
+                # Not every op checks its shapes, so smaller ones may make a model with no one meaning.
+                (reduction.cut, reduction.seen), finding.note = unpolished, ""
+                self._verify(bench, finding, reduction)
         cut = reduction.cut if reduction else None
 
         finding.witnesses = self._witnesses(bench, failure, cut)
         arbiter = bench.arbitrate(failure, cut) if attribute.needs_arbiter(lead.seen) else ""
-        in_both = len({member.failure.result.framework for member in finding.members}) > 1
+        results = [member.failure.result for member in finding.members]
+        in_both = len({each.framework for each in results if each.case == failure.result.case}) > 1
         extreme = bool(finding.specimen and finding.specimen.extreme)
         finding.owner = attribute.owner_of(finding.seen, finding.witnesses, arbiter, extreme, in_both)
 
-        if reduction:
-            self._verify(bench, finding, reduction)
         self._confirm(bench, finding, cut)
         finding.drafted = True
 
@@ -148,7 +151,9 @@ class Investigator:
             finding.reproduced += crashed or seen.symptom.same_way(failure.symptom)
 
     def _verify(self, bench: Bench, finding: Finding, reduction: Reduction) -> None:
-        specimen, seen = finding.specimen, reduction.seen
+        self._explain(bench, finding.lead)
+        finding.specimen = specimen = bench.specimen(reduction.failure, reduction.cut)
+        seen = reduction.seen
         assert specimen
         if not script.can_write(seen.result):
             finding.note = f"triage knows no script for the flow {seen.result.flow}"

@@ -52,6 +52,8 @@ class Reduction:
         # How `cut` fails. Until a probe has failed, that is taken from the run.
         self.seen = Seen(failure.result, failure.log)
         self.proven = self.out_of_time = False
+        # Whether the same ops are right on a copy of the buffers that they mutate.
+        self.needs_state = False
         self._left, self._deadline = budget, math.inf
         statuses = {attempt.status for attempt in failure.result.attempts}
         self.tries = _TRIES_IF_INTERMITTENT if len(statuses) > 1 else 1
@@ -59,11 +61,13 @@ class Reduction:
     def narrow(self, bench: Bench, hints: Sequence[Cut] = ()) -> None:
         """Find the culprit. A hint is the cut that another flow's failure of this case came down to."""
         with self._timed():
-            if any(self._accept(bench, hint) for hint in hints if hint != self.cut):
-                return
-            fewest_nodes(self.cut.nodes, lambda nodes: self._accept(bench, Cut(nodes)))
+            hinted = any(self._accept(bench, hint) for hint in hints if hint != self.cut)
+            if not hinted:
+                fewest_nodes(self.cut.nodes, lambda nodes: self._accept(bench, Cut(nodes)))
             if self.seen.symptom.status is Status.MISMATCH and not is_marginal(self.seen.result):
-                self._drop_keywords(bench)
+                if not hinted:
+                    self._drop_keywords(bench)
+                self._try_without_state(bench)
 
     def prove(self, bench: Bench) -> bool:
         """Whether the cut, written out as source, fails too. Outside the budget: a draft needs it."""
@@ -106,6 +110,12 @@ class Reduction:
             self.out_of_time = True
             raise
         return False
+
+    def _try_without_state(self, bench: Bench) -> None:
+        specimen, cut = bench.specimen(self.failure, self.cut), replace(self.cut, stateless=True)
+        if specimen and specimen.mutated_buffers and bench.specimen(self.failure, cut):
+            seen = bench.probe(self.failure, cut, within=self._deadline - time.monotonic())
+            self.needs_state = seen.result.status in (Status.PASS, Status.FALLBACK)
 
     def _drop_keywords(self, bench: Bench) -> None:
         for index in self.cut.nodes if len(self.cut.nodes) <= _FEW else ():

@@ -13,7 +13,8 @@ MARGIN_DB = 6.0
 _START = "Traceback (most recent call last):\n"
 _CAUSED = "The above exception was the direct cause of the following exception:"
 _FRAME = re.compile(r'^  File "(.*)", line \d+,? in (.*)$', re.MULTILINE)
-_PACKAGE = re.compile(r".*?/(executorch|torchao|torch|onnxscript|onnxruntime|onnx_ir|onnx)/")
+# The flows' own packages have the frameworks' names.
+_PACKAGE = re.compile(r".*?(?<!suite/flows)/(executorch|torchao|torch|onnxscript|onnxruntime|onnx_ir|onnx)/")
 _SHORTFALL = re.compile(r"SQNR (-?[\d.]+) dB, needs (-?[\d.]+) dB")
 
 
@@ -34,7 +35,7 @@ class Trace:
             index -= 1
         if not index:
             return cls()
-        text = blocks[index].partition(_CAUSED)[0].rstrip()
+        text = re.split(rf"{_CAUSED}|\n\[INFO\] ", blocks[index])[0].rstrip()
         raised = re.search(r"^(?:\w+\.)*(\w+(?::.*)?)$", text, re.MULTILINE | re.DOTALL)
         bare = re.search(r"^(?:\w+\.)*(\w+)$", text, re.MULTILINE)
         return cls(_START + text, (raised or bare or ["", ""])[1], _FRAME.findall(text))
@@ -114,9 +115,11 @@ def is_marginal(result: Result) -> bool:
 
 
 def same_wrong_answer(one: Result, other: Result) -> bool:
-    """Whether two backends' outputs are off by the same amounts."""
+    """Whether two results' outputs are off by the same amounts."""
     a, b = wrong_output(one), wrong_output(other)
-    if not (a and b and one.stage is other.stage is Stage.RUN and a.problem == b.problem):
+    # Two backends that are given one wrong graph prove nothing by agreeing.
+    apart = one.stage is other.stage is Stage.RUN or one.framework == other.framework
+    if not (a and b and apart and a.problem == b.problem):
         return False
     if a.problem is not Problem.VALUES:
         return a.detail == b.detail

@@ -4,6 +4,7 @@ import re
 
 from suite.result import Problem, Stage, Status
 from suite.triage.finding import Finding
+from suite.triage.group import STATE
 from suite.triage.markup import span
 from suite.triage.symptom import wrong_output
 
@@ -62,14 +63,16 @@ def _subject(finding: Finding) -> str:
     names = [step.op.split(".")[1] if "." in step.op else step.op for step in finding.steps]
     if not specimen or not 0 < len(set(names)) <= _OPS_NAMED:
         return span(finding.lead.failure.result.case, 80)
+    shown = [
+        name + f"({', '.join(step.choices)})" * bool(step.choices)
+        for name, step in zip(names, finding.steps, strict=True)
+    ]
     if len(names) == 1 and finding.steps[0].op != names[0] and len(specimen.lines) <= 2:
         call = re.sub(r"^return |^[\w, ()]+ = |self\.|torch\.ops\.", "", specimen.lines[0])
-        if len(call) > _CALL_CHARS:
-            call = re.sub(r"\((?:[a-z_]\w*, ){2,}", "(..., ", call, count=1)
-            call = re.sub(r", \w+=False", "", call)
-        names = [call] if len(call) <= _CALL_CHARS else names
-    traits = " and ".join(specimen.traits[:2])
-    return " + ".join(map(span, dict.fromkeys(names))) + (f" with {traits}" if traits else "")
+        shown = [call] if len(call) <= _CALL_CHARS else shown
+    needs_state = finding.lead.reduction and finding.lead.reduction.needs_state
+    traits = " and ".join([*[STATE] * bool(needs_state), *specimen.traits][:2])
+    return " + ".join(map(span, dict.fromkeys(shown))) + (f" with {traits}" if traits else "")
 
 
 def _wrongness(finding: Finding) -> str:

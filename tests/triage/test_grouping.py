@@ -12,10 +12,11 @@ from suite.triage.attribute import owner_of, witnesses
 from suite.triage.bench import Ran, Seen
 from suite.triage.failures import Failure
 from suite.triage.graph import Specimen
-from suite.triage.group import group, members_of
+from suite.triage.group import STATE, group, members_of
 from suite.triage.investigate import listed
 from suite.triage.pipeline import varied
 from suite.triage.reduce import fewest_nodes
+from suite.triage.symptom import Trace
 
 
 def traceback(file, function, exception):
@@ -61,6 +62,14 @@ def wrong(case, flow="qnn", sqnr=3.0, off_by=1.0, dtype="float32", problem=Probl
     return seen(case, flow, "mismatch", stage=Stage.RUN, rung="backend", outputs=[output])
 
 
+def altered(each, **fields):
+    return Seen(replace(each.result, **fields), "")
+
+
+def misshapen(case, detail):
+    return altered(wrong(case), outputs=[Output("output", problem=Problem.SHAPE, detail=detail)])
+
+
 def members(*located):
     failures = [Failure(each.result, "", each.symptom, Settings()) for each, _ in located]
     found = members_of(failures, [each.result for each in failures])
@@ -82,6 +91,19 @@ ONE_FAULT = {
     "one QNN cause": [(native("a", "no q::GenPad"), ""), (native("b", "no q::GenPad", "ort_qnn"), "")],
     "two precisions": [(wrong("a"), "pad"), (wrong("a", "qnn_8a8w", sqnr=8.0), "pad")],
     "one wrong answer": [(wrong("a"), "conv"), (wrong("a", "ort_qnn"), "conv")],
+    "one cause in two of QNN's steps": [
+        (native("a", "bad scale. (QNN error 1002)"), ""),
+        (native("b", "bad scale. (QNN error 6007)"), ""),
+    ],
+    "two rungs": [
+        (wrong("a"), "ge"),
+        (altered(wrong("a", "qnn_8a8w"), stage=Stage.QUANTIZE, rung="prepared graph"), "ge"),
+    ],
+    "lost state": [(wrong("a"), STATE), (wrong("b", "qnn_8a8w", dtype="int32"), STATE)],
+    "one lowered op": [
+        (altered(wrong("a"), delegated_ops={"Scatter": 1}), "scatter"),
+        (altered(wrong("b"), delegated_ops={"Scatter": 1, "Unsqueeze": 1}), "select_scatter"),
+    ],
     "packed integers": [(wrong("a", **PACKED), "topk"), (wrong("b", **PACKED), "sort")],
 }
 TWO_FAULTS = {
@@ -92,6 +114,14 @@ TWO_FAULTS = {
     "no culprit": [(wrong("a"), ""), (wrong("b"), "")],
     "culprits": [(wrong("a"), "pad"), (wrong("b"), "pad(replicate)")],
     "problems": [(wrong("a"), "pool"), (wrong("b", problem=Problem.SHAPE), "pool")],
+    "a rank and a size": [
+        (misshapen("a", "shape [2, 3], expected [1, 2, 3]"), "pool"),
+        (misshapen("b", "shape [1, 2, 4], expected [1, 2, 3]"), "pool"),
+    ],
+    "two decompositions": [
+        (altered(wrong("a"), delegated_ops={"Exp": 1, "Sub": 1}), "expm1"),
+        (altered(wrong("b"), delegated_ops={"Exp": 1, "Sub": 1, "Mul": 1}), "sinh"),
+    ],
     "only when quantized": [(wrong("a"), "pad"), (wrong("b", "qnn_8a8w"), "pad")],
     "two wrong answers": [(wrong("a"), "resize"), (wrong("a", "ort_qnn", sqnr=-9.0), "resize")],
     "truncated integers": [(wrong("a", **PACKED), "topk"), (wrong("b", **PACKED | {"sqnr": 0.0}), "add")],
@@ -136,6 +166,17 @@ def test_the_first_few_findings_span_the_kinds():
 )
 def test_owners(failure, others, owner):
     assert owner_of(failure, others).name == owner
+
+
+def test_one_wrong_answer_in_both_frameworks_outweighs_the_reduced_models_pass():
+    assert owner_of(wrong("a"), {"other": seen("a", "ort_qnn", "pass")}, in_both=True).name == "qairt"
+
+
+def test_the_flows_own_frames_are_not_the_frameworks():
+    stack = traceback("/x/suite/flows/executorch/quantize.py", "quantize", "")
+    stack += '  File "/x/site-packages/torch/_ops.py", line 3, in __call__\nRuntimeError: no\n[INFO] done\n'
+    trace = Trace.last_in(stack)
+    assert (trace.site("executorch"), trace.exception) == ("torch/_ops.py:__call__", "RuntimeError: no")
 
 
 def test_witnesses_of_a_quantized_flow():

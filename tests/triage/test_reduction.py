@@ -11,6 +11,7 @@ from suite.result import Problem, Stage, Status
 from suite.triage import script
 from suite.triage.bench import Seen
 from suite.triage.graph import Cut
+from suite.triage.group import STATE, culprit_of
 from suite.triage.reduce import Reduction
 
 full = pytest.mark.full
@@ -62,6 +63,14 @@ def test_a_graph_written_as_source_is_the_same_model(bench, pair, name):
     assert [each.shape for each in again.outputs] == [each.shape for each in failure.result.outputs]
 
 
+def test_a_step_knows_what_its_required_arguments_choose(bench, pair):
+    steps = bench.graph(pair("shapes.py", "chooses", "ort_cpu")).steps
+    assert [list(step.choices) for step in steps] == [
+        ["no running_mean", "no running_var", "training"],
+        ["int32"],
+    ]
+
+
 def test_a_cut_edge_carries_the_real_value(bench, pair):
     failure = pair("shapes.py", "calibrated", "portable")
     specimen = bench.specimen(failure, Cut((2,)))
@@ -106,7 +115,9 @@ def test_a_script_shows_state_that_the_delegate_loses(bench, pair):
     """It would pass if the script's model returned its buffer."""
     failure = pair("../../fixtures/plain.py", "state_in_the_delegate", "qnn")
     assert failure.result.status is Status.MISMATCH
-    cut = Cut(bench.graph(failure).nodes)
+    reduction = reduced(bench, failure)
+    assert culprit_of(reduction) == STATE
+    cut = reduction.cut
     seen, specimen = bench.probe(failure, cut), bench.specimen(failure, cut)
     ran = bench.run_script(failure, cut, specimen, script.write(seen, specimen, False, "A summary."), 0)
     assert script.shows_the_fault(ran, seen), ran.output

@@ -121,7 +121,10 @@ def _crossing(
 def _carve(request: Carving, edge: Boundary, feed: _Feed, resize_code: bool) -> Specimen:
     graph, cut = request.graph, request.cut
     names = _names(graph, edge, feed)
-    shown = {name: f"self.{each}" if name in feed.state else each for name, each in names.items()}
+    copied = [name for name in feed.state if cut.stateless and name in graph.varying]
+    shown = {
+        name: f"self.{each}" if name in feed.state.keys() - copied else each for name, each in names.items()
+    }
     writer = literals.Literals(cut.tidy, request.private)
     held = [
         _held(graph.state.get(name, "buffer"), names[name], writer.write(names[name], tensor), tensor)
@@ -138,7 +141,8 @@ def _carve(request: Carving, edge: Boundary, feed: _Feed, resize_code: bool) -> 
         data.append(writer.calls("calibration", [], feed.calibration))
     dynamic = [] if cut.one_call else _dynamic_shapes(graph, feed.inputs)
     loading, side_files = writer.finish(request.folder)
-    statements = _statements(graph, cut, edge, shown, resize_code)
+    statements = [f"{names[name]} = self.{names[name]}.clone()" for name in copied]
+    statements += _statements(graph, cut, edge, shown, resize_code)
     helpers = [text for name, text in graph.helpers.items() if any(name in each for each in statements)]
 
     def source(echoed: Sequence[str]) -> str:

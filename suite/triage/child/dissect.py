@@ -122,10 +122,21 @@ def _step(node: torch.fx.Node, call: spelling.Call, helpers: set[str]) -> Step:
         keywords=call[2],
         roles={name: role for role, each in given.items() for name in REFERENCE.findall(spelling.text(each))},
         modes=[each for each in given.values() if isinstance(each, str)],
+        choices=_choices(node, required),
         glue=value is not None and not tensors_of(value),
         module=re.sub(r"^model\.?", "", paths[-1]) if paths else "",
         line=_source_line(node.meta.get("stack_trace") or ""),
     )
+
+
+def _choices(node: torch.fx.Node, required: dict[str, Any]) -> list[str]:
+    parameters = torch_internals.parameters_of(node.target) if required else ()
+    tensors = [each.name for each in parameters if "Tensor" in str(each.type)]
+    return [
+        name if value is True else f"no {name}" if value is None else str(value).removeprefix("torch.")
+        for name, value in required.items()
+        if value is True or isinstance(value, torch.dtype) or (value is None and name in tensors)
+    ]
 
 
 def _helper(node: torch.fx.Node, owner: torch.fx.GraphModule) -> str:

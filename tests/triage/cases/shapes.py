@@ -50,3 +50,13 @@ def branches():
 @case(calibration=lambda: [(2 * torch.randn(2, 32),) for _ in range(3)])
 def calibrated():
     return nn.Sequential(nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 16)), (torch.randn(2, 32),)
+
+
+class Chooses(nn.BatchNorm1d):
+    def forward(self, x):
+        return super().forward(x).to(torch.int32)
+
+
+@case
+def chooses():
+    return Chooses(8, track_running_stats=False), (torch.randn(4, 8),)
