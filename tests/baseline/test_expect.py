@@ -53,6 +53,7 @@ def test_a_changed_status_is_accepted_only_when_the_answer_is_right(was, now):
             Kind.KNOWN,
         ),
         (wrong(3.0, Problem.VALUES), wrong(-2.5, Problem.VALUES), Kind.KNOWN),
+        (wrong(3.0, Problem.VALUES), wrong(3.0, Problem.NONFINITE), Kind.KNOWN),
         (wrong(3.0, Problem.VALUES), wrong(3.0, Problem.SHAPE), Kind.DIFFERENT),
         (having("timeout"), having("timeout", stage=Stage.RUN), Kind.KNOWN),
         (having("fallback"), having("fallback", fallback_ops={"aten.pad.default": 2}), Kind.LOST_DELEGATION),
