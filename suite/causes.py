@@ -42,10 +42,10 @@ _SAYS_NOTHING = re.compile(
 # And these native lines say no more: they name at most the node and the code.
 _GENERIC = re.compile(
     r"QNN\.graphAddNode\(\) failed|[Gg]raph prepare failed|prepare failed \(err|Oops: Could not"
-    r"|Fail(ed)? to (finalize|compile|add node)|could not create op|MEM_ALLOC"
+    r"|Fail(ed)? to (finalize|compile|add node)|could not create op|MEM_ALLOC|Lookup in \w+ tensor types"
 )
 # These are the best that the log has, and still fit many faults.
-_VAGUE = re.compile(r"Execute Aborted|Lookup in \w+ tensor types|Op creation failure|validation failed(?!,)")
+_VAGUE = re.compile(r"Execute Aborted|Op creation failure|validation failed(?!,)")
 _CODE = re.compile(r"(?i)(?:error|err|code)[ :=]+(\d{4,5})\b")
 _HINTS = {
     r"\b1002\b|QNN_COMMON_ERROR_MEM_ALLOC": "QNN error 1002: the HTP compiler could not finalize a graph "
@@ -217,6 +217,8 @@ def _one_line(text: str) -> str:
     line = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
     if found := re.search(r"Dynamo failed to run FX node with fake tensors: .*: got (.*)", text):
         line = f"{line.partition(':')[0]}: {found[1]}"
+    # A C++ assertion starts with its function's whole signature.
+    line = re.sub(r"^\S*?([^/\s]+:\d+): .*: (Assertion )", r"\1: \2", line)
     line = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed: ?", "", line)
     line = re.sub(r"<EdgeOpOverload: ([\w.]+)>: schema = .*?\) -> (?:\([^)]*\)|\S+)", r"\1", line)
     line = "".join(char if char.isprintable() else " " for char in line[: _LINE_CHARS + 1])

@@ -124,6 +124,13 @@ def test_an_abort_keeps_its_last_words():
     assert causes.explain_crash("SIGABRT", None, log) == "killed by SIGABRT: free(): invalid pointer"
 
 
+def test_an_assertion_is_not_lost_behind_its_functions_signature():
+    log = f"/usr/stl_vector.h:1149: T& at(int) [with {'_Tp = long; ' * 40}]: Assertion 'n < 2' failed."
+    assert causes.explain_crash("SIGABRT", None, log).endswith(
+        ": stl_vector.h:1149: Assertion 'n < 2' failed."
+    )
+
+
 def test_executorch_fallback_reasons():
     log = (
         "/x/torchao/utils.py:156: UserWarning: must run observer before calling calculate_qparams.\n"

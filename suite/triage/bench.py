@@ -14,6 +14,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from suite import machine
 from suite.flows import flow_named
 from suite.isolation import watch
@@ -126,6 +128,34 @@ class Bench:
 
         fields = self._remembered(self._key("probe", failure, cut, name, fresh, verbose, attempt), run)
         return Seen(Result.from_dict(fields["result"]), fields["log"])
+
+    def as_onnx(self, failure: Failure, cut: Cut) -> Failure | None:
+        """The cut's exported model as a target of its own, unless that does not fail in the same way."""
+        key = self._key("onnx", failure, cut)
+        folder = (self._cache / key).absolute()
+        model, inputs = folder / request.ONNX_FILE, folder / request.INPUTS_FILE
+
+        def export() -> bool:
+            case, settings = self._target(failure, cut)
+            files = self.executor.attempt(
+                Order(Pair(case, "ort_cpu"), settings, keep_artifacts=True)
+            ).artifacts
+            folder.mkdir(exist_ok=True)
+            for name, data in files.items():
+                (folder / name).write_bytes(data)
+            if files:
+                # By position, since the exporter names the inputs.
+                np.savez(inputs, *dict(np.load(inputs)).values())
+            return bool(files)
+
+        if not (failure.case and self._remembered(key, export)):
+            return None
+        case, settings = (
+            replace(failure.case, location=str(model)),
+            replace(failure.settings, inputs=str(inputs)),
+        )
+        exported = replace(failure, case=case, settings=settings, files=key)
+        return exported if self.probe(exported, None).symptom.same_way(failure.symptom) else None
 
     def arbitrate(self, failure: Failure, cut: Cut | None) -> str:
         """What ONNX's checker and reference evaluator make of the exported model."""

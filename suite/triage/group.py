@@ -3,8 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations, permutations
+from dataclasses import dataclass
+from itertools import combinations
 
 from suite import causes
 from suite.result import Problem, Result, Stage, Status
@@ -31,6 +31,8 @@ class Member:
     # The culprit as it was found, before any polish.
     culprit: str = ""
     specimen: Specimen | None = None
+    # For a wrong answer through ONNX Runtime, the culprit among the exported model's own nodes.
+    lowered: str = ""
     # The run at a higher log level, where that said more.
     explained: Seen | None = None
 
@@ -83,6 +85,13 @@ def culprit_of(reduction: Reduction) -> str:
         details = sorted({*modes, *needed, *step.choices}) if by_values else []
         ops.add(step.family + (f"({', '.join(details)})" if details else ""))
     return " + ".join(sorted(ops)) or "no op"
+
+
+def lowered_culprit(reduction: Reduction, specimen: Specimen) -> str:
+    """With the tensors' kinds, since an ONNX op's numeric attributes are not in its culprit."""
+    _, dtype, shape = specimen.tensors[0]
+    kinds = f"rank-{len(shape)} {kind_of(dtype)} to {reduction.seen.symptom.output_kind}"
+    return f"{culprit_of(reduction)}, {kinds}"
 
 
 def signature(member: Member) -> str:
@@ -141,10 +150,10 @@ def group(members: Sequence[Member]) -> list[list[Member]]:
     for member in members:
         alike[signature(member)].append(member)
         if member.culprit:
-            one_culprit[member.symptom.status, re.sub(r"\(.*?\)", "", member.culprit)].append(member)
+            one_culprit[member.symptom.status, _ops(member)].append(member)
     pairs = [(same[0], other) for same in alike.values() for other in same[1:]]
     pairs += [pair for same in one_culprit.values() for pair in combinations(same, 2) if _one_fault(*pair)]
-    pairs += _decomposed(members)
+    pairs += _lowered_alike(members)
     for one, other in pairs:
         leader[find(other)] = find(one)
     groups = defaultdict(list)
@@ -153,19 +162,19 @@ def group(members: Sequence[Member]) -> list[list[Member]]:
     return list(groups.values())
 
 
-def _decomposed(members: Sequence[Member]) -> list[tuple[Member, Member]]:
-    """Pairs where one op lowers to a single op that is wrong, and another op to that one and more."""
+def _lowered_alike(members: Sequence[Member]) -> list[tuple[Member, Member]]:
+    """Pairs of unlike ops whose exported models come down to the same ONNX ops."""
     alike = defaultdict(list)
     for member in members:
-        if member.symptom.stage is Stage.RUN and member.symptom.problem and member.culprit.isidentifier():
-            alike[member.failure.result.flow, signature(replace(member, culprit="any"))].append(member)
+        if member.lowered:
+            alike[member.lowered, member.fails_in_float].append(member)
     return [
-        (one, other)
-        for same in alike.values()
-        for one, other in permutations(same, 2)
-        if len(lowered := one.seen.result.delegated_ops.keys()) == 1
-        and lowered < other.seen.result.delegated_ops.keys()
+        pair for same in alike.values() for pair in combinations(same, 2) if len(set(map(_ops, pair))) > 1
     ]
+
+
+def _ops(member: Member) -> str:
+    return re.sub(r"\(.*?\)", "", member.culprit)
 
 
 def _one_fault(one: Member, other: Member) -> bool:

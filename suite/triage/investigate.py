@@ -8,13 +8,13 @@ from functools import partial
 
 from suite import causes
 from suite.flows import flow_named
-from suite.result import Status
+from suite.result import Stage, Status
 from suite.triage import attribute, script
 from suite.triage.bench import Bench, OutOfTime, Ran, Seen
 from suite.triage.failures import Failure
 from suite.triage.finding import Finding, plainest_first
 from suite.triage.graph import Cut
-from suite.triage.group import Member, culprit_of
+from suite.triage.group import Member, culprit_of, lowered_culprit
 from suite.triage.reduce import Reduction
 from suite.triage.symptom import MARGIN_DB, Trace
 from suite.triage.titles import title
@@ -69,8 +69,27 @@ class Investigator:
                 member.specimen = bench.specimen(failure, reduction.cut)
                 if reduction.proven and not reduction.out_of_time and reduction.cut not in hints:
                     hints.append(reduction.cut)
+                member.lowered = self._lowered(bench, reduction) if member.specimen else ""
             self._explain(bench, member)
             member.located = True
+
+    def _lowered(self, bench: Bench, reduction: Reduction) -> str:
+        """Unlike ops may export to one faulty ONNX op, so their exported model is reduced in turn."""
+        result = reduction.seen.result
+        on_htp = (result.framework, result.status, result.stage) == (
+            "onnxruntime",
+            Status.MISMATCH,
+            Stage.RUN,
+        )
+        if not on_htp or reduction.graph.onnx or reduction.out_of_time:
+            return ""
+        exported = bench.as_onnx(reduction.failure, reduction.cut)
+        if not exported or isinstance(graph := bench.graph(exported), str):
+            return ""
+        inner = Reduction(exported, graph, self.budget, lambda _: None)
+        inner.narrow(bench)
+        specimen = bench.specimen(exported, inner.cut)
+        return lowered_culprit(inner, specimen) if specimen and not inner.out_of_time else ""
 
     def _saying(self, member: Member) -> Callable[[str], None]:
         return lambda text: self.say(f"  {member.failure.result.id}: {text}")

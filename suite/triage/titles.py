@@ -4,6 +4,7 @@ import re
 
 from suite.result import Problem, Stage, Status
 from suite.triage.finding import Finding
+from suite.triage.graph import MAGNITUDE
 from suite.triage.group import STATE
 from suite.triage.markup import span
 from suite.triage.symptom import wrong_output
@@ -19,8 +20,9 @@ _RUNGS = {
     "graph prepared for quantization": "once prepared for quantization",
     "quantizer's simulation": "once quantized",
 }
-_OPS_NAMED = 3
+_OPS_NAMED = 4
 _CALL_CHARS = 72
+_OF_VALUES = ("a negative index", "NaN or Inf", MAGNITUDE)
 
 
 def title(finding: Finding) -> str:
@@ -64,14 +66,17 @@ def _subject(finding: Finding) -> str:
     if not specimen or not 0 < len(set(names)) <= _OPS_NAMED:
         return span(finding.lead.failure.result.case, 80)
     shown = [
-        name + f"({', '.join(step.choices)})" * bool(step.choices)
+        name + f"({', '.join(step.choices)})" * bool(step.choices and finding.status is Status.MISMATCH)
         for name, step in zip(names, finding.steps, strict=True)
     ]
     if len(names) == 1 and finding.steps[0].op != names[0] and len(specimen.lines) <= 2:
         call = re.sub(r"^return |^[\w, ()]+ = |self\.|torch\.ops\.", "", specimen.lines[0])
         shown = [call] if len(call) <= _CALL_CHARS else shown
     needs_state = finding.lead.reduction and finding.lead.reduction.needs_state
-    traits = " and ".join([*[STATE] * bool(needs_state), *specimen.traits][:2])
+    # An export sees no values, so they cannot be why it fails.
+    blind = finding.status is not Status.MISMATCH and finding.seen.result.stage is Stage.EXPORT
+    telling = [each for each in specimen.traits if not (blind and each.startswith(_OF_VALUES))]
+    traits = " and ".join([*[STATE] * bool(needs_state), *telling][:2])
     return " + ".join(map(span, dict.fromkeys(shown))) + (f" with {traits}" if traits else "")
 
 
@@ -95,4 +100,5 @@ def _cause(message: str) -> str:
     message = re.sub(
         r"^(RuntimeError|EPFail|Fail): |(?<=[Nn]ode )([(']?node_\w+[)']? |aten_\w+ )", "", message
     )
+    message = message.removeprefix("InvalidGraph: This is an invalid model. ")
     return span(re.split(r"(?<=[a-z])\. (?=[A-Z])", message)[0].rstrip("."), 110)

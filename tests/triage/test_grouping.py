@@ -100,10 +100,6 @@ ONE_FAULT = {
         (altered(wrong("a", "qnn_8a8w"), stage=Stage.QUANTIZE, rung="prepared graph"), "ge"),
     ],
     "lost state": [(wrong("a"), STATE), (wrong("b", "qnn_8a8w", dtype="int32"), STATE)],
-    "one lowered op": [
-        (altered(wrong("a"), delegated_ops={"Scatter": 1}), "scatter"),
-        (altered(wrong("b"), delegated_ops={"Scatter": 1, "Unsqueeze": 1}), "select_scatter"),
-    ],
     "packed integers": [(wrong("a", **PACKED), "topk"), (wrong("b", **PACKED), "sort")],
 }
 TWO_FAULTS = {
@@ -117,10 +113,6 @@ TWO_FAULTS = {
     "a rank and a size": [
         (misshapen("a", "shape [2, 3], expected [1, 2, 3]"), "pool"),
         (misshapen("b", "shape [1, 2, 4], expected [1, 2, 3]"), "pool"),
-    ],
-    "two decompositions": [
-        (altered(wrong("a"), delegated_ops={"Exp": 1, "Sub": 1}), "expm1"),
-        (altered(wrong("b"), delegated_ops={"Exp": 1, "Sub": 1, "Mul": 1}), "sinh"),
     ],
     "only when quantized": [(wrong("a"), "pad"), (wrong("b", "qnn_8a8w"), "pad")],
     "two wrong answers": [(wrong("a"), "resize"), (wrong("a", "ort_qnn", sqnr=-9.0), "resize")],
@@ -136,6 +128,16 @@ def test_one_fault_is_one_finding(name):
 @pytest.mark.parametrize("name", TWO_FAULTS)
 def test_two_faults_are_not_merged(name):
     assert len(group(members(*TWO_FAULTS[name]))) == 2
+
+
+@pytest.mark.parametrize(
+    ("culprit", "lowered", "findings"),
+    [("select_scatter", "Scatter", 1), ("select_scatter", "Where", 2), ("scatter(reduce)", "Scatter", 2)],
+)
+def test_unlike_ops_are_one_finding_where_one_onnx_op_is_wrong(culprit, lowered, findings):
+    one, other = members((wrong("a", "ort_qnn"), "scatter"), (wrong("b", "ort_qnn"), culprit))
+    one.lowered, other.lowered = "Scatter", lowered
+    assert len(group([one, other])) == findings
 
 
 def test_a_near_miss_is_not_a_bug():

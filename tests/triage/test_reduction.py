@@ -11,7 +11,8 @@ from suite.result import Problem, Stage, Status
 from suite.triage import script
 from suite.triage.bench import Seen
 from suite.triage.graph import Cut
-from suite.triage.group import STATE, culprit_of
+from suite.triage.group import STATE, culprit_of, members_of
+from suite.triage.investigate import Investigator
 from suite.triage.reduce import Reduction
 
 full = pytest.mark.full
@@ -121,6 +122,12 @@ def test_a_script_shows_state_that_the_delegate_loses(bench, pair):
     seen, specimen = bench.probe(failure, cut), bench.specimen(failure, cut)
     ran = bench.run_script(failure, cut, specimen, script.write(seen, specimen, False, "A summary."), 0)
     assert script.shows_the_fault(ran, seen), ran.output
+
+
+def test_a_wrong_answer_is_traced_to_its_onnx_op(bench, pair):
+    (member,) = members_of([pair("buried.py", "truth_of_integers", "ort_qnn")], [])
+    Investigator(600, print).locate(bench, [member])
+    assert (member.culprit, member.lowered) == ("logical_not", "Cast, rank-2 int to bool")
 
 
 def test_a_users_onnx_graph_is_reduced(bench, pair, tmp_path):

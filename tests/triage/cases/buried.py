@@ -54,3 +54,14 @@ def error():
 @case
 def mismatch():
     return around(ScaledDifference())
+
+
+class Negation(nn.Module):
+    def forward(self, x):
+        return torch.logical_not(x)
+
+
+@case
+def truth_of_integers():
+    """The fault is in one of the nodes that its op exports to."""
+    return Negation(), (torch.randint(-3, 4, (4, 8), dtype=torch.int32),)
