@@ -155,7 +155,7 @@ def _excerpts(finding: Finding) -> Iterator[tuple[str, str]]:
     seen = finding.seen
     output = finding.ran.output if finding.ran and finding.verified else ""
     if finding.status is Status.MISMATCH:
-        printed = re.search(r"^expected:\n.*?^actual:\n.*?\)\n(?! )", output, re.MULTILINE | re.DOTALL)
+        printed = re.search(r"(?ms)^expected:\n.*?^actual:\n.*?\)\n(?! )(furthest off: [^\n]*\n)?", output)
         yield (
             "It prints:",
             (printed[0] if printed else "") + Trace.last_in(output).exception.partition("\n")[0],

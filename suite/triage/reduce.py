@@ -52,7 +52,7 @@ class Reduction:
         # How `cut` fails. Until a probe has failed, that is taken from the run.
         self.seen = Seen(failure.result, failure.log)
         self.proven = self.out_of_time = False
-        # Whether the same ops are right on a copy of the buffers that they mutate.
+        # Whether the same ops do not fail on a copy of the buffers that they mutate.
         self.needs_state = False
         self._left, self._deadline = budget, math.inf
         statuses = {attempt.status for attempt in failure.result.attempts}
@@ -115,7 +115,7 @@ class Reduction:
         specimen, cut = bench.specimen(self.failure, self.cut), replace(self.cut, stateless=True)
         if specimen and specimen.mutated_buffers and bench.specimen(self.failure, cut):
             seen = bench.probe(self.failure, cut, within=self._deadline - time.monotonic())
-            self.needs_state = seen.result.status in (Status.PASS, Status.FALLBACK)
+            self.needs_state = not seen.result.status.fails
 
     def _drop_keywords(self, bench: Bench) -> None:
         for index in self.cut.nodes if len(self.cut.nodes) <= _FEW else ():

@@ -22,7 +22,7 @@ _RUNGS = {
 }
 _OPS_NAMED = 4
 _CALL_CHARS = 72
-_OF_VALUES = ("a negative index", "NaN or Inf", MAGNITUDE)
+_OF_VALUES = ("a negative index", "NaN or Inf", "values past", MAGNITUDE)
 
 
 def title(finding: Finding) -> str:
@@ -76,6 +76,13 @@ def _subject(finding: Finding) -> str:
     # An export sees no values, so they cannot be why it fails.
     blind = finding.status is not Status.MISMATCH and finding.seen.result.stage is Stage.EXPORT
     telling = [each for each in specimen.traits if not (blind and each.startswith(_OF_VALUES))]
+    if (
+        not telling
+        and specimen.tensors
+        and re.fullmatch(r"[\w.]+(\([a-z_]\w*(, [a-z_]\w*)*\))?", "+".join(shown))
+    ):
+        # Nothing else says what is special about this use of a common op.
+        telling = [f"input shape {list(specimen.tensors[0][2])}"]
     traits = " and ".join([*[STATE] * bool(needs_state), *telling][:2])
     return " + ".join(map(span, dict.fromkeys(shown))) + (f" with {traits}" if traits else "")
 
