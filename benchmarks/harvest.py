@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest import SkipTest
 
 import cloudpickle
 import torch
@@ -45,8 +46,8 @@ def main(folder: Path, families: list[str]) -> None:
             if name.startswith("test_"):
                 try:
                     test(Saver(folder, name), *[torch.float32][: test.__code__.co_argcount - 1])
-                except RuntimeError as error:
-                    print(f"{name} is broken in that suite too: {error}", file=sys.stderr)
+                except (RuntimeError, SkipTest) as error:
+                    print(f"{name} is skipped in that suite too: {error}", file=sys.stderr)
     (folder / "cases.py").write_text(CASE_FILE)
 
 

@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib import util
 from pathlib import Path
+from xml.etree import ElementTree
 
 from suite import machine, toolchain
 from suite.discovery import Discovery
@@ -27,8 +28,7 @@ from suite.selection import stable_hash
 
 FAMILIES = ("add", "linear", "conv2d", "mean", "cat", "gelu")
 # Files of `ops` whose cases a plain loop survives: it has no isolation.
-LOOP_FILES = re.compile(r"activation|unary|binary|linear|norm")
-LOOP_CASES = 120
+LOOP_FILES = re.compile(r"activation|unary|binary|linear|norm|convolution|pooling|reductions|shapes")
 FRESH_CASES = 25
 FRESH_FLOWS = ("qnn", "qnn_8a8w", "ort_qnn", "ort_qnn_8a8w")
 
@@ -70,14 +70,19 @@ class Bench:
         assert spec and spec.origin
         files = [Path(spec.origin).parent / f"operators/test_{family}.py" for family in FAMILIES]
         pytest = ["-m", "pytest", "-c", os.devnull, "-pno:cacheprovider", "-m", "flow_qnn", "-n", self.jobs]
-        theirs = timed([*pytest, *files], env=self.env, ok=(0, 1))
+        # Its package is called `suite` too, so the conftest.py above a venv must not load ours.
+        pytest.append(f"--confcutdir={Path(spec.origin).parent}")
+        report = self.folder / "theirs.xml"
+        theirs = timed([*pytest, f"--junitxml={report}", *files], env=self.env, ok=(0, 1))
         ours, results = self.lowercheck(self.folder / "cases.py")
         _show("ExecuTorch's suite", theirs, ours, results)
+        counts = ElementTree.parse(report).getroot()[0].attrib
+        print("  its tests:", {name: counts[name] for name in ("tests", "skipped", "failures", "errors")})
 
     def onnxruntime(self) -> None:
         plain = [case for case in self.ops if LOOP_FILES.search(case.location) and case.dtype == "float32"]
         # A first run finds the cases that would stop the loop.
-        _, probed = self.lowercheck("ops", "-l", "ort_qnn", "-f", _only(_sample(plain, LOOP_CASES)))
+        _, probed = self.lowercheck("ops", "-l", "ort_qnn", "-f", _only(plain))
         fine = {result.case for result in probed if not result.status.fails}
         cases = [case for case in plain if case.name in fine]
         names = [f"{case.location}:{case.name}" for case in cases]
@@ -116,14 +121,13 @@ class Bench:
             )
 
     def overhead(self) -> None:
-        """A pair's whole cost less its stages, from two runs of different lengths, so start-up cancels."""
-        jobs, self.jobs = self.jobs, 1
-        runs = [self.lowercheck("ops", "-l", "qnn", "-f", "_act_", "--sample", count) for count in (2, 22)]
-        self.jobs = jobs
-        short, long = (
-            seconds - sum(sum(r.stage_seconds.values()) for r in results) for seconds, results in runs
-        )
-        print(f"isolation and recording: {(long - short) / (len(runs[1][1]) - len(runs[0][1])):.3f} s a pair")
+        """With one job: the time from the first result to the last, less what the children's stages took."""
+        out = self.folder / "overhead"
+        timed(["-m", "runner", "ops", "-l", "qnn", "-f", "_act_", "-n", 1, "--out", out], ok=(0, 1))
+        first, *rest = load_run(out).results
+        start, end = ((out / str(each.log)).stat().st_mtime for each in (first, rest[-1]))
+        spare = end - start - sum(sum(each.stage_seconds.values()) for each in rest)
+        print(f"isolation and recording: {spare / len(rest):.3f} s a pair ({len(rest)} pairs)")
         print(f"--help: {statistics.median(timed(['-m', 'runner', '--help']) for _ in range(5)):.2f} s")
 
 

@@ -60,6 +60,7 @@ def preload_for(locations: set[str]) -> list[str]:
     modules = {
         "torchvision" for each in locations if each.startswith("suite.models") or each.endswith(".pt2")
     }
+    modules |= {each for each in locations if each.startswith("suite.ops.")}
     modules |= {"suite.pair.onnx_file" for each in locations if each.endswith(".onnx")}
     return sorted(modules | ({"suite.opinfo.database"} if "opinfo" in locations else set()))
 

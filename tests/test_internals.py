@@ -15,6 +15,7 @@ torch:_ops.Callable
 torch.utils._python_dispatch:TorchDispatchMode
 torch.utils._pytree:tree_flatten_with_path
 torch._export.utils:_materialize_cpp_cia_ops
+torch._export.utils:_check_valid_to_preserve
 torch.export.decomp_utils:_collect_all_valid_cia_ops
 torch.export.exported_program:_collect_all_valid_cia_ops
 torch.export.exported_program:_AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE
