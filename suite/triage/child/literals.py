@@ -107,9 +107,9 @@ def traits(inputs: Sequence[torch.Tensor], indices: Sequence[torch.Tensor]) -> l
         "an empty tensor": any(not each.numel() for each in inputs),
         "a negative index": any(each.dtype != torch.bool and bool((each < 0).any()) for each in indices),
         "NaN or Inf in the input": any(not each.isfinite().all() for each in inputs),
-        "values past int32": any(each.dtype == torch.int64 and (each.int() != each).any() for each in inputs),
         f"{str(first.dtype).removeprefix('torch.')} input": not first.is_floating_point()
         and not any(first is each for each in indices),
+        "values past int32": any(each.dtype == torch.int64 and (each.int() != each).any() for each in inputs),
         f"rank-{first.ndim} input": first.ndim in (0, 5, 6, 7, 8),
         f"{MAGNITUDE} {float(f'{peak:.2g}'):g}": peak > 20 or 0 < peak < 0.05,
     }
