@@ -55,6 +55,8 @@ class Bound:
         error = actual - target
         error[(self.jump > 0) & (np.abs(error) <= 1.5 * self.jump + self.element)] = 0.0
         if rms(error) > self.allowed:
+            if not self.scale:
+                return f"holds values up to {np.abs(actual).max():.6g}, expected zeros", None
             needed = decibels(self.scale, self.allowed)
             return f"SQNR {decibels(self.scale, rms(actual - target)):.1f} dB, needs {needed:.1f} dB", None
         worst = int(np.argmax(np.abs(error) - self.element))

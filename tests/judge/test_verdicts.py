@@ -135,7 +135,8 @@ def test_an_exactly_matching_constant_or_empty_output_is_right(function):
 
 
 def test_an_all_zero_reference_still_catches_a_wrong_answer():
-    assert status(torch.zeros_like, (X,), X) == "mismatch"
+    verdict = evidence_for(torch.zeros_like, (X,)).judge([[torch.full_like(X, 14)]])
+    assert (verdict.status, verdict.message) == ("mismatch", "output: holds values up to 14, expected zeros")
 
 
 def test_integers_are_exact():
