@@ -80,7 +80,10 @@ class Executor:
         if result.status is not Status.PASS:
             # One stray signal must not condemn a toolchain.
             result = self.attempt(replace(order, verbose=True)).result
-        if result.status is not Status.PASS:
+        if result.status is Status.MISMATCH and result.quantized:
+            # It lowers and runs. If the float flow is right too, this is one precision's fault to report.
+            self.check(flow.removesuffix(f"_{result.precision}"), isolation)
+        elif result.status is not Status.PASS:
             why = result.message or next(
                 iter(result.fallback_reasons.values()), "every op fell back to the CPU"
             )

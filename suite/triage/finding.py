@@ -86,6 +86,8 @@ def plainest_first(members: Sequence[Member]) -> list[Member]:
         return (
             bool(member.note),
             member.marginal,
+            # A script cannot hold a custom op.
+            any("." in op and not op.startswith("aten.") for op in result.graph_ops),
             len(reduction.cut.nodes) if reduction else member.failure.nodes,
             not result.precision.startswith("fp"),
             result.dtype != "float32",

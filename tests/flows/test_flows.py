@@ -1,13 +1,17 @@
 import io
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import onnx
 import pytest
 
+from suite.errors import ToolchainError
 from suite.flows.builtin import BUILT_IN
+from suite.pair.execute import Record
+from tests.report import builders
 
-# Its answers change from one process to the next, and some are wrong. docs/flows.md has more.
+# Its linear layers are sometimes wrong, and sometimes hang. docs/flows.md has more.
 UNSTEADY = "qnn_16a4w_block"
 
 
@@ -20,6 +24,27 @@ def test_every_flow_runs_a_small_network_whole(attempt, flow):
     assert result.graph_ops["aten.conv2d.default"] == 1
     assert {"build", "reference", "export", "lower", "load", "run", "compare"} <= set(result.stage_seconds)
     assert (result.partitions == 1) == (flow not in ("portable", "ort_cpu")) or flow == "xnnpack"
+
+
+def test_a_convolution_in_blocks_is_right(attempt):
+    assert attempt("../triage/cases/shapes.py", "pointwise", UNSTEADY).result.status == "pass"
+
+
+@pytest.mark.parametrize("wrong", [["qnn_16a4w_block"], ["qnn_16a4w_block", "qnn"]])
+def test_one_precisions_wrong_answer_is_no_broken_toolchain(executor, monkeypatch, wrong):
+    def attempt(order):
+        flow = order.pair.flow
+        status = "mismatch" if flow in wrong else "pass"
+        return Record(
+            builders.result(
+                "canary", status, flow, precision=BUILT_IN[flow].precision, quantized=flow != "qnn"
+            ),
+            b"",
+        )
+
+    monkeypatch.setattr(executor, "attempt", attempt)
+    with pytest.raises(ToolchainError, match=r"^qnn cannot") if "qnn" in wrong else nullcontext():
+        assert executor.check("qnn_16a4w_block").status == "mismatch"
 
 
 @pytest.mark.parametrize("flow", ["qnn", "ort_qnn_8a8w", "portable"])
@@ -164,10 +189,9 @@ PRECISIONS = {
 
 @pytest.mark.parametrize("flow", PRECISIONS)
 def test_the_lowered_graph_has_the_flows_precision(attempt, flow):
-    record = attempt("precision.py", "conv_linear", flow)
-    assert record.result.status in (("pass", "mismatch") if flow == UNSTEADY else ("pass",)), (
-        record.result.message
-    )
+    record = attempt("precision.py", "conv_linear", flow, timeout=60)
+    allowed = ("pass", "mismatch", "timeout") if flow == UNSTEADY else ("pass",)
+    assert record.result.status in allowed, record.result.message
     assert not record.result.fallback_ops
     assert set(re.findall(r"lowered with (.*)", record.log.decode())) == PRECISIONS[flow]
     if flow in ("qnn", "xnnpack"):

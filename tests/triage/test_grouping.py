@@ -140,6 +140,12 @@ def test_unlike_ops_are_one_finding_where_one_onnx_op_is_wrong(culprit, lowered,
     assert len(group([one, other])) == findings
 
 
+def test_a_case_without_a_custom_op_leads_its_finding():
+    custom = altered(error("a", "IndexError: x"), graph_ops={"mine.split.default": 1})
+    plain = altered(error("b", "IndexError: x"), graph_ops={"aten.split.Tensor": 1, "aten.relu.default": 1})
+    assert listed(members((custom, ""), (plain, "")), "").lead.failure.result.case == "b"
+
+
 def test_a_near_miss_is_not_a_bug():
     assert "precision may explain" in listed(members((wrong("a", sqnr=37.0), "exp")), "pending").note
     assert listed(members((wrong("a", sqnr=12.0), "exp")), "pending").note == "pending"

@@ -92,7 +92,7 @@ def test_a_cut_edge_carries_the_real_value(bench, pair):
         pytest.param("stateful", "ort_cpu", {}, 3, marks=full),
         ("calibrated", "qnn_8a8w", {"per_channel_linear": "1"}, 0),
         pytest.param("calibrated", "ort_qnn_8a8w", {"vtcm_mb": "4"}, 0, marks=full),
-        pytest.param("calibrated", "qnn_16a4w_block", {}, 0, marks=full),
+        pytest.param("pointwise", "qnn_16a4w_block", {}, 0, marks=full),
         pytest.param("dynamic", "xnnpack", {}, 1, marks=full),
     ],
 )

@@ -60,3 +60,8 @@ class Chooses(nn.BatchNorm1d):
 @case
 def chooses():
     return Chooses(8, track_running_stats=False), (torch.randn(4, 8),)
+
+
+@case
+def pointwise():
+    return nn.Conv2d(32, 16, 1), (torch.randn(1, 32, 2, 2),)
