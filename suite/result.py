@@ -161,6 +161,11 @@ class Result:
         )
 
 
+def steady_problem(problem: str) -> str:
+    """Memory that was never written holds NaN one time and a number the next, so both are wrong values."""
+    return Problem.VALUES if problem == Problem.NONFINITE else problem
+
+
 def pair_id(case: str, flow: str, dtype: str) -> str:
     return f"test_{case}_{flow}_{dtype}"
 

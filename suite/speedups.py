@@ -44,7 +44,7 @@ def _materialize_composite_ops_once() -> None:
             collecting = False
 
     utils._materialize_cpp_cia_ops = materialize_if_new
-    # It reads only an op's schema and tags, and is asked of every op outside ATen at each pass.
+    # Its answer is fixed once an op is registered, and is asked of every op outside ATen at each pass.
     utils._check_valid_to_preserve = cache(utils._check_valid_to_preserve)
     for module in (utils, decomp_utils, exported_program):
         module._collect_all_valid_cia_ops = collect_all

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from suite.causes import crash_site, normalise
-from suite.result import Problem, Result, Stage, Status
+from suite.result import Result, Stage, Status, steady_problem
 
 _SIGNATURE_LENGTH = 400
 
@@ -55,11 +55,7 @@ def _signature(result: Result) -> str:
         words = [result.signal or "signal", *(["in", library, *named[:1]] if library else [])]
         text = " ".join(words)
     elif result.status is Status.MISMATCH:
-        # Memory that was never written holds NaN one night and a number the next.
-        found = {
-            Problem.VALUES if each.problem is Problem.NONFINITE else each.problem for each in result.outputs
-        }
-        problems = sorted(map(str, filter(None, found)))
+        problems = sorted({steady_problem(output.problem) for output in result.outputs if output.problem})
         text = ": ".join(filter(None, [result.rung, ", ".join(problems)])) or "outputs"
     elif result.status in (Status.TIMEOUT, Status.OOM):
         text = ""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from suite import causes
-from suite.result import Problem, Result, Stage, Status
+from suite.result import Problem, Result, Stage, Status, steady_problem
 from suite.triage.bench import Seen
 from suite.triage.failures import Failure
 from suite.triage.graph import Specimen
@@ -135,7 +135,7 @@ def _problem(member: Member) -> str:
     if problem == Problem.SHAPE and output:
         ranks = {len(re.findall(r"\d+", shape)) for shape in re.findall(r"\[.*?\]", output.detail)}
         return "rank" if len(ranks) > 1 else problem
-    return Problem.VALUES if problem == Problem.NONFINITE else problem
+    return steady_problem(problem)
 
 
 def group(members: Sequence[Member]) -> list[list[Member]]:

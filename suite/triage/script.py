@@ -36,6 +36,7 @@ def write(seen: Seen, specimen: Specimen, onnx: bool, summary: str) -> str:
     stage = _STAGES.index(result.stage or Stage.RUN)
     # The runner calls a model with state twice, to see that the state is kept.
     repeated = bool(specimen.mutated_buffers) and specimen.calls == 1 and flow.keeps_state
+    total = specimen.calls + repeated
     mutates = bool(specimen.mutated_inputs or specimen.mutated_buffers)
     # Whether the script's `run` gathers each call's tensors into a list.
     listed = bool(specimen.mutated_buffers) or (mutates and flow.keeps_state)
@@ -67,9 +68,10 @@ def write(seen: Seen, specimen: Specimen, onnx: bool, summary: str) -> str:
         listed=listed,
         calls="" if specimen.calls > 1 or not several else "[inputs, inputs]" if repeated else "[inputs]",
         calibration="calibration" if specimen.calibration else "calls",
-        observed=specimen.calibration or specimen.calls + repeated,
+        observed=specimen.calibration or total,
         call=call,
-        total=specimen.calls + repeated,
+        total=total,
+        returned=len(specimen.outputs) if flow.keeps_state else count,
         index=index,
         whole=whole,
         of_call=f"[{call}]",

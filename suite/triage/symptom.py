@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from suite import causes
-from suite.result import Output, Problem, Result, Stage, Status
+from suite.result import Output, Problem, Result, Stage, Status, steady_problem
 
 _TOP_FRAMES = 3
 # Right answers come this close to the judge's bound, so a miss by less proves no fault.
@@ -86,9 +86,7 @@ class Symptom:
 
     def same_way(self, other: "Symptom") -> bool:
         def essence(symptom: Symptom) -> Symptom:
-            # Memory that was never written holds NaN one time and a number the next.
-            problem = Problem.VALUES if symptom.problem == Problem.NONFINITE else symptom.problem
-            return replace(symptom, frames=symptom.frames[:1], problem=problem)
+            return replace(symptom, frames=symptom.frames[:1], problem=steady_problem(symptom.problem))
 
         if self.status is other.status is Status.CRASH and not (self.library and other.library):
             # A corrupt heap can keep the stack from being printed.

@@ -122,9 +122,8 @@ def _carve(request: Carving, edge: Boundary, feed: _Feed, resize_code: bool) -> 
     graph, cut = request.graph, request.cut
     names = _names(graph, edge, feed)
     copied = [name for name in feed.state if cut.stateless and name in graph.varying]
-    shown = {
-        name: f"self.{each}" if name in feed.state.keys() - copied else each for name, each in names.items()
-    }
+    on_self = feed.state.keys() - copied
+    shown = {name: f"self.{each}" if name in on_self else each for name, each in names.items()}
     writer = literals.Literals(cut.tidy, request.private)
     held = [
         _held(graph.state.get(name, "buffer"), names[name], writer.write(names[name], tensor), tensor)
