@@ -7,6 +7,9 @@ from pathlib import PurePosixPath
 from suite.result import Result
 
 _LINE_CHARS = 300
+# A log is any text of up to 256 KB, so each pattern here must take linear time. It is anchored, or its
+# repeats are bounded, or it sees only this much of one line.
+_READ_CHARS = 4000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _STAGE = re.compile(r"^\[lowercheck\] stage (\w+)$", re.MULTILINE)
 # An error line of ExecuTorch's QNN backend, of its runtime, of ONNX Runtime, of QNN through that,
@@ -14,8 +17,8 @@ _STAGE = re.compile(r"^\[lowercheck\] stage (\w+)$", re.MULTILINE)
 _NATIVE_ERROR = re.compile(
     r"^\[ERROR\] \[Qnn ExecuTorch\]:\s*(?P<qnn>.*)"
     r"|^(?:[EF] [\d:.]+ executorch:|\[)\w+\.(?:cpp|h):\d+\] (?P<runtime>.*)"
-    r"|\[E:onnxruntime:[^\]]*\] (?P<ort>.*)"
-    r"|\[[VIW]:onnxruntime:[^\]]*\] (?P<verbose>\s*<E>.*|\S+\.(?:cc|h|cpp):\d+:+ERROR:.*)"
+    r"|\[E:onnxruntime:[^\]\n]{0,300}\] (?P<ort>.*)"
+    r"|\[[VIW]:onnxruntime:[^\]\n]{0,300}\] (?P<verbose> *<E>.*|\S+\.(?:cc|h|cpp):\d+:+ERROR:.*)"
     r"|^\[\d+\] (?P<simulator>\S+:\d+::ERROR:(?!Thread: ).*)",
     re.MULTILINE,
 )
@@ -56,8 +59,9 @@ _HINTS = {
     r"\b6007\b": "QNN error 6007: HTP could not add a node, often for its quantization parameters.",
     r"\b14001\b|socModel 0": "QNN error 14001: the device was not created. ExecuTorch and QAIRT probably do "
     "not match; run `lowercheck doctor`.",
-    r"[Kk]ernel '.*' not found|Missing operator|Missing out variants": "An op stayed on the CPU, and "
+    r"[Kk]ernel '[^']*' not found|Missing operator|Missing out variants": "An op stayed on the CPU, and "
     "ExecuTorch's portable runtime has no kernel for it. Rewrite the op, or build a runtime that has one.",
+    r"SocModel doesn't support FP16": "This SoC has no fp16, and some op was left in float. Quantize it too.",
     r"killed by SIGKILL": "Something outside the run killed it, perhaps the kernel for lack of memory.",
 }
 _VARIABLE = [
@@ -75,7 +79,7 @@ _VARIABLE = [
         (r"\b[A-Z][A-Z0-9]+ \| [A-Z].*", "TYPES"),
         (r"\b[su]\d+\b", "N"),
         (r"(?<!\w)(?<!\w\.)-?\d+(?:\.\d+)?(?:e[-+]?\d+)?\b", "N"),
-        (r"(?!(?<=\w)\(\))[\[({]\s*(?:N\s*(?:,\s*)?)*[\])}]", "[..]"),
+        (r"(?!(?<=\w)\(\))[\[({]\s*+(?:N\s*+(?:,\s*+)?)*+[\])}]", "[..]"),
         (r"\s+", " "),
     ]
 ]
@@ -92,7 +96,7 @@ _ONNX_NAMES = {
     "InstanceNorm": ("InstanceNormalization",), "ResizeBilinear": ("Resize",),
     "ResizeNearestNeighbor": ("Resize",), "Reshape": ("Reshape", "Squeeze", "Unsqueeze", "Flatten"),
 }  # fmt: skip
-_FRAME = re.compile(r"frame #\d+: (.*) \+ (0x[0-9a-f]+) \(0x[0-9a-f]+ in (.*)\)")
+_FRAME = re.compile(r"^frame #\d+: (?>(.*) \+ (0x[0-9a-f]+) \(0x[0-9a-f]+ in )(.*)\)", re.MULTILINE)
 # Frames that deliver or raise a signal, and are the same in every crash.
 _SIGNAL_FRAMES = re.compile(
     r"FatalSignalHandler|^lib(c|pthread|stdc\+\+|c\+\+\w*|gcc_s|unwind)[.-]|^ld-linux"
@@ -101,6 +105,7 @@ _SIGNAL_FRAMES = re.compile(
 
 def normalise(message: str) -> str:
     """`message` without its paths, addresses, node names, shapes and counts. Error codes stay."""
+    message = message[:_READ_CHARS]
     codes = _CODE.findall(message)
     for pattern, replacement in _VARIABLE:
         message = pattern.sub(replacement, message)
@@ -144,7 +149,7 @@ def explain_crash(signal: str, native_stack: str | None, log: str) -> str:
 
 
 def with_last_words(message: str, log: str) -> str:
-    before_stacks = re.split(r"SIG[A-Z]+\(\d+\), PID", last_stage(log))[0]
+    before_stacks = re.split(r"SIG[A-Z]{2,8}\(\d+\), PID", last_stage(log))[0]
     lines = [line for line in before_stacks.splitlines() if line.strip() and not _HARMLESS.search(line)]
     if not lines or re.match(r"\[(INFO|WARNING)|.*\[[VIW]:onnxruntime", lines[-1]):
         return message
@@ -180,7 +185,9 @@ def _partitioner_reasons(log: str) -> dict[str, str]:
         if said in ("True", "Forced Passed"):
             accepted[op] = "HTP accepts it, but the partitioner put it in no partition"
         elif said == "False":
-            builder = re.findall(r"builders/\S+ UserWarning: (?:\[QNN Delegate Op Builder\]: )?(.*)", before)
+            builder = re.findall(
+                r"builders/\S{1,99} UserWarning: (?:\[QNN Delegate Op Builder\]: )?(.*)", before
+            )
             refused.setdefault(op, [*builder, *_errors_in(before), "HTP refused it"][0])
         else:
             refused.setdefault(op, said.partition(", please report")[0])
@@ -191,15 +198,16 @@ def _provider_reasons(log: str) -> dict[str, str]:
     """ONNX Runtime logs a refusal by HTP as a warning, and any other reason only when verbose."""
     reasons, start = {}, 0
     for kind, code in re.findall(
-        r"backendValidateOpConfig\(\) failed .* type `(\w+)` with error code (\d+)", log
+        r"backendValidateOpConfig\(\) failed .{0,400} type `(\w+)` with error code (\d+)", log
     ):
         name = kind.removeprefix("ElementWise")
         for op in _ONNX_NAMES.get(name, (name,)):
             reasons[op] = f"HTP refused it as {kind} (QNN error {code})"
     verbose: dict[str, str] = {}
-    for found in re.finditer(r"Operator type: (\w+) .*\n(?:\s*Operator type: .*\n)*\s*REASON ?: ?(.*)", log):
-        before, start = log[start : found.start()], found.end()
-        verbose.setdefault(found[1], [*_errors_in(before), found[2]][0])
+    for found in re.finditer(r"Operator type: (\w+) .*(?:\s+Operator type: .*)*(?:\s+REASON ?: ?(.*))?", log):
+        if found[2] is not None:
+            before, start = log[start : found.start()], found.end()
+            verbose.setdefault(found[1], [*_errors_in(before), found[2]][0])
     return reasons | verbose
 
 
@@ -214,11 +222,12 @@ def _errors_in(text: str) -> list[str]:
 def _one_line(text: str) -> str:
     lines = [line.strip() for line in _COLOUR.sub("", text).splitlines() if line.strip()] or [""]
     # A line that ends in a colon only introduces the next.
-    line = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
-    if found := re.search(r"Dynamo failed to run FX node with fake tensors: .*: got (.*)", text):
-        line = f"{line.partition(':')[0]}: {found[1]}"
+    line = (" ".join(lines[:2]) if lines[0].endswith(":") else lines[0])[:_READ_CHARS]
+    traced = text.partition("Dynamo failed to run FX node with fake tensors: ")[2].partition("\n")[0]
+    if ": got " in traced:
+        line = f"{line.partition(':')[0]}: {traced.rpartition(': got ')[2]}"[:_READ_CHARS]
     # A C++ assertion starts with its function's whole signature.
-    line = re.sub(r"^\S*?([^/\s]+:\d+): .*: (Assertion )", r"\1: \2", line)
+    line = re.sub(r"^(?:\S*/)?([^/\s]+:\d+): .*: (Assertion )", r"\1: \2", line)
     line = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed: ?", "", line)
     line = re.sub(r"<EdgeOpOverload: ([\w.]+)>: schema = .*?\) -> (?:\([^)]*\)|\S+)", r"\1", line)
     line = "".join(char if char.isprintable() else " " for char in line[: _LINE_CHARS + 1])

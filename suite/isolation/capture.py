@@ -6,7 +6,7 @@ HEAD_BYTES = 64 * 1024
 TAIL_BYTES = 192 * 1024
 _STACK_BYTES = 32 * 1024
 # How torch's handler opens each thread's stack. The faulting thread comes first.
-_STACK_START = re.compile(rb"SIG[A-Z]+\(\d+\), PID: \d+, Thread \d+")
+_STACK_START = re.compile(rb"SIG[A-Z]{2,8}\(\d+\), PID: \d+, Thread \d+")
 
 
 class Capture:

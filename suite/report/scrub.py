@@ -8,8 +8,8 @@ from pathlib import Path
 
 # The slash that starts an absolute path: not one inside a URL or a relative path.
 _START = r"/(?:(?<=file:///)|(?<![\w./~>-]/))"
-_PART = r"[^/\s\"'`:;,()<>\[\]]+"
-_LIBRARY = re.compile(rf"{_START}(?:{_PART}/)*?(?:site|dist)-packages(?=/)")
+_PART = r"[^/\s\"'`:;,()<>\[\]]++"
+_LIBRARY = re.compile(rf"{_START}(?:{_PART}/){{0,32}}?(?:site|dist)-packages(?=/)")
 _OWN_LIBRARY = re.compile(r"<python>/lib\w*/python[\d.]+/site-packages")
 # ONNX node names look like absolute paths (/features/0/Conv), so only these roots are taken for paths.
 _ROOTS = "root|tmp|var|mnt|media|srv|opt|data|scratch|work|workspace|builds|private|nfs|__w"

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from typing import Any
 
 from suite import causes
@@ -155,11 +156,9 @@ def _excerpts(finding: Finding) -> Iterator[tuple[str, str]]:
     seen = finding.seen
     output = finding.ran.output if finding.ran and finding.verified else ""
     if finding.status is Status.MISMATCH:
-        printed = re.search(r"(?ms)^expected:\n.*?^actual:\n.*?\)\n(?! )(furthest off: [^\n]*\n)?", output)
-        yield (
-            "It prints:",
-            (printed[0] if printed else "") + Trace.last_in(output).exception.partition("\n")[0],
-        )
+        printed = "".join(output.rpartition("expected:\n")[1:]) * ("\nactual:\n" in output)
+        shown = re.split(r"(?m)^(?:Traceback |\[(?:INFO|WARNING|ERROR)\])", printed)[0]
+        yield "It prints:", shown + Trace.last_in(output).exception.partition("\n")[0]
         return
     level = ", at the verbose level" if finding.lead.explained else ""
     yield (
@@ -172,7 +171,7 @@ def _excerpts(finding: Finding) -> Iterator[tuple[str, str]]:
             f"{library}  {re.split(r'[(]', name)[0][:120]} + {offset}" for name, offset, library in frames
         )
         yield "The native stack, from the faulting frame:", "\n".join(list(lines)[:_ROWS])
-        current = re.search(r"Current thread .*\n((?:  .*\n){1,4})", seen.result.python_stack or "")
+        current = re.search(r"(?m)^Current thread .*\n((?:  .*\n){1,4})", seen.result.python_stack or "")
         yield "The innermost Python frames:", current[1] if current else ""
         return
     trace = Trace.last_in(output) if output else trace_of(seen.result, seen.log)
@@ -183,9 +182,9 @@ def _short(text: str) -> str:
     lines = [line if len(line) <= 400 else line[:397] + "..." for line in text.splitlines()]
     if sum(map(len, lines)) + len(lines) <= _EXCERPT_CHARS:
         return "\n".join(lines)
-    while sum(map(len, lines)) + len(lines) > _EXCERPT_CHARS:
-        del lines[3]
-    return "\n".join([*lines[:3], "  [...]", *lines[3:]])
+    room = _EXCERPT_CHARS - sum(len(line) + 1 for line in lines[:3])
+    kept = sum(size <= room for size in accumulate(len(line) + 1 for line in reversed(lines[3:])))
+    return "\n".join([*lines[:3], "  [...]", *lines[len(lines) - kept :]])
 
 
 def _flow_row(result: Result) -> list[str]:

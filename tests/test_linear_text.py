@@ -1,0 +1,77 @@
+"""A log or a message may be any text of 256 KB, and nothing that reads one may be slower than linear."""
+
+import re
+import time
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from suite import causes
+from suite.baseline.outcome import Outcome
+from suite.isolation.capture import HEAD_BYTES, TAIL_BYTES, Capture
+from suite.report import text as report_text
+from suite.triage import bench, draft, markup
+from suite.triage.symptom import Symptom, Trace
+from tests.report import builders
+
+# The openings of what the patterns look for. A repeated opening with no close is what makes one quadratic.
+PIECES = [
+    "[E:onnxruntime:", "[V:onnxruntime:", "[W:onnxruntime:, a.cc:1 f] ", "[ERROR] [Qnn ExecuTorch]: ", "<E>",
+    "[QnnPartitioner] op | False\n", "[QnnPartitioner] ", "builders/", "backendValidateOpConfig() failed ",
+    "Operator type: Pad ", "REASON : ", "Kernel '", "a.cc:1:", "[1] ", "frame #1: ", " + 0x1 (0x1 in ",
+    "Dynamo failed to run FX node with fake tensors: ", "<EdgeOpOverload: a>: schema = ", "Load model from ",
+    "Traceback (most recent call last):\n", '  File "', '", line 1, in ', "SIGSEGV(11), PID: 1, Thread 1",
+    "SIG", "error ", "node '", "AB | ", "\x1b[",
+    "/", "=/", "a", "1", "N", ".", ":", ": ", ",", "(", "[", "`", " ", "\n",
+]  # fmt: skip
+
+
+def captured(text):
+    capture = Capture()
+    capture.feed(text.encode())
+    return capture.native_stack()
+
+
+def failed(status, text):
+    return builders.result(status=status, message=text, native_stack=text, python_stack=text)
+
+
+READERS = {
+    "crash": lambda text: causes.explain_crash("SIGABRT", text, text),
+    "error": lambda text: (causes.explain_error([text], text), causes.explain_error(["error 0x1"], text)),
+    "fallback": lambda text: causes.fallback_reasons(text, ["op"]),
+    "hint": lambda text: (causes.hint(text), causes.says_nothing(text)),
+    "signature": lambda text: [Outcome.of(failed(status, text)) for status in ("crash", "error")],
+    "symptom": lambda text: (Symptom.of(failed("error", text), text), Trace.last_in(text).site("torch")),
+    "report": lambda text: (report_text.clean(text), report_text.log_excerpt(text.encode())),
+    "draft": lambda text: (markup.fence(text), draft._short(text), bench._trimmed(text.encode())),
+    "capture": captured,
+}
+
+
+def work(read, unit, size):
+    text = unit * (size // len(unit))
+    started = time.process_time()
+    read(text)
+    return time.process_time() - started
+
+
+def assert_linear(unit):
+    size = HEAD_BYTES + TAIL_BYTES
+    for name, read in READERS.items():
+        # This is no test of speed: 8 times the text may cost 24 times the work, where a square costs 64.
+        small = work(read, unit, size // 8)
+        assert work(read, unit, size) < 24 * small + 0.5, name
+
+
+@pytest.mark.parametrize("piece", PIECES, ids=lambda piece: re.sub(r"\W", "_", piece))
+def test_one_piece_repeated(piece):
+    assert_linear(piece)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.sampled_from(PIECES), min_size=2, max_size=4).map("".join))
+@example("Operator type: Pad \n")
+def test_any_pieces_repeated(unit):
+    assert_linear(unit)
