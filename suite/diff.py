@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from suite.baseline.expect import Kind, compare
 from suite.baseline.outcome import Outcome
+from suite.fingerprints import differing_file
 from suite.result import Result, Status
 
 # One bit of precision.
@@ -58,7 +59,7 @@ class Difference:
 class Diff:
     compared: int
     differences: list[Difference]
-    # How the SoC, seed and flow options changed, where pairs were matched by id alone.
+    # Which models changed; and how the SoC, seed and flow options did, where pairs were matched by id alone.
     settings: list[str]
 
     @property
@@ -85,8 +86,7 @@ def diff(old: Sequence[Result], new: Sequence[Result], drop_db: float = DEFAULT_
             change = Change.ADDED_FAILING if result.status.fails else Change.ADDED
             differences.append(Difference(change, result, str(Outcome.of(result))))
             continue
-        if result.key != before[key].key:
-            settings.update(_settings(before[key], result))
+        settings.update(_settings(before[key], result))
         if difference := _difference(before[key], result, drop_db):
             differences.append(difference)
     differences += [
@@ -99,11 +99,15 @@ def diff(old: Sequence[Result], new: Sequence[Result], drop_db: float = DEFAULT_
 
 def _settings(old: Result, new: Result) -> list[str]:
     was, now = ({"soc": each.soc, "seed": each.seed, **each.flow_options} for each in (old, new))
-    return [
+    changes = [
         f"{name} {was.get(name, 'unset')} -> {now.get(name, 'unset')}"
         for name in {*was, *now}
         if was.get(name) != now.get(name)
     ]
+    if new.from_own_file and (file := differing_file(old.files, new.files)):
+        targets = " -> ".join(dict.fromkeys([old.target, new.target]))
+        changes.append(f"the model {targets} changed: {file} differs")
+    return changes
 
 
 def _difference(old: Result, new: Result, drop_db: float) -> Difference | None:

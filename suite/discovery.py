@@ -11,10 +11,11 @@ from typing import Any
 import platformdirs
 
 from suite import machine, toolchain
-from suite.errors import UsageError, unknown
+from suite.errors import DiskFull, UsageError, unknown
 from suite.isolation import watch
 from suite.isolation.launcher import Launcher, ParentKeepsDying
 from suite.options import SUITE_ALIASES, SUITES
+from suite.pair.execute import out_of_room
 from suite.pair.spec import CaseRef
 from suite.runs import Settings
 
@@ -86,8 +87,9 @@ class Discovery:
             self._started = True
         limits = watch.Limits(_LISTING_SECONDS, machine.default_memory_limit_mb())
         try:
-            with self._launcher.run(function, argument, limits) as (outcome, _):
-                pass
+            with self._launcher.run(function, argument, limits) as (outcome, folder):
+                if outcome.fields.get("problem") and out_of_room(folder, outcome):
+                    raise DiskFull
         except ParentKeepsDying:
             raise UsageError(
                 f"loading {subject} kills the process above it. Move that code into a case."

@@ -9,13 +9,16 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
+from functools import cache
 from itertools import count
 from pathlib import Path
 
 from suite.errors import Stop, UsageError
+from suite.fingerprints import file_digest
 from suite.pair.execute import Record
+from suite.pair.spec import Pair
 from suite.result import Result, plain, worst_of
-from suite.runs import Manifest, read_manifest, read_results
+from suite.runs import Manifest, Run, load_run
 
 REPORTS = Path("reports")
 _OURS = ("run.json", "index.html", "summary.md", "junit.xml", "support.csv")
@@ -37,7 +40,7 @@ def check_out(out: Path | None, resume: bool) -> None:
 class Recorder:
     """Holds the folder's lock while it is open."""
 
-    def __init__(self, out: Path | None, resume: bool, manifest: Manifest) -> None:
+    def __init__(self, out: Path | None, resume: bool, manifest: Manifest, pairs: Sequence[Pair]) -> None:
         try:
             self.path = out or _new_folder()
             (self.path / "logs").mkdir(parents=True, exist_ok=True)
@@ -54,8 +57,10 @@ class Recorder:
         self.manifest = manifest
         self.done: set[str] = set()
         if (self.path / "run.json").exists():
-            self.manifest = _continued(self.path, read_manifest(self.path), manifest)
-            self.done = {result.id for result in read_results(self.path)}
+            run = load_run(self.path)
+            self.manifest = _continued(self.path, run.manifest, manifest)
+            _refuse_other_models(run, pairs)
+            self.done = {result.id for result in run.results}
             with self._writing():
                 self._mend_last_line()
 
@@ -81,7 +86,7 @@ class Recorder:
                 attempts = tuple(replace(attempt, log=log) for attempt in record.result.attempts)
                 results.append(replace(record.result, log=log, attempts=attempts))
             result = worst_of(results)
-            if artifacts := records[0].artifacts:
+            if artifacts := max(records, key=lambda record: record.result.status.severity).artifacts:
                 result = replace(result, artifacts=f"artifacts/{stem}")
                 (folder := self.path / "artifacts" / stem).mkdir(parents=True, exist_ok=True)
                 for name, content in artifacts.items():
@@ -145,6 +150,31 @@ def _new_folder() -> Path:
         # Someone's run was given --out reports/latest.
         link.unlink()
     return folder
+
+
+def _refuse_other_models(run: Run, pairs: Sequence[Pair]) -> None:
+    """A recorded result must not stand for another file of its name, or for the same file since edited."""
+    cases = {(pair.case.name, pair.case.dtype): pair.case for pair in pairs}
+    digest = cache(file_digest)
+    for result in run.results:
+        if not (case := cases.get((result.case, result.dtype))):
+            continue
+        now = Path(case.location)
+        if not result.from_own_file:
+            changed = [case.target] * now.is_absolute()
+        elif result.files:
+            paths = [now, *(now.parent / name for name in list(result.files)[1:])]
+            files = zip(paths, result.files.values(), strict=True)
+            changed = [os.path.relpath(path) for path, was in files if digest(path) != was]
+        else:
+            # Without a fingerprint, only the path is known.
+            was = Path(run.manifest.directory, result.target)
+            changed = [case.target] * (was.exists() and digest(was) != digest(now))
+        if changed:
+            raise UsageError(
+                f"cannot resume {run.path}: its {result.id} is from {result.target}, and {changed[0]} "
+                "has changed since or is another file. Put that back, or give another --out."
+            )
 
 
 def _continued(path: Path, old: Manifest, new: Manifest) -> Manifest:

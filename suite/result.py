@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import StrEnum
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 
@@ -58,6 +59,51 @@ class Problem(StrEnum):
     VALUES = "values"
 
 
+class Check(StrEnum):
+    """The judge's checks. docs/judge.md gives each one's `measured` and `bound`."""
+
+    COUNT = "count"
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    NONFINITE = "nonfinite"
+    EXACT = "exact"
+    ZEROS = "zeros"
+    SQNR = "sqnr"
+    ELEMENT = "element"
+    GAIN = "gain"
+    VARIATION = "variation"
+    SHIFT = "shift"
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self) if self in tuple(Problem) else Problem.VALUES
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """The values that meet every field which is set."""
+
+    # Positions along one axis, as [start, stop) ranges.
+    axis: int | None = None
+    ranges: Sequence[Sequence[int]] = ()
+    # The reference's size is from `least` to `most`.
+    least: float | None = None
+    most: float | None = None
+    element: Sequence[int] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Violation:
+    """A check that an output failed. Calls and outputs count from 0."""
+
+    call: int = 0
+    output: int = 0
+    region: Region = Region()
+    kind: Check
+    measured: float | None = None
+    bound: float | None = None
+
+
 # JSON has no infinity, so an exact match is stored as this SQNR, and no signal at all as its negative.
 EXACT_DB = 300.0
 
@@ -76,6 +122,7 @@ class Output:
     mean_error: float | None = None
     problem: Problem | None = None
     detail: str = ""
+    violation: Violation | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +180,9 @@ class Result:
     params: Mapping[str, str] = field(default_factory=dict)
     tags: Sequence[str] = ()
     source: str | None = None
+    fingerprint: str = ""
+    files: Mapping[str, str] = field(default_factory=dict)
+    unwritten_memory: bool = False
 
     @property
     def key(self) -> Key:
@@ -142,6 +192,11 @@ class Result:
     def sqnr_db(self) -> float | None:
         """The worst output's."""
         return min((output.sqnr_db for output in self.outputs if output.sqnr_db is not None), default=None)
+
+    @property
+    def from_own_file(self) -> bool:
+        """Whether its case is the user's. A built-in case is known by its id, in every release."""
+        return bool(Path(self.target).suffix) and not Path(self.target).match("suite/*/*.py")
 
     def to_json(self) -> str:
         return json.dumps(plain(self), allow_nan=False)
@@ -153,10 +208,7 @@ class Result:
             cls,
             data,
             **_outcome(data),
-            outputs=tuple(
-                _read(Output, output, problem=output.get("problem") and Problem(output["problem"]))
-                for output in data.get("outputs", ())
-            ),
+            outputs=tuple(map(_output, data.get("outputs", ()))),
             attempts=tuple(_read(Attempt, each, **_outcome(each)) for each in data.get("attempts", ())),
         )
 
@@ -193,6 +245,13 @@ def _outcome(data: Mapping[str, Any]) -> dict[str, Any]:
     return {"status": Status(data["status"]), "stage": data.get("stage") and Stage(data["stage"])}
 
 
+def _output(data: Mapping[str, Any]) -> Output:
+    if violation := data.get("violation"):
+        region = _read(Region, violation["region"])
+        violation = _read(Violation, violation, kind=Check(violation["kind"]), region=region)
+    return _read(Output, data, problem=data.get("problem") and Problem(data["problem"]), violation=violation)
+
+
 _Record = TypeVar("_Record")
 
 
@@ -201,6 +260,6 @@ def _names(kind: Any) -> frozenset[str]:
     return frozenset(each.name for each in fields(kind))
 
 
-def _read(kind: type[_Record], data: Mapping[str, Any], **converted: Any) -> _Record:
+def _read(kind: type[_Record], data: Mapping[str, Any], /, **converted: Any) -> _Record:
     known = _names(kind)  # type: ignore[arg-type]
     return kind(**{key: value for key, value in data.items() if key in known} | converted)

@@ -4,7 +4,7 @@ import pkgutil
 
 import pytest
 
-from suite.flows.builtin import SOCS, SOCS_WITHOUT_FP16
+from suite.flows.builtin import SOCS
 
 PRIVATE = """
 torch:_C._set_print_stack_traces_on_fatal_signal
@@ -42,8 +42,6 @@ def test_a_private_name_is_where_we_expect(name):
 
 
 def test_the_socs_are_executorchs():
-    from executorch.backends.qualcomm.serialization.qc_schema import HtpArch, _soc_info_table
+    from executorch.backends.qualcomm.serialization.qc_schema import _soc_info_table
 
     assert {chip.name: chip.value for chip in _soc_info_table} == SOCS
-    oldest = {chip.name for chip, info in _soc_info_table.items() if info.htp_info.htp_arch == HtpArch.V68}
-    assert oldest == set(SOCS_WITHOUT_FP16)

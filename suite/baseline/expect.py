@@ -68,6 +68,8 @@ def compare(was: Outcome, now: Outcome) -> Assessment:
     kind = _change(was, now)
     if kind is Kind.EXPECTED:
         return _AS_EXPECTED
+    if kind is Kind.KNOWN and (worse := now.worse_than(was)):
+        return Assessment(Kind.DIFFERENT, f"was {was}, and is worse: {worse}")
     if kind is Kind.KNOWN:
         return Assessment(kind, str(was))
     if kind is Kind.LOST_DELEGATION:
@@ -111,6 +113,8 @@ def _fails(outcome: Outcome, fail_on: Collection[str]) -> bool:
 
 def _excused(change: Assessment, now: Outcome, entry: Entry) -> bool:
     was = entry.outcome
-    # Memory corruption dies of a different signal, in a different place, each time.
-    wandering_crash = change.kind is Kind.DIFFERENT and now.status is was.status is Status.CRASH
-    return change.kind is Kind.FIXED or wandering_crash or (change.unexpected and now.status in entry.also)
+    # Memory corruption dies of a different signal, or is off by a different amount, each time.
+    wanders = change.kind is Kind.DIFFERENT and (
+        now.status is was.status is Status.CRASH or now.fails_like(was)
+    )
+    return change.kind is Kind.FIXED or wanders or (change.unexpected and now.status in entry.also)

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -25,9 +25,16 @@ _FILE_KEYS = (
     "toolchain",
     "pass",
     "known",
+    "fingerprints",
 )
-_ENTRY_KEYS = ("target", "status", "stage", "signature", "fallback_ops", "flaky", *NOTES)
-_TYPE_NAMES = {str: "text in quotes", int: "a whole number", list: "a list", dict: "a table"}
+_ENTRY_KEYS = ("target", "status", "stage", "signature", "fallback_ops", "wrong_outputs", "flaky", *NOTES)
+_TYPE_NAMES = {
+    str: "text in quotes",
+    int: "a whole number",
+    float: "a number",
+    list: "a list",
+    dict: "a table",
+}
 
 
 class Scope(NamedTuple):
@@ -55,6 +62,17 @@ class Entry:
     # The other statuses that a flaky pair may have.
     also: tuple[Status, ...] = ()
     notes: Mapping[str, Any] = field(default_factory=dict)
+    # Only of the user's own models.
+    fingerprint: str = ""
+
+    def is_for(self, result: Result) -> bool:
+        """A model that was retrained or moved is still this entry's. Another file of its name is not."""
+        if not (result.from_own_file and self.target) or self.target == target_name(result.target):
+            return True
+        ours, theirs = Path(self.target), Path(result.target)
+        if ours.exists() and theirs.exists() and ours.samefile(theirs):
+            return True
+        return self.fingerprint == result.fingerprint if self.fingerprint else not ours.is_file()
 
 
 @dataclass(frozen=True)
@@ -83,8 +101,21 @@ class Baseline:
         return cls(path, files)
 
     def entry(self, result: Result) -> Entry | None:
+        entry = self.namesake(result)
+        return entry if entry and entry.is_for(result) else None
+
+    def namesake(self, result: Result) -> Entry | None:
+        """The entry with this result's id, which may be another model's."""
         file = self.files.get(Scope.of(result))
         return file.entries.get(result.id) if file else None
+
+
+def target_name(target: str) -> str:
+    """A target as a baseline names it: the same from one checkout to the next."""
+    path = Path("ops" if target == "operators" else target)
+    if path.is_absolute() and path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    return path.as_posix() if target else ""
 
 
 def read_folder(path: Path) -> dict[Scope, File]:
@@ -131,6 +162,9 @@ def _file(path: Path, data: Mapping[str, Any]) -> File:
             if name in entries:
                 raise UsageError(f"entry {name} is listed twice. Keep one, under [pass] or [known].")
             entries[name] = Entry(target, PASSES)
+    for name, fingerprint in _table(data, "fingerprints", str).items():
+        if name in entries:
+            entries[name] = replace(entries[name], fingerprint=fingerprint)
     toolchain, settings = _table(data, "toolchain", str), _get(data, "settings", dict, {})
     return File(path, scope, toolchain, settings, entries, _get(data, "note", str, ""))
 
@@ -142,6 +176,7 @@ def _entry(data: Mapping[str, Any]) -> Entry:
         _member(Stage, data["stage"]) if "stage" in data else None,
         _get(data, "signature", str, ""),
         _table(data, "fallback_ops", int),
+        _table(data, "wrong_outputs", float),
     )
     flaky = data.get("flaky", False)
     if not isinstance(flaky, bool | list):
@@ -163,7 +198,7 @@ def _get(data: Mapping[str, Any], key: str, kind: type, default: Any = None) -> 
     value = data.get(key, default)
     if value is None:
         raise UsageError(f"{key} is missing. Add it, as {_TYPE_NAMES[kind]}.")
-    if type(value) is not kind:
+    if type(value) is not kind and (type(value), kind) != (int, float):
         raise UsageError(f"{key} is {value!r}. Write it as {_TYPE_NAMES[kind]}.")
     return value
 

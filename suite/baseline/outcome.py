@@ -1,12 +1,16 @@
 """A result without its noise: the part that should be the same from night to night."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from suite.causes import crash_site, normalise
-from suite.result import Result, Stage, Status, steady_problem
+from suite.result import Output, Problem, Result, Stage, Status, steady_problem
 
 _SIGNATURE_LENGTH = 400
+# A known wrong answer is worse once its error has doubled. Another CPU or thread count moves it far less.
+WORSE_DB = 6.0
+_BEST_DB = 100.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,13 +19,16 @@ class Outcome:
     stage: Stage | None = None
     signature: str = ""
     fallback_ops: Mapping[str, int] = field(default_factory=dict)
+    # A mismatch's wrong outputs, each with its SQNR.
+    wrong_outputs: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, result: Result) -> "Outcome":
         if result.status is Status.PASS:
             return PASSES
         if result.status.fails:
-            return cls(result.status, result.stage, _signature(result))
+            wrong = {output.name: _level(output) for output in result.outputs if output.problem}
+            return cls(result.status, result.stage, _signature(result), wrong_outputs=wrong)
         return cls(result.status, fallback_ops=dict(result.fallback_ops))
 
     def fails_like(self, other: "Outcome") -> bool:
@@ -38,6 +45,15 @@ class Outcome:
             return all(a == b for a, b in zip(self.signature.split(), other.signature.split(), strict=False))
         return other.signature in ("", self.signature)
 
+    def worse_than(self, other: "Outcome") -> str:
+        """How this mismatch has gone further wrong than `other`, if it is known to have."""
+        for name, level in self.wrong_outputs.items() if other.wrong_outputs else ():
+            if name not in other.wrong_outputs:
+                return f"{name} is now wrong too"
+            if other.wrong_outputs[name] - level >= WORSE_DB:
+                return f"{name} fell from {other.wrong_outputs[name]:.1f} dB to {level:.1f} dB"
+        return ""
+
     def __str__(self) -> str:
         text = f"{self.status} at {self.stage}" if self.stage else str(self.status)
         detail = self.signature or ", ".join(sorted(self.fallback_ops))
@@ -45,6 +61,16 @@ class Outcome:
 
 
 PASSES = Outcome(Status.PASS)
+
+
+def _level(output: Output) -> float:
+    """From 0 up: an answer with no signal left is no worse for being further off."""
+    level = output.sqnr_db or 0.0
+    if output.problem is Problem.NONFINITE:
+        # The SQNR leaves those values out, so here each counts as lost.
+        lost = output.violation.measured if output.violation else None
+        level = min(level, 10 * math.log10(math.prod(output.shape) / lost)) if lost else 0.0
+    return round(min(max(level, 0.0), _BEST_DB), 1)
 
 
 def _signature(result: Result) -> str:

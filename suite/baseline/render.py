@@ -60,6 +60,8 @@ def _lines(file: File) -> Iterator[_Line]:
         yield ("pass", target), f"{_key(target)} = ["
         yield from (((name, ""), f"    {_value(name)},") for name in names)
         yield None, "]"
+    if prints := {name: each.fingerprint for name, each in sorted(file.entries.items()) if each.fingerprint}:
+        yield from (_BLANK, (("fingerprints", ""), "[fingerprints]"), *_values("fingerprints", prints))
 
 
 def _fields(entry: Entry) -> dict[str, Any]:
@@ -70,6 +72,7 @@ def _fields(entry: Entry) -> dict[str, Any]:
         "stage": outcome.stage and str(outcome.stage),
         "signature": outcome.signature,
         "fallback_ops": dict(sorted(outcome.fallback_ops.items())),
+        "wrong_outputs": dict(outcome.wrong_outputs),
         "flaky": [str(status) for status in entry.also] or entry.flaky,
     }
     return {key: value for key, value in fields.items() if value} | dict(entry.notes)

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from suite.baseline.expect import Kind, assess
-from suite.baseline.files import Baseline, File, Scope
+from suite.baseline.files import Baseline, File, Scope, target_name
 from suite.result import Result
 from suite.runs import Manifest, Run
 
@@ -64,9 +63,13 @@ def review_results(results: Sequence[Result], manifests: Sequence[Manifest], bas
     fixed, uncovered, not_run = set(), set(), 0
     fail_on = {status for manifest in manifests for status in manifest.fail_on}
     for result in results:
-        if baseline.entry(result) is None:
+        if not (entry := baseline.entry(result)):
             uncovered.add(result.id)
+            if other := baseline.namesake(result):
+                warnings.append(f"the baseline is of {other.target}, and {result.target} is another model.")
             continue
+        if result.fingerprint and entry.fingerprint not in ("", result.fingerprint):
+            warnings.append(f"{result.target}, or a file that it reads, has changed since the baseline.")
         kind = assess(result, baseline, fail_on).kind
         not_run += kind is Kind.NOT_RUN
         if kind is Kind.FIXED:
@@ -108,14 +111,6 @@ def stale_ids(file: File, manifests: Sequence[Manifest]) -> list[str]:
         whole.discard("opinfo")
     selected = {each for manifest in manifests for each in manifest.ids}
     return [name for name, entry in file.entries.items() if entry.target in whole and name not in selected]
-
-
-def target_name(target: str) -> str:
-    """A target as a baseline names it: the same from one checkout to the next."""
-    path = Path("ops" if target == "operators" else target)
-    if path.is_absolute() and path.is_relative_to(Path.cwd()):
-        path = path.relative_to(Path.cwd())
-    return path.as_posix() if target else ""
 
 
 def input_settings(manifest: Manifest) -> dict[str, Any]:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from suite.baseline.comments import read_comments
 from suite.baseline.expect import Kind, assess
-from suite.baseline.files import Baseline, Entry, File, Scope, read_folder
+from suite.baseline.files import Baseline, Entry, File, Scope, read_folder, target_name
 from suite.baseline.outcome import Outcome
 from suite.baseline.render import render
-from suite.baseline.review import input_settings, manifests_for, stale_ids, target_name, version_changes
+from suite.baseline.review import input_settings, manifests_for, stale_ids, version_changes
 from suite.errors import UsageError
 from suite.result import Result, Status
 from suite.runs import Manifest
@@ -61,6 +61,11 @@ def _updated(
     counts: Counter[str] = Counter()
     for result in results:
         before = entries.get(result.id)
+        if before and not before.is_for(result) and Path(before.target).is_file():
+            raise UsageError(
+                f"{old.path} has {result.id} for {before.target}, and {result.target} is another model. "
+                "Rename one of them, or give another --out."
+            )
         entries[result.id] = after = _entry(result, baseline, compile_only)
         counts["added" if before is None else "unchanged" if after == before else "changed"] += 1
 
@@ -95,10 +100,15 @@ def _entry(result: Result, baseline: Baseline, compile_only: bool) -> Entry:
     # A lucky pass, or a pair that was not run, says nothing about the recorded failure.
     keep = kind is Kind.FLAKY or (compile_only and now.status is Status.COMPILED and kind is Kind.NOT_RUN)
     outcome = entry.outcome if keep else now
+    if kind is Kind.KNOWN and now.wrong_outputs and not entry.outcome.worse_than(now):
+        # Within the margin the recorded levels stay, so that they neither churn nor creep down.
+        outcome = replace(now, wrong_outputs=entry.outcome.wrong_outputs or now.wrong_outputs)
     others = {attempt.status for attempt in result.attempts} - {result.status}
     also = {*entry.also, *(status for status in others if status.fails and status is not outcome.status)}
     flaky = bool(also) or ((entry.flaky or bool(others)) and outcome.status is not Status.PASS)
-    return Entry(target, outcome, flaky, tuple(sorted(also)), entry.notes)
+    return Entry(
+        target, outcome, flaky, tuple(sorted(also)), entry.notes, result.fingerprint * result.from_own_file
+    )
 
 
 def _toolchain(file: File, manifests: Sequence[Manifest]) -> Mapping[str, str]:

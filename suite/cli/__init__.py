@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from suite.errors import Exit, Stop, UsageError
+from suite.errors import Exit, Stop, UsageError, interruptible
 
 COMMANDS = {
     "run": "run cases x flows (the default command)",
@@ -28,7 +28,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    with interruptible():
+        return _run(list(sys.argv[1:] if argv is None else argv))
+
+
+def _run(words: list[str]) -> int:
     named = bool(words) and words[0] in COMMANDS
     command = words[0] if named else "run"
     module = import_module(f"suite.cli.{_MODULES.get(command, command)}")
@@ -58,3 +62,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         # As in `lowercheck list ops | head`. Python would otherwise fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return int(Exit.OK if command == "list" else Exit.INCOMPLETE)
+    except OSError as error:
+        print(f"lowercheck: {error}. Check that TMPDIR and the output folder have room.", file=sys.stderr)
+        return int(Exit.INCOMPLETE)

@@ -40,6 +40,7 @@ def _try_flow(name: str) -> tuple[str, str | None]:
     from suite import toolchain
     from suite.flows import flow_named
     from suite.pair.execute import Executor
+    from suite.runs import Settings
 
     try:
         toolchain.require(flow_named(name).packages, qairt=True)
@@ -47,7 +48,7 @@ def _try_flow(name: str) -> tuple[str, str | None]:
         return "", "not tried, because of the above"
     try:
         with closing(Executor([name])) as executor:
-            result = executor.check(name, isolation="fresh")
+            result = executor.check(name, Settings(isolation="fresh"))
     except ToolchainError as error:
         return "", str(error)
     return f"lowered a tiny model and ran it on the HTP simulator: {result.sqnr_db:.0f} dB", None

@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import Any
 
-from suite.flows.base import SWITCH, Flow, Job, Lowered, Runner, activation_bits
+from suite.errors import unknown
+from suite.flows.base import SWITCH, Flow, Job, Lowered, Runner, Skip, activation_bits
 
 # ExecuTorch's QcomChipset. ONNX Runtime takes the same numbers.
 SOCS = {
@@ -12,8 +13,12 @@ SOCS = {
     "SM8635": 68, "SM8650": 57, "SM8750": 69, "SM8845": 97, "SM8850": 87, "SSG2115P": 46, "SSG2125P": 58,
     "SW6100": 96, "SXR1230P": 45, "SXR2230P": 53, "SXR2330P": 75,
 }  # fmt: skip
-# HTP v68, from before Snapdragon 8 Gen 1.
-SOCS_WITHOUT_FP16 = ("QCM6490", "SA8295", "SA8540", "SM8350")
+# Found by lowering a float convolution for each SoC. It does not follow the HTP generation.
+SOCS_WITHOUT_FP16 = ("QCM6490", "SAR2230P", "SM7675", "SM8635", "SSG2115P", "SSG2125P", "SW6100", "SXR1230P")
+_PERFORMANCE_MODES = (
+    "balanced", "burst", "default", "extreme_power_saver", "high_performance", "high_power_saver",
+    "low_balanced", "low_power_saver", "power_saver", "sustained_high_performance",
+)  # fmt: skip
 
 ORT_PROVIDER_OPTIONS = {
     "enable_htp_fp16_precision": SWITCH,
@@ -32,6 +37,9 @@ _QNN_OPTIONS = {
     "use_dlbc": SWITCH,
     "use_fp16": SWITCH,
 }
+_QUANTIZER_OPTIONS = (
+    "per_channel", "per_channel_conv", "per_channel_linear", "block_size", "convert_linear_to_conv2d",
+)  # fmt: skip
 
 
 class BuiltIn(Flow):
@@ -42,9 +50,25 @@ class BuiltIn(Flow):
         vars(self).update(attributes)
 
     def lower(self, job: Job) -> Lowered:
-        if self.precision == "fp16" and job.soc in SOCS_WITHOUT_FP16:
-            job.warn(f"the HTP simulator runs fp16 for {job.soc}, but a device of that generation may not")
+        if self.precision == "fp16" and job.soc in SOCS_WITHOUT_FP16 and not job.already_quantized:
+            raise Skip(f"{job.soc} has no fp16. Use a quantized flow: {self.name}_8a8w or {self.name}_16a8w")
+        for key, value in job.options.items():
+            if why := self._why_ignored(job, key, value):
+                job.warn(f"--flow-option {key}={value} has no effect: {why}")
         return import_module(self.modules[-1]).lower(self, job)
+
+    def _why_ignored(self, job: Job, key: str, value: str) -> str:
+        if key == "htp_arch":
+            return "the provider takes the architecture from the SoC, so give --soc"
+        if (key, value) == ("enable_htp_fp16_precision", "0"):
+            return "since QAIRT 2.35, HTP computes every float model in fp16"
+        if key == "htp_performance_mode" and value not in _PERFORMANCE_MODES:
+            return str(unknown("mode", value, _PERFORMANCE_MODES))
+        if key == "vtcm_mb" and not int(value):
+            return "the provider takes only a size above 0"
+        if job.already_quantized and key in _QUANTIZER_OPTIONS:
+            return "it is the quantizer's, and this model came quantized"
+        return ""
 
     def load(self, job: Job, lowered: Lowered) -> Runner:
         return import_module(self.modules[-1]).load(job, lowered)

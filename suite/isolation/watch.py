@@ -93,10 +93,10 @@ class Outcome:
 
 def watch(pid: int, parent: Connection, log: int, events: int, faults: int, limits: Limits) -> Outcome:
     """Raises EOFError or ConnectionError if the warm parent dies first."""
-    capture, sent, fault = Capture(), bytearray(), bytearray()
+    capture, sent, fault = Capture(), _Sent(), bytearray()
     sinks: dict[int, Callable[[bytes], None]] = {
         log: capture.feed,
-        events: sent.extend,
+        events: sent.feed,
         faults: lambda data: fault.extend(data[: _FAULT_BYTES - len(fault)]),
     }
     memory = _Memory(pid)
@@ -123,7 +123,7 @@ def watch(pid: int, parent: Connection, log: int, events: int, faults: int, limi
                 faulted_at = faulted_at or now
                 if now - faulted_at > _STACK_SECONDS:
                     stopped = Crashed("SIGKILL")
-            elif now - started > limits.seconds:
+            elif now - started > limits.seconds + sent.fields.get("extra_seconds", 0):
                 stopped = TimedOut(limits.seconds)
             elif memory.poll(now) > limits.memory_mb:
                 stopped = OutOfMemory(limits.memory_mb)
@@ -136,9 +136,7 @@ def watch(pid: int, parent: Connection, log: int, events: int, faults: int, limi
         while ready := [key.fd for key, _ in selector.select(0)]:
             drain(ready)
 
-    fields: dict[str, Any] = {}
-    for line in sent.split(b"\n")[:-1]:
-        fields.update(json.loads(line))
+    fields = sent.fields
     python_stack = fault.decode(errors="replace").partition("\nExtension modules:")[0].strip()
     ending = _ending(code, fields.pop("finished", False), stopped, python_stack)
     native_stack = capture.native_stack() if isinstance(ending, Crashed) else None
@@ -158,6 +156,21 @@ def _ending(code: int, finished: bool, stopped: Ending | None, python_stack: str
     if code >= 0:
         return ExitedEarly(code)
     return Crashed(signal.Signals(-code).name if -code in list(signal.Signals) else f"SIG{-code}")
+
+
+class _Sent:
+    """What the child has sent so far. Its `extra_seconds` are added to the time limit."""
+
+    def __init__(self) -> None:
+        self.fields: dict[str, Any] = {}
+        self._line = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._line += data
+        if b"\n" in data:
+            *lines, self._line = self._line.split(b"\n")
+            for line in lines:
+                self.fields.update(json.loads(line))
 
 
 class _Memory:

@@ -1,14 +1,23 @@
 """Compares each rung of a pair with the eager reference. The first rung that departs takes the blame."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from suite.judge.bounds import FLOAT32_FLOOR, HTP_FLOOR
-from suite.judge.outputs import Opinion, Right, Unsure, Values, Wrong, Yardstick, judge_values, measure
-from suite.result import Output, Problem, Stage, Status
+from suite.judge.outputs import (
+    Expectation,
+    Opinion,
+    Right,
+    Trials,
+    Unsure,
+    Values,
+    Wrong,
+    judge_values,
+    measure,
+)
+from suite.judge.prose import describe
+from suite.result import Check, Output, Stage, Status, Violation
 
 _COARSE_DB = 20.0
 
@@ -27,20 +36,12 @@ Calls = Sequence[Sequence[Tensor]]
 
 @dataclass(frozen=True)
 class Precision:
-    """What a rung computes in. `trials` gives runs of the model that only this precision disturbs."""
+    """What a rung computes in. `trials` gives ever more runs that only this precision disturbs."""
 
     floor: float
-    trials: Callable[[], Sequence[Calls]]
+    trials: Callable[[], Iterator[Trials[Calls]]]
     bits: int | None = None
     simulation: Calls | None = None
-
-    @staticmethod
-    def floating(half: bool, trials: Callable[[], Sequence[Calls]]) -> "Precision":
-        return Precision(HTP_FLOOR if half else FLOAT32_FLOOR, cache(trials))
-
-    @staticmethod
-    def quantized(bits: int, trials: Callable[[], Sequence[Calls]], simulation: Calls | None) -> "Precision":
-        return Precision(HTP_FLOOR, cache(trials), bits, simulation)
 
 
 @dataclass(frozen=True)
@@ -77,33 +78,42 @@ def judge(names: Sequence[str], reference: Calls, rungs: Sequence[Rung], input_s
         ]
         for output, opinion in judged:
             if isinstance(opinion, Wrong):
-                message = f"{output.name}: {opinion.detail}"
+                message = f"{output.name}: {output.detail}"
                 if rung.stage is not Stage.RUN:
                     message += f" (in the {rung.name})"
                 return Verdict(Status.MISMATCH, [each for each, _ in judged], rung.stage, rung.name, message)
 
     outputs = [output for output, _ in judged]
-    for output, opinion in judged:
+    worst_first = sorted(judged, key=lambda each: (each[0].required_db or 0.0, each[0].sqnr_db or 0.0))
+    for output, opinion in worst_first:
         if isinstance(opinion, Unsure):
             return Verdict(
                 Status.INCONCLUSIVE, outputs, Stage.COMPARE, message=f"{output.name}: {opinion.reason}"
             )
     coarse = [
         f"{output.name} is checked to {output.required_db:.0f} dB only, as the precision explains that much"
-        for output in outputs
+        for output, _ in worst_first
         if output.required_db is not None and output.required_db < _COARSE_DB
     ]
-    return Verdict(Status.PASS, outputs, warnings=coarse[:1])
+    unchecked = [
+        f"{out.name}: {each.warning}" for out, each in worst_first if isinstance(each, Right) and each.warning
+    ]
+    return Verdict(Status.PASS, outputs, warnings=coarse[:1] + unchecked[:1])
 
 
 def _judge_call(
     names: Sequence[str], reference: Calls, rung: Rung, call: int, input_scale: float
 ) -> list[tuple[Output, Opinion]]:
     prefix = f"call {call + 1}, " if call else ""
-    actual = rung.calls[call]
-    if len(actual) != len(names):
-        wrong = Wrong(Problem.COUNT, f"{len(actual)} returned, expected {len(names)}")
-        return [(Output(prefix + "outputs", problem=wrong.problem, detail=wrong.detail), wrong)]
+    if (count := len(rung.calls[call])) != len(names):
+        found = Violation(call=call, kind=Check.COUNT, measured=count, bound=len(names))
+        detail = f"{count} returned, expected {len(names)}"
+        return [
+            (
+                Output(prefix + "outputs", problem=found.kind.problem, detail=detail, violation=found),
+                Wrong(found),
+            )
+        ]
     return [
         _judge_output(prefix + name, reference, rung, call, index, input_scale)
         for index, name in enumerate(names)
@@ -116,28 +126,37 @@ def _judge_output(
 ) -> tuple[Output, Opinion]:
     got, expected, precision = rung.calls[call][index], reference[call][index], rung.precision
     simulation = precision.simulation[call][index].values if precision and precision.simulation else None
-    shape = got.values.shape
+    shape, wanted = got.values.shape, expected.values.shape
+
+    def of_this_output(answers: Sequence[Calls]) -> list[Values]:
+        return [values for each in answers if (values := each[call][index].values).shape == shape]
+
+    def trials() -> Iterator[Trials[Values]]:
+        assert precision
+        for lot in precision.trials():
+            yield Trials(of_this_output(lot.rounded), of_this_output(lot.jittered), lot.final)
+
     opinion: Opinion = Right()
-    if shape != expected.values.shape:
-        opinion = Wrong(Problem.SHAPE, f"shape {list(shape)}, expected {list(expected.values.shape)}")
+    detail = ""
+    if shape != wanted:
+        opinion = Wrong(Violation(kind=Check.SHAPE, measured=len(shape), bound=len(wanted)))
+        detail = f"shape {list(shape)}, expected {list(wanted)}"
     elif got.dtype != expected.dtype:
-        opinion = Wrong(Problem.DTYPE, f"dtype {got.dtype}, expected {expected.dtype}")
+        opinion, detail = Wrong(Violation(kind=Check.DTYPE)), f"dtype {got.dtype}, expected {expected.dtype}"
     elif precision:
-        yardstick = Yardstick(
-            expected.values,
-            precision.floor,
-            lambda: [trial[call][index].values for trial in precision.trials()],
-            precision.bits,
-            simulation,
-            input_scale,
-            clamps=rung.stage is Stage.QUANTIZE,
+        clamps = rung.stage is Stage.QUANTIZE
+        held_to = Expectation(
+            expected.values, precision.floor, trials, precision.bits, simulation, input_scale, clamps
         )
-        opinion = judge_values(got.values, yardstick)
+        opinion = judge_values(got.values, held_to)
+        if isinstance(opinion, Wrong):
+            detail = describe(opinion.violation, got.values, expected.values)
 
     with np.errstate(all="ignore"):
-        figures = measure(got.values, expected.values) if shape == expected.values.shape else (None,) * 3
+        figures = measure(got.values, expected.values) if shape == wanted else (None,) * 3
         simulation_db = None if simulation is None else round(measure(simulation, expected.values)[0], 2)
     required = None if isinstance(opinion, Unsure) else opinion.required_db
+    violation = replace(opinion.violation, call=call, output=index) if isinstance(opinion, Wrong) else None
     output = Output(
         name=name,
         shape=shape,
@@ -147,7 +166,8 @@ def _judge_output(
         simulation_db=simulation_db,
         max_error=figures[1],
         mean_error=figures[2],
-        problem=opinion.problem if isinstance(opinion, Wrong) else None,
-        detail=opinion.detail if isinstance(opinion, Wrong) else getattr(opinion, "reason", ""),
+        problem=violation.kind.problem if violation else None,
+        detail=opinion.reason if isinstance(opinion, Unsure) else detail,
+        violation=violation,
     )
     return output, opinion

@@ -6,13 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from suite.result import EXACT_DB
+from suite.result import EXACT_DB, Check, Region, Violation
 
 Array = NDArray[np.float64]
 
 # The error, relative to the output's RMS, that any right implementation is allowed: 80 dB and 40 dB.
 FLOAT32_FLOOR = 1e-4
 HTP_FLOOR = 1e-2
+# Wrong answers have measured up to 13 dB, and right simulations of deep networks 14 dB and over.
+LOST_SIGNAL_DB = 13.0
+# The allowed error, in noises: 10 dB where the noise is from trials, and 6 dB where a simulation shows it.
+_NOISES, _SIMULATED_NOISES = 3.2, 2.0
 # One element may be off by this many allowed errors, and by this many more in proportion to its size.
 _ELEMENT_SPREAD = 6.0
 _ELEMENT_SHARE = 3.0
@@ -46,47 +50,66 @@ class Bound:
     scale: float
     noise: float
     allowed: float
+    # A simulation that is further off than this has more in it than noise.
+    far: float
     element: Array
     # Where rounding can flip a decision (a floor, a comparison, a chosen index), the size of the jump.
     jump: Array
 
-    def violation(self, actual: Array, target: Array) -> tuple[str, int | None] | None:
-        """What is wrong with `actual`, and at which element if it is one; None if nothing is."""
+    def violation(self, actual: Array, target: Array) -> Violation | None:
+        """An element is named by its flat index."""
         error = actual - target
         error[(self.jump > 0) & (np.abs(error) <= 1.5 * self.jump + self.element)] = 0.0
         if rms(error) > self.allowed:
             if not self.scale:
-                return f"holds values up to {np.abs(actual).max():.6g}, expected zeros", None
-            needed = decibels(self.scale, self.allowed)
-            return f"SQNR {decibels(self.scale, rms(actual - target)):.1f} dB, needs {needed:.1f} dB", None
+                return Violation(kind=Check.ZEROS, measured=float(np.abs(actual).max()))
+            measured, needed = (decibels(self.scale, each) for each in (rms(actual - target), self.allowed))
+            return Violation(kind=Check.SQNR, measured=measured, bound=needed)
         worst = int(np.argmax(np.abs(error) - self.element))
-        if abs(error[worst]) > self.element[worst]:
-            return f"is {actual[worst]:.6g}, expected {target[worst]:.6g}", worst
+        if (off := float(abs(error[worst]))) > self.element[worst]:
+            limit = float(self.element[worst] + 1.5 * self.jump[worst])
+            return Violation(kind=Check.ELEMENT, region=Region(element=[worst]), measured=off, bound=limit)
         if np.count_nonzero(target) >= _GAIN_ELEMENTS and self.scale:
             unit = target / self.scale
             gain = float(np.dot(error / self.scale, unit) / np.dot(unit, unit))
-            if abs(gain) > max(_GAIN, self.noise / self.scale):
-                return f"scaled by {1 + gain:.3f}", None
+            if abs(gain) > (limit := max(_GAIN, self.noise / self.scale)):
+                return Violation(kind=Check.GAIN, measured=1 + gain, bound=limit)
         return None
 
 
-def bound_for(reference: Array, samples: Sequence[Array], floor: float, bits: int | None) -> Bound:
-    """`samples` are answers that the precision alone explains. `bits` is None for a float precision."""
+def step_noise(reference: Array, bits: int | None) -> float:
+    """Of one rounding to the output's own range. `bits` is None for a float precision."""
+    span = max(reference.max(), 0.0) - min(reference.min(), 0.0)
+    return float(span / (2**bits - 1) / np.sqrt(12)) if bits else 0.0
+
+
+def bound_for(
+    reference: Array, samples: Sequence[Array], floor: float, bits: int | None, noisy: int, simulated: bool
+) -> Bound:
+    """`samples` are answers that the precision alone explains, of which the first `noisy` set the noise.
+
+    With `simulated`, the first is the quantizer's simulation.
+    """
     scale = rms(reference)
     reach = _ELEMENT_SPREAD * scale + _ELEMENT_SHARE * np.abs(reference)
     envelope = np.zeros_like(reference)
-    noise = 0.0
+    noise = of_one_step = step_noise(reference, bits)
     if samples:
         deviations = np.abs(np.stack(samples) - reference)
         envelope = deviations.max(axis=0)
         # A few flipped decisions must not widen the bound of every other element.
         cutoff = np.maximum(10 * np.quantile(deviations, 0.9), floor * reach)
-        levels = sorted(rms(np.where(each <= cutoff, each, 0.0)) for each in deviations)
-        noise = rms(np.array(levels[len(levels) // 2 :]))
-    if bits:
-        step = (max(reference.max(), 0.0) - min(reference.min(), 0.0)) / (2**bits - 1)
-        noise = max(noise, step / np.sqrt(12))
-    # 10 dB over the noise where that is small, and less as the noise nears the signal.
-    allowed = max(floor * scale, min(3.2 * noise, 1.6 * noise + 0.03 * scale))
-    element = allowed * reach / scale if scale else np.full_like(reference, _ELEMENT_SPREAD * allowed)
-    return Bound(scale, noise, allowed, element, np.where(envelope > element / 2, envelope, 0.0))
+        levels = [rms(np.where(each <= cutoff, each, 0.0)) for each in deviations[:noisy]]
+        noise = max(noise, levels[0] * simulated, rms(np.sort(levels)[len(levels) // 2 :]))
+
+    def limit(noises: float) -> float:
+        """Less over the noise as that nears the signal."""
+        return max(floor * scale, min(noises * noise, 1.6 * noise + 0.03 * scale))
+
+    allowed = limit(_NOISES)
+    if bits and reference.size >= _GAIN_ELEMENTS:
+        # HTP's own requantizing is up to one step off, however exact the simulation is.
+        allowed = min(allowed, max(limit(_SIMULATED_NOISES), np.sqrt(12) * of_one_step))
+    element = limit(_NOISES) * (reach / scale if scale else np.full_like(reference, _ELEMENT_SPREAD))
+    jump = np.where(envelope > element / 2, envelope, 0.0)
+    return Bound(scale, noise, allowed, limit(_NOISES), element, jump)

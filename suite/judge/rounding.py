@@ -20,11 +20,19 @@ _GATED = {
     getattr(_aten, name + suffix).default for name in ("sigmoid", "silu", "gelu") for suffix in ("", "_")
 }
 _PRODUCTS = {_aten.convolution, _aten.mm, _aten.addmm, _aten.bmm, _aten.baddbmm, _aten.linear, _aten.matmul}
+_QUANTIZERS = ("quantized_decomposed", "torchao")
 _SMALLEST_NORMAL_FP16 = 2.0**-14
 # HTP fuses a tanh or sigmoid into the product before it, as a coarse table. As measured, it is off by this
 # share of the distance from the function's centre, up to an RMS that follows its range: (centre, RMS).
 TABLE_SHARE = 0.03
 TABLES = {"tanh": (0.0, 0.004), "sigmoid": (0.5, 0.002)}
+# HTP computes these through a value near 1, as in exp(x) - 1, so they are no more exact near 0 than there.
+# The error is this much, or this share of the result's RMS if that is less: it never widens a whole bound.
+OFFSET_ERROR = 2.0**-10
+OFFSET_INSIDE = {
+    "softplus", "mish", "log_sigmoid_forward", "glu", "elu", "celu", "selu", "expm1", "log1p",
+    "atan", "atan2", "asin", "acos", "sinh", "asinh", "atanh",
+}  # fmt: skip
 
 
 class Rounding(TorchDispatchMode):
@@ -67,7 +75,12 @@ class Rounding(TorchDispatchMode):
     ) -> Any:
         result = self._rounded(operator, args, kwargs or {})
         self._after_product |= operator.overloadpacket in _PRODUCTS
-        table = TABLES.get(operator.overloadpacket.__name__.rstrip("_"))
+        name = operator.overloadpacket.__name__.rstrip("_")
+        if name in OFFSET_INSIDE and self.half and self.trial:
+            values = pytree.tree_leaves(result)[0]
+            scale = values[values.isfinite()].float().square().mean().sqrt().nan_to_num().clamp(max=1)
+            values.add_(OFFSET_ERROR * scale * (values != 0), alpha=(-1) ** self.trial)
+        table = TABLES.get(name)
         if table and self.half and self.trial and self._after_product:
             centre, most = table
             error = (TABLE_SHARE * (result - centre)).clamp(-most, most)
@@ -76,6 +89,9 @@ class Rounding(TorchDispatchMode):
 
     def _rounded(self, operator: Any, args: Sequence[Any], kwargs: Any) -> Any:
         is_view, mutates = torch_internals.aliasing(operator)
+        if operator.namespace in _QUANTIZERS:
+            # Scales stay in fp32 on any backend, and a dequantized value is never stored as a float.
+            return operator(*args, **kwargs)
         if self.half and operator in _GATED:
             result = self._gated(operator, args[0], kwargs)
             return args[0].copy_(result) if mutates else result

@@ -10,7 +10,7 @@ from suite.errors import UsageError
 from suite.pair import npz
 from suite.pair.subject import Subject, TorchSubject, tensors_of
 from suite.runs import Settings
-from suite.torch_internals import pytree
+from suite.torch_internals import parameters_of, pytree
 
 _SAVE = "Save it with torch.export.save(torch.export.export(model, inputs), path)."
 
@@ -19,6 +19,11 @@ def load(path: Path, settings: Settings) -> Subject:
     program = _read(path)
     if program.example_inputs is None:
         raise UsageError(f"{path.name} holds no example inputs. {_SAVE}")
+    if op := next(filter(None, map(_in_training, program.graph.nodes)), None):
+        raise UsageError(
+            f"{path.name} was saved in training mode, as its {op} shows. Call model.eval(), or after "
+            "convert_pt2e move_exported_model_to_eval(model), and export it again."
+        )
     example = program.example_inputs
     slots = npz.with_dimensions(_slots(program), dict(settings.dims))
     warnings = []
@@ -62,6 +67,17 @@ def _read(path: Path) -> torch.export.ExportedProgram:
         raise UsageError(
             f"torch {torch.__version__} cannot load {path.name}: {error.__cause__ or error}. {_SAVE}"
         ) from None
+
+
+def _in_training(node: torch.fx.Node) -> str:
+    """The op's name, if it drops values at random or updates running statistics."""
+    if getattr(node.target, "namespace", "") != "aten":
+        return ""
+    names = [each.name for each in parameters_of(node.target)]
+    given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    training = any(given.get(flag) for flag in ("train", "training", "use_input_stats"))
+    drops = given.get("dropout_p") or (training and (given.get("p") or given.get("dropout")))
+    return str(node.target) if drops or (training and given.get("running_mean") is not None) else ""
 
 
 def _slots(program: torch.export.ExportedProgram) -> list[npz.Slot]:

@@ -1,17 +1,19 @@
 """Runs in the child: gathers each rung's outputs, and hands them to the judge with the right precision."""
 
-import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import torch
 
 from suite.flows.base import Tensors, activation_bits
 from suite.judge import Calls, Precision, Rung, Tensor, Verdict, judge
+from suite.judge.bounds import FLOAT32_FLOOR, HTP_FLOOR
+from suite.judge.outputs import Trials
 from suite.judge.rounding import jitter
 from suite.pair.subject import Subject
+from suite.pair.trials import Budget, Series
 from suite.result import Stage, Status
 
 Model = Callable[[Sequence[Tensors]], Sequence[Tensors]]
@@ -22,13 +24,17 @@ _TRIALS_SMALL, _TRIALS_LARGE = 17, 3
 
 
 class Evidence:
-    def __init__(self, subject: Subject, reference: Sequence[Tensors], precision: str) -> None:
+    def __init__(
+        self, subject: Subject, reference: Sequence[Tensors], precision: str, trial_seconds: float = 300.0
+    ) -> None:
         self._subject = subject
         self._reference = _for_judge(reference)
         self._precision = precision
         self._rungs: list[tuple[str, Stage, Calls]] = []
         self._simulation: tuple[Model, Calls] | None = None
-        self._rounded = cache(self._rounding_trials)
+        self._budget = Budget(trial_seconds)
+        self._rounded = {half: self._series(partial(subject.run_rounded, half)) for half in (False, True)}
+        self._jittered: dict[Model, Series[Calls]] = {}
 
     def add_rung(self, name: str, stage: Stage, outputs: Sequence[Tensors]) -> None:
         self._rungs.append((name, stage, _for_judge(outputs)))
@@ -42,8 +48,7 @@ class Evidence:
         subject = self._subject
         bits = activation_bits(self._precision)
         if subject.quantized_bits:
-            trials = partial(self._quantization_trials, subject.run, subject.quantized_bits)
-            on_cpu = on_backend = Precision.quantized(subject.quantized_bits, trials, None)
+            on_cpu = on_backend = self._quantized(subject.run, subject.quantized_bits, None)
         else:
             on_cpu = self._floating(subject.uses_half)
             on_backend = self._floating(subject.uses_half or self._precision != "fp32")
@@ -52,18 +57,22 @@ class Evidence:
         if bits and self._simulation:
             run, simulated = self._simulation
             rungs.append(Rung("quantizer's simulation", Stage.QUANTIZE, simulated, None))
-            on_backend = Precision.quantized(bits, partial(self._quantization_trials, run, bits), simulated)
+            on_backend = self._quantized(run, bits, simulated)
         names = subject.output_names
         buffers = range(len(names) - len(subject.mutated_buffers), len(names))
         hidden = {i for i, output in enumerate(outputs[0]) if output is None and i in buffers}
         rungs.append(Rung("backend", Stage.RUN, _for_judge(outputs), on_backend, hidden))
 
         verdict = judge(names, self._reference, rungs, self._input_scale())
+        if self._budget.spent:
+            cut_short = "the judge's trials ran out of time, so its bounds may be too tight; raise --timeout"
+            verdict = replace(verdict, warnings=[*verdict.warnings, cut_short])
         if verdict.status is Status.MISMATCH:
             return verdict
         if bits and not (self._simulation or subject.quantized_bits):
             message = f"the quantizer quantized nothing, so this run says nothing of {self._precision}"
             return replace(verdict, status=Status.INCONCLUSIVE, stage=Stage.QUANTIZE, message=message)
+        hidden -= {buffers[subject.mutated_buffers.index(name)] for name in subject.counters}
         if hidden and not subject.shows_state:
             message = (
                 f"{names[min(hidden)]} is inside the backend, and no later call shows it; add more_inputs"
@@ -72,32 +81,26 @@ class Evidence:
         return verdict
 
     def _floating(self, half: bool) -> Precision:
-        return Precision.floating(half, partial(self._rounded, half))
+        return Precision(HTP_FLOOR if half else FLOAT32_FLOOR, partial(self._lots, self._rounded[half], None))
 
-    def _trials(self, run: Callable[[int], Sequence[Tensors]]) -> list[Calls]:
-        """A trial that raises explains no error, which leaves the bound as tight as it was."""
-        trials = []
-        values = sum(output.values.size for outputs in self._reference for output in outputs)
-        small = sum(self._subject.ops.values()) <= _SMALL_OPS and values <= _SMALL_VALUES
-        for trial in range(_TRIALS_SMALL if small else _TRIALS_LARGE):
-            try:
-                trials.append(_for_judge(run(trial)))
-            except Exception:
-                traceback.print_exc()
-                break
-        return trials
-
-    def _rounding_trials(self, half: bool) -> list[Calls]:
-        return self._trials(partial(self._subject.run_rounded, half))
-
-    def _quantization_trials(self, run: Model, bits: int) -> list[Calls]:
-        generator = torch.Generator().manual_seed(0)
-        calls = self._subject.calls
-        jittered = self._trials(
-            lambda _: run([[jitter(t, bits, generator) for t in inputs] for inputs in calls])
+    def _quantized(self, run: Model, bits: int, simulation: Calls | None) -> Precision:
+        generator, calls = torch.Generator().manual_seed(0), self._subject.calls
+        jittered = self._jittered.setdefault(
+            run,
+            self._series(lambda _: run([[jitter(t, bits, generator) for t in inputs] for inputs in calls])),
         )
         # What the quantizer leaves alone runs in fp16, and ties are as free as ever.
-        return [*jittered, *self._rounded(True)]
+        return Precision(HTP_FLOOR, partial(self._lots, self._rounded[True], jittered), bits, simulation)
+
+    def _series(self, run: Callable[[int], Sequence[Tensors]]) -> Series[Calls]:
+        return Series(lambda trial: _for_judge(run(trial)), self._budget)
+
+    def _lots(self, rounded: Series[Calls], jittered: Series[Calls] | None) -> Iterator[Trials[Calls]]:
+        values = sum(output.values.size for outputs in self._reference for output in outputs)
+        small = sum(self._subject.ops.values()) <= _SMALL_OPS and values <= _SMALL_VALUES
+        counts = (_TRIALS_LARGE, _TRIALS_SMALL)[: 1 + small]
+        for count in counts:
+            yield Trials(rounded.first(count), jittered.first(count) if jittered else (), count == counts[-1])
 
     def _input_scale(self) -> float:
         floats = [t[t.isfinite()] for inputs in self._subject.calls for t in inputs if t.is_floating_point()]

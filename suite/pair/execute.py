@@ -1,13 +1,17 @@
 """Runs in the worker: has a child run one pair, and turns how it ended into a result."""
 
+import errno
+import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, assert_never
 
 from suite import causes, machine, toolchain
-from suite.errors import ToolchainError
+from suite.errors import DiskFull, ToolchainError
+from suite.fingerprints import fingerprint
 from suite.flows import flow_named
 from suite.flows.builtin import BUILT_IN, uses_qnn
 from suite.isolation import watch
@@ -16,7 +20,8 @@ from suite.pair.spec import CaseRef, Order, Pair
 from suite.result import Attempt, Result, Stage, Status
 from suite.runs import Settings
 
-DEFAULT_SECONDS = 300.0
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_LEAST_FREE = 2**16
 CANARY = CaseRef(name="canary", target="doctor", location="canary")
 
 
@@ -70,25 +75,38 @@ class Executor:
             and flow not in self._proven
             and result.status not in (Status.SKIP, Status.INVALID)
         ):
-            self.check(flow, order.settings.isolation)
+            self.check(flow, order.settings)
         return record
 
-    def check(self, flow: str, isolation: str = "fork") -> Result:
+    def check(self, flow: str, settings: Settings) -> Result:
         """Run the tiny model, which tells a broken toolchain from a case that fails or falls back."""
-        order = Order(Pair(CANARY, flow), Settings(isolation=isolation))
+        plain = Settings(isolation=settings.isolation)
+        # An option that leaves ops on the CPU, or picks out weights, is about the run's own models.
+        options = {k: v for k, v in settings.flow_options.items() if k in flow_named(flow).options}
+        options = {k: v for k, v in options.items() if k not in ("skip_ops", "block_size")}
+        ours = replace(plain, soc=settings.soc, flow_options=options)
+        order = Order(Pair(CANARY, flow), ours)
         result = self.attempt(order).result
+        if result.status is Status.SKIP and ours != plain:
+            return self.check(flow, plain)
         if result.status is not Status.PASS:
             # One stray signal must not condemn a toolchain.
             result = self.attempt(replace(order, verbose=True)).result
         if result.status is Status.MISMATCH and result.quantized:
             # It lowers and runs. If the float flow is right too, this is one precision's fault to report.
-            self.check(flow.removesuffix(f"_{result.precision}"), isolation)
+            self.check(flow.removesuffix(f"_{result.precision}"), plain)
         elif result.status is not Status.PASS:
             why = result.message or next(
                 iter(result.fallback_reasons.values()), "every op fell back to the CPU"
             )
             chosen = flow_named(flow)
             advice = uses_qnn(chosen) and toolchain.mismatch_advice(chosen.framework)
+            if ours != plain:
+                self.check(flow, plain)
+                given = " ".join(
+                    [f"--soc {ours.soc}", *(f"--flow-option {k}={v}" for k, v in options.items())]
+                )
+                advice = f"It can with the default settings, so change {given}."
             raise ToolchainError(
                 f"{flow} cannot lower and run a tiny model ({result.status}: {why}). "
                 f"{advice or result.hint or toolchain.INSTALL}"
@@ -105,13 +123,11 @@ class Executor:
 
 
 def _attempt(launcher: Launcher, order: Order) -> Record:
-    settings = order.settings
-    limits = watch.Limits(
-        settings.timeout or order.pair.case.timeout or DEFAULT_SECONDS,
-        settings.memory_limit or machine.default_memory_limit_mb(),
-    )
+    limits = watch.Limits(order.seconds, order.settings.memory_limit or machine.default_memory_limit_mb())
     try:
         with launcher.run("suite.pair.stages:run", order, limits) as (outcome, folder):
+            if outcome.fields.get("status") != Status.PASS and out_of_room(folder, outcome):
+                raise DiskFull
             artifacts = {file.name: file.read_bytes() for file in sorted(folder.glob("artifacts/*"))}
     except ParentKeepsDying:
         fields = {"status": Status.ERROR, "message": "its parent process was killed each time that it ran"}
@@ -124,12 +140,20 @@ def _attempt(launcher: Launcher, order: Order) -> Record:
     return Record(_result(order, fields), outcome.log, artifacts)
 
 
+def out_of_room(folder: Path, outcome: watch.Outcome) -> bool:
+    """A library that cannot write may say so in any words, and may then delete what it wrote."""
+    said = outcome.log.decode(errors="replace") + outcome.fields.get("problem", "")
+    return any(os.strerror(code) in said for code in _NO_ROOM) or shutil.disk_usage(folder).free < _LEAST_FREE
+
+
 def _fields(outcome: watch.Outcome) -> dict[str, Any]:
     fields = {"stage": Stage.BUILD, **outcome.fields}
     log = outcome.log.decode(errors="replace")
     fields |= {"seconds": round(outcome.seconds, 3), "peak_rss_mb": round(outcome.peak_rss_mb, 1)}
     fields["fallback_reasons"] = causes.fallback_reasons(log, fields.get("fallback_ops", {}))
-    match outcome.ending:
+    fields["fingerprint"] = fingerprint(fields.get("files", {}))
+    # Once it has a verdict, a child only looks for the cause, and its death changes nothing.
+    match watch.Finished() if fields.get("status") == Status.MISMATCH else outcome.ending:
         case watch.Finished():
             if exceptions := fields.get("exceptions"):
                 fields["message"] = causes.explain_error(exceptions, log)
@@ -150,7 +174,7 @@ def _fields(outcome: watch.Outcome) -> dict[str, Any]:
             fields |= {"status": Status.OOM, "message": f"the process {outcome.ending} (--memory-limit)"}
         case other:
             assert_never(other)
-    if Status(fields["status"]).fails:
+    if Status(fields["status"]).fails and not fields.get("hint"):
         fields["hint"] = causes.hint(" ".join([fields.get("message", ""), *fields.get("exceptions", ())]))
     return fields
 

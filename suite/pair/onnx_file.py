@@ -1,5 +1,6 @@
 """A user's .onnx file as a subject, with ONNX Runtime's CPU provider as its reference. Runs in the child."""
 
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,12 +17,13 @@ import torch
 from suite.errors import UsageError
 from suite.flows.base import Tensors
 from suite.flows.onnxruntime import sessions
-from suite.judge.rounding import TABLE_SHARE, TABLES, Rounding
+from suite.judge.rounding import OFFSET_ERROR, OFFSET_INSIDE, TABLE_SHARE, TABLES, Rounding
 from suite.pair import npz
 from suite.pair.subject import Subject
 from suite.runs import Settings
 
 _QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "DynamicQuantize", "MatMulNBits")
+_INTEGER_PRODUCT = re.compile("Integer|QLinear(MatMul|Conv)|QGemm|QAttention|DynamicQuantize(MatMul|LSTM)")
 _RECURRENT = ("LSTM", "GRU", "RNN")
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", *_RECURRENT)
 # One protobuf holds at most 2 GiB.
@@ -46,12 +48,12 @@ class OnnxSubject(Subject):
         self.uses_half = any(value.dtype == ir.DataType.FLOAT16 for value in values)
         if any(name.startswith(_QUANTIZED) for name in self.ops):
             types = {node.outputs[0].dtype for node in nodes if node.op_type == "QuantizeLinear"}
-            self.quantized_bits = 16 if types <= {ir.DataType.UINT16, ir.DataType.INT16} else 8
+            self.quantized_bits = 16 if types and types <= {ir.DataType.UINT16, ir.DataType.INT16} else 8
 
     @cached_property
     def _exact(self) -> Callable[[Tensors], Tensors]:
         assert self.onnx_model
-        return sessions.runner(sessions.cpu_session(self.onnx_model))
+        return self._on_cpu(self.onnx_model)
 
     @cached_property
     def _in_half(self) -> Callable[[Tensors], Tensors]:
@@ -64,14 +66,20 @@ class OnnxSubject(Subject):
             last.outputs[0].type = output.type
             graph.outputs[index] = last.outputs[0]
         tabled = any(node.op_type in _PRODUCTS for node in graph)
+        rescaling = {node for node in graph if _rescales(node)}
         for node in list(graph):
             for index, value in enumerate(node.inputs):
                 is_scale = node.op_type.startswith((*_QUANTIZED, "Resize")) and index > 0
-                if value and value.dtype == ir.DataType.FLOAT and not is_scale:
+                if value and value.dtype == ir.DataType.FLOAT and not (is_scale or node in rescaling):
                     rounding = _rounding(value, tabled)
                     graph.insert_before(node, rounding)
                     node.replace_input_with(index, rounding[-1].outputs[0])
-        return sessions.runner(sessions.cpu_session(save(ir.passes.common.NameFixPass()(model).model)))
+        return self._on_cpu(save(ir.passes.common.NameFixPass()(model).model))
+
+    def _on_cpu(self, file: Path) -> Callable[[Tensors], Tensors]:
+        """Only an optimized session multiplies integers exactly on every CPU."""
+        multiplies_integers = any(_INTEGER_PRODUCT.search(node.op_type) for node in self.model.graph)
+        return sessions.runner(sessions.cpu_session(file, optimize=multiplies_integers))
 
     def run(self, calls: Sequence[Tensors]) -> list[Tensors]:
         return [self._exact(inputs) for inputs in calls]
@@ -79,6 +87,16 @@ class OnnxSubject(Subject):
     def run_rounded(self, half: bool, trial: int) -> list[Tensors]:
         run, rounded = self._in_half if half else self._exact, Rounding(half, trial).round
         return [list(map(rounded, run(list(map(rounded, inputs))))) for inputs in self.calls]
+
+
+def _rescales(node: ir.Node) -> bool:
+    """Whether it multiplies by a dynamic scale, which a backend folds into the product before it."""
+
+    def makers(of: ir.Node) -> list[ir.Node]:
+        return list(of.predecessors()) if of.op_type == "Mul" else []
+
+    near = [*makers(node), *(each for maker in makers(node) for each in makers(maker))]
+    return any(each.op_type == "DynamicQuantizeLinear" for each in near)
 
 
 def _rounding(value: ir.Value, tabled: bool) -> list[ir.Node]:
@@ -99,6 +117,9 @@ def _rounding(value: ir.Value, tabled: bool) -> list[ir.Node]:
     if tabled and most:
         error = add("Mul", add("Sub", value, centre), TABLE_SHARE)
         value = add("Sub", value, add("Max", add("Min", error, most), -most))
+    if op in OFFSET_INSIDE:
+        scale = add("Min", add("Sqrt", add("ReduceMean", add("Mul", value, value), keepdims=0)), 1.0)
+        value = add("Add", value, add("Mul", add("Sign", value), add("Mul", scale, OFFSET_ERROR)))
     half = add("Cast", add("Add", value, centre) if centre else value, to=int(ir.DataType.FLOAT16))
     single = add("Cast", half, to=int(ir.DataType.FLOAT))
     if centre:
@@ -124,6 +145,7 @@ def load(path: Path, settings: Settings) -> Subject:
         graph.inputs.remove(value)
     model.ir_version = max(model.ir_version, 4)
 
+    _refuse_training(path, graph)
     slots = npz.with_dimensions([_slot(value) for value in graph.inputs], dict(settings.dims))
     calls = npz.read_calls(settings.inputs, slots) if settings.inputs else [[_seeded(slot) for slot in slots]]
     sizes = npz.bind_dimensions(slots, calls, settings.inputs or path.name)
@@ -135,10 +157,17 @@ def load(path: Path, settings: Settings) -> Subject:
     ir.passes.common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
 
     subject = OnnxSubject(model, calls)
+    subject.warnings = warnings = []
     if not settings.inputs:
-        subject.warnings = [
+        warnings.append(
             f"the inputs are seeded random values (seed {settings.seed}); --inputs gives real ones"
-        ]
+        )
+    if fixed := ", ".join(f"{name}={size}" for name, size in {**settings.dims, **sizes}.items()):
+        warnings.append(
+            f"symbolic dimensions were fixed for this run: {fixed}. As the file stands, ONNX Runtime runs "
+            "every node with a symbolic size on the CPU. Fix them with "
+            "`python -m onnxruntime.tools.make_dynamic_shape_fixed`"
+        )
     if settings.calibration:
         subject.calibration = npz.read_calls(settings.calibration, npz.with_dimensions(slots, sizes))
     return subject
@@ -163,6 +192,17 @@ def _read(path: Path) -> ir.Model:
             if data.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
                 raise UsageError(f"the data file {tensor.location} is truncated. Copy it again.")
     return model
+
+
+def _refuse_training(path: Path, graph: ir.Graph) -> None:
+    for node in graph:
+        flag = node.inputs[2] if node.op_type == "Dropout" and len(node.inputs) > 2 else None
+        constant = flag and ir.convenience.get_const_tensor(flag)
+        if (constant is not None and constant.numpy().any()) or node.attributes.get_int("training_mode", 0):
+            raise UsageError(
+                f"{path.name} was saved in training mode, as its {node.op_type} shows. "
+                "Call model.eval(), and export it again."
+            )
 
 
 def _slot(value: ir.Value) -> npz.Slot:

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from suite.result import pair_id
 from suite.runs import Settings
+
+DEFAULT_SECONDS = 300.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,16 @@ class CaseRef:
     def is_model_file(self) -> bool:
         return self.location.endswith((".pt2", ".onnx"))
 
+    @property
+    def file(self) -> Path:
+        """The file that declares or holds it."""
+        if Path(self.location).is_absolute():
+            return Path(self.location)
+        module = {"opinfo": "suite.opinfo.catalogue", "canary": "suite.pair.loading"}.get(
+            self.location, self.location
+        )
+        return Path(__file__).parents[2].joinpath(*module.split(".")).with_suffix(".py")
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -45,3 +58,7 @@ class Order:
     settings: Settings
     keep_artifacts: bool = False
     verbose: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return self.settings.timeout or self.pair.case.timeout or DEFAULT_SECONDS

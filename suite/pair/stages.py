@@ -6,6 +6,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,24 @@ import torch
 from suite import torch_internals
 from suite.errors import UsageError
 from suite.flows import flow_named
-from suite.flows.base import Flow, Lowered, Skip, Tensors, activation_bits
+from suite.flows.base import Flow, Lowered, Runner, Skip, Tensors, activation_bits
 from suite.isolation.child import Send
+from suite.pair import dependencies, heap
 from suite.pair.evidence import Evidence
 from suite.pair.loading import load_subject
 from suite.pair.spec import Order
-from suite.pair.subject import Subject, copies
+from suite.pair.subject import Subject, copies, tensors_of
 from suite.result import Stage, Status
 
 _TRACEBACK_CHARS = 16_000
 _EXCEPTION_CHARS = 8_000
+_UNWRITTEN = "The backend reads memory that nobody wrote: its answer follows what the heap held before."
+_UNWRITTEN_BUFFER = (
+    "The delegate never initialises a mutated buffer that it owns, such as a KV cache. "
+    "Keep the buffer outside it with --flow-option skip_mutable_buffer=1."
+)
+
+_Outputs = list[list[torch.Tensor | None]]
 
 
 class _Clock:
@@ -111,11 +120,11 @@ def _run(order: Order, clock: _Clock) -> dict[str, Any]:
     clock.announce(Stage.BUILD)
     if case.location.endswith(".onnx") and not flow.takes_onnx:
         raise Skip(f"{flow.name} starts from a PyTorch model, and this is an ONNX file")
-    subject = load_subject(case, order.settings)
-
-    clock.announce(Stage.REFERENCE)
-    reference = subject.reference(flow.keeps_state)
-    evidence = Evidence(subject, reference, flow.precision)
+    with dependencies.recorded(case.file, clock.send):
+        subject = load_subject(case, order.settings)
+        clock.announce(Stage.REFERENCE)
+        reference = subject.reference(flow.keeps_state)
+    evidence = Evidence(subject, reference, flow.precision, order.seconds)
 
     clock.announce(Stage.EXPORT)
     subject.export()
@@ -139,25 +148,52 @@ def _run(order: Order, clock: _Clock) -> dict[str, Any]:
         _keep(lowered, subject.calls, reference)
 
     clock.announce(Stage.LOAD)
-    runner = flow.load(job, lowered)
     if order.settings.compile_only or case.compile_only:
+        flow.load(job, lowered)
         return {"status": Status.COMPILED, "stage": None}
-
-    clock.announce(Stage.RUN)
-    outputs = [[_own(output) for output in runner(copies(inputs))] for inputs in subject.calls]
+    with heap.filled(heap.POISON):
+        runner = flow.load(job, lowered)
+        clock.announce(Stage.RUN)
+        outputs = _outputs(runner, subject.calls)
+        # While it lives, a second load would share its memory.
+        del runner
 
     clock.announce(Stage.COMPARE)
+    # The judge's trials have a limit of their own, so that they cannot turn a verdict into a timeout.
+    clock.send(extra_seconds=2 * order.seconds)
     verdict = evidence.judge(outputs)
     for warning in verdict.warnings:
         job.warn(warning)
     fell_back = lowered.fallback_ops or not (lowered.delegated_ops or lowered.partitions or flow.control)
-    return {
+    fields: dict[str, Any] = {
         "status": Status.FALLBACK if verdict.status is Status.PASS and fell_back else verdict.status,
         "stage": verdict.stage,
         "rung": verdict.rung,
         "message": verdict.message,
         "outputs": verdict.outputs,
     }
+    if (verdict.status, verdict.stage) == (Status.MISMATCH, Stage.RUN):
+        clock.send(**fields)
+        if _reads_unwritten_memory(lambda: _outputs(flow.load(job, lowered), subject.calls), outputs):
+            keeps_buffers = any(output is None for output in outputs[0])
+            fields |= {"unwritten_memory": True, "hint": _UNWRITTEN_BUFFER if keeps_buffers else _UNWRITTEN}
+            fields["message"] = f"{verdict.message}; it reads uninitialised memory"
+    return fields
+
+
+def _outputs(runner: Runner, calls: Sequence[Tensors]) -> _Outputs:
+    return [[_own(output) for output in runner(copies(inputs))] for inputs in calls]
+
+
+def _reads_unwritten_memory(run: Callable[[], _Outputs], poisoned: _Outputs) -> bool:
+    """Whether the answer is steady on a heap of zeros, and is another than on the poisoned one."""
+
+    def as_bytes(outputs: _Outputs) -> list[bytes]:
+        return [each.reshape(-1).view(torch.uint8).numpy().tobytes() for each in tensors_of(outputs)]
+
+    with suppress(Exception), heap.filled(heap.ZEROS):
+        return as_bytes(poisoned) != (first := as_bytes(run())) and first == as_bytes(run())
+    return False
 
 
 def _own(output: torch.Tensor | None) -> torch.Tensor | None:

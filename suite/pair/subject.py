@@ -36,6 +36,8 @@ class Subject(ABC):
     ops: Mapping[str, int] = {}
     uses_half: bool = False
     quantized_bits: int | None = None
+    # Mutated buffers that read nothing else and that nothing reads, such as `num_batches_tracked`.
+    counters: Sequence[str] = ()
 
     @abstractmethod
     def reference(self, keeps_state: bool) -> list[Tensors]:
@@ -205,6 +207,13 @@ class TorchSubject(Subject):
             program = torch.export.export(self.flat, inputs, dynamic_shapes=shapes, strict=False)
         self.program = program
         self.ops = graphs.count_ops(program.graph_module)
+        names = program.graph_signature.inputs_to_buffers
+        constants = {*names, *program.graph_signature.inputs_to_lifted_tensor_constants}
+        self.counters = [
+            names[node.name]
+            for node in program.graph.find_nodes(op="placeholder")
+            if names.get(node.name) in self.mutated_buffers and _stands_apart(node, constants)
+        ]
         dtypes = {each.dtype for node in program.graph.nodes for each in tensors_of(node.meta.get("val"))}
         self.uses_half = bool(dtypes & {torch.float16, torch.bfloat16})
         if any(map(graphs.is_quantization, self.ops)):
@@ -230,7 +239,13 @@ def build_case(case: Case) -> TorchSubject:
     built = case.call(case.function, dtype)
     if not (isinstance(built, tuple) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):
         raise TypeError(f"a case returns (module, inputs), and {case.name} returned {_described(built)}")
-    model = built[0].eval()
+    model = built[0]
+    try:
+        model.eval()
+    except NotImplementedError:
+        # A module that came from an exported graph refuses, and keeps the mode that it was exported in.
+        for module in model.modules():
+            module.training = False
 
     def arguments(inputs: Any) -> tuple[Any, ...]:
         args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
@@ -281,6 +296,15 @@ def _flat_shapes(shapes: Any, inputs: Any) -> tuple[Any, ...]:
     else:
         pairs = list(zip(shapes.values() if isinstance(shapes, Mapping) else shapes, inputs, strict=True))
     return tuple(each for shape, value in pairs for each in _flat_shapes(shape, value))
+
+
+def _stands_apart(node: torch.fx.Node, constants: set[str]) -> bool:
+    return all(
+        user.op != "output"
+        and all(each is node or each.name in constants for each in user.all_input_nodes)
+        and _stands_apart(user, constants)
+        for user in node.users
+    )
 
 
 def _activation_bits(program: torch.export.ExportedProgram) -> int:

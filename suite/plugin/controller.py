@@ -1,7 +1,6 @@
 """Runs in the controller: plans a run, records its results, and decides how it ends."""
 
 import shutil
-import signal
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -13,7 +12,7 @@ import psutil
 from suite import machine, toolchain
 from suite.baseline import Baseline, assess, review
 from suite.discovery import Discovery, preload_for
-from suite.errors import Exit, Stop, UsageError
+from suite.errors import Exit, Stop, UsageError, interruptible
 from suite.flows import flow_named
 from suite.flows.builtin import uses_qnn
 from suite.isolation.launcher import Launcher
@@ -41,8 +40,7 @@ class Controller:
         self._begun = self._interrupted = False
         self._failures = 0
         with ExitStack() as cleanup:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                cleanup.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+            cleanup.enter_context(interruptible())
             self._prepare(cleanup, jobs, record)
             self._cleanup = cleanup.pop_all()
 
@@ -66,7 +64,7 @@ class Controller:
         manifest = self._manifest(discovery, selection.digest)
         pairs = selection.pairs
         if record:
-            self._recorder = recorder = Recorder(out, request.resume, manifest)
+            self._recorder = recorder = Recorder(out, request.resume, manifest, pairs)
             cleanup.callback(recorder.close)
             pairs = [pair for pair in pairs if pair.id not in recorder.done]
 

@@ -10,6 +10,7 @@ from typing import Any
 from suite.baseline.files import Scope
 from suite.baseline.review import manifests_for
 from suite.errors import UsageError
+from suite.fingerprints import differing_file
 from suite.report.findings import Finding, read_findings
 from suite.report.sources import Sources
 from suite.report.text import plural
@@ -108,6 +109,7 @@ def open_sweep(paths: Iterable[Path]) -> Sweep:
 
 def gather(runs: Sequence[Run]) -> Sweep:
     """A key that several runs hold gets the worst of its results: a later pass never erases a crash."""
+    _refuse_namesakes(runs)
     sweep = Sweep()
     by_key: dict[Key, list[Result]] = defaultdict(list)
     plain_runs = []
@@ -138,6 +140,21 @@ def gather(runs: Sequence[Run]) -> Sweep:
     sweep.repeated = sum(len(group) > 1 for group in by_key.values())
     sweep.trend = join_trends(sweep.trend, _passes(plain_runs))
     return sweep
+
+
+def _refuse_namesakes(runs: Sequence[Run]) -> None:
+    """One id must mean one model."""
+    first: dict[tuple[str, str], tuple[Run, Result]] = {}
+    for run in runs:
+        for result in (each for each in run.results if each.files):
+            home, other = first.setdefault((result.case, result.dtype), (run, result))
+            differs = home is not run and differing_file(other.files, result.files)
+            if differs and (result.from_own_file or other.from_own_file):
+                raise UsageError(
+                    f"{home.path} and {run.path} hold different models named {result.case}: {other.target} "
+                    f"and {result.target}, whose {differs} differs. Rename one or keep the runs apart. "
+                    "`diff`, --against and --history compare a model with an earlier one."
+                )
 
 
 def join_trends(*trends: Iterable[Point]) -> list[Point]:

@@ -20,8 +20,8 @@ from suite import machine
 from suite.flows import flow_named
 from suite.isolation import watch
 from suite.isolation.launcher import Launcher, ParentKeepsDying
-from suite.pair.execute import DEFAULT_SECONDS, Executor
-from suite.pair.spec import CaseRef, Order, Pair
+from suite.pair.execute import Executor
+from suite.pair.spec import DEFAULT_SECONDS, CaseRef, Order, Pair
 from suite.result import Result, Status, plain
 from suite.runs import Settings
 from suite.triage import request
@@ -30,9 +30,9 @@ from suite.triage.graph import Cut, Graph, Specimen
 from suite.triage.symptom import Symptom
 
 # Raise it when a cached outcome would no longer be what the code gives.
-_CACHE_FORMAT = 2
+_CACHE_FORMAT = 3
 _LOG_CHARS = 60_000
-_CHATTER = re.compile(r"^.*\[[VI]:onnxruntime(?!.*(?:<E>|ERROR)).*\n", re.MULTILINE)
+_CHATTER = re.compile(r"^(?>.*?\[[VI]:onnxruntime)(?!.*(?:<E>|ERROR)).*\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)

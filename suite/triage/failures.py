@@ -1,15 +1,15 @@
 """A run's failing pairs, each with what it takes to run it again."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib import util
+from functools import cache
 from pathlib import Path
 
 from suite.baseline import Baseline, assess
 from suite.discovery import Discovery
 from suite.errors import UsageError
+from suite.fingerprints import differing_file, file_digest, fingerprint
 from suite.flows import flow_named
 from suite.isolation.launcher import Launcher
 from suite.options import SUITES
@@ -79,7 +79,7 @@ def _folder(run: Run, path: str) -> Path:
 
 def with_cases(failures: Sequence[Failure], run: Run, launcher: Launcher) -> list[Failure]:
     listed: dict[str, dict[tuple[str, str], CaseRef] | str] = {}
-    digests: dict[str, str] = {}
+    digest = cache(file_digest)
 
     def resolved(failure: Failure) -> Failure:
         result, settings = failure.result, failure.settings
@@ -97,24 +97,12 @@ def with_cases(failures: Sequence[Failure], run: Run, launcher: Launcher) -> lis
             return replace(failure, problem=cases)
         if not (case := cases.get((result.case, result.dtype))):
             return replace(failure, problem=f"{result.target} no longer has this case")
-        if case.location not in digests:
-            digests[case.location] = _digest([_file_of(case), settings.inputs, settings.calibration])
-        return replace(failure, case=case, files=digests[case.location])
+        file = case.file
+        here = {name: digest(file.parent / name) for name in result.files or [file.name]}
+        files = {name: found for name, found in here.items() if found}
+        if result.from_own_file and (changed := differing_file(result.files, files)):
+            return replace(failure, problem=f"{changed} has changed since the run, so run the pair again")
+        given = {each: digest(Path(each)) for each in (settings.inputs, settings.calibration) if each}
+        return replace(failure, case=case, files=fingerprint(files | given))
 
     return list(map(resolved, failures))
-
-
-def _file_of(case: CaseRef) -> str | None:
-    if not case.location.startswith("suite."):
-        return case.location
-    spec = util.find_spec(case.location)
-    return spec.origin if spec else None
-
-
-def _digest(files: Sequence[str | None]) -> str:
-    digest = hashlib.sha256()
-    for file in files:
-        if file and Path(file).is_absolute() and Path(file).is_file():
-            with Path(file).open("rb") as data:
-                digest.update(hashlib.file_digest(data, "sha256").digest())
-    return digest.hexdigest()

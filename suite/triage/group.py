@@ -132,9 +132,8 @@ def signature(member: Member) -> str:
 
 def _problem(member: Member) -> str:
     problem, output = member.symptom.problem, wrong_output(member.failure.result)
-    if problem == Problem.SHAPE and output:
-        ranks = {len(re.findall(r"\d+", shape)) for shape in re.findall(r"\[.*?\]", output.detail)}
-        return "rank" if len(ranks) > 1 else problem
+    if problem == Problem.SHAPE and output and (found := output.violation):
+        return "rank" if found.measured != found.bound else problem
     return steady_problem(problem)
 
 

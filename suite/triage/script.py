@@ -1,26 +1,24 @@
 """Writes a finding's repro.py, and tells whether a run of it failed for the finding's reason."""
 
+import math
 import re
 import signal
 from typing import Any
-
-import numpy as np
 
 from suite import causes
 from suite.flows import flow_named
 from suite.flows.base import activation_bits
 from suite.flows.builtin import BUILT_IN, ORT_PROVIDER_OPTIONS, SOCS
-from suite.judge.bounds import HTP_FLOOR, bound_for
-from suite.result import Output, Problem, Result, Stage, Status
+from suite.result import Check, Output, Problem, Result, Stage, Status, Violation
 from suite.triage.bench import Ran, Seen
 from suite.triage.graph import Specimen
 from suite.triage.markup import render
-from suite.triage.symptom import Trace, kind_of, trace_of, wrong_output
+from suite.triage.symptom import Trace, trace_of, wrong_output
 
 _STAGES = list(Stage)
 _TELLING_CHARS = 120
-_ELEMENT = re.compile(r"element \[([\d, ]+)\] is ")
-_SQNR = re.compile(r"SQNR (?:is )?(\S+) dB")
+# As the script's own assertion prints it.
+_SQNR = re.compile(r"SQNR is (\S+) dB")
 _CRASHED_IN = re.compile(
     r"(?:Current thread \w+|Stack) \(most recent call first\):\n\s*File \".*\", line \d+ in (.*)"
 )
@@ -43,7 +41,8 @@ def write(seen: Seen, specimen: Specimen, onnx: bool, summary: str) -> str:
     several = specimen.calls > 1 or specimen.calibration > 0 or mutates
     wrong = wrong_output(result) if result.status is Status.MISMATCH else None
     count = len(specimen.outputs) + len(specimen.mutated_inputs) + len(specimen.mutated_buffers)
-    call, index = divmod(list(result.outputs).index(wrong), count) if wrong else (0, 0)
+    found = wrong and wrong.violation
+    call, index = (found.call, found.output) if found else (0, 0)
     whole = not wrong or wrong.problem is Problem.COUNT
     text = render(
         f"{flow.framework}.py.jinja",
@@ -77,44 +76,37 @@ def write(seen: Seen, specimen: Specimen, onnx: bool, summary: str) -> str:
         of_call=f"[{call}]",
         of_list="" if whole else f"[{index}]",
         of_module="" if whole or (count == 1 and not listed) else f"[{index}]",
-        check=_check(wrong, specimen, result) if wrong else {},
+        check=found and _check(found, specimen, result),
+        poisons=result.unwritten_memory,
     )
     return re.sub(r"\n{4,}", "\n\n\n", text).strip() + "\n"
 
 
-def _check(output: Output, specimen: Specimen, result: Result) -> dict[str, Any]:
-    """The part of the judge's test that this output failed, with the judge's bound."""
-    element = _ELEMENT.search(output.detail)
-    index = (element[1] if element else "") or "()"
-    if output.problem is Problem.NONFINITE:
-        return {"kind": "nonfinite", "index": index}
-    if output.problem is not Problem.VALUES:
-        return {"kind": str(output.problem), "count": len(specimen.outputs)}
-    if kind_of(output.dtype) != "float":
-        # Quantization may flip other values. The judge names one that it cannot flip.
-        flips = activation_bits(result.precision) and any("float" in each[1] for each in specimen.tensors)
-        return {"kind": "one value" if flips else "exact", "index": index}
-    if output.required_db is None:
-        return {"kind": "zeros", "share": HTP_FLOOR}
-    if gain := re.match(r"scaled by (-?[\d.]+)", output.detail):
-        return {"kind": "gain", "limit": round(abs(float(gain[1]) - 1) / 2, 3)}
-    if found := re.match(r"SQNR (-?[\d.]+) dB", output.detail):
-        apart = abs(float(found[1]) - (output.sqnr_db or 0.0)) > 0.2
-        return {"kind": "sqnr", "db": round(output.required_db, 1), "without_fill": apart}
-    # The judge's bound for a reference of RMS 1, at the values 0 and 2.
-    limits = bound_for(np.array([0.0, 0.0, 0.0, 2.0]), [], 10 ** (-output.required_db / 20), None).element
-    shares = (float(f"{each:.2g}") for each in (limits[0], (limits[-1] - limits[0]) / 2))
-    return {"kind": "element", "index": index, **dict(zip(("of_rms", "of_value"), shares, strict=True))}
+def _check(found: Violation, specimen: Specimen, result: Result) -> dict[str, Any]:
+    """The judge's check that failed, with its region and its bound."""
+    region = found.region
+    # Quantization may flip other values. The judge names one that it cannot flip.
+    flips = activation_bits(result.precision) and any("float" in each[1] for each in specimen.tensors)
+    positions = ", ".join(str(a) if b == a + 1 else f"*range({a}, {b})" for a, b in region.ranges)
+    return {
+        "kind": "one value" if found.kind is Check.EXACT and flips else str(found.kind),
+        "index": ", ".join(map(str, region.element or ())) or "()",
+        "axis": region.axis,
+        "part": ":, " * (region.axis or 0) + f"[{positions}]" if region.axis is not None else "",
+        "least": region.least,
+        "most": region.most,
+        "bound": float(f"{found.bound or 0.0:.3g}"),
+    }
 
 
 def _as_far_off(assertion: str, output: Output | None) -> bool:
     """A script that is off by another amount is measuring something else."""
-    ours, theirs = (_SQNR.search(text) for text in (assertion, output.detail if output else ""))
-    if not (ours and theirs):
+    found, printed = output and output.violation, _SQNR.search(assertion)
+    if not (found and printed):
         return True
-    levels = float(ours[1]), float(theirs[1])
+    levels = float(printed[1]), found.measured or 0.0
     # Memory that was never written is far off by a different amount each time.
-    return abs(levels[0] - levels[1]) <= 3 or (max(levels) < -10 and min(levels) > -np.inf)
+    return abs(levels[0] - levels[1]) <= 3 or (max(levels) < -10 and min(levels) > -math.inf)
 
 
 def shows_the_fault(ran: Ran, seen: Seen) -> bool:

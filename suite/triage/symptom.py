@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from suite import causes
-from suite.result import Output, Problem, Result, Stage, Status, steady_problem
+from suite.result import Check, Output, Problem, Result, Stage, Status, steady_problem
 
 _TOP_FRAMES = 3
 # Right answers come this close to the judge's bound, so a miss by less proves no fault.
@@ -14,8 +14,7 @@ _START = "Traceback (most recent call last):\n"
 _CAUSED = "The above exception was the direct cause of the following exception:"
 _FRAME = re.compile(r'^  File "(.*)", line \d+,? in (.*)$', re.MULTILINE)
 # The flows' own packages have the frameworks' names.
-_PACKAGE = re.compile(r".*?(?<!suite/flows)/(executorch|torchao|torch|onnxscript|onnxruntime|onnx_ir|onnx)/")
-_SHORTFALL = re.compile(r"SQNR (-?[\d.]+) dB, needs (-?[\d.]+) dB")
+_PACKAGE = re.compile(r"^.*?(?<!suite/flows)/(executorch|torchao|torch|onnxscript|onnxruntime|onnx_ir|onnx)/")
 
 
 @dataclass(frozen=True)
@@ -130,8 +129,14 @@ def kind_of(dtype: str) -> str:
 
 
 def _is_marginal(output: Output) -> bool:
-    found = _SHORTFALL.match(output.detail)
-    return bool(found and float(found[2]) - float(found[1]) < MARGIN_DB)
+    found = output.violation
+    if found is None:
+        # A result of format 1 has only the figures of the whole output.
+        return (
+            0 < (output.required_db or 0.0) - (output.sqnr_db or 0.0) < MARGIN_DB
+            and output.problem is Problem.VALUES
+        )
+    return found.kind is Check.SQNR and (found.bound or 0.0) - (found.measured or 0.0) < MARGIN_DB
 
 
 def _is_packed(output: Output) -> bool:

@@ -9,6 +9,7 @@ import pytest
 from suite.errors import ToolchainError
 from suite.flows.builtin import BUILT_IN
 from suite.pair.execute import Record
+from suite.runs import Settings
 from tests.report import builders
 
 # Its linear layers are sometimes wrong, and sometimes hang. docs/flows.md has more.
@@ -44,7 +45,7 @@ def test_one_precisions_wrong_answer_is_no_broken_toolchain(executor, monkeypatc
 
     monkeypatch.setattr(executor, "attempt", attempt)
     with pytest.raises(ToolchainError, match=r"^qnn cannot") if "qnn" in wrong else nullcontext():
-        assert executor.check("qnn_16a4w_block").status == "mismatch"
+        assert executor.check("qnn_16a4w_block", Settings()).status == "mismatch"
 
 
 @pytest.mark.parametrize("flow", ["qnn", "ort_qnn_8a8w", "portable"])
@@ -134,7 +135,6 @@ def test_compile_only_lowers_and_loads_and_does_not_run(attempt, flow):
     result = attempt("plain.py", "linear", flow, compile_only=True, soc="SA8295").result
     assert (result.status, result.soc, result.outputs) == ("compiled", "SA8295", ())
     assert "load" in result.stage_seconds and "run" not in result.stage_seconds
-    assert "may not" in result.warnings[0]
 
 
 def test_a_flow_option_reaches_its_backend_alone(attempt):
@@ -145,7 +145,7 @@ def test_a_flow_option_reaches_its_backend_alone(attempt):
 
 
 def test_executorchs_warning_of_a_device_hang_is_kept(attempt):
-    result = attempt("plain.py", "dilated_conv", "qnn", soc="SXR1230P", compile_only=True).result
+    result = attempt("plain.py", "dilated_conv", "qnn", soc="SA8295", compile_only=True).result
     assert any("23096" in warning for warning in result.warnings)
 
 

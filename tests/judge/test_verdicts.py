@@ -8,38 +8,7 @@ from hypothesis import strategies as st
 from suite.pair.evidence import Evidence
 from suite.pair.subject import TorchSubject
 from suite.result import Stage
-
-
-class Fn(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
-
-
-def evidence_for(function, inputs, precision="fp16"):
-    subject = TorchSubject(Fn(function), inputs)
-    return Evidence(subject, subject.reference(keeps_state=True), precision)
-
-
-def status(function, inputs, *answer, precision="fp16"):
-    return evidence_for(function, inputs, precision).judge([answer]).status
-
-
-def randn(*shape, seed=0):
-    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
-
-
-def fp16(tensor):
-    return tensor.half().float()
-
-
-def int8(tensor):
-    step = (tensor.max() - tensor.min()) / 255
-    return (tensor / step).round() * step
-
+from tests.judge.builders import evidence_for, fp16, int8, randn, status
 
 X = randn(16, 32)
 

@@ -69,6 +69,11 @@ def files(tmp_path_factory):
             return through_uint8(through_uint8(x, 0.03).tanh(), 1 / 128)
 
     torch.export.save(torch.export.export(Converted(), (torch.randn(8, 8),)), folder / "converted.pt2")
+    for name, layer in (("dropping", torch.nn.Dropout()), ("normalising", torch.nn.BatchNorm1d(8))):
+        torch.export.save(torch.export.export(layer, (torch.randn(4, 8),)), folder / f"{name}.pt2")
+    header = '<ir_version: 9, opset_import: ["" : 18]> net (float[4] x) => (float[4] y)'
+    dropping = header + "<float p = {0.5}, bool on = {1}> { y = Dropout(x, p, on) }"
+    onnx.save(onnx.parser.parse_model(dropping), folder / "dropping.onnx")
     torch.save(Net().state_dict(), folder / "state.pt2")
     onnx.save(onnx_model(4), folder / "net.onnx")
     onnx.save(onnx_model("batch"), folder / "dynamic.onnx")
@@ -131,6 +136,7 @@ def test_inputs_as_people_save_them(result):
 def test_a_symbolic_dimension_is_fixed_by_dim_or_by_the_inputs(result):
     got = result("dynamic.onnx", "ort_qnn", dims={"batch": 6})
     assert (got.status, list(got.outputs[0].shape)) == ("pass", [6, 64])
+    assert "batch=6. As the file stands" in got.warnings[-1]
     assert result("dynamic.onnx", "ort_qnn", inputs="float64.npz").status == "pass"
 
 
@@ -162,6 +168,18 @@ def test_an_approximation_of_htps_is_no_wrong_answer(result, files, body, mean):
     assert got.sqnr_db < 40 and got.status == "pass", got.message
 
 
+def test_a_dynamically_quantized_model_is_judged(result, files):
+    from onnxruntime.quantization import quantize_dynamic
+
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(512, 512), torch.nn.ReLU(), torch.nn.Linear(512, 16)
+    model = torch.onnx.export(torch.nn.Sequential(*layers).eval(), (torch.randn(4, 512),)).model_proto
+    del model.graph.value_info[:]
+    quantize_dynamic(model, files / "integers.onnx")
+    got = result("integers.onnx", "ort_qnn")
+    assert got.status == "pass" and got.sqnr_db > 35, got.message
+
+
 def test_fp16_overflow_in_an_onnx_model_is_no_backend_fault(result, files):
     np.savez(files / "huge.npz", x=RANDOM.standard_normal((4, 8)) * 1e6)
     assert result("net.onnx", "ort_qnn", inputs="huge.npz").status == "inconclusive"
@@ -174,6 +192,9 @@ def test_fp16_overflow_in_an_onnx_model_is_no_backend_fault(result, files):
         ("cut_net.onnx", {}, "truncated"),
         ("empty.onnx", {}, "empty"),
         ("state.pt2", {}, "state dict"),
+        ("dropping.pt2", {}, "training mode"),
+        ("normalising.pt2", {}, "training mode"),
+        ("dropping.onnx", {}, "training mode"),
         ("orphan.onnx", {}, "orphan.bin is missing"),
         ("dynamic.onnx", {}, "--dim batch=N"),
         ("dynamic.onnx", {"dims": {"bach": 1}}, "Did you mean 'batch'"),

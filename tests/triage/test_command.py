@@ -147,3 +147,22 @@ def test_the_known_faults_after_an_interrupt(tmp_path):
     assert (crash["owner"], len(crash["ids"]), crash["reproduced"]) == ("qairt", 3, 5)
     for case in ("kf_amax_all_dims", "kf_avgpool_divisor"):
         assert [each["owner"] for each in findings if case in each["ids"][0]] == ["pytorch"]
+
+
+def test_a_case_that_was_edited_since_the_run_is_not_blamed(run, triaged, tmp_path):
+    (tmp_path / "mixed.py").write_text((triaged.parent / "mixed.py").read_text() + "# Edited.\n")
+    manifest = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(manifest | {"directory": str(tmp_path)}))
+    assert main(["triage", str(run)]) == 0
+    assert not any(finding["verified"] for finding in findings_of(run))
+    assert "mixed.py has changed since the run" in findings_of(run)[0]["note"]
+
+
+def test_sigterm_leaves_an_index_and_exits_130(run):
+    shutil.rmtree(run / "triage")
+    words = [sys.executable, "-m", "runner", "triage", run]
+    with subprocess.Popen(words, env=ENVIRONMENT, text=True, stderr=subprocess.PIPE) as process:
+        next(line for line in process.stderr if line.startswith("Finding the culprit"))
+        process.terminate()
+        assert process.wait() == 130
+    assert sorted(each for finding in findings_of(run) for each in finding["ids"]) == failing_ids(run)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from suite.flows import flow_named
-from suite.result import Output, Problem, Result, Stage, Status, pair_id
+from suite.result import Check, Output, Problem, Result, Stage, Status, Violation, pair_id
 from suite.runs import Settings
 from suite.triage import script
 from suite.triage.attribute import owner_of, witnesses
@@ -57,8 +57,8 @@ def native(case, message, flow="qnn"):
 
 
 def wrong(case, flow="qnn", sqnr=3.0, off_by=1.0, dtype="float32", problem=Problem.VALUES):
-    detail = f"SQNR {sqnr} dB, needs 40.0 dB"
-    output = Output("output", (4,), dtype, sqnr, 40.0, max_error=off_by, problem=problem, detail=detail)
+    found = Violation(kind=Check.SQNR, measured=sqnr, bound=40.0)
+    output = Output("output", (4,), dtype, sqnr, 40.0, max_error=off_by, problem=problem, violation=found)
     return seen(case, flow, "mismatch", stage=Stage.RUN, rung="backend", outputs=[output])
 
 
@@ -66,8 +66,9 @@ def altered(each, **fields):
     return Seen(replace(each.result, **fields), "")
 
 
-def misshapen(case, detail):
-    return altered(wrong(case), outputs=[Output("output", problem=Problem.SHAPE, detail=detail)])
+def misshapen(case, rank):
+    found = Violation(kind=Check.SHAPE, measured=rank, bound=3)
+    return altered(wrong(case), outputs=[Output("output", problem=Problem.SHAPE, violation=found)])
 
 
 def members(*located):
@@ -111,8 +112,8 @@ TWO_FAULTS = {
     "culprits": [(wrong("a"), "pad"), (wrong("b"), "pad(replicate)")],
     "problems": [(wrong("a"), "pool"), (wrong("b", problem=Problem.SHAPE), "pool")],
     "a rank and a size": [
-        (misshapen("a", "shape [2, 3], expected [1, 2, 3]"), "pool"),
-        (misshapen("b", "shape [1, 2, 4], expected [1, 2, 3]"), "pool"),
+        (misshapen("a", 2), "pool"),
+        (misshapen("b", 3), "pool"),
     ],
     "only when quantized": [(wrong("a"), "pad"), (wrong("b", "qnn_8a8w"), "pad")],
     "two wrong answers": [(wrong("a"), "resize"), (wrong("a", "ort_qnn", sqnr=-9.0), "resize")],

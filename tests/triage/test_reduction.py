@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from suite.result import Problem, Stage, Status
+from suite.result import Check, Problem, Stage, Status, Violation
 from suite.triage import script
 from suite.triage.bench import Seen
 from suite.triage.graph import Cut
@@ -103,8 +103,9 @@ def test_a_script_exits_0_where_the_backend_is_right(bench, pair, name, flow, op
     result, specimen = bench.probe(failure, cut).result, bench.specimen(failure, cut)
     assert not result.status.fails
     outputs = list(result.outputs)
-    detail = f"SQNR {outputs[index].sqnr_db} dB, needs more"
-    outputs[index] = replace(outputs[index], problem=Problem.VALUES, detail=detail)
+    call, output = divmod(index, sum(not each.name.startswith("call ") for each in outputs))
+    found = Violation(call=call, output=output, kind=Check.SQNR, bound=outputs[index].required_db)
+    outputs[index] = replace(outputs[index], problem=Problem.VALUES, violation=found)
     result = replace(result, status=Status.MISMATCH, stage=Stage.RUN, rung="backend", outputs=outputs)
     text = script.write(Seen(result, ""), specimen, False, 'A """summary\\')
     ran = bench.run_script(failure, cut, specimen, text, 0)
@@ -150,3 +151,23 @@ def test_a_users_onnx_graph_is_reduced(bench, pair, tmp_path):
     text = script.write(reduction.seen, specimen, True, "A summary.")
     ran = bench.run_script(failure, reduction.cut, specimen, text, 0)
     assert script.shows_the_fault(ran, reduction.seen), ran.output
+
+
+def test_a_script_checks_the_tensor_that_failed_past_a_hidden_buffer(bench, pair):
+    """The buffer is no output of the result, so call 2's output is not where a count would put it."""
+    failure = pair("../../fixtures/misjudged.py", "cache_of_zeros", "qnn")
+    cut = Cut(bench.graph(failure).nodes)
+    seen, specimen = bench.probe(failure, cut), bench.specimen(failure, cut)
+    second = replace(seen.result, outputs=seen.result.outputs[1:])
+    text = script.write(Seen(second, seen.log), specimen, False, "A summary.")
+    assert "mallopt" in text and "run(model, calls)[1][0]" in text
+    assert script.shows_the_fault(bench.run_script(failure, cut, specimen, text, 0), Seen(second, seen.log))
+
+
+def test_a_script_checks_the_region_that_failed(bench, pair):
+    failure = pair("../../fixtures/misjudged.py", "scores_beside_boxes", "ort_qnn")
+    cut = Cut(bench.graph(failure).nodes)
+    seen, specimen = bench.probe(failure, cut), bench.specimen(failure, cut)
+    text = script.write(seen, specimen, False, "A summary.")
+    assert "actual[:, [*range(4, 7)]]" in text
+    assert script.shows_the_fault(bench.run_script(failure, cut, specimen, text, 0), seen)

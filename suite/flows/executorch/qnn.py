@@ -13,6 +13,7 @@ from executorch.backends.qualcomm.utils.utils import (
 )
 
 from suite import torch_internals
+from suite.errors import nearest
 from suite.flows import graphs, qairt
 from suite.flows.base import Flow, Job, Lowered, activation_bits
 from suite.flows.executorch import custom_ops, internals, runtime
@@ -52,14 +53,23 @@ def lower(flow: Flow, job: Job) -> Lowered:
         use_fp16=options.get("use_fp16", "0" if quantized else "1") == "1",
         use_dlbc=options.get("use_dlbc") == "1",
     )
+    skipped = set(filter(None, options.get("skip_ops", "").split(",")))
     edge = to_edge_transform_and_lower_to_qnn(
         compiler_specs=generate_qnn_executorch_compiler_spec(QcomChipset[job.soc], backend),
         **_source(program),
-        skip_node_op_set=set(filter(None, options.get("skip_ops", "").split(","))),
+        skip_node_op_set=skipped,
         skip_mutable_buffer=options.get("skip_mutable_buffer") == "1",
-        convert_linear_to_conv2d=options.get("convert_linear_to_conv2d") == "1",
+        # In a quantized graph, that is the quantizer's to do.
+        convert_linear_to_conv2d=options.get("convert_linear_to_conv2d") == "1"
+        and not (quantized or job.already_quantized),
     )
-    return runtime.serialize(job, edge, runtime.placement(edge))
+    where = runtime.placement(edge)
+    for name in sorted(skipped - graphs.count_ops(edge.exported_program().graph_module).keys()):
+        guess = nearest(name, where["delegated_ops"])
+        job.warn(
+            f"skip_ops={name} matches no op: it takes the edge dialect's names, as in `delegated_ops`.{guess}"
+        )
+    return runtime.serialize(job, edge, where)
 
 
 def _source(program: torch.export.ExportedProgram) -> dict[str, Any]:

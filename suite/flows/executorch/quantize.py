@@ -33,6 +33,8 @@ def quantize(flow: Flow, job: Job, program: torch.export.ExportedProgram) -> tor
         "act_observer": MinMaxObserver if len(job.calibration) > 1 else None,
     }
     quantizer.set_default_quant_config(**config)
+    if job.options.get("convert_linear_to_conv2d") == "1":
+        quantizer.set_convert_linear_to_conv2d(True)
     if flow.precision == "16a4w_block":
         quantizer.set_block_size_map(_blocks(module, int(job.options.get("block_size", BLOCK_SIZE))))
         # A config holds one block shape, the last one set, so weights of another rank need their own.

@@ -15,6 +15,8 @@ def cpu_session(model: Path | bytes, optimize: bool = False) -> ort.InferenceSes
     """Unoptimized, it computes what the graph says, and not what a fusion makes of it."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
+    # Without VNNI, its uint8 x int8 kernels saturate. With this, the optimizer gives them uint8 weights.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)

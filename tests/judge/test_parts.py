@@ -1,0 +1,188 @@
+"""Each part of an output is judged at its own scale."""
+
+import time
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from suite.pair.evidence import Evidence
+from suite.pair.subject import TorchSubject
+from suite.result import Check
+from tests.judge.builders import Fn, evidence_for, fp16, int8, randn, status
+
+BOXES, SCORES = randn(2, 4, 50), randn(2, 20, 50, seed=1) * 2 - 4
+
+
+def detect(boxes, scores):
+    return torch.cat([boxes.sigmoid() * 640, scores.sigmoid()], 1)
+
+
+def violation(function, inputs, answer):
+    assert status(function, inputs, fp16(function(*inputs))) == "pass"
+    verdict = evidence_for(function, inputs).judge([[fp16(answer)]])
+    assert verdict.status == "mismatch", verdict.message
+    return verdict.outputs[0].violation
+
+
+def shuffled(tensor):
+    order = torch.randperm(tensor.numel(), generator=torch.Generator().manual_seed(0))
+    return tensor.flatten()[order].view_as(tensor)
+
+
+SPOILED = {"zeroed": lambda s: s - 100, "shuffled": shuffled, "one class on": lambda s: s.roll(1, 1)}
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("spoil", SPOILED)
+def test_scores_beside_boxes_on_any_axis(spoil, axis):
+    def model(boxes, scores):
+        return detect(boxes, scores).movedim(1, axis)
+
+    region = violation(model, (BOXES, SCORES), model(BOXES, SPOILED[spoil](SCORES))).region
+    assert (region.axis, region.ranges) == (axis, [[4, 24]])
+
+
+@pytest.mark.parametrize("spoil", SPOILED)
+def test_scores_scattered_among_boxes(spoil):
+    def model(boxes, scores):
+        return shuffled(detect(boxes, scores))
+
+    region = violation(model, (BOXES, SCORES), model(BOXES, SPOILED[spoil](SCORES))).region
+    assert region.axis is None and region.most <= 1
+
+
+def test_a_quiet_channel_of_a_product():
+    x, weight = randn(32, 64), randn(64, 128, seed=1)
+    weight[:, 7] *= 0.01
+    region = violation(lambda x: x @ weight, (x,), (x @ weight).index_fill(1, torch.tensor(7), 0)).region
+    assert (region.axis, region.ranges) == (1, [[7, 8]])
+
+
+def test_everything_lost_but_one_outlier():
+    x = randn(256)
+    x[9] = 2e4
+    assert violation(torch.neg, (x,), -x * (x > 100)).region.ranges == [[0, 9], [10, 256]]
+
+
+def test_wrong_scores_under_an_added_mask():
+    x, mask = randn(32, 32) * 3, torch.full((32, 32), -1e4).triu(1)
+    assert violation(lambda x: x + mask, (x,), x.T + mask).measured < 3
+
+
+def test_the_small_values_of_exp_negated():
+    x = (randn(32, 32) * 3).clamp(max=10)
+    assert violation(torch.exp, (x,), x.exp() * (x + 3).sign()).region.most <= 0.25
+
+
+@pytest.mark.parametrize(
+    "offset", [60.0, torch.tensor([0.0, 60.0, 0.0, 0.0]), torch.tensor([60.0, -60.0] * 2)]
+)
+def test_the_variation_halved_round_an_offset(offset):
+    x = randn(256, 4)
+    found = violation(
+        lambda x: x + offset, (x,), x * torch.where(torch.as_tensor(offset) != 0, 0.5, 1.0) + offset
+    )
+    assert found.kind in (Check.VARIATION, Check.SQNR) and (
+        found.kind is Check.SQNR or 0.45 < found.measured < 0.55
+    )
+
+
+def images():
+    y, x = torch.meshgrid(torch.linspace(0, 1, 128), torch.linspace(0, 1, 128), indexing="ij")
+    blobs = F.interpolate(randn(1, 1, 3, 3), 128, mode="bicubic")[0, 0] / 4 + 0.5
+    return {"waves": (3 * x).sin() * (2 * y).cos() + 1, "blobs": blobs, "ramp": (x + y) / 2}
+
+
+def enlarge(image, **how):
+    return F.interpolate(image, 256, **({"mode": "bilinear"} | how))
+
+
+MISREAD = {
+    "shifted": lambda image: F.pad(enlarge(image)[..., 1:], (0, 1, 0, 0), mode="replicate"),
+    "align_corners": lambda image: enlarge(image, align_corners=True),
+    "nearest": lambda image: enlarge(image, mode="nearest"),
+}
+
+
+@pytest.mark.parametrize("misread", MISREAD)
+@pytest.mark.parametrize("name", ["waves", "blobs", "ramp"])
+def test_a_smooth_image_read_in_the_wrong_place(name, misread):
+    image = images()[name][None, None]
+    found = violation(enlarge, (image,), MISREAD[misread](image))
+    assert found.kind is Check.SHIFT and found.region.axis in (2, 3)
+
+
+def simulated(function, inputs, answer=None, simulate=None):
+    simulate = simulate or (lambda *xs: int8(function(*xs)))
+    evidence = evidence_for(function, inputs, "8a8w")
+    evidence.add_simulation(lambda calls: [[simulate(*each)] for each in calls], quantized=True)
+    return evidence.judge([[simulate(*inputs) if answer is None else answer]])
+
+
+@pytest.mark.parametrize("rows", [1, 16])
+def test_a_dropped_bias_is_wrong_in_8_bits(rows):
+    torch.manual_seed(0)
+    linear, x = torch.nn.Linear(512, 64).requires_grad_(False), randn(rows, 512, seed=1)
+
+    def simulate(x, bias=linear.bias):
+        return int8(F.linear(int8(x), int8(linear.weight), bias))
+
+    assert simulated(linear, (x,), simulate=simulate).status == "pass"
+    assert simulated(linear, (x,), simulate(x, None), simulate).status == "mismatch"
+
+
+def test_a_part_that_quantization_wipes_out_is_inconclusive_and_named():
+    verdict = simulated(detect, (BOXES, SCORES))
+    assert (verdict.status, verdict.message) == (
+        "inconclusive",
+        "output: quantization wipes out axis 1 at 4:24",
+    )
+    assert simulated(lambda *xs: shuffled(detect(*xs)), (BOXES, SCORES)).status == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x * torch.tensor([1.0, 1e-3, 1.0, 1.0] + [1.0] * 60), lambda x: (4 * x).softmax(-1)],
+)
+def test_a_quiet_channel_or_a_softmaxs_tail_gets_a_warning(function):
+    verdict = simulated(function, (randn(16, 64),))
+    assert verdict.status == "pass" and "wipes out" in verdict.warnings[-1]
+
+
+def test_an_output_that_mostly_overflows_is_still_judged():
+    x = randn(16, 32)
+
+    def model(x):
+        return (x + 12).exp()
+
+    right = fp16(model(x))
+    assert status(model, (x,), right) == status(model, (x,), right.clamp(max=65504)) == "inconclusive"
+    for wrong in (right * torch.nan, -right, right.where(right.isinf(), 0)):
+        assert status(model, (x,), wrong) == "mismatch"
+    assert status(lambda x: model(x + 10), (x,), right * torch.nan) == "mismatch"
+
+
+def test_a_warning_quotes_the_worst_call():
+    x = randn(64)
+    subject = TorchSubject(Fn(torch.neg), (x,))
+    subject.calls = [[x * 0.06], [x * 0.04], [x]]
+    evidence = Evidence(subject, subject.reference(keeps_state=True), "8a8w")
+
+    def simulate(calls):
+        return [[-(each / 0.02).round() * 0.02] for (each,) in calls]
+
+    evidence.add_simulation(simulate, quantized=True)
+    assert evidence.judge(simulate(subject.calls)).warnings[0].startswith("call 2, output is checked to")
+
+
+def test_trials_that_run_out_of_time_leave_a_mismatch_one():
+    calls = []
+
+    def slow_after_the_reference(x):
+        time.sleep(3600 * len(calls))
+        calls.append(x)
+        return -x
+
+    verdict = evidence_for(slow_after_the_reference, (randn(64),), trial_seconds=0.1).judge([[randn(64)]])
+    assert verdict.status == "mismatch" and "ran out of time" in verdict.warnings[0]
