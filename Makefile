@@ -7,7 +7,7 @@ LOWERCHECK := $(PYTHON) -m runner
 .PHONY: demo test test-full lint setup platform
 
 demo: setup
-	$(PYTHON) -m suite.demo
+	$(PYTHON) -m suite.cli.demo
 
 test: setup
 	$(PYTHON) -m pytest -n auto --dist loadfile -m "not full"

@@ -9,20 +9,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from suite.discovery import Discovery
 from suite.isolation.child import Send
 from suite.isolation.watch import Limits
 from suite.pair.execute import Executor
-from suite.pair.spec import Order, Pair
-from suite.result import Status
-from suite.runs import Settings
-from suite.selection import stable_hash
+from suite.pair.spec import Pair, PairRequest
+from suite.planning.discovery import Discovery
+from suite.planning.selection import stable_hash
+from suite.records.result import Status
+from suite.records.runs import Settings
 
 MODELS = ("lenet5", "mobilenet_v3_small", "transformer_encoder", "conformer_block", "unet", "bert_tiny")
 FLOWS = ("ort_qnn", "ort_qnn_16a8w", "ort_qnn_8a8w")
 
 
-def corrupt_and_judge(order: Order, send: Send) -> None:
+def corrupt_and_judge(order: PairRequest, send: Send) -> None:
     """Runs in the child. A corruption that leaves an output as it was does not count."""
     from benchmarks.corruptions import CORRUPTIONS
     from suite.pair import stages
@@ -61,7 +61,7 @@ def main() -> None:
         cases = sorted(ops, key=lambda case: stable_hash(case.name))[: args.ops]
         cases += [case for case in discovery.cases("models") if case.name in MODELS]
         for pair in (Pair(case, flow) for case in cases for flow in args.flow):
-            order = Order(pair, Settings())
+            order = PairRequest(pair, Settings())
             with launcher.run("benchmarks.judge:corrupt_and_judge", order, Limits(600, 16_000)) as (ran, _):
                 for name, status in ran.fields.get("verdicts", {}).items():
                     for row in (name, f"all, in {pair.case.target}"):

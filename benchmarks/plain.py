@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from suite.cases import cases_in
+from suite.core.cases import cases_in
 
 
 def executorch(model: Any, inputs: Any) -> Any:

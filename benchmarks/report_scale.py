@@ -14,8 +14,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from suite.result import Attempt, Output, Problem, Result, Stage, Status, pair_id, plain
-from suite.runs import Manifest
+from suite.records.codec import plain
+from suite.records.result import Attempt, Output, Problem, Result, Stage, Status, pair_id
+from suite.records.runs import Manifest
 
 FLOWS = ("qnn", "qnn_8a8w", "ort_qnn", "ort_qnn_8a8w")
 SHARDS = 4

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from suite.runs import load_run
+from suite.records.runs import load_run
 
 EXPECTED = {"innocent": "pass", "flood": "pass", "segfault": "crash", "hang": "timeout", "memory": "oom"}
 MEMORY_LIMIT_MB = 900

@@ -17,14 +17,15 @@ from importlib import util
 from pathlib import Path
 from xml.etree import ElementTree
 
-from suite import machine, toolchain
-from suite.discovery import Discovery
-from suite.flows.builtin import BUILT_IN
+from suite.core import machine
+from suite.flows import BUILT_IN
 from suite.isolation.launcher import Launcher
-from suite.pair.spec import CaseRef
-from suite.result import Result
-from suite.runs import Settings, load_run
-from suite.selection import stable_hash
+from suite.planning.discovery import Discovery
+from suite.planning.selection import stable_hash
+from suite.records.result import Result
+from suite.records.runs import Settings, load_run
+from suite.sources import CaseRef
+from suite.toolchain import HERE
 
 FAMILIES = ("add", "linear", "conv2d", "mean", "cat", "gelu")
 # Files of `ops` whose cases a plain loop survives: it has no isolation.
@@ -55,7 +56,7 @@ class Bench:
     def __init__(self, folder: Path, jobs: int) -> None:
         self.folder, self.jobs = folder, jobs
         # The others get the same QAIRT and thread settings as lowercheck's children.
-        self.env = toolchain.child_environment(folder)
+        self.env = HERE.child_environment(folder)
         with Launcher() as launcher:
             self.ops = Discovery(launcher, Settings()).cases("ops")
 
@@ -156,7 +157,7 @@ def main() -> None:
     parser.add_argument("benchmarks", nargs="*", default=names)
     parser.add_argument("-n", "--jobs", type=int, default=machine.default_jobs())
     args = parser.parse_args()
-    print(f"{toolchain.environment()['cpu']}, {args.jobs} jobs")
+    print(f"{HERE.environment()['cpu']}, {args.jobs} jobs")
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), args.jobs)
         for name in args.benchmarks:

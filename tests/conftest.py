@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from suite.flows.builtin import BUILT_IN
+from suite.flows import BUILT_IN
 from suite.pair.execute import Executor
-from suite.pair.spec import CaseRef, Order, Pair
-from suite.runs import Settings
+from suite.pair.spec import Pair, PairRequest
+from suite.records.runs import Settings
+from suite.sources import CaseRef
 
 ROOT = Path(__file__).resolve().parent.parent
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -18,7 +19,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 @pytest.fixture(scope="session")
 def executor():
     """One warm parent for every flow, shared by the tests that need no command line."""
-    with closing(Executor(list(BUILT_IN), ["suite.pair.onnx_file"])) as shared:
+    with closing(Executor(list(BUILT_IN), ["suite.sources.onnx_model"])) as shared:
         yield shared
 
 
@@ -29,7 +30,7 @@ def attempt(executor):
     def run(where, name, flow, dtype="float32", keep_artifacts=False, **settings):
         location = where if str(where).startswith("suite.") else str(ROOT / "tests/fixtures" / where)
         case = CaseRef(name=name, dtype=dtype, target=str(where), location=location)
-        return executor.attempt(Order(Pair(case, flow), Settings(**settings), keep_artifacts))
+        return executor.attempt(PairRequest(Pair(case, flow), Settings(**settings), keep_artifacts))
 
     return run
 

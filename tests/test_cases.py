@@ -3,7 +3,7 @@ import types
 import pytest
 
 import suite
-from suite.cases import cases_in
+from suite.core.cases import cases_in
 
 
 def declared(source):

@@ -2,8 +2,9 @@
 
 import pytest
 
-from suite import causes
+from suite.flows import causes, log_reader
 
+logs = log_reader()
 LOWER = "\n[lowercheck] stage lower\n"
 HARMLESS = "[ERROR] [Qnn ExecuTorch]:  <E> unexpected GraphHtpSettings option 66\n"
 VERDICT = "[INFO 2030-01-01 10:51:41,047 qnn_partitioner.py:223] [QnnPartitioner] {} | {}\n"
@@ -32,21 +33,21 @@ frame #8: <unknown function> + 0x2602bb (0x7fbb in /opt/ort/libonnxruntime_provi
 
 def test_the_cause_comes_from_the_log_past_harmless_lines_and_ops_that_fell_back():
     log = LOWER + REFUSED + HARMLESS + GEN_PAD
-    cause = causes.explain_error(["RuntimeError: Failed to generate Qnn context binary."], log)
+    cause = logs.explain_error(["RuntimeError: Failed to generate Qnn context binary."], log)
     assert cause == "no properties registered for q::GenPad (QNN error 1002)"
-    assert causes.hint(cause).startswith("QNN error 1002")
-    assert not causes.says_nothing(cause)
+    assert logs.hint(cause).startswith("QNN error 1002")
+    assert not logs.is_generic_error(cause)
 
 
 def test_an_exception_with_a_cause_of_its_own_is_not_replaced():
     chain = ["Exception: An error occurred when running a pass", "IndexError: tuple index out of range"]
-    assert causes.explain_error(chain, LOWER + GEN_PAD) == "IndexError: tuple index out of range"
+    assert logs.explain_error(chain, LOWER + GEN_PAD) == "IndexError: tuple index out of range"
 
 
 def test_the_simulators_own_line_is_a_cause():
     log = "[1] graph.cc:2295::ERROR:Thread: 3bfb6c0:  Got error 10\n"
     log += "[1] gather_16.h:39::ERROR:Gather could not generate valid parameters!\n"
-    cause = causes.explain_error(["EPFail: QNN graph execute error. Code: 1100"], log)
+    cause = logs.explain_error(["EPFail: QNN graph execute error. Code: 1100"], log)
     assert cause == "Gather could not generate valid parameters! (QNN error 1100)"
 
 
@@ -55,20 +56,20 @@ def test_dynamos_wrapper_gives_way_to_what_it_caught():
         "TorchRuntimeError: RuntimeError when making fake tensor call\n  Explanation: Dynamo failed "
         "to run FX node with fake tensors: cat(**{'dim': -1}): got RuntimeError('Sizes must match')\n"
     )
-    assert causes.explain_error([exception], "") == "TorchRuntimeError: RuntimeError('Sizes must match')"
+    assert logs.explain_error([exception], "") == "TorchRuntimeError: RuntimeError('Sizes must match')"
 
 
 def test_an_earlier_stage_is_not_blamed():
     log = LOWER + GEN_PAD + "\n[lowercheck] stage run\n" + HARMLESS
-    assert causes.explain_error(["RuntimeError: Failed to execute method"], log).startswith("RuntimeError")
+    assert logs.explain_error(["RuntimeError: Failed to execute method"], log).startswith("RuntimeError")
 
 
 def test_onnx_runtime_names_the_cause_only_when_verbose():
-    quiet = causes.explain_error([COMPOSE], LOWER + ADD_NODE)
-    assert causes.says_nothing(quiet)
+    quiet = logs.explain_error([COMPOSE], LOWER + ADD_NODE)
+    assert logs.is_generic_error(quiet)
     said = VERBOSE.format("graph_prepare.cc:3207::ERROR:Output def has a bad scale (nan, inf, or too small).")
     log = LOWER + VERBOSE.format(" <E> unexpected GraphHtpSettings option 66") + said + ADD_NODE
-    cause = causes.explain_error([COMPOSE], log)
+    cause = logs.explain_error([COMPOSE], log)
     assert cause == "Output def has a bad scale (nan, inf, or too small). (QNN error 6007)"
 
 
@@ -109,26 +110,24 @@ def test_two_faults_normalise_apart(one, other):
 
 
 def test_a_crash_is_placed_below_the_signal_handlers():
-    message = causes.explain_crash("SIGFPE", STACK, "")
+    message = logs.explain_crash("SIGFPE", STACK, "")
     assert message == "killed by SIGFPE in libQnnHtp.so, under GraphPrepare::run_optimize_passes"
-    assert causes.explain_crash("SIGSEGV", None, "") == "killed by SIGSEGV"
+    assert logs.explain_crash("SIGSEGV", None, "") == "killed by SIGSEGV"
 
 
 def test_a_crash_reads_the_same_under_every_python():
     stack = "frame #6: <unknown function> + 0x97 (0x7f97 in /x/PyQnn.cpython-313-x86_64-linux-gnu.so)"
-    assert causes.explain_crash("SIGSEGV", stack, "") == "killed by SIGSEGV in PyQnn.so"
+    assert logs.explain_crash("SIGSEGV", stack, "") == "killed by SIGSEGV in PyQnn.so"
 
 
 def test_an_abort_keeps_its_last_words():
     log = LOWER + "free(): invalid pointer\nSIGABRT(6), PID: 7, Thread 7:\n" + STACK
-    assert causes.explain_crash("SIGABRT", None, log) == "killed by SIGABRT: free(): invalid pointer"
+    assert logs.explain_crash("SIGABRT", None, log) == "killed by SIGABRT: free(): invalid pointer"
 
 
 def test_an_assertion_is_not_lost_behind_its_functions_signature():
     log = f"/usr/stl_vector.h:1149: T& at(int) [with {'_Tp = long; ' * 40}]: Assertion 'n < 2' failed."
-    assert causes.explain_crash("SIGABRT", None, log).endswith(
-        ": stl_vector.h:1149: Assertion 'n < 2' failed."
-    )
+    assert logs.explain_crash("SIGABRT", None, log).endswith(": stl_vector.h:1149: Assertion 'n < 2' failed.")
 
 
 def test_executorch_fallback_reasons():
@@ -142,7 +141,7 @@ def test_executorch_fallback_reasons():
         + VERDICT.format("aten.expm1.default", "No node visitor, unsupported")
     )
     ops = ["aten.cat.default", "aten.avg_pool2d.default", "aten.sub.Tensor", "aten.expm1.default", "aten.x.y"]
-    assert causes.fallback_reasons(log, ops) == {
+    assert logs.fallback_reasons(log, ops) == {
         "aten.cat.default": "A tensor has incorrect Rank 6.",
         "aten.avg_pool2d.default": "Not support divisor",
         "aten.sub.Tensor": "HTP accepts it, but the partitioner put it in no partition",
@@ -158,7 +157,7 @@ def test_onnx_runtime_fallback_reasons():
         "\tOperator type: Celu Node name: node_celu Node index: 0\n"
         "\tREASON : Operators of type `Celu` are not supported by QNN EP.\n"
     )
-    assert causes.fallback_reasons(log, ["Mul", "Celu"]) == {
+    assert logs.fallback_reasons(log, ["Mul", "Celu"]) == {
         "Mul": "HTP refused it as ElementWiseMultiply (QNN error 3110)",
         "Celu": "Operators of type `Celu` are not supported by QNN EP.",
     }
@@ -168,5 +167,5 @@ def test_onnx_runtime_fallback_reasons():
     "text", ["error 1002", "code 3110", "error 6007", "error 14001", "kernel 'aten::sort.values' not found."]
 )
 def test_known_errors_have_hints(text):
-    assert causes.hint(text)
-    assert not causes.hint("IndexError: tuple index out of range")
+    assert logs.hint(text)
+    assert not logs.hint("IndexError: tuple index out of range")

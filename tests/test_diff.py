@@ -1,8 +1,8 @@
 import pytest
 
-from suite.diff import Change, diff
-from suite.errors import UsageError
-from suite.result import EXACT_DB, Output
+from suite.baseline.diff import Change, diff
+from suite.core.errors import UsageError
+from suite.records.result import EXACT_DB, Output
 from tests.report.builders import command, result, write_run
 
 

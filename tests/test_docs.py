@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from suite import options
+from suite.planning import options
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -1,10 +1,12 @@
 """Fails when a private name that we use moves, or a fact that we copied changes."""
 
 import pkgutil
+import re
 
 import pytest
 
-from suite.flows.builtin import SOCS
+from suite.flows.htp import SOCS
+from tests.conftest import ROOT
 
 PRIVATE = """
 torch:_C._set_print_stack_traces_on_fatal_signal
@@ -45,3 +47,16 @@ def test_the_socs_are_executorchs():
     from executorch.backends.qualcomm.serialization.qc_schema import _soc_info_table
 
     assert {chip.name: chip.value for chip in _soc_info_table} == SOCS
+
+
+def test_no_code_outside_flows_names_a_framework():
+    """Help text, the CSV that copies ExecuTorch's columns, and cases' links to bug reports aside."""
+    excused = ("flows/", "ops/", "models/", "cli/demo.py", "report/executorch_csv.py")
+    files = [
+        each
+        for each in (ROOT / "suite").rglob("*.py")
+        if not str(each.relative_to(ROOT / "suite")).startswith(excused)
+    ]
+    lines = [line for each in files for line in each.read_text().splitlines()]
+    named = [line for line in lines if re.search(r"(?i)executorch(?!_csv|'s suite)|onnx ?runtime", line)]
+    assert len(files) > 50 and named == []

@@ -7,14 +7,16 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from suite import causes
 from suite.baseline.outcome import Outcome
+from suite.flows import FRAMEWORKS, log_reader
 from suite.isolation.capture import HEAD_BYTES, TAIL_BYTES, Capture
+from suite.probes import prober as prober
+from suite.probes.symptom import Symptom, Trace
 from suite.report import text as report_text
-from suite.triage import bench, draft, markup
-from suite.triage.symptom import Symptom, Trace
+from suite.triage import draft, markup
 from tests.report import builders
 
+logs = log_reader()
 # The openings of what the patterns look for. A repeated opening with no close is what makes one quadratic.
 PIECES = [
     "[E:onnxruntime:", "[V:onnxruntime:", "[W:onnxruntime:, a.cc:1 f] ", "[ERROR] [Qnn ExecuTorch]: ", "<E>",
@@ -38,14 +40,17 @@ def failed(status, text):
 
 
 READERS = {
-    "crash": lambda text: causes.explain_crash("SIGABRT", text, text),
-    "error": lambda text: (causes.explain_error([text], text), causes.explain_error(["error 0x1"], text)),
-    "fallback": lambda text: causes.fallback_reasons(text, ["op"]),
-    "hint": lambda text: (causes.hint(text), causes.says_nothing(text)),
+    "crash": lambda text: logs.explain_crash("SIGABRT", text, text),
+    "error": lambda text: (logs.explain_error([text], text), logs.explain_error(["error 0x1"], text)),
+    "fallback": lambda text: logs.fallback_reasons(text, ["op"]),
+    "hint": lambda text: (logs.hint(text), logs.is_generic_error(text)),
     "signature": lambda text: [Outcome.of(failed(status, text)) for status in ("crash", "error")],
-    "symptom": lambda text: (Symptom.of(failed("error", text), text), Trace.last_in(text).site("torch")),
+    "symptom": lambda text: (
+        Symptom.of(failed("error", text), text),
+        Trace.last_in(text).site(FRAMEWORKS["executorch"]),
+    ),
     "report": lambda text: (report_text.clean(text), report_text.log_excerpt(text.encode())),
-    "draft": lambda text: (markup.fence(text), draft._short(text), bench._trimmed(text.encode())),
+    "draft": lambda text: (markup.fence(text), draft._short(text), prober._trimmed(text.encode())),
     "capture": captured,
 }
 

@@ -3,10 +3,11 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from suite import machine
-from suite.pair.spec import CaseRef, Pair
-from suite.recorder import file_stem
-from suite.selection import in_running_order, shard_of
+from suite.core import machine
+from suite.pair.spec import Pair
+from suite.planning.selection import in_running_order, shard_of
+from suite.plugin.recorder import file_stem
+from suite.sources import CaseRef
 
 
 def pair(name, **more):

@@ -2,20 +2,25 @@ import re
 
 import pytest
 
-from suite import speedups, toolchain
+from suite.flows import BUILT_IN
+from suite.flows.speedups import FOR_EVERY_EXPORT
+from suite.toolchain import HERE
 
 FLOWS = ["qnn", "ort_qnn"]
+SPEEDUPS = [*FOR_EVERY_EXPORT, *(each for flow in FLOWS for each in BUILT_IN[flow].speedups)]
 
 
 def test_each_speedup_is_on_for_the_pinned_toolchain():
-    assert speedups.applicable(FLOWS) == list(speedups.SPEEDUPS)
+    assert [each.applies() for each in SPEEDUPS] == [True] * 4
 
 
 @pytest.mark.parametrize("other", ["2.16.0", "2.150.0", "2.15.0.dev20261101", "2.15.0a0+git1234", None])
 def test_a_speedup_is_off_on_a_version_it_was_not_written_for(other):
-    left = speedups.applicable(
-        FLOWS, lambda package: other if package == "torch" else toolchain.version(package)
-    )
+    left = [
+        each
+        for each in SPEEDUPS
+        if each.applies(lambda name: other if name == "torch" else HERE.version(name))
+    ]
     assert [set(speedup.written_for) for speedup in left] == [{"executorch"}]
 
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from suite.baseline.files import Baseline, Entry
 from suite.baseline.outcome import Outcome
-from suite.result import Result, Stage, Status
+from suite.records.result import Result, Stage, Status
 
 
 class Kind(StrEnum):

@@ -8,33 +8,37 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from suite.baseline.outcome import PASSES, Outcome
-from suite.errors import UsageError, unknown
-from suite.result import Result, Stage, Status
+from suite.core.errors import UsageError, unknown
+from suite.records.codec import Record, decode
+from suite.records.result import Result, Stage, Status
 
 FORMAT = 1
 NOTES = ("note", "issue", "link")
 
-_FILE_KEYS = (
-    "format",
-    "soc",
-    "flow",
-    "seed",
-    "note",
-    "flow_options",
-    "settings",
-    "toolchain",
-    "pass",
-    "known",
-    "fingerprints",
-)
-_ENTRY_KEYS = ("target", "status", "stage", "signature", "fallback_ops", "wrong_outputs", "flaky", *NOTES)
-_TYPE_NAMES = {
-    str: "text in quotes",
-    int: "a whole number",
-    float: "a number",
-    list: "a list",
-    dict: "a table",
-}
+
+@dataclass(frozen=True, kw_only=True)
+class _StoredFile:
+    format: int
+    soc: str
+    flow: str
+    seed: int
+    note: str = ""
+    flow_options: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    toolchain: dict[str, str] = field(default_factory=dict)
+    known: dict[str, dict[str, Any]] = field(default_factory=dict)
+    fingerprints: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _StoredEntry:
+    target: str = ""
+    status: str
+    stage: str | None = None
+    signature: str = ""
+    fallback_ops: dict[str, int] = field(default_factory=dict)
+    wrong_outputs: dict[str, float] = field(default_factory=dict)
+    flaky: bool | list[str] = False
 
 
 class Scope(NamedTuple):
@@ -139,73 +143,49 @@ def _read_file(path: Path) -> File:
         return _file(path, tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}. Correct that line.") from None
-    except UsageError as error:
+    except (UsageError, ValueError) as error:
         raise UsageError(f"{path}: {error}") from None
 
 
 def _file(path: Path, data: Mapping[str, Any]) -> File:
-    if _get(data, "format", int) > FORMAT:
+    if isinstance(data.get("format"), int) and data["format"] > FORMAT:
         raise UsageError(f"format {data['format']} is from a newer lowercheck. Upgrade to read it.")
-    _only(data, _FILE_KEYS)
-    options = tuple(sorted(_table(data, "flow_options", str).items()))
-    scope = Scope(_get(data, "soc", str), _get(data, "flow", str), _get(data, "seed", int), options)
+    stored = _exactly(_StoredFile, data, ["pass"])
     entries = {}
-    for name, table in _table(data, "known", dict).items():
+    for name, table in stored.known.items():
         try:
             entries[name] = _entry(table)
-        except UsageError as error:
+        except (UsageError, ValueError) as error:
             raise UsageError(f"entry {name}: {error}") from None
-    for target, names in _table(data, "pass", list).items():
+    for target, names in decode(dict[str, list[str]], data.get("pass", {})).items():
         for name in names:
-            if not isinstance(name, str):
-                raise UsageError(f"pass.{target} holds {name!r}. Write each id as text in quotes.")
             if name in entries:
                 raise UsageError(f"entry {name} is listed twice. Keep one, under [pass] or [known].")
             entries[name] = Entry(target, PASSES)
-    for name, fingerprint in _table(data, "fingerprints", str).items():
-        if name in entries:
-            entries[name] = replace(entries[name], fingerprint=fingerprint)
-    toolchain, settings = _table(data, "toolchain", str), _get(data, "settings", dict, {})
-    return File(path, scope, toolchain, settings, entries, _get(data, "note", str, ""))
+    for name in stored.fingerprints.keys() & entries.keys():
+        entries[name] = replace(entries[name], fingerprint=stored.fingerprints[name])
+    scope = Scope(stored.soc, stored.flow, stored.seed, tuple(sorted(stored.flow_options.items())))
+    return File(path, scope, stored.toolchain, stored.settings, entries, stored.note)
 
 
 def _entry(data: Mapping[str, Any]) -> Entry:
-    _only(data, _ENTRY_KEYS)
-    outcome = Outcome(
-        _member(Status, _get(data, "status", str)),
-        _member(Stage, data["stage"]) if "stage" in data else None,
-        _get(data, "signature", str, ""),
-        _table(data, "fallback_ops", int),
-        _table(data, "wrong_outputs", float),
-    )
-    flaky = data.get("flaky", False)
-    if not isinstance(flaky, bool | list):
-        raise UsageError(f"flaky is {flaky!r}. Write true, false, or a list of statuses.")
-    if flaky is True and outcome.status is Status.PASS:
+    stored = _exactly(_StoredEntry, data, NOTES)
+    status, stage = _member(Status, stored.status), _member(Stage, stored.stage) if stored.stage else None
+    if stored.flaky is True and status is Status.PASS:
         raise UsageError('a flaky pass must say how it may fail. Write, for example, flaky = ["timeout"].')
-    also = tuple(_member(Status, name) for name in flaky) if isinstance(flaky, list) else ()
-    notes = {key: data[key] for key in NOTES if key in data}
-    return Entry(_get(data, "target", str, ""), outcome, bool(flaky), also, notes)
+    also = tuple(_member(Status, name) for name in stored.flaky) if isinstance(stored.flaky, list) else ()
+    outcome = Outcome(status, stage, stored.signature, stored.fallback_ops, stored.wrong_outputs)
+    return Entry(
+        stored.target, outcome, bool(stored.flaky), also, {key: data[key] for key in NOTES if key in data}
+    )
 
 
-def _only(data: Mapping[str, Any], keys: Collection[str]) -> None:
-    for key in data:
-        if key not in keys:
-            raise unknown("key", key, keys)
-
-
-def _get(data: Mapping[str, Any], key: str, kind: type, default: Any = None) -> Any:
-    value = data.get(key, default)
-    if value is None:
-        raise UsageError(f"{key} is missing. Add it, as {_TYPE_NAMES[kind]}.")
-    if type(value) is not kind and (type(value), kind) != (int, float):
-        raise UsageError(f"{key} is {value!r}. Write it as {_TYPE_NAMES[kind]}.")
-    return value
-
-
-def _table(data: Mapping[str, Any], key: str, kind: type) -> dict[str, Any]:
-    table = _get(data, key, dict, {})
-    return {name: _get(table, name, kind) for name in table}
+def _exactly(kind: type[Record], data: Mapping[str, Any], more: Collection[str]) -> Record:
+    """People edit these files, so an unknown key is a typing mistake."""
+    keys = [*kind.__annotations__, *more]
+    for key in data.keys() - keys:
+        raise unknown("key", key, keys)
+    return decode(kind, data)
 
 
 _Member = TypeVar("_Member", bound=StrEnum)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from suite.causes import crash_site, normalise
-from suite.result import Output, Problem, Result, Stage, Status, steady_problem
+from suite.flows.causes import crash_site, normalise
+from suite.records.result import Output, Problem, Result, Stage, Status, stable_problem
 
 _SIGNATURE_LENGTH = 400
 # A known wrong answer is worse once its error has doubled. Another CPU or thread count moves it far less.
@@ -75,13 +75,13 @@ def _level(output: Output) -> float:
 
 def _signature(result: Result) -> str:
     if result.status is Status.CRASH:
-        library, frames = crash_site(result)
+        library, frames = crash_site(result.native_stack)
         # An offset moves with every build of the library, and a name does not.
         named = [frame for frame in frames if not frame.startswith("0x")]
         words = [result.signal or "signal", *(["in", library, *named[:1]] if library else [])]
         text = " ".join(words)
     elif result.status is Status.MISMATCH:
-        problems = sorted({steady_problem(output.problem) for output in result.outputs if output.problem})
+        problems = sorted({stable_problem(output.problem) for output in result.outputs if output.problem})
         text = ": ".join(filter(None, [result.rung, ", ".join(problems)])) or "outputs"
     elif result.status in (Status.TIMEOUT, Status.OOM):
         text = ""

@@ -8,7 +8,7 @@ import tomlkit
 
 from suite.baseline.comments import END, Anchor, Comments
 from suite.baseline.files import FORMAT, Entry, File
-from suite.result import Status
+from suite.records.result import Status
 
 _Line = tuple[Anchor | None, str]
 _BLANK: _Line = (None, "")

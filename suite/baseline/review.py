@@ -7,8 +7,8 @@ from typing import Any
 
 from suite.baseline.expect import Kind, assess
 from suite.baseline.files import Baseline, File, Scope, target_name
-from suite.result import Result
-from suite.runs import Manifest, Run
+from suite.records.result import Result
+from suite.records.runs import Manifest, Run
 
 _SHOWN = 5
 

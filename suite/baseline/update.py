@@ -13,9 +13,10 @@ from suite.baseline.files import Baseline, Entry, File, Scope, read_folder, targ
 from suite.baseline.outcome import Outcome
 from suite.baseline.render import render
 from suite.baseline.review import input_settings, manifests_for, stale_ids, version_changes
-from suite.errors import UsageError
-from suite.result import Result, Status
-from suite.runs import Manifest
+from suite.core.errors import UsageError
+from suite.core.files import write_whole
+from suite.records.result import Result, Status
+from suite.records.runs import Manifest
 
 _NEW_FILE = (
     "# Written by `lowercheck baseline`. An update keeps comments, notes, links and flaky marks.\nformat = 1"
@@ -40,9 +41,7 @@ def update(
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for path, text in texts.items():
-            partial = path.with_suffix(".partial")
-            partial.write_text(text, encoding="utf-8", errors="replace")
-            partial.replace(path)
+            write_whole(path, text)
     except OSError as error:
         raise UsageError(
             f"cannot write the baseline ({error}). Give --out a folder you can write to."

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from suite.errors import Exit, Stop, UsageError, interruptible
+from suite.core.errors import Exit, Stop, UsageError, interruptible
 
 COMMANDS = {
     "run": "run cases x flows (the default command)",

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from suite.errors import Exit, UsageError
+from suite.core.errors import Exit, UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from suite.errors import Exit, UsageError
+from suite.core.errors import Exit, UsageError
 
 _SHOWN = 20
 
@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from suite.baseline.diff import DEFAULT_DROP_DB, Change, diff
     from suite.baseline.review import version_changes
-    from suite.diff import DEFAULT_DROP_DB, Change, diff
     from suite.report.sweep import open_sweep
     from suite.report.text import one_line, plural, qualified
 

@@ -3,9 +3,9 @@
 import argparse
 from contextlib import closing
 
-from suite.errors import Exit, ToolchainError
+from suite.core.errors import Exit, ToolchainError
 
-_FLOWS = {"qnn": "ExecuTorch", "ort_qnn": "ONNX Runtime"}
+_FLOWS = ("qnn", "ort_qnn")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,9 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from concurrent.futures import ThreadPoolExecutor
 
-    from suite import toolchain
+    from suite.flows import BUILT_IN, PACKAGES
+    from suite.flows.base import framework_of
+    from suite.toolchain import HERE, platform_problem
 
-    environment = toolchain.environment()
+    environment = HERE.environment()
     problems = 0
 
     def show(name: str, found: str, problem: str | None) -> None:
@@ -25,25 +27,25 @@ def main(args: argparse.Namespace) -> int:
         problems += problem is not None
         print(f"{'FAIL' if problem else 'ok':5}{name:17}{problem or found}", flush=True)
 
-    show("platform", f"{environment['os']}, Python {environment['python']}", toolchain.platform_problem())
-    for package in toolchain.PACKAGES:
-        show(package, toolchain.version(package) or "on the path", toolchain.package_problem(package))
-    show("QAIRT", f"{environment['qairt']}, from {environment['qairt_from']}", toolchain.qairt_problem())
+    show("platform", f"{environment['os']}, Python {environment['python']}", platform_problem())
+    for package in PACKAGES:
+        show(package, HERE.version(package) or "on the path", HERE.package_problem(package))
+    show("QAIRT", f"{environment['qairt']}, from {environment['qairt_from']}", HERE.qairt_problem())
     with ThreadPoolExecutor() as threads:
-        for name, (found, problem) in zip(_FLOWS.values(), threads.map(_try_flow, _FLOWS), strict=True):
-            show(name, found, problem)
+        for name, (found, problem) in zip(_FLOWS, threads.map(_try_flow, _FLOWS), strict=True):
+            show(framework_of(BUILT_IN[name]).title, found, problem)
     print(f"\n{problems} problem(s)." if problems else "\nThe toolchain works.")
     return Exit.INCOMPLETE if problems else Exit.OK
 
 
 def _try_flow(name: str) -> tuple[str, str | None]:
-    from suite import toolchain
     from suite.flows import flow_named
     from suite.pair.execute import Executor
-    from suite.runs import Settings
+    from suite.records.runs import Settings
+    from suite.toolchain import HERE
 
     try:
-        toolchain.require(flow_named(name).packages, qairt=True)
+        HERE.require(flow_named(name).packages, needs_qairt=True)
     except ToolchainError:
         return "", "not tried, because of the above"
     try:

@@ -2,16 +2,16 @@
 
 import argparse
 
-from suite import options
 from suite.cli.run import add_arguments
+from suite.planning import options
 
 __all__ = ["add_arguments", "main"]
 
 
 def main(args: argparse.Namespace) -> int:
-    from suite.discovery import Discovery
     from suite.isolation.launcher import Launcher
-    from suite.selection import select
+    from suite.planning.discovery import Discovery
+    from suite.planning.selection import select
 
     request = options.request_from(args, args.targets, args.command)
     with Launcher() as launcher:

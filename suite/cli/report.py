@@ -5,7 +5,7 @@ import gc
 import time
 from pathlib import Path
 
-from suite.errors import Stop, UsageError
+from suite.core.errors import Stop, UsageError
 
 _TREND_POINTS = 120
 _SHOWN = 20
@@ -41,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
 
 def _report(args: argparse.Namespace) -> int:
     from suite.baseline import Baseline
-    from suite.report import write_csv
+    from suite.report.executorch_csv import write_csv
     from suite.report.merged import write_merged
     from suite.report.model import Report
     from suite.report.sweep import join_trends, open_sweep

@@ -4,8 +4,8 @@ import argparse
 import os
 from contextlib import closing
 
-from suite import options
-from suite.errors import Exit
+from suite.core.errors import Exit
+from suite.planning import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def jobs(text: str) -> int | None:
 def main(args: argparse.Namespace) -> int:
     request = options.request_from(args, args.targets, args.command)
 
-    from suite import machine
+    from suite.core import machine
     from suite.plugin.controller import Controller
 
     wanted = len(args.tx) if args.tx else args.jobs or machine.default_jobs()

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from suite.errors import Exit, Stop, UsageError
-from suite.options import compile_filter, positive
+from suite.core.errors import Exit, Stop, UsageError
+from suite.planning.options import compile_filter, positive
 
 if TYPE_CHECKING:
     from suite.baseline import Baseline
@@ -35,11 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from suite import machine
     from suite.baseline import Baseline
-    from suite.report import write_reports
+    from suite.core import machine
+    from suite.records.runs import load_run
     from suite.report.text import one_line
-    from suite.runs import load_run
+    from suite.report.write import report_of, write_formats
     from suite.triage import failures, index
     from suite.triage.pipeline import Limits, Triage
     from suite.triage.titles import title
@@ -64,9 +64,8 @@ def main(args: argparse.Namespace) -> int:
     try:
         with _alone_in(triage.folder):
             findings = triage.run(chosen)
-            write_reports(
-                [run], run.path, baseline or _own_baseline(run.manifest.baseline, run.manifest.directory)
-            )
+            baseline = baseline or _own_baseline(run.manifest.baseline, run.manifest.directory)
+            write_formats(report_of(run, baseline), run.path)
             if args.export:
                 count = index.export(findings, triage.folder, args.export, triage.environment)
                 say(f"Exported {count} to {args.export / 'README.md'}")

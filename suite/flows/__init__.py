@@ -1,16 +1,36 @@
-"""The flows by name. Only this package imports ExecuTorch or ONNX Runtime, and only in a child."""
+"""The flows by name. Only this package names ExecuTorch or ONNX Runtime, and only a child imports them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
-from importlib import metadata
+from importlib import import_module, metadata
+from pathlib import Path
 
-from suite.errors import UsageError, unknown
-from suite.flows.base import Flow
-from suite.flows.builtin import BUILT_IN
+from suite.core.errors import UsageError, unknown
+from suite.flows import executorch, htp, onnxruntime
+from suite.flows.base import Flow, Tensors, framework_of
+from suite.flows.causes import LogReader
+from suite.flows.framework import Framework
 
 ALIASES = {"qnn_int8": "qnn_8a8w"}
 ENTRY_POINT = "lowercheck.flows"
+BUILT_IN = {
+    flow.name: flow for flow in sorted([*executorch.FLOWS, *onnxruntime.FLOWS], key=lambda e: e.control)
+}
+FRAMEWORKS = {framework_of(flow).name: framework_of(flow) for flow in BUILT_IN.values()}
+# The packages whose versions a run records, and the job that reports what a full SDK adds to those.
+PACKAGES = (
+    "executorch",
+    "torch",
+    "torchvision",
+    "torchao",
+    "onnxruntime-qnn",
+    "onnxruntime",
+    "onnx",
+    "onnxscript",
+)
+SDK_FACTS = executorch.SDK_FACTS
 
 
 @cache
@@ -63,3 +83,43 @@ def check_options(flows: Sequence[Flow], options: Mapping[str, str]) -> None:
         for pattern in patterns:
             if not re.fullmatch(pattern, value):
                 raise UsageError(f"--flow-option {key}={value} is not valid: the value must match {pattern}")
+
+
+@cache
+def framework_for(flow: str, name: str) -> Framework:
+    """A result's framework. It has only a name where its flow gives no more, or is not installed here."""
+    with suppress(UsageError):
+        if (known := framework_of(flow_named(flow))).title:
+            return known
+    return FRAMEWORKS.get(name) or Framework.named(name)
+
+
+@cache
+def log_reader(framework: Framework | None = None) -> LogReader:
+    """One that knows every built-in framework's logs too, since a plug-in may build on those."""
+    return LogReader(htp.LOGS, list(dict.fromkeys(filter(None, [framework, *FRAMEWORKS.values()]))))
+
+
+def onnx_on_cpu(model: Path | bytes, optimize: bool = False) -> Callable[[Tensors], Tensors]:
+    """An ONNX model's reference, as a function. In the child only."""
+    return import_module("suite.flows.onnxruntime.sessions").cpu_runner(model, optimize)
+
+
+def siblings(flow: Flow) -> list[Flow]:
+    """The flows that reach the same accelerator, through any framework. Built-in ones come first."""
+    loaded = []
+    for name in names() if flow.name not in BUILT_IN else BUILT_IN:
+        with suppress(UsageError):
+            loaded.append(flow_named(name))
+    return [
+        e
+        for e in loaded
+        if not e.control and (e.backend == flow.backend or (e.uses_qairt and flow.uses_qairt))
+    ]
+
+
+def float_flow(flow: Flow) -> str | None:
+    """The name of the flow that is this one without quantization."""
+    return next(
+        (e.name for e in siblings(flow) if e.backend == flow.backend and e.precision.startswith("fp")), None
+    )

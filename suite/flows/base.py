@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from suite.flows.framework import Framework, Speedup
+from suite.flows.lowering import Setup, Snippet
+
 if TYPE_CHECKING:
     from torch import Tensor
     from torch.export import ExportedProgram
@@ -23,6 +26,29 @@ class Skip(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ErrorModel:
+    """How a right backend's fp16 departs from plain rounding. Ops are named as ATen names them."""
+
+    # Their gate from 0 to 1 is no more exact near 0 than near 0.5.
+    gates: Sequence[str] = ()
+    # After a product, these may be a coarse table. It is off by `table_share` of the distance from the
+    # function's centre, up to an RMS: (centre, RMS).
+    tables: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    table_share: float = 0.0
+    # These are computed through a value near 1, as in exp(x) - 1, so they are no more exact near 0 than
+    # there.
+    offset_inside: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class CallingConvention:
+    """How a lowered file gives back what the model mutates."""
+
+    inputs_returned_first: Sequence[int] = ()
+    readable_buffers: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Lowered:
     """A lowered model: its file, and where its ops went."""
 
@@ -30,7 +56,8 @@ class Lowered:
     delegated_ops: Mapping[str, int]
     fallback_ops: Mapping[str, int] = field(default_factory=dict)
     partitions: int = 0
-    # Anything that `load` needs from `lower`.
+    convention: CallingConvention = field(default_factory=CallingConvention)
+    # Anything else that `load` needs from `lower`. A flow that sets none runs the very file that is kept.
     state: Any = None
 
 
@@ -46,6 +73,7 @@ class Job(Protocol):
     calibration: Sequence[Tensors]
     # The user's ONNX file, with its dimensions fixed; None for a PyTorch case.
     onnx_model: Path | None
+    fixed_dimensions: Mapping[str, int]
     already_quantized: bool
     keep_artifacts: bool
     verbose: bool
@@ -77,7 +105,8 @@ class Flow(ABC):
 
     name: str
     backend: str
-    framework: str
+    # A name; or a `Framework`, which gives the flow a health check, a control and owners in triage.
+    framework: str | Framework
     # "fp32", "fp16", or the bits of activations and weights, such as "8a8w".
     precision: str = "fp32"
     # A control uses no QNN, and shows whose fault a failure is.
@@ -91,6 +120,18 @@ class Flow(ABC):
     # Packages that must be installed, and modules that the warm parent imports.
     packages: Sequence[str] = ()
     modules: Sequence[str] = ()
+    # The options that pick out parts of a model, and so are left out of the health check.
+    model_options: Sequence[str] = ()
+    error_model: ErrorModel = ErrorModel()
+    uses_qairt: bool = False
+    # For the warm parent: speed-ups, and each "module:function" that fills caches from a tiny exported
+    # program.
+    speedups: Sequence[Speedup] = ()
+    rehearsals: Sequence[str] = ()
+
+    def snippets(self, setup: Setup) -> Mapping[str, Snippet]:
+        """The lowering as source, in order, by any names. A flow that has it gets repro scripts."""
+        return {}
 
     @abstractmethod
     def lower(self, job: Job) -> Lowered:
@@ -99,6 +140,10 @@ class Flow(ABC):
     @abstractmethod
     def load(self, job: Job, lowered: Lowered) -> Runner:
         """Load the lowered model, and return the function that calls it."""
+
+
+def framework_of(flow: Flow) -> Framework:
+    return Framework.named(flow.framework) if isinstance(flow.framework, str) else flow.framework
 
 
 def activation_bits(precision: str) -> int | None:

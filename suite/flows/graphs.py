@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from suite import torch_internals
+from suite.core import torch_internals
 from suite.flows.base import Skip
 
 _STANDARD = {"aten", "prims", "quantized_decomposed", "torchao", "dim_order_ops"}

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from suite.isolation import linux
-from suite.result import plain
+from suite.records.codec import plain
 
 # Sends fields to the worker at once, so that they survive the child's death.
 Send = Callable[..., None]
@@ -58,7 +58,7 @@ def main(function: str, payload: bytes, log: int, events: int, faults: int, life
 
 def _report_crashes(faults: int) -> None:
     """The last handler set runs first: Python's stack is safe before torch's handler can deadlock."""
-    from suite import torch_internals
+    from suite.core import torch_internals
 
     faulthandler.disable()
     torch_internals.print_native_stacks_on_crash()

@@ -5,7 +5,6 @@ import pickle
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import suite
-from suite import toolchain
-from suite.errors import ToolchainError
+from suite.core.errors import ToolchainError
 from suite.isolation import linux
-from suite.isolation.watch import Limits, Outcome, watch
+from suite.isolation.watch import ChildReport, Limits, watch
+from suite.toolchain import HERE, INSTALL, Toolchain
 
 _PARENT_DEATHS = 4
 _WARM_SECONDS = 600
@@ -33,7 +32,7 @@ class ParentKeepsDying(Exception):
 
 
 class _Parent:
-    def __init__(self, scratch: Path | None) -> None:
+    def __init__(self, scratch: Path | None, toolchain: Toolchain) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="lowercheck-", dir=scratch))
         self.socket, theirs = socket.socketpair()
         watched, self._lifeline = os.pipe()
@@ -41,7 +40,7 @@ class _Parent:
         root = Path(suite.__file__).parent.parent
         with theirs, (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, *map(str, (*passed, self.folder, root))],
+                [toolchain.python, "-P", "-c", _BOOT, *map(str, (*passed, self.folder, root))],
                 env=toolchain.child_environment(self.folder),
                 pass_fds=passed,
                 stdin=subprocess.DEVNULL,
@@ -75,8 +74,8 @@ class _Parent:
 class Launcher:
     """Runs jobs one at a time. A job is a function `f(argument, send)`, named as "module:function"."""
 
-    def __init__(self, scratch: Path | None = None) -> None:
-        self._scratch = scratch
+    def __init__(self, scratch: Path | None = None, toolchain: Toolchain = HERE) -> None:
+        self._scratch, self.toolchain = scratch, toolchain
         self._warm_ups: list[tuple[str, Any]] = []
         self._parent: _Parent | None = None
 
@@ -98,7 +97,7 @@ class Launcher:
             self._start()
 
     @contextmanager
-    def run(self, function: str, argument: Any, limits: Limits) -> Iterator[tuple[Outcome, Path]]:
+    def run(self, function: str, argument: Any, limits: Limits) -> Iterator[tuple[ChildReport, Path]]:
         """The job's outcome, and its temporary folder, which lasts until the block ends."""
         for deaths in range(1, _PARENT_DEATHS + 1):
             warmed = False
@@ -130,7 +129,7 @@ class Launcher:
             return
 
     def _start(self) -> _Parent:
-        parent = self._parent = self._parent or _Parent(self._scratch)
+        parent = self._parent = self._parent or _Parent(self._scratch, self.toolchain)
         for function, argument in self._warm_ups[parent.warm_ups_sent :]:
             parent.connection.send(("warm", function, argument))
             parent.warm_ups_sent += 1
@@ -140,14 +139,14 @@ class Launcher:
 def _await_warm_ups(parent: _Parent) -> None:
     while parent.warm_ups_done < parent.warm_ups_sent:
         if not parent.connection.poll(_WARM_SECONDS):
-            raise ToolchainError(f"importing the toolchain took over {_WARM_SECONDS} s. {toolchain.INSTALL}")
+            raise ToolchainError(f"importing the toolchain took over {_WARM_SECONDS} s. {INSTALL}")
         if error := parent.connection.recv():
             cause = error.strip().splitlines()[-1]
-            raise ToolchainError(f"the toolchain does not import: {cause}. {toolchain.INSTALL}")
+            raise ToolchainError(f"the toolchain does not import: {cause}. {INSTALL}")
         parent.warm_ups_done += 1
 
 
-def _fork(parent: _Parent, function: str, payload: bytes, limits: Limits) -> Outcome:
+def _fork(parent: _Parent, function: str, payload: bytes, limits: Limits) -> ChildReport:
     # Closing the lifeline kills the child's group, however this block or this process ends.
     with ExitStack() as ours:
         with ExitStack() as theirs:

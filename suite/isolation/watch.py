@@ -80,7 +80,7 @@ Ending = Finished | ExitedEarly | Crashed | TimedOut | OutOfMemory
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ChildReport:
     ending: Ending
     # All that the child sent; a later value replaces an earlier one.
     fields: dict[str, Any]
@@ -91,7 +91,7 @@ class Outcome:
     peak_rss_mb: float
 
 
-def watch(pid: int, parent: Connection, log: int, events: int, faults: int, limits: Limits) -> Outcome:
+def watch(pid: int, parent: Connection, log: int, events: int, faults: int, limits: Limits) -> ChildReport:
     """Raises EOFError or ConnectionError if the warm parent dies first."""
     capture, sent, fault = Capture(), _Sent(), bytearray()
     sinks: dict[int, Callable[[bytes], None]] = {
@@ -141,7 +141,7 @@ def watch(pid: int, parent: Connection, log: int, events: int, faults: int, limi
     ending = _ending(code, fields.pop("finished", False), stopped, python_stack)
     native_stack = capture.native_stack() if isinstance(ending, Crashed) else None
     peak_mb = max(peak_mb, memory.peak_mb)
-    return Outcome(ending, fields, capture.log(), native_stack, python_stack or None, seconds, peak_mb)
+    return ChildReport(ending, fields, capture.log(), native_stack, python_stack or None, seconds, peak_mb)
 
 
 def _ending(code: int, finished: bool, stopped: Ending | None, python_stack: str) -> Ending:
@@ -174,7 +174,7 @@ class _Sent:
 
 
 class _Memory:
-    """Polled, because under an rlimit QNN cannot start threads, and ExecuTorch silently falls back."""
+    """Polled, because under an rlimit QNN cannot start threads, and a partitioner silently falls back."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid

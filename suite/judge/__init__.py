@@ -17,7 +17,7 @@ from suite.judge.outputs import (
     measure,
 )
 from suite.judge.prose import describe
-from suite.result import Check, Output, Stage, Status, Violation
+from suite.records.result import Check, Output, Stage, Status, Violation
 
 _COARSE_DB = 20.0
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from suite.result import EXACT_DB, Check, Region, Violation
+from suite.records.result import EXACT_DB, Check, Region, Violation
 
 Array = NDArray[np.float64]
 
 # The error, relative to the output's RMS, that any right implementation is allowed: 80 dB and 40 dB.
 FLOAT32_FLOOR = 1e-4
-HTP_FLOOR = 1e-2
+COARSE_FLOOR = 1e-2
 # Wrong answers have measured up to 13 dB, and right simulations of deep networks 14 dB and over.
 LOST_SIGNAL_DB = 13.0
 # The allowed error, in noises: 10 dB where the noise is from trials, and 6 dB where a simulation shows it.
@@ -108,7 +108,7 @@ def bound_for(
 
     allowed = limit(_NOISES)
     if bits and reference.size >= _GAIN_ELEMENTS:
-        # HTP's own requantizing is up to one step off, however exact the simulation is.
+        # A backend's own requantizing is up to one step off, however exact the simulation is.
         allowed = min(allowed, max(limit(_SIMULATED_NOISES), np.sqrt(12) * of_one_step))
     element = limit(_NOISES) * (reach / scale if scale else np.full_like(reference, _ELEMENT_SPREAD))
     jump = np.where(envelope > element / 2, envelope, 0.0)

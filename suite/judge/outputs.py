@@ -21,7 +21,7 @@ from suite.judge.bounds import (
 from suite.judge.parts import Parts
 from suite.judge.prose import name_region
 from suite.judge.regions import Mask
-from suite.result import Check, Region, Violation
+from suite.records.result import Check, Region, Violation
 
 _LOST_SHARE = 0.25
 _FILL_RATIO = 16

@@ -9,7 +9,7 @@ import numpy as np
 from suite.judge import regions
 from suite.judge.bounds import LOST_SIGNAL_DB, Array, decibels, rms
 from suite.judge.regions import Division, Mask
-from suite.result import Check, Region, Violation
+from suite.records.result import Check, Region, Violation
 
 # docs/judge.md gives the reason for each figure.
 _PART_FLOOR = 0.1

@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from suite.result import Check, Region, Violation
+from suite.records.result import Check, Region, Violation
 
 _RANGES_SHOWN = 4
 

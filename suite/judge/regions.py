@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from suite.judge.bounds import Array
-from suite.result import Region
+from suite.records.result import Region
 
 Mask = NDArray[np.bool_]
 

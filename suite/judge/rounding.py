@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from suite import torch_internals
-from suite.torch_internals import TorchDispatchMode, pytree
+from suite.core import torch_internals
+from suite.core.torch_internals import TorchDispatchMode, pytree
+from suite.flows.base import ErrorModel
 
 _aten = torch.ops.aten
 # Where values tie, any of their indices is right.
@@ -16,23 +17,12 @@ _CHOOSERS = {
     _aten.max_pool2d_with_indices.default, _aten.max_pool3d_with_indices.default,
     _aten.adaptive_max_pool2d.default, _aten.adaptive_max_pool3d.default,
 }  # fmt: skip
-_GATED = {
-    getattr(_aten, name + suffix).default for name in ("sigmoid", "silu", "gelu") for suffix in ("", "_")
-}
 _PRODUCTS = {_aten.convolution, _aten.mm, _aten.addmm, _aten.bmm, _aten.baddbmm, _aten.linear, _aten.matmul}
 _QUANTIZERS = ("quantized_decomposed", "torchao")
 _SMALLEST_NORMAL_FP16 = 2.0**-14
-# HTP fuses a tanh or sigmoid into the product before it, as a coarse table. As measured, it is off by this
-# share of the distance from the function's centre, up to an RMS that follows its range: (centre, RMS).
-TABLE_SHARE = 0.03
-TABLES = {"tanh": (0.0, 0.004), "sigmoid": (0.5, 0.002)}
-# HTP computes these through a value near 1, as in exp(x) - 1, so they are no more exact near 0 than there.
-# The error is this much, or this share of the result's RMS if that is less: it never widens a whole bound.
+# Of an op with an offset inside: this much, or this share of its result's RMS, so it never widens a whole
+# bound.
 OFFSET_ERROR = 2.0**-10
-OFFSET_INSIDE = {
-    "softplus", "mish", "log_sigmoid_forward", "glu", "elu", "celu", "selu", "expm1", "log1p",
-    "atan", "atan2", "asin", "acos", "sinh", "asinh", "atanh",
-}  # fmt: skip
 
 
 class Rounding(TorchDispatchMode):
@@ -43,9 +33,10 @@ class Rounding(TorchDispatchMode):
     never moved and equal values move alike, so round(2.5) and x == x keep their one right answer.
     """
 
-    def __init__(self, half: bool, trial: int) -> None:
+    def __init__(self, half: bool, errors: ErrorModel, trial: int) -> None:
         super().__init__()
         self.half = half
+        self.errors = errors if half else ErrorModel()
         self.trial = trial
         self.generator = torch.Generator().manual_seed(trial)
         self._after_product = False
@@ -73,26 +64,25 @@ class Rounding(TorchDispatchMode):
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        result = self._rounded(operator, args, kwargs or {})
-        self._after_product |= operator.overloadpacket in _PRODUCTS
         name = operator.overloadpacket.__name__.rstrip("_")
-        if name in OFFSET_INSIDE and self.half and self.trial:
+        result = self._rounded(operator, args, kwargs or {}, name in self.errors.gates)
+        self._after_product |= operator.overloadpacket in _PRODUCTS
+        if name in self.errors.offset_inside and self.trial:
             values = pytree.tree_leaves(result)[0]
             scale = values[values.isfinite()].float().square().mean().sqrt().nan_to_num().clamp(max=1)
             values.add_(OFFSET_ERROR * scale * (values != 0), alpha=(-1) ** self.trial)
-        table = TABLES.get(name)
-        if table and self.half and self.trial and self._after_product:
+        if (table := self.errors.tables.get(name)) and self.trial and self._after_product:
             centre, most = table
-            error = (TABLE_SHARE * (result - centre)).clamp(-most, most)
+            error = (self.errors.table_share * (result - centre)).clamp(-most, most)
             result.add_(error, alpha=(-1) ** self.trial).clamp_(2 * centre - 1, 1)
         return result
 
-    def _rounded(self, operator: Any, args: Sequence[Any], kwargs: Any) -> Any:
+    def _rounded(self, operator: Any, args: Sequence[Any], kwargs: Any, gated: bool) -> Any:
         is_view, mutates = torch_internals.aliasing(operator)
         if operator.namespace in _QUANTIZERS:
             # Scales stay in fp32 on any backend, and a dequantized value is never stored as a float.
             return operator(*args, **kwargs)
-        if self.half and operator in _GATED:
+        if gated and "out" not in kwargs:
             result = self._gated(operator, args[0], kwargs)
             return args[0].copy_(result) if mutates else result
         if mutates:

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from suite.cases import case
+from suite.core.cases import case
 from suite.models._conditioning import on_images
 
 

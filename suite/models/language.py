@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from suite.cases import case
+from suite.core.cases import case
 from suite.models._conditioning import redraw
 
 WIDTH, HEADS, VOCABULARY = 128, 4, 1000

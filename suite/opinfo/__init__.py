@@ -3,7 +3,7 @@
 Importing this package costs nothing. The first call loads torch's database, through `suite.opinfo.database`.
 """
 
-from suite.cases import Case
+from suite.core.cases import Case
 
 __all__ = ["cases", "find"]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from suite.cases import Case
+from suite.core.cases import Case
 from suite.opinfo import exclusions
 from suite.opinfo.database import Op, Sample, ops
 from suite.opinfo.modules import as_module

@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 import torch
 
-from suite.flows.base import Tensors, activation_bits
+from suite.flows.base import ErrorModel, Tensors, activation_bits
 from suite.judge import Calls, Precision, Rung, Tensor, Verdict, judge
-from suite.judge.bounds import FLOAT32_FLOOR, HTP_FLOOR
+from suite.judge.bounds import COARSE_FLOOR, FLOAT32_FLOOR
 from suite.judge.outputs import Trials
 from suite.judge.rounding import jitter
-from suite.pair.subject import Subject
 from suite.pair.trials import Budget, Series
-from suite.result import Stage, Status
+from suite.records.result import Stage, Status
+from suite.sources.subject import Subject
 
 Model = Callable[[Sequence[Tensors]], Sequence[Tensors]]
 
@@ -25,7 +25,12 @@ _TRIALS_SMALL, _TRIALS_LARGE = 17, 3
 
 class Evidence:
     def __init__(
-        self, subject: Subject, reference: Sequence[Tensors], precision: str, trial_seconds: float = 300.0
+        self,
+        subject: Subject,
+        reference: Sequence[Tensors],
+        precision: str,
+        errors: ErrorModel,
+        trial_seconds: float = 300.0,
     ) -> None:
         self._subject = subject
         self._reference = _for_judge(reference)
@@ -33,7 +38,9 @@ class Evidence:
         self._rungs: list[tuple[str, Stage, Calls]] = []
         self._simulation: tuple[Model, Calls] | None = None
         self._budget = Budget(trial_seconds)
-        self._rounded = {half: self._series(partial(subject.run_rounded, half)) for half in (False, True)}
+        self._rounded = {
+            half: self._series(partial(subject.run_rounded, half, errors)) for half in (False, True)
+        }
         self._jittered: dict[Model, Series[Calls]] = {}
 
     def add_rung(self, name: str, stage: Stage, outputs: Sequence[Tensors]) -> None:
@@ -81,7 +88,9 @@ class Evidence:
         return verdict
 
     def _floating(self, half: bool) -> Precision:
-        return Precision(HTP_FLOOR if half else FLOAT32_FLOOR, partial(self._lots, self._rounded[half], None))
+        return Precision(
+            COARSE_FLOOR if half else FLOAT32_FLOOR, partial(self._lots, self._rounded[half], None)
+        )
 
     def _quantized(self, run: Model, bits: int, simulation: Calls | None) -> Precision:
         generator, calls = torch.Generator().manual_seed(0), self._subject.calls
@@ -90,7 +99,7 @@ class Evidence:
             self._series(lambda _: run([[jitter(t, bits, generator) for t in inputs] for inputs in calls])),
         )
         # What the quantizer leaves alone runs in fp16, and ties are as free as ever.
-        return Precision(HTP_FLOOR, partial(self._lots, self._rounded[True], jittered), bits, simulation)
+        return Precision(COARSE_FLOOR, partial(self._lots, self._rounded[True], jittered), bits, simulation)
 
     def _series(self, run: Callable[[int], Sequence[Tensors]]) -> Series[Calls]:
         return Series(lambda trial: _for_judge(run(trial)), self._budget)

@@ -9,20 +9,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, assert_never
 
-from suite import causes, machine, toolchain
-from suite.errors import DiskFull, ToolchainError
-from suite.fingerprints import fingerprint
-from suite.flows import flow_named
-from suite.flows.builtin import BUILT_IN, uses_qnn
+from suite.core import machine
+from suite.core.errors import ToolchainError, disk_full
+from suite.core.fingerprints import fingerprint
+from suite.flows import float_flow, flow_named, log_reader
+from suite.flows.base import framework_of
+from suite.flows.causes import LogReader
 from suite.isolation import watch
 from suite.isolation.launcher import Launcher, ParentKeepsDying
-from suite.pair.spec import CaseRef, Order, Pair
-from suite.result import Attempt, Result, Stage, Status
-from suite.runs import Settings
+from suite.pair.spec import Pair, PairRequest
+from suite.records.codec import decode
+from suite.records.result import Attempt, Result, Stage, Status
+from suite.records.runs import Settings
+from suite.sources import CaseRef
+from suite.toolchain import HERE, INSTALL, Toolchain
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LEAST_FREE = 2**16
-CANARY = CaseRef(name="canary", target="doctor", location="canary")
+CANARY = CaseRef(name="canary", target="doctor", location="suite.sources.jobs")
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,11 @@ class Executor:
         preload: Sequence[str] = (),
         scratch: Path | None = None,
         launcher: Launcher | None = None,
+        toolchain: Toolchain = HERE,
     ) -> None:
         """`preload` names slow modules that the cases import. `launcher` is one that is already started."""
         self._flows, self._preload, self._scratch = list(flows), list(preload), scratch
-        self._launcher = launcher or Launcher(scratch)
+        self._launcher = launcher or Launcher(scratch, toolchain)
         self._warm = False
         self._proven: set[str] = set()
 
@@ -64,43 +69,47 @@ class Executor:
                 self._launcher.warm("suite.pair.warm:rehearse", self._flows)
         return self._launcher
 
-    def run(self, order: Order) -> Record:
+    def run(self, request: PairRequest) -> Record:
         """Raises ToolchainError where the flow cannot lower even a tiny model."""
-        record = self.attempt(order)
-        result, flow = record.result, order.pair.flow
+        record = self.attempt(request)
+        result, flow = record.result, request.pair.flow
         if result.status is Status.PASS and result.delegated_ops:
             self._proven.add(flow)
         elif (
-            flow in BUILT_IN
+            framework_of(flow_named(flow)).title
             and flow not in self._proven
             and result.status not in (Status.SKIP, Status.INVALID)
         ):
-            self.check(flow, order.settings)
+            self.check(flow, request.settings)
         return record
 
     def check(self, flow: str, settings: Settings) -> Result:
         """Run the tiny model, which tells a broken toolchain from a case that fails or falls back."""
         plain = Settings(isolation=settings.isolation)
-        # An option that leaves ops on the CPU, or picks out weights, is about the run's own models.
-        options = {k: v for k, v in settings.flow_options.items() if k in flow_named(flow).options}
-        options = {k: v for k, v in options.items() if k not in ("skip_ops", "block_size")}
+        chosen = flow_named(flow)
+        options = {
+            k: v
+            for k, v in settings.flow_options.items()
+            if k in chosen.options.keys() - chosen.model_options
+        }
         ours = replace(plain, soc=settings.soc, flow_options=options)
-        order = Order(Pair(CANARY, flow), ours)
-        result = self.attempt(order).result
+        request = PairRequest(Pair(CANARY, flow), ours)
+        result = self.attempt(request).result
         if result.status is Status.SKIP and ours != plain:
             return self.check(flow, plain)
         if result.status is not Status.PASS:
             # One stray signal must not condemn a toolchain.
-            result = self.attempt(replace(order, verbose=True)).result
+            result = self.attempt(replace(request, verbose=True)).result
         if result.status is Status.MISMATCH and result.quantized:
             # It lowers and runs. If the float flow is right too, this is one precision's fault to report.
-            self.check(flow.removesuffix(f"_{result.precision}"), plain)
+            if in_float := float_flow(chosen):
+                self.check(in_float, plain)
         elif result.status is not Status.PASS:
             why = result.message or next(
                 iter(result.fallback_reasons.values()), "every op fell back to the CPU"
             )
-            chosen = flow_named(flow)
-            advice = uses_qnn(chosen) and toolchain.mismatch_advice(chosen.framework)
+            environment = self._launcher.toolchain.environment()
+            advice = chosen.uses_qairt and framework_of(chosen).version_advice(environment)
             if ours != plain:
                 self.check(flow, plain)
                 given = " ".join(
@@ -109,65 +118,65 @@ class Executor:
                 advice = f"It can with the default settings, so change {given}."
             raise ToolchainError(
                 f"{flow} cannot lower and run a tiny model ({result.status}: {why}). "
-                f"{advice or result.hint or toolchain.INSTALL}"
+                f"{advice or result.hint or INSTALL}"
             )
         self._proven.add(flow)
         return result
 
-    def attempt(self, order: Order) -> Record:
-        if order.settings.isolation == "fork":
-            return _attempt(self.warm(), order)
-        with Launcher(self._scratch) as launcher:
-            launcher.warm("suite.pair.warm:import_flows", [order.pair.flow])
-            return _attempt(launcher, order)
+    def attempt(self, request: PairRequest) -> Record:
+        if request.settings.isolation == "fork":
+            return _attempt(self.warm(), request)
+        with Launcher(self._scratch, self._launcher.toolchain) as launcher:
+            launcher.warm("suite.pair.warm:import_flows", [request.pair.flow])
+            return _attempt(launcher, request)
 
 
-def _attempt(launcher: Launcher, order: Order) -> Record:
-    limits = watch.Limits(order.seconds, order.settings.memory_limit or machine.default_memory_limit_mb())
+def _attempt(launcher: Launcher, request: PairRequest) -> Record:
+    limits = watch.Limits(request.seconds, request.settings.memory_limit or machine.default_memory_limit_mb())
     try:
-        with launcher.run("suite.pair.stages:run", order, limits) as (outcome, folder):
+        with launcher.run("suite.pair.stages:run", request, limits) as (outcome, folder):
             if outcome.fields.get("status") != Status.PASS and out_of_room(folder, outcome):
-                raise DiskFull
+                raise disk_full()
             artifacts = {file.name: file.read_bytes() for file in sorted(folder.glob("artifacts/*"))}
     except ParentKeepsDying:
         fields = {"status": Status.ERROR, "message": "its parent process was killed each time that it ran"}
-        return Record(_result(order, fields), b"")
-    fields = _fields(outcome)
+        return Record(_result(request, fields), b"")
+    fields = _fields(outcome, log_reader(framework_of(flow_named(request.pair.flow))))
     for name in ("message", "native_stack", "python_stack"):
         if text := fields.get(name):
             # The same failure reads the same in every run.
             fields[name] = re.sub(rf"{re.escape(str(folder.parent))}(/tmp\w{{8}})*", "<tmp>", text)
-    return Record(_result(order, fields), outcome.log, artifacts)
+    return Record(_result(request, fields), outcome.log, artifacts)
 
 
-def out_of_room(folder: Path, outcome: watch.Outcome) -> bool:
+def out_of_room(folder: Path, outcome: watch.ChildReport) -> bool:
     """A library that cannot write may say so in any words, and may then delete what it wrote."""
     said = outcome.log.decode(errors="replace") + outcome.fields.get("problem", "")
     return any(os.strerror(code) in said for code in _NO_ROOM) or shutil.disk_usage(folder).free < _LEAST_FREE
 
 
-def _fields(outcome: watch.Outcome) -> dict[str, Any]:
+def _fields(outcome: watch.ChildReport, logs: LogReader) -> dict[str, Any]:
     fields = {"stage": Stage.BUILD, **outcome.fields}
     log = outcome.log.decode(errors="replace")
     fields |= {"seconds": round(outcome.seconds, 3), "peak_rss_mb": round(outcome.peak_rss_mb, 1)}
-    fields["fallback_reasons"] = causes.fallback_reasons(log, fields.get("fallback_ops", {}))
+    fields["fallback_reasons"] = logs.fallback_reasons(log, fields.get("fallback_ops", {}))
     fields["fingerprint"] = fingerprint(fields.get("files", {}))
     # Once it has a verdict, a child only looks for the cause, and its death changes nothing.
     match watch.Finished() if fields.get("status") == Status.MISMATCH else outcome.ending:
         case watch.Finished():
             if exceptions := fields.get("exceptions"):
-                fields["message"] = causes.explain_error(exceptions, log)
+                fields["message"] = logs.explain_error(exceptions, log)
         case watch.Crashed(signal):
             fields |= {
                 "status": Status.CRASH,
                 "signal": signal,
-                "message": causes.explain_crash(signal, outcome.native_stack, log),
+                "message": logs.explain_crash(signal, outcome.native_stack, log),
                 "native_stack": outcome.native_stack,
                 "python_stack": outcome.python_stack,
             }
         case watch.ExitedEarly():
             message = f"the process {outcome.ending} before it had a result"
-            fields |= {"status": Status.ERROR, "message": causes.with_last_words(message, log)}
+            fields |= {"status": Status.ERROR, "message": logs.with_last_words(message, log)}
         case watch.TimedOut():
             fields |= {"status": Status.TIMEOUT, "message": f"the process {outcome.ending} (--timeout)"}
         case watch.OutOfMemory():
@@ -175,16 +184,17 @@ def _fields(outcome: watch.Outcome) -> dict[str, Any]:
         case other:
             assert_never(other)
     if Status(fields["status"]).fails and not fields.get("hint"):
-        fields["hint"] = causes.hint(" ".join([fields.get("message", ""), *fields.get("exceptions", ())]))
+        fields["hint"] = logs.hint(" ".join([fields.get("message", ""), *fields.get("exceptions", ())]))
     return fields
 
 
-def _result(order: Order, fields: Mapping[str, Any]) -> Result:
-    case, flow, settings = order.pair.case, flow_named(order.pair.flow), order.settings
-    result = Result.from_dict(
+def _result(request: PairRequest, fields: Mapping[str, Any]) -> Result:
+    case, flow, settings = request.pair.case, flow_named(request.pair.flow), request.settings
+    result = decode(
+        Result,
         {
             **fields,
-            "id": order.pair.id,
+            "id": request.pair.id,
             "case": case.name,
             "flow": flow.name,
             "dtype": case.dtype,
@@ -194,13 +204,13 @@ def _result(order: Order, fields: Mapping[str, Any]) -> Result:
                 key: value for key, value in settings.flow_options.items() if key in flow.options
             },
             "target": case.target,
-            "framework": flow.framework,
+            "framework": framework_of(flow).name,
             "precision": flow.precision,
             "control": flow.control,
             "params": case.params,
             "tags": case.tags,
             "source": case.source,
-        }
+        },
     )
     attempt = Attempt(
         result.status, result.stage, result.signal, result.message, result.seconds, settings.isolation

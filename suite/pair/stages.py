@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from suite import torch_internals
-from suite.errors import UsageError
+from suite.core import torch_internals
+from suite.core.errors import UsageError
 from suite.flows import flow_named
 from suite.flows.base import Flow, Lowered, Runner, Skip, Tensors, activation_bits
 from suite.isolation.child import Send
-from suite.pair import dependencies, heap
+from suite.pair import heap
 from suite.pair.evidence import Evidence
-from suite.pair.loading import load_subject
-from suite.pair.spec import Order
-from suite.pair.subject import Subject, copies, tensors_of
-from suite.result import Stage, Status
+from suite.pair.spec import PairRequest
+from suite.records.result import Stage, Status
+from suite.sources import dependencies
+from suite.sources.jobs import load_subject
+from suite.sources.subject import Subject, copies, tensors_of
 
 _TRACEBACK_CHARS = 16_000
 _EXCEPTION_CHARS = 8_000
@@ -59,18 +60,20 @@ class _Clock:
 class _Job:
     """The `suite.Job` that a flow is handed."""
 
-    def __init__(self, order: Order, flow: Flow, subject: Subject, evidence: Evidence, clock: _Clock) -> None:
+    def __init__(
+        self, request: PairRequest, flow: Flow, subject: Subject, evidence: Evidence, clock: _Clock
+    ) -> None:
         self._subject, self._evidence, self._clock = subject, evidence, clock
         self._warnings: list[str] = []
-        self.soc = order.settings.soc
+        self.soc = request.settings.soc
         self.options: Mapping[str, str] = {
-            key: value for key, value in order.settings.flow_options.items() if key in flow.options
+            key: value for key, value in request.settings.flow_options.items() if key in flow.options
         }
         self.folder = Path(tempfile.mkdtemp())
         self.calls, self.calibration = subject.calls, subject.calibration
-        self.onnx_model = subject.onnx_model
+        self.onnx_model, self.fixed_dimensions = subject.onnx_model, subject.fixed_dimensions
         self.already_quantized = subject.quantized_bits is not None
-        self.keep_artifacts, self.verbose = order.keep_artifacts, order.verbose
+        self.keep_artifacts, self.verbose = request.keep_artifacts, request.verbose
         self.mutated_inputs, self.mutated_buffers = subject.mutated_inputs, subject.mutated_buffers
 
     def program(self) -> torch.export.ExportedProgram:
@@ -96,10 +99,10 @@ class _Job:
             self._clock.send(warnings=self._warnings[:20])
 
 
-def run(order: Order, send: Send) -> None:
+def run(request: PairRequest, send: Send) -> None:
     clock = _Clock(send)
     try:
-        fields = _run(order, clock)
+        fields = _run(request, clock)
     except Skip as reason:
         fields = {"status": Status.SKIP, "message": str(reason)}
     except UsageError as error:
@@ -115,21 +118,21 @@ def run(order: Order, send: Send) -> None:
     send(**fields)
 
 
-def _run(order: Order, clock: _Clock) -> dict[str, Any]:
-    flow, case = flow_named(order.pair.flow), order.pair.case
+def _run(request: PairRequest, clock: _Clock) -> dict[str, Any]:
+    flow, case = flow_named(request.pair.flow), request.pair.case
     clock.announce(Stage.BUILD)
-    if case.location.endswith(".onnx") and not flow.takes_onnx:
+    if case.origin.holds_onnx and not flow.takes_onnx:
         raise Skip(f"{flow.name} starts from a PyTorch model, and this is an ONNX file")
-    with dependencies.recorded(case.file, clock.send):
-        subject = load_subject(case, order.settings)
+    with dependencies.recorded(case.origin.file, clock.send):
+        subject = load_subject(case, request.settings)
         clock.announce(Stage.REFERENCE)
         reference = subject.reference(flow.keeps_state)
-    evidence = Evidence(subject, reference, flow.precision, order.seconds)
+    evidence = Evidence(subject, reference, flow.precision, flow.error_model, request.seconds)
 
     clock.announce(Stage.EXPORT)
     subject.export()
     clock.send(graph_ops=subject.ops, quantized=subject.quantized_bits is not None)
-    job = _Job(order, flow, subject, evidence, clock)
+    job = _Job(request, flow, subject, evidence, clock)
     for warning in subject.warnings:
         job.warn(warning)
     if activation_bits(flow.precision) and case.dtype == "float16":
@@ -144,11 +147,11 @@ def _run(order: Order, clock: _Clock) -> dict[str, Any]:
         partitions=lowered.partitions,
         artifact_bytes=lowered.artifact.stat().st_size,
     )
-    if order.keep_artifacts:
+    if request.keep_artifacts:
         _keep(lowered, subject.calls, reference)
 
     clock.announce(Stage.LOAD)
-    if order.settings.compile_only or case.compile_only:
+    if request.settings.compile_only or case.compile_only:
         flow.load(job, lowered)
         return {"status": Status.COMPILED, "stage": None}
     with heap.filled(heap.POISON):
@@ -160,7 +163,7 @@ def _run(order: Order, clock: _Clock) -> dict[str, Any]:
 
     clock.announce(Stage.COMPARE)
     # The judge's trials have a limit of their own, so that they cannot turn a verdict into a timeout.
-    clock.send(extra_seconds=2 * order.seconds)
+    clock.send(extra_seconds=2 * request.seconds)
     verdict = evidence.judge(outputs)
     for warning in verdict.warnings:
         job.warn(warning)

@@ -3,10 +3,9 @@
 import os
 from collections.abc import Sequence
 from importlib import import_module
+from pkgutil import resolve_name
 
 from suite.flows import flow_named
-from suite.flows.builtin import BUILT_IN
-from suite.isolation.child import Send
 
 
 def import_modules(modules: Sequence[str]) -> None:
@@ -19,29 +18,26 @@ def import_flows(flows: Sequence[str]) -> None:
 
 
 def speed_up(flows: Sequence[str]) -> None:
-    import_module("suite.speedups").install([name for name in flows if name in BUILT_IN])
+    from suite.flows.speedups import FOR_EVERY_EXPORT
+
+    wanted = [*FOR_EVERY_EXPORT, *(each for name in flows for each in flow_named(name).speedups)]
+    for install in dict.fromkeys(each.install for each in wanted if each.applies()):
+        resolve_name(install)()
 
 
 def rehearse(flows: Sequence[str]) -> None:
     """Take a tiny model through the flows' Python code, whose first call imports and caches a lot."""
-    from suite.pair.loading import tiny_model
-    from suite.pair.subject import TorchSubject
-    from suite.torch_internals import copy_program
+    from suite.core.torch_internals import copy_program
+    from suite.sources.jobs import canary
+    from suite.sources.subject import TorchSubject
 
-    model, inputs = tiny_model()
+    model, inputs = canary()
     subject = TorchSubject(model.eval(), inputs)
     subject.export()
-    modules = dict.fromkeys(module for name in flows if name in BUILT_IN for module in BUILT_IN[name].modules)
-    # Given an SDK, one of ExecuTorch's passes loads QNN to read its version.
+    # Given an SDK, a lowering's Python passes may load QNN to read its version.
     sdk, os.environ["QNN_SDK_ROOT"] = os.environ["QNN_SDK_ROOT"], ""
-    for module in map(import_module, modules):
-        if hasattr(module, "rehearse"):
-            module.rehearse(copy_program(subject.program))
+    for rehearsal in dict.fromkeys(each for name in flows for each in flow_named(name).rehearsals):
+        resolve_name(rehearsal)(copy_program(subject.program))
     os.environ["QNN_SDK_ROOT"] = sdk
     # The judge's first call to np.quantile would import this.
     import_module("numpy.ma")
-
-
-def send_backend_opinfo(_: None, send: Send) -> None:
-    """Runs in a child, because the SDK's Python package loads QNN."""
-    send(backend_opinfo=import_module("suite.flows.executorch.internals").backend_opinfo_loads())

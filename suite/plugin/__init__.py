@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from suite import options
-from suite.errors import Stop, UsageError
+from suite.core.errors import Stop, UsageError
+from suite.planning import options
+from suite.sources import PACKAGE, SUITES
 
 _WORKER_RESTARTS = 200
-_PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -60,11 +60,11 @@ def _targets(config: pytest.Config) -> list[str]:
     others = []
     for argument in config.args:
         path = Path(config.invocation_params.dir, argument).resolve()
-        if path == _PACKAGE:
-            targets += options.SUITES
-        elif path.parent == _PACKAGE and path.name in options.SUITES:
+        if path == PACKAGE:
+            targets += SUITES
+        elif path.parent == PACKAGE and path.name in SUITES:
             targets.append(path.name)
-        elif _PACKAGE in path.parents or config.option.flow or config.option.backend:
+        elif PACKAGE in path.parents or config.option.flow or config.option.backend:
             targets.append(argument)
         else:
             others.append(argument)

@@ -9,21 +9,21 @@ from pathlib import Path
 
 import psutil
 
-from suite import machine, toolchain
-from suite.baseline import Baseline, assess, review
-from suite.discovery import Discovery, preload_for
-from suite.errors import Exit, Stop, UsageError, interruptible
-from suite.flows import flow_named
-from suite.flows.builtin import uses_qnn
+from suite.baseline import Baseline, assess
+from suite.core import machine
+from suite.core.errors import Exit, Stop, UsageError, interruptible
+from suite.flows import SDK_FACTS, flow_named
+from suite.flows.htp.qairt import user_sdk
 from suite.isolation.launcher import Launcher
-from suite.options import Request
 from suite.pair.execute import Executor, Record
+from suite.planning.discovery import Discovery, preload_for
+from suite.planning.options import Request
+from suite.planning.selection import in_running_order, select
 from suite.plugin.display import Display
 from suite.plugin.plan import Plan
-from suite.recorder import REPORTS, Recorder, check_out
-from suite.result import Status
-from suite.runs import Manifest, Run, load_run
-from suite.selection import in_running_order, select
+from suite.plugin.recorder import REPORTS, Recorder, check_out
+from suite.records.runs import Manifest, Run, load_run
+from suite.toolchain import HERE
 
 
 class EnoughFailures(Stop):
@@ -54,7 +54,9 @@ class Controller:
             )
         baseline = Baseline.load(request.baseline) if request.baseline else None
         flows = [flow_named(name) for name in request.flows]
-        toolchain.require({package for flow in flows for package in flow.packages}, any(map(uses_qnn, flows)))
+        HERE.require(
+            {package for flow in flows for package in flow.packages}, any(flow.uses_qairt for flow in flows)
+        )
 
         scratch = Path(tempfile.mkdtemp(prefix="lowercheck-"))
         cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
@@ -72,7 +74,7 @@ class Controller:
         self.plan = Plan(
             pairs=in_running_order(pairs, self.jobs),
             flows=list(dict.fromkeys(pair.flow for pair in pairs)),
-            preload=preload_for({pair.case.location for pair in pairs}),
+            preload=preload_for(pair.case for pair in pairs),
             settings=request.settings,
             repeat=request.repeat,
             keep_artifacts=request.keep_artifacts,
@@ -86,9 +88,9 @@ class Controller:
         self.executor = Executor(self.plan.flows, self.plan.preload, scratch, launcher)
 
     def _manifest(self, discovery: Discovery, digest: str) -> Manifest:
-        request, environment = self.request, toolchain.environment()
-        if (sdk := toolchain.user_sdk()) and (sdk / "lib/python").is_dir():
-            environment |= discovery.ask("suite.pair.warm:send_backend_opinfo", None, "the SDK's lib/python")
+        request, environment = self.request, HERE.environment()
+        if (sdk := user_sdk()) and (sdk / "lib/python").is_dir():
+            environment |= discovery.ask(SDK_FACTS, None, "the SDK's lib/python")
         return Manifest(
             started=datetime.now(UTC).isoformat(timespec="seconds"),
             command=request.command,
@@ -145,47 +147,32 @@ class Controller:
     def conclude(self, cut_short: bool = False) -> Exit:
         """Write the reports, print the summary, and give the exit status."""
         self.display.close()
-        status = Exit.OK
-        if self._recorder and self._begun:
-            run = load_run(self._recorder.path)
-            status = self._summarise(run, cut_short)
-            self._write_reports(run)
-        if self.stop and (not isinstance(self.stop, EnoughFailures) or status is not Exit.FAILURES):
-            status = self.stop.exit
+        status = self._report(load_run(self._recorder.path)) if self._recorder and self._begun else Exit.OK
+        if status is Exit.INCOMPLETE and cut_short:
+            # pytest stopped early because it was asked to, on a failure.
+            status = Exit.FAILURES
         if self.stop:
             self.display.error(str(self.stop))
-        return Exit.INTERRUPTED if self._interrupted else status
+        return Exit.INTERRUPTED if self._interrupted else self.stop.exit if self.stop else status
 
-    def _summarise(self, run: Run, cut_short: bool) -> Exit:
-        baseline = self.plan.baseline
-        unexpected = [
-            result for result in run.results if assess(result, baseline, self.plan.fail_on).unexpected
-        ]
-        checked = review([run], baseline) if baseline else None
-        self.display.summary(run, unexpected, checked.lines() if checked else [])
-        if run.missing and not cut_short:
-            return Exit.INCOMPLETE
-        if unexpected or (checked and self.request.strict and checked.strict_failure):
-            return Exit.FAILURES
-        if (
-            run.results
-            and not self.request.shard
-            and all(result.status is Status.SKIP for result in run.results)
-        ):
+    def _report(self, run: Run) -> Exit:
+        from suite.report.executorch_csv import write_csv
+        from suite.report.write import report_of, write_formats
+
+        report = report_of(run, self.plan.baseline, self.request.strict)
+        unexpected = [result for result, assessment in report.assessed() if assessment.unexpected]
+        self.display.summary(run, unexpected, report.review.lines())
+        if report.exit is Exit.USAGE and run.results:
             self.stop = UsageError(
                 f"every pair was skipped, so nothing was checked: {run.results[0].message}"
             )
-        return Exit.OK
-
-    def _write_reports(self, run: Run) -> None:
-        from suite import report
-
         try:
-            report.write_reports([run], run.path, self.plan.baseline, strict=self.request.strict)
+            write_formats(report, run.path)
             if self.request.report:
                 self.request.report.parent.mkdir(parents=True, exist_ok=True)
-                report.write_csv(run.results, self.request.report)
+                write_csv(run.results, self.request.report)
         except Stop as stop:
             self.stop = self.stop or stop
         except OSError as error:
             self.stop = self.stop or Stop(f"cannot write a report: {error}. `report {run.path}` tries again.")
+        return report.exit

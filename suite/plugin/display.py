@@ -13,8 +13,8 @@ from rich.table import Column
 from rich.text import Text
 
 from suite.baseline import Assessment
-from suite.result import EXACT_DB, Result, Status
-from suite.runs import Manifest, Run, rerun_command
+from suite.records.result import EXACT_DB, Result, Status
+from suite.records.runs import Manifest, Run, rerun_command
 
 _TABLE_ROWS = 40
 _WARNING_LINES = 8

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from suite.errors import Stop
+from suite.core.errors import Stop
 from suite.plugin.worker import PAYLOAD, Worker
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from suite.baseline import Baseline
 from suite.pair.spec import Pair
-from suite.runs import Settings
+from suite.records.runs import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

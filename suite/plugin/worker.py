@@ -10,15 +10,15 @@ from typing import Any
 
 import pytest
 
-from suite import toolchain
 from suite.baseline import assess
-from suite.errors import Stop, ToolchainError
+from suite.core.errors import Stop, ToolchainError
 from suite.isolation import linux
 from suite.pair.execute import Executor, Record
-from suite.pair.spec import Order, Pair
+from suite.pair.spec import Pair, PairRequest
 from suite.plugin.plan import Plan
-from suite.result import Result, Status, worst_of
-from suite.runs import Manifest, rerun_command
+from suite.records.result import Result, Status, worst_of
+from suite.records.runs import Manifest, rerun_command
+from suite.toolchain import HERE
 
 # The attribute of a test report that carries a pair's records, or a Stop, to the controller.
 PAYLOAD = "lowercheck_payload"
@@ -61,12 +61,12 @@ class Worker:
         plan = self.plan
         if not plan.scratch:
             _check_same_toolchain(plan)
-        order = Order(pair, plan.settings, plan.keep_artifacts)
+        request = PairRequest(pair, plan.settings, plan.keep_artifacts)
         with self._turn(pair):
-            records = [self.executor.run(order) for _ in range(plan.repeat)]
+            records = [self.executor.run(request) for _ in range(plan.repeat)]
             result = worst_of([record.result for record in records])
             if plan.baseline and result.status.fails and self.unexpected(result):
-                fresh = replace(order, settings=replace(plan.settings, isolation="fresh"))
+                fresh = replace(request, settings=replace(plan.settings, isolation="fresh"))
                 records.append(self.executor.run(fresh))
         return records
 
@@ -114,7 +114,7 @@ class PairItem(pytest.Item):
 
 
 def _check_same_toolchain(plan: Plan) -> None:
-    here = Manifest(environment=toolchain.environment()).toolchain
+    here = Manifest(environment=HERE.environment()).toolchain
     for name in plan.toolchain.keys() - {"backend_opinfo"}:
         if here.get(name) != plan.toolchain[name]:
             raise ToolchainError(

@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from suite.errors import UsageError
+from suite.core.errors import UsageError
+from suite.records.result import Result, Stage, Status
 from suite.report.text import cell, one_line
-from suite.result import Result, Stage, Status
 
 _OUTPUTS = 2
 _MEASURES = ("Error Max", "Error MAE", "SNR")

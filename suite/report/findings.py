@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from suite.errors import UsageError
+from suite.core.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Finding:
+class StoredFinding:
     title: str
     owner: str
     status: str
@@ -20,7 +20,7 @@ class Finding:
     files: Sequence[str]
 
 
-def read_findings(run: Path) -> list[Finding]:
+def read_findings(run: Path) -> list[StoredFinding]:
     file = run / "triage" / "findings.json"
     if not file.exists():
         return []
@@ -30,14 +30,14 @@ def read_findings(run: Path) -> list[Finding]:
         raise UsageError(f"cannot read {file} ({error!r}). Delete it, or run triage again.") from None
 
 
-def _finding(run: Path, entry: dict) -> Finding:
+def _finding(run: Path, entry: dict) -> StoredFinding:
     evidence = ["repro verified" if entry["verified"] else "repro not verified"]
     if entry["attempts"]:
         evidence.append(f"failed {entry['reproduced']} of {entry['attempts']} fresh runs")
     if entry["nodes_before"] and entry["nodes_after"]:
         evidence.append(f"{entry['nodes_after']} of {entry['nodes_before']} nodes")
     files = sorted((run / "triage" / entry["dir"]).glob("*")) if entry["dir"] else []
-    return Finding(
+    return StoredFinding(
         title=str(entry["title"]),
         owner=str(entry["owner"]),
         status=str(entry.get("status") or ""),

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from suite.baseline import Assessment, Kind
-from suite.errors import Exit
+from suite.core.errors import Exit
+from suite.records.codec import plain
+from suite.records.result import EXACT_DB, Output, Problem, Result, Stage, Status
 from suite.report.model import Report
 from suite.report.support import Support
 from suite.report.text import clean, head, log_excerpt, one_line, plural, tail
-from suite.result import EXACT_DB, Output, Problem, Result, Stage, Status, plain
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _SCRIPTS = ("core.js", "detail.js", "views.js", "charts.js", "main.js")

@@ -5,10 +5,10 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from suite.baseline import Assessment
-from suite.errors import Exit
+from suite.core.errors import Exit
+from suite.records.result import Result, Status
 from suite.report.model import Report
 from suite.report.text import head, one_line, qualified, tail
-from suite.result import Result, Status
 
 _STACK = 2000
 

@@ -1,15 +1,14 @@
 """summary.md: what changed, in one screen, and far below the 1 MiB that GitHub's step summary takes."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from suite.baseline import Assessment, Kind
-from suite.errors import Exit
+from suite.core.errors import Exit
+from suite.records.result import Result, Status
 from suite.report.model import Report
-from suite.report.text import one_line, plural, qualified
-from suite.result import Result, Status
+from suite.report.text import code_span, plural, qualified, span
 
 _ITEMS = 20
 _ROWS = 60
@@ -19,21 +18,19 @@ def write_markdown(report: Report, file: Path) -> None:
     mark = "❌" if report.exit is not Exit.OK else "✅" if report.gate else "📋"
     blocks = [
         f"## {mark} {report.headline}",
-        *_section("Missing", [_code(gap, 600) for gap in report.gaps]),
-        *_section("Warnings", [_code(warning, 600) for warning in report.warnings]),
+        *_section("Missing", [span(gap, 600) for gap in report.gaps]),
+        *_section("Warnings", [span(warning, 600) for warning in report.warnings]),
         *(_unexpected(report) if report.gate else _table(report)),
         *_findings(report),
         *(_table(report) if report.gate else _unexpected(report)),
-        *_section(
-            "Fixed since the baseline", list(map(_code, report.review.fixed)), folded=not report.strict
-        ),
-        *_section("Stale in the baseline", list(map(_code, report.review.stale)), folded=not report.strict),
-        *_section("Not in the baseline", list(map(_code, report.review.uncovered)), folded=not report.strict),
+        *_section("Fixed since the baseline", list(map(span, report.review.fixed)), folded=not report.strict),
+        *_section("Stale in the baseline", list(map(span, report.review.stale)), folded=not report.strict),
+        *_section("Not in the baseline", list(map(span, report.review.uncovered)), folded=not report.strict),
         *_diff(report),
         *_section("Warnings from the flows", _flow_warnings(report), folded=True),
         "QNN results are from the HTP simulator on x86. `index.html` has every result. "
         + ", ".join(
-            _code(f"{name} {version}") for name, version in list(report.sweep.toolchain.items())[:_ROWS]
+            span(f"{name} {version}") for name, version in list(report.sweep.toolchain.items())[:_ROWS]
         ),
     ]
     file.write_text("\n\n".join(blocks).rstrip() + "\n", encoding="utf-8")
@@ -53,14 +50,14 @@ def _unexpected(report: Report) -> Iterator[str]:
 
 def _failure(report: Report, result: Result, assessment: Assessment) -> str:
     what = f"{result.status} at {result.stage}" if result.status.fails and result.stage else result.status
-    lines = [f"**{what}** {_code(qualified(result.id, result))}"]
+    lines = [f"**{what}** {span(qualified(result.id, result))}"]
     if result.message:
-        lines.append(_code(result.message))
+        lines.append(span(result.message))
     if report.baseline or not result.message:
-        lines.append(_code(assessment.reason))
+        lines.append(span(assessment.reason))
     # Half a command would be worse than none.
     if len(command := report.rerun(result)) < 1000:
-        lines.append(_span(command.replace("\n", " ")))
+        lines.append(code_span(command.replace("\n", " ")))
     return "\n  - ".join(lines)
 
 
@@ -73,7 +70,7 @@ def _table(report: Report) -> Iterator[str]:
     lines = [["flow", *report.counts], ["---", *("--:" for _ in report.counts)]]
     for column, counts in sorted(rows.items())[:_ROWS]:
         # A bar ends a table's cell even inside a code span.
-        name = _code(" ".join(column).replace("|", "¦"), 80)
+        name = span(" ".join(column).replace("|", "¦"), 80)
         lines.append([name, *(str(counts[status] or "") for status in report.counts)])
     if len(rows) > 1:
         lines.append(["**all**", *(f"**{count}**" for count in report.counts.values())])
@@ -82,7 +79,7 @@ def _table(report: Report) -> Iterator[str]:
 
 def _findings(report: Report) -> Iterator[str]:
     items = [
-        f"{_code(each.title)} ({_code(each.owner)}, {plural(len(each.ids), 'pair')}, {_code(each.evidence)})"
+        f"{span(each.title)} ({span(each.owner)}, {plural(len(each.ids), 'pair')}, {span(each.evidence)})"
         for each in report.sweep.findings
     ]
     return _section("Findings", items)
@@ -91,20 +88,20 @@ def _findings(report: Report) -> Iterator[str]:
 def _diff(report: Report) -> Iterator[str]:
     if report.diff is None:
         return
-    changed = ", ".join(map(_code, report.changed_versions[:_ITEMS])) or "none"
+    changed = ", ".join(map(span, report.changed_versions[:_ITEMS])) or "none"
     regressions = plural(report.diff.regressions, "regression")
     yield "### Against the earlier run"
     yield f"{regressions} in {plural(report.diff.compared, 'pair')}. Changed: {changed}."
     for change, group in report.diff.groups():
         items = [
-            f"{_code(qualified(each.result.id, each.result))} {_code(each.reason)}" for each in group[:_ITEMS]
+            f"{span(qualified(each.result.id, each.result))} {span(each.reason)}" for each in group[:_ITEMS]
         ]
         yield from _section(change.capitalize(), items, len(group), folded=True)
 
 
 def _flow_warnings(report: Report) -> list[str]:
     counts = Counter(warning for result in report.sweep.results for warning in result.warnings)
-    return [f"{_code(warning)} ({plural(count, 'pair')})" for warning, count in counts.most_common()]
+    return [f"{span(warning)} ({plural(count, 'pair')})" for warning, count in counts.most_common()]
 
 
 def _section(title: str, items: Sequence[str], total: int = 0, folded: bool = False) -> Iterator[str]:
@@ -118,15 +115,3 @@ def _section(title: str, items: Sequence[str], total: int = 0, folded: bool = Fa
     yield "\n".join(lines)
     if folded:
         yield "</details>"
-
-
-def _code(text: str, limit: int = 240) -> str:
-    """A code span, inside which no markup, link or mention is live."""
-    return _span(one_line(text, limit) or "none")
-
-
-def _span(text: str) -> str:
-    if "`" not in text:
-        return f"`{text}`"
-    fence = "`" * (max(map(len, re.findall("`+", text))) + 1)
-    return f"{fence} {text} {fence}"

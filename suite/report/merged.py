@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from suite.errors import UsageError
+from suite.core.errors import UsageError
+from suite.records.codec import plain
+from suite.records.runs import Manifest, Run, read_manifest
 from suite.report.model import Report
-from suite.report.sweep import MERGED, Sweep, gather
+from suite.report.sweep import MERGED, Merge, Sweep, gather
 from suite.report.write import write_formats
-from suite.result import plain
-from suite.runs import Manifest, Run, read_manifest
 
 _OURS = ("run.json", "results.jsonl", "index.html", "summary.md", "junit.xml", "support.csv", "parts", "logs")
 
@@ -30,13 +30,7 @@ def write_merged(report: Report, out: Path) -> None:
 
 
 def _write_run(sweep: Sweep, out: Path) -> None:
-    record = {
-        "parts": sweep.parts,
-        "results": len(sweep.results),
-        "absent": sweep.absent,
-        "trend": sweep.trend,
-        "findings": sweep.findings,
-    }
+    record = Merge(sweep.parts, len(sweep.results), sweep.absent, sweep.trend, sweep.findings)
     # These two come first: a merge that is cut short then reads as incomplete, and can be done again.
     (out / MERGED).write_text(json.dumps(plain(record)), encoding="utf-8")
     (out / "run.json").write_text(json.dumps(plain(_manifest(sweep)), indent=1), encoding="utf-8")

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from suite.baseline import Assessment, Baseline, Kind, Review, assess
+from suite.baseline.diff import Diff, diff
 from suite.baseline.review import review_results, version_changes
-from suite.diff import Diff, diff
-from suite.errors import Exit
+from suite.core.errors import Exit
+from suite.records.result import Result, Status
+from suite.records.runs import rerun_command
 from suite.report.support import Matrix, support_matrix
 from suite.report.sweep import Sweep
 from suite.report.text import clean, conditions, plural
-from suite.result import Result, Status
-from suite.runs import rerun_command
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,14 @@ class Report:
 
     @property
     def exit(self) -> Exit:
+        """The one exit policy: a run, `report` and every format follow it."""
         if self.gaps:
             return Exit.INCOMPLETE
         if self.gate and (self.unexpected or self.out_of_date):
             return Exit.FAILURES
-        return Exit.OK if self.counts.keys() - {Status.SKIP} else Exit.USAGE
+        # One shard may rightly have nothing to check.
+        is_shard = self.sweep.alone and self.sweep.manifests[0].shard
+        return Exit.OK if is_shard or self.counts.keys() - {Status.SKIP} else Exit.USAGE
 
     @property
     def headline(self) -> str:

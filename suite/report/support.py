@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from suite.records.result import Result, Status
 from suite.report.text import cell
-from suite.result import Result, Status
 
 # Bookkeeping in an exported graph, which no backend runs.
 _NOT_AN_OP = re.compile(r"getitem|_assert|sym_size|sym_constrain|lift_fresh_copy|\bdetach|^Constant$")

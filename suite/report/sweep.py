@@ -9,13 +9,14 @@ from typing import Any
 
 from suite.baseline.files import Scope
 from suite.baseline.review import manifests_for
-from suite.errors import UsageError
-from suite.fingerprints import differing_file
-from suite.report.findings import Finding, read_findings
+from suite.core.errors import UsageError
+from suite.core.fingerprints import differing_file
+from suite.records.codec import decode
+from suite.records.result import Attempt, Key, Result, worst_of
+from suite.records.runs import Manifest, Run, Settings, load_run
+from suite.report.findings import StoredFinding, read_findings
 from suite.report.sources import Sources
 from suite.report.text import plural
-from suite.result import Attempt, Key, Result, worst_of
-from suite.runs import Manifest, Run, Settings, load_run
 
 # Beside a merged run's run.json: the runs that it was made of.
 MERGED = "merged.json"
@@ -38,16 +39,29 @@ class Point:
     toolchain: Mapping[str, str]
 
 
+@dataclass(frozen=True)
+class Merge:
+    """merged.json."""
+
+    parts: list[Part]
+    results: int
+    absent: list[str]
+    trend: list[Point]
+    findings: list[StoredFinding]
+
+
 @dataclass
 class Sweep:
     results: list[Result] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     trend: list[Point] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[StoredFinding] = field(default_factory=list)
     # What was expected, and never arrived.
     absent: list[str] = field(default_factory=list)
     # Keys that came from more than one run.
     repeated: int = 0
+    # Whether this is one run's own folder, so that the other shards are not missing from it.
+    alone: bool = False
     sources: Sources = field(default_factory=Sources)
     _settings: dict[tuple[Scope, str], Settings] = field(default_factory=dict)
 
@@ -74,7 +88,7 @@ class Sweep:
         """Why the sweep is incomplete. Empty when it is whole."""
         shards = defaultdict(set)
         for manifest in self.manifests:
-            if manifest.shard:
+            if manifest.shard and not self.alone:
                 what = (
                     f"{' '.join(manifest.targets)} on {', '.join(manifest.flows)} ({manifest.settings.soc})"
                 )
@@ -162,21 +176,22 @@ def join_trends(*trends: Iterable[Point]) -> list[Point]:
     return sorted(distinct.values(), key=lambda point: point.started)
 
 
-def _reopen(run: Run, sweep: Sweep) -> list[Finding]:
+def _reopen(run: Run, sweep: Sweep) -> list[StoredFinding]:
     file = run.path / MERGED
     lost = set(run.missing)
     try:
-        data = json.loads(file.read_text(encoding="utf-8-sig"))
-        for part in data["parts"]:
-            manifest = Manifest(**part["manifest"] | {"settings": Settings(**part["manifest"]["settings"])})
-            sweep.parts.append(Part(manifest, sorted({*part["missing"], *lost.intersection(manifest.ids)})))
-        sweep.trend += [Point(**point) for point in data["trend"]]
-        sweep.absent += data["absent"]
-        if len(run.results) < data["results"] and not lost:
-            sweep.absent.append(f"part of {run.path.name}/results.jsonl")
-        return [Finding(**finding) for finding in data["findings"]]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        merge = decode(Merge, json.loads(file.read_text(encoding="utf-8-sig")))
+    except (OSError, ValueError) as error:
         raise UsageError(f"cannot read {file} ({error!r}). Merge its runs again.") from None
+    for part in merge.parts:
+        sweep.parts.append(
+            Part(part.manifest, sorted({*part.missing, *lost.intersection(part.manifest.ids)}))
+        )
+    sweep.trend += merge.trend
+    sweep.absent += merge.absent
+    if len(run.results) < merge.results and not lost:
+        sweep.absent.append(f"part of {run.path.name}/results.jsonl")
+    return merge.findings
 
 
 def _passes(runs: Sequence[Run]) -> list[Point]:

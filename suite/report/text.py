@@ -2,9 +2,9 @@
 
 import re
 
+from suite.records.result import Result
+from suite.records.runs import DEFAULT_SOC
 from suite.report.scrub import scrub
-from suite.result import Result
-from suite.runs import DEFAULT_SOC
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # What XML forbids, lone surrogates, and the controls that a terminal would obey or that reorder text.
@@ -73,3 +73,13 @@ def cell(text: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span(text: object, limit: int = 300) -> str:
+    return code_span(one_line(str(text), limit) or "none")
+
+
+def code_span(line: str) -> str:
+    """Markdown inside which no markup, link or mention is live."""
+    marks = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{marks} {line} {marks}" if "`" in line else f"`{line}`"

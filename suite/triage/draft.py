@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
-from suite import causes
-from suite.report.text import plural
-from suite.result import Problem, Result, Stage, Status
-from suite.runs import Settings, rerun_command
-from suite.triage.attribute import NAMES
+from suite.flows import FRAMEWORKS, causes, flow_named, log_reader
+from suite.flows.htp import qairt
+from suite.probes.symptom import Trace, framework_of_result, trace_of, wrong_output
+from suite.records.result import Problem, Result, Stage, Status
+from suite.records.runs import Settings, rerun_command
+from suite.report.text import plural, span
 from suite.triage.finding import Finding
-from suite.triage.markup import fence, render, span
-from suite.triage.symptom import Trace, trace_of, wrong_output
+from suite.triage.markup import fence, render
 from suite.triage.titles import title
 
 # GitHub refuses an issue of over 65,536 characters.
@@ -22,44 +22,39 @@ _SCRIPT_CHARS = 30_000
 _EXCERPT_CHARS = 5000
 _ROWS = 12
 _TRACKERS = {
-    "executorch": "pytorch/executorch",
     "pytorch": "pytorch/pytorch",
-    "onnxruntime": "microsoft/onnxruntime",
-    "onnxruntime-qnn": "onnxruntime/onnxruntime-qnn",
-}
-_PACKAGES = {
-    "executorch": ("executorch", "torch", "torchao", "onnxruntime-qnn"),
-    "onnxruntime": ("torch", "onnx", "onnxscript", "onnxruntime", "onnxruntime-qnn"),
+    **{k: v for e in FRAMEWORKS.values() for k, v in e.trackers.items()},
 }
 
 
 def issue(finding: Finding, settings: Settings, environment: Mapping[str, Any]) -> str:
-    result, original, specimen = finding.seen.result, finding.lead.failure, finding.specimen
+    result, original, reduced = finding.seen.result, finding.lead.failure, finding.reduced
     # QAIRT has no public tracker. Qualcomm's engineers read those of the frameworks' QNN parts.
-    bridge = {"onnxruntime": "onnxruntime-qnn"}.get(result.framework, result.framework)
-    bridge = "pytorch" if result.stage is Stage.EXPORT else bridge
-    tracker = _TRACKERS.get(finding.owner.name) or _TRACKERS.get(bridge, "")
-    from_torch = not tracker or tracker.startswith("pytorch/")
+    framework = framework_of_result(result)
+    bridge = "pytorch" if result.stage is Stage.EXPORT else framework.bridge or framework.name
+    trackers = {**_TRACKERS, **framework.trackers}
+    tracker = trackers.get(finding.owner.name) or trackers.get(bridge, "")
+    form = framework.issue_form(tracker, environment) if tracker in framework.trackers.values() else {}
     # A built-in case that is one function has no layers to point at.
     has_layers = original.private or any(step.module for step in finding.steps)
     layers = finding.steps if has_layers and finding.nodes_before > finding.nodes_after else []
     return render(
         "issue.md.jinja",
         finding=finding,
-        private=original.private and bool(finding.script and specimen and specimen.real_values),
+        private=original.private and bool(finding.script and reduced and reduced.real_values),
         title=title(finding),
         tracker=tracker,
         rate=rate(finding).capitalize() + ".",
         verification=_verification(finding),
         reduced=_reduced(finding),
         headings={
-            "describe": "🐛 Describe the bug" if from_torch else "Describe the issue",
+            "describe": "🐛 Describe the bug" if not form else "Describe the issue",
             "reproduce": "To reproduce",
         },
         setting=_setting(result),
         expected=_expected(finding),
         observed=_observed(result),
-        hint=causes.hint(result.message),
+        hint=log_reader(framework).hint(result.message),
         layers=layers[:_ROWS],
         layers_heading="The first layer that departs, given exact inputs:"
         if result.status is Status.MISMATCH and len(layers) == 1
@@ -67,13 +62,14 @@ def issue(finding: Finding, settings: Settings, environment: Mapping[str, Any]) 
         script=finding.script,
         script_fits=len(finding.script) <= _SCRIPT_CHARS,
         commands=_commands(finding, environment),
-        side_files=specimen.side_files if specimen else (),
+        side_files=reduced.side_files if reduced else (),
         excerpts=[(heading, _short(text)) for heading, text in _excerpts(finding) if text.strip()],
-        flows=[_flow_row(each.result) for each in (finding.seen, *finding.witnesses.values())],
+        flows=[_flow_row(each.result) for each in (finding.seen, *finding.comparisons.values())],
         also=_also(finding),
         also_shown=_ROWS,
         rerun=rerun_command(original.result, settings),
-        form=[("Versions", _versions(result, environment))] if from_torch else _form(tracker, environment),
+        form=[(name, span(value)) for name, value in form.items()]
+        or [("Versions", _versions(result, environment))],
     )
 
 
@@ -93,7 +89,7 @@ def _verification(finding: Finding) -> str:
 
 def _reduced(finding: Finding) -> str:
     reduction, case = finding.lead.reduction, span(finding.lead.failure.result.case).replace("|", "\\|")
-    if not (reduction and finding.specimen):
+    if not (reduction and finding.reduced):
         return f"No. This is the whole case {case}."
     text = f"{finding.nodes_after} of the {plural(finding.nodes_before, 'node')} of the case {case}"
     if finding.nodes_before == 1:
@@ -105,17 +101,17 @@ def _reduced(finding: Finding) -> str:
 
 
 def _described(result: Result) -> str:
-    name = NAMES.get(result.framework) or span(result.framework)
+    name = framework_of_result(result).title or span(result.framework)
     if result.control:
         return f"{name}, without QNN"
-    return f"{name}, QNN HTP, {span(result.precision)}" if result.framework in NAMES else name
+    return f"{name}, QNN HTP, {span(result.precision)}" if flow_named(result.flow).uses_qairt else name
 
 
 def _setting(result: Result) -> str:
     if result.stage in (Stage.BUILD, Stage.REFERENCE, Stage.EXPORT):
         return "This happens before any backend is involved."
     options = "".join(f", {span(f'{key}={value}')}" for key, value in result.flow_options.items())
-    on_htp = not result.control and result.stage is not Stage.QUANTIZE and result.framework in NAMES
+    on_htp = not result.control and result.stage is not Stage.QUANTIZE and flow_named(result.flow).uses_qairt
     where = f", for {span(result.soc)} on the x86 simulator. It was not tried on a device" * on_htp
     return f"{_described(result)}{options}{where}."
 
@@ -146,8 +142,8 @@ def _observed(result: Result) -> str:
 
 def _commands(finding: Finding, environment: Mapping[str, Any]) -> str:
     result, versions = finding.seen.result, environment["packages"]
-    names = [*_PACKAGES.get(result.framework, ()), *["torchvision"] * ("torchvision" in finding.script)]
-    used = [name for name in names if name != "onnxruntime-qnn" or "onnxruntime_qnn" in finding.script]
+    names = [*framework_of_result(result).packages, *["torchvision"] * ("torchvision" in finding.script)]
+    used = [name for name in names if name != qairt.WHEEL or qairt.WHEEL_MODULE in finding.script]
     pins = [f"{name}=={versions[name].partition('+')[0]}" for name in used if name in versions]
     return f"{shlex.join(['pip', 'install', *pins])}\npython repro.py"
 
@@ -163,7 +159,9 @@ def _excerpts(finding: Finding) -> Iterator[tuple[str, str]]:
     level = ", at the verbose level" if finding.lead.explained else ""
     yield (
         f"The backend's errors{level}:",
-        "\n".join(list(dict.fromkeys(causes.native_errors(seen.log)))[:_ROWS]),
+        "\n".join(
+            list(dict.fromkeys(log_reader(framework_of_result(seen.result)).native_errors(seen.log)))[:_ROWS]
+        ),
     )
     if finding.status is Status.CRASH:
         frames = causes.native_frames(seen.result.native_stack)
@@ -215,7 +213,7 @@ def _also(finding: Finding) -> list[list[str]]:
 
 def _versions(result: Result, environment: Mapping[str, Any]) -> str:
     on_qnn = not result.control and result.stage is not Stage.EXPORT
-    names = [name for name in _PACKAGES.get(result.framework, ()) if on_qnn or name != "onnxruntime-qnn"]
+    names = [name for name in framework_of_result(result).packages if on_qnn or name != qairt.WHEEL]
     lines = [f"{name}: {version}" for name, version in environment["packages"].items() if name in names]
     lines += [f"QAIRT: {environment['qairt']} (from {environment['qairt_from']})"] * on_qnn
     lines += [
@@ -224,20 +222,3 @@ def _versions(result: Result, environment: Mapping[str, Any]) -> str:
         f"CPU: {environment['cpu']}",
     ]
     return fence("\n".join(lines))
-
-
-def _form(tracker: str, environment: Mapping[str, Any]) -> list[tuple[str, str]]:
-    versions = environment["packages"]
-    fields = [
-        ("Platform", "Linux"),
-        ("OS Version", span(environment["os"])),
-        ("ONNX Runtime Installation", "Released Package"),
-        ("ONNX Runtime Version or Commit ID", span(versions.get("onnxruntime"))),
-        ("ONNX Runtime API", "Python"),
-        ("Architecture", "X64"),
-    ]
-    qnn = [
-        ("ONNX Runtime QNN Version", span(versions.get("onnxruntime-qnn"))),
-        ("QAIRT Version", span(environment["qairt"])),
-    ]
-    return fields + (qnn if tracker.endswith("-qnn") else [("Execution Provider", "Default CPU")])

@@ -7,16 +7,15 @@ from functools import cache
 from pathlib import Path
 
 from suite.baseline import Baseline, assess
-from suite.discovery import Discovery
-from suite.errors import UsageError
-from suite.fingerprints import differing_file, file_digest, fingerprint
+from suite.core.errors import UsageError
+from suite.core.fingerprints import differing_file, file_digest, fingerprint
 from suite.flows import flow_named
 from suite.isolation.launcher import Launcher
-from suite.options import SUITES
-from suite.pair.spec import CaseRef
-from suite.result import Result
-from suite.runs import Run, Settings
-from suite.triage.symptom import Symptom
+from suite.planning.discovery import Discovery
+from suite.probes.symptom import Symptom
+from suite.records.result import Result
+from suite.records.runs import Run, Settings
+from suite.sources import SUITES, CaseRef
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +27,11 @@ class Failure:
     # None where the pair cannot be run here; `problem` then says why.
     case: CaseRef | None = None
     problem: str = ""
-    # A digest of the files that the case is built from.
-    files: str = ""
+    fingerprint: str = ""
+
+    @property
+    def flow(self) -> str:
+        return self.result.flow
 
     @property
     def private(self) -> bool:
@@ -97,12 +99,12 @@ def with_cases(failures: Sequence[Failure], run: Run, launcher: Launcher) -> lis
             return replace(failure, problem=cases)
         if not (case := cases.get((result.case, result.dtype))):
             return replace(failure, problem=f"{result.target} no longer has this case")
-        file = case.file
+        file = case.origin.file
         here = {name: digest(file.parent / name) for name in result.files or [file.name]}
         files = {name: found for name, found in here.items() if found}
         if result.from_own_file and (changed := differing_file(result.files, files)):
             return replace(failure, problem=f"{changed} has changed since the run, so run the pair again")
         given = {each: digest(Path(each)) for each in (settings.inputs, settings.calibration) if each}
-        return replace(failure, case=case, files=fingerprint(files | given))
+        return replace(failure, case=case, fingerprint=fingerprint(files | given))
 
     return list(map(resolved, failures))

@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from suite.result import Status
-from suite.triage.attribute import Owner
-from suite.triage.bench import Ran, Seen
-from suite.triage.graph import Specimen, Step
+from suite.flows.framework import Owner
+from suite.graph.nodes import ReducedModel, Step
+from suite.probes.prober import ProbeResult, ScriptRun
+from suite.probes.symptom import same_wrong_answer
+from suite.records.result import Status
 from suite.triage.group import Member, signature
-from suite.triage.symptom import same_wrong_answer
 
 _RANKS = (Status.CRASH, Status.MISMATCH, Status.ERROR, Status.TIMEOUT, Status.OOM, Status.INVALID)
 
@@ -25,12 +25,12 @@ class Finding:
     note: str = ""
     drafted: bool = False
     # The model in the draft; None where the failure could not be written out as one.
-    specimen: Specimen | None = None
-    witnesses: Mapping[str, Seen] = field(default_factory=dict)
+    reduced: ReducedModel | None = None
+    comparisons: Mapping[str, ProbeResult] = field(default_factory=dict)
     reproduced: int = 0
     attempts: int = 0
     script: str = ""
-    ran: Ran | None = None
+    ran: ScriptRun | None = None
     verified: bool = False
 
     @property
@@ -38,7 +38,7 @@ class Finding:
         return self.lead.failure.result.status
 
     @property
-    def seen(self) -> Seen:
+    def seen(self) -> ProbeResult:
         """The failure as the draft shows it."""
         return self.lead.explained or self.lead.seen
 
@@ -75,7 +75,7 @@ class Finding:
 
 def twins(one: Finding, other: Finding) -> bool:
     """Whether two drafts came down to one model with one wrong answer."""
-    if not (one.specimen and other.specimen and one.specimen.source == other.specimen.source):
+    if not (one.reduced and other.reduced and one.reduced.source == other.reduced.source):
         return False
     return same_wrong_answer(one.seen.result, other.seen.result)
 

@@ -6,13 +6,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from suite import causes
-from suite.result import Problem, Result, Stage, Status, steady_problem
-from suite.triage.bench import Seen
+from suite.flows import log_reader
+from suite.graph.nodes import ReducedModel
+from suite.probes.prober import ProbeResult
+from suite.probes.symptom import (
+    Symptom,
+    framework_of_result,
+    has_generic_error,
+    is_marginal,
+    kind_of,
+    same_wrong_answer,
+    wrong_output,
+)
+from suite.records.result import Problem, Result, Stage, Status, stable_problem
 from suite.triage.failures import Failure
-from suite.triage.graph import Specimen
 from suite.triage.reduce import Reduction
-from suite.triage.symptom import Symptom, is_marginal, kind_of, same_wrong_answer, wrong_output
 
 STATE = "a mutated buffer"
 
@@ -30,15 +38,15 @@ class Member:
     reduction: Reduction | None = None
     # The culprit as it was found, before any polish.
     culprit: str = ""
-    specimen: Specimen | None = None
-    # For a wrong answer through ONNX Runtime, the culprit among the exported model's own nodes.
+    reduced: ReducedModel | None = None
+    # For a wrong answer through an ONNX export, the culprit among the exported model's own nodes.
     lowered: str = ""
     # The run at a higher log level, where that said more.
-    explained: Seen | None = None
+    explained: ProbeResult | None = None
 
     @property
-    def seen(self) -> Seen:
-        return self.reduction.seen if self.reduction else Seen(self.failure.result, self.failure.log)
+    def seen(self) -> ProbeResult:
+        return self.reduction.seen if self.reduction else ProbeResult(self.failure.result, self.failure.log)
 
     @property
     def symptom(self) -> Symptom:
@@ -53,7 +61,7 @@ class Member:
         """Whether its symptom alone cannot say which fault it is."""
         symptom = self.failure.symptom
         if symptom.status is Status.ERROR:
-            return causes.says_nothing(self.failure.result.message)
+            return has_generic_error(self.failure.result)
         return symptom.status in (Status.CRASH, Status.MISMATCH)
 
 
@@ -87,9 +95,9 @@ def culprit_of(reduction: Reduction) -> str:
     return " + ".join(sorted(ops)) or "no op"
 
 
-def lowered_culprit(reduction: Reduction, specimen: Specimen) -> str:
+def lowered_culprit(reduction: Reduction, reduced: ReducedModel) -> str:
     """With the tensors' kinds, since an ONNX op's numeric attributes are not in its culprit."""
-    _, dtype, shape = specimen.tensors[0]
+    _, dtype, shape = reduced.tensors[0]
     kinds = f"rank-{len(shape)} {kind_of(dtype)} to {reduction.seen.symptom.output_kind}"
     return f"{culprit_of(reduction)}, {kinds}"
 
@@ -104,7 +112,7 @@ def signature(member: Member) -> str:
         parts = [symptom.signal, symptom.library, " < ".join(symptom.frames) or culprit]
     elif symptom.status is Status.ERROR:
         # What QNN itself says is the same through either framework.
-        vague = causes.says_nothing(symptom.cause)
+        vague = log_reader(framework_of_result(result)).is_generic_error(symptom.cause)
         # QNN's code says only in which of its steps the cause came up.
         cause = symptom.cause if vague else re.sub(r" \(QNN error N\) #\d+$", "", symptom.cause)
         parts = [symptom.site, cause, *([result.framework, culprit] if vague else [])]
@@ -115,7 +123,7 @@ def signature(member: Member) -> str:
     elif culprit == STATE:
         parts = [result.framework, symptom.rung, culprit]
     else:
-        inputs = sorted({kind_of(each[1]) for each in member.specimen.tensors[:1]}) if member.specimen else []
+        inputs = sorted({kind_of(each[1]) for each in member.reduced.tensors[:1]}) if member.reduced else []
         parts = [
             "near the bound" * member.marginal,
             result.framework,
@@ -134,7 +142,7 @@ def _problem(member: Member) -> str:
     problem, output = member.symptom.problem, wrong_output(member.failure.result)
     if problem == Problem.SHAPE and output and (found := output.violation):
         return "rank" if found.measured != found.bound else problem
-    return steady_problem(problem)
+    return stable_problem(problem)
 
 
 def group(members: Sequence[Member]) -> list[list[Member]]:
@@ -185,7 +193,7 @@ def _one_fault(one: Member, other: Member) -> bool:
         return one.marginal == other.marginal
     if one.culprit != other.culprit:
         return False
-    if not (one.specimen and other.specimen and one.specimen.tensors == other.specimen.tensors):
+    if not (one.reduced and other.reduced and one.reduced.tensors == other.reduced.tensors):
         return False
     if a.status is Status.CRASH:
         # Each framework enters the library by its own door, so one fault has two stacks.

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from suite.report.text import clean, plural
-from suite.result import Status
-from suite.triage.bench import write_whole
+from suite.core.files import write_whole
+from suite.records.result import Status
+from suite.report.text import clean, plural, span
 from suite.triage.finding import Finding
-from suite.triage.markup import render, span
+from suite.triage.markup import render
 from suite.triage.titles import title
 
 _SECTIONS = {
@@ -35,7 +35,7 @@ def export(findings: Sequence[Finding], source: Path, folder: Path, environment:
     for finding in verified:
         draft = source / finding.folder / "issue.md"
         shutil.copy(draft, folder / f"{finding.folder}.md")
-        side_files = finding.specimen.side_files if finding.specimen else ()
+        side_files = finding.reduced.side_files if finding.reduced else ()
         if side_files or finding.script not in draft.read_text(encoding="utf-8"):
             (folder / finding.folder).mkdir(exist_ok=True)
             for name in ("repro.py", *side_files):

@@ -8,16 +8,7 @@ from typing import Any
 
 import jinja2
 
-from suite.report.text import clean, one_line, plural
-
-
-def span(text: object, limit: int = 300) -> str:
-    """A code span, inside which no markup, link or mention is live."""
-    line = one_line(str(text), limit) or "none"
-    if "`" not in line:
-        return f"`{line}`"
-    marks = "`" * (max(map(len, re.findall("`+", line))) + 1)
-    return f"{marks} {line} {marks}"
+from suite.report.text import clean, plural, span
 
 
 def cell(markdown: str) -> str:

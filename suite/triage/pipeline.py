@@ -1,4 +1,4 @@
-"""Takes a run's failures through triage, on as many benches as there are jobs, and writes what it learns."""
+"""Takes a run's failures through triage, on as many probers as there are jobs, and writes what it learns."""
 
 import queue
 import re
@@ -9,14 +9,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from suite import toolchain
-from suite.discovery import preload_for
+from suite.core.files import write_whole
 from suite.flows import flow_named
 from suite.isolation.launcher import Launcher
+from suite.planning.discovery import preload_for
+from suite.probes.prober import Prober
+from suite.records.runs import Run
 from suite.report.text import plural
-from suite.runs import Run
+from suite.toolchain import HERE
 from suite.triage import attribute, draft, index
-from suite.triage.bench import Bench, write_whole
 from suite.triage.failures import Failure, with_cases
 from suite.triage.finding import Finding, twins
 from suite.triage.group import Member, group, members_of
@@ -40,10 +41,10 @@ class Limits:
 class Triage:
     def __init__(self, run: Run, limits: Limits, say: Callable[[str], None]) -> None:
         self.folder = run.path / "triage"
-        self.environment: Mapping[str, Any] = toolchain.environment()
+        self.environment: Mapping[str, Any] = HERE.environment()
         self._run, self._limits, self._say = run, limits, say
         self._investigator = Investigator(limits.budget, say)
-        self._benches: list[Bench] = []
+        self._probers: list[Prober] = []
         self._members: list[Member] = []
         self._done: list[Finding] = []
         self._writing = threading.Lock()
@@ -55,24 +56,24 @@ class Triage:
             with Launcher() as launcher:
                 failures = with_cases(failures, self._run, launcher)
             self._members = members_of(failures, self._run.results)
-            self._open_benches([each for each in failures if each.case])
+            self._open_probers([each for each in failures if each.case])
             self._investigate()
             note = "left out by --max-findings"
         finally:
             findings = self._write(note)
-            for bench in self._benches:
-                bench.close()
+            for prober in self._probers:
+                prober.close()
         return findings
 
-    def _open_benches(self, failures: Sequence[Failure]) -> None:
+    def _open_probers(self, failures: Sequence[Failure]) -> None:
         flows = [flow_named(name) for name in sorted({each.result.flow for each in failures})]
-        toolchain.require({name for flow in flows for name in flow.packages}, qairt=False)
-        names = {name for flow in flows for name in (flow.name, *attribute.witnesses(flow, False).values())}
-        preload = preload_for({each.case.location for each in failures if each.case})
+        HERE.require({name for flow in flows for name in flow.packages})
+        names = {name for flow in flows for name in (flow.name, *attribute.comparisons(flow, False).values())}
+        preload = preload_for(each.case for each in failures if each.case)
         versions = {key: self.environment[key] for key in ("packages", "qairt")}
         cache = self.folder / ".cache"
         cache.mkdir(exist_ok=True)
-        self._benches = [Bench(sorted(names), preload, cache, versions) for _ in range(self._limits.jobs)]
+        self._probers = [Prober(sorted(names), preload, cache, versions) for _ in range(self._limits.jobs)]
 
     def _investigate(self) -> None:
         most = self._limits.max_findings
@@ -94,10 +95,10 @@ class Triage:
             result = member.failure.result
             cases[result.target, result.case, result.dtype, result.seed].append(member)
 
-        def locate(bench: Bench, same_case: list[Member]) -> str:
+        def locate(prober: Prober, same_case: list[Member]) -> str:
             # A float flow's probes cost less.
             same_case.sort(key=lambda each: not each.failure.result.precision.startswith("fp"))
-            self._investigator.locate(bench, same_case)
+            self._investigator.locate(prober, same_case)
             culprits = dict.fromkeys(each.culprit or each.note for each in same_case)
             return f"{same_case[0].failure.result.case}: {'; '.join(culprits)}"
 
@@ -105,24 +106,24 @@ class Triage:
             self._say(f"Finding the culprit of {plural(len(members), 'failure')}.")
             self._each(list(cases.values()), locate)
 
-    def _draft(self, bench: Bench, finding: Finding) -> str:
-        self._investigator.draft(bench, finding)
+    def _draft(self, prober: Prober, finding: Finding) -> str:
+        self._investigator.draft(prober, finding)
         with self._writing:
             if twin := next((each for each in self._done if twins(each, finding)), None):
                 twin.members = [*twin.members, *finding.members]
             else:
                 self._done.append(finding)
             if finding.drafted:
-                self._save(bench, twin or finding)
+                self._save(prober, twin or finding)
         self._write(_PENDING)
         return f"{title(finding)} ({'the same as an earlier one' if twin else index.state(finding)})"
 
-    def _save(self, bench: Bench, finding: Finding) -> None:
+    def _save(self, prober: Prober, finding: Finding) -> None:
         folder = self.folder / finding.folder
         folder.mkdir(exist_ok=True)
-        if finding.script and finding.specimen and (reduction := finding.lead.reduction):
+        if finding.script and finding.reduced and (reduction := finding.lead.reduction):
             write_whole(folder / "repro.py", finding.script)
-            for file in bench.side_files(reduction.failure, reduction.cut, finding.specimen):
+            for file in prober.side_files(reduction.failure, reduction.cut, finding.reduced):
                 shutil.copy(file, folder)
         write_whole(folder / "issue.md", draft.issue(finding, self._run.manifest.settings, self.environment))
 
@@ -135,7 +136,7 @@ class Triage:
             index.write_index(findings, self.folder, self.environment)
             return findings
 
-    def _each(self, items: Sequence[Item], work: Callable[[Bench, Item], str]) -> None:
+    def _each(self, items: Sequence[Item], work: Callable[[Prober, Item], str]) -> None:
         """On an interrupt the threads are left behind: their children end with this process."""
         waiting: queue.SimpleQueue[Item] = queue.SimpleQueue()
         finished: queue.SimpleQueue[str | BaseException] = queue.SimpleQueue()
@@ -143,17 +144,17 @@ class Triage:
         for item in items:
             waiting.put(item)
 
-        def serve(bench: Bench) -> None:
+        def serve(prober: Prober) -> None:
             try:
                 while not stop.is_set():
-                    finished.put(work(bench, waiting.get_nowait()))
+                    finished.put(work(prober, waiting.get_nowait()))
             except queue.Empty:
                 pass
             except BaseException as error:
                 finished.put(error)
 
-        for bench in self._benches[: len(items)]:
-            threading.Thread(target=serve, args=[bench], daemon=True).start()
+        for prober in self._probers[: len(items)]:
+            threading.Thread(target=serve, args=[prober], daemon=True).start()
         try:
             for number in range(1, len(items) + 1):
                 if isinstance(said := finished.get(), BaseException):
@@ -161,7 +162,7 @@ class Triage:
                 self._say(f"[{number}/{len(items)}] {said}")
         except BaseException:
             stop.set()
-            self._benches = []
+            self._probers = []
             raise
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from suite.result import Status
-from suite.triage.bench import Bench, OutOfTime, Seen
+from suite.graph.nodes import Cut, Graph
+from suite.probes.prober import OutOfTime, Prober, ProbeResult
+from suite.probes.symptom import is_marginal, wrong_output
+from suite.records.result import Status
 from suite.triage.failures import Failure
-from suite.triage.graph import Cut, Graph
-from suite.triage.symptom import is_marginal, wrong_output
 
 Nodes = tuple[int, ...]
 
@@ -50,7 +50,7 @@ class Reduction:
         self.failure, self.graph, self._say = failure, graph, say
         self.cut = Cut(graph.nodes)
         # How `cut` fails. Until a probe has failed, that is taken from the run.
-        self.seen = Seen(failure.result, failure.log)
+        self.seen = ProbeResult(failure.result, failure.log)
         self.proven = self.out_of_time = False
         # Whether the same ops do not fail on a copy of the buffers that they mutate.
         self.needs_state = False
@@ -58,34 +58,34 @@ class Reduction:
         statuses = {attempt.status for attempt in failure.result.attempts}
         self.tries = _TRIES_IF_INTERMITTENT if len(statuses) > 1 else 1
 
-    def narrow(self, bench: Bench, hints: Sequence[Cut] = ()) -> None:
+    def narrow(self, prober: Prober, hints: Sequence[Cut] = ()) -> None:
         """Find the culprit. A hint is the cut that another flow's failure of this case came down to."""
         with self._timed():
-            hinted = any(self._accept(bench, hint) for hint in hints if hint != self.cut)
+            hinted = any(self._accept(prober, hint) for hint in hints if hint != self.cut)
             if not hinted:
-                fewest_nodes(self.cut.nodes, lambda nodes: self._accept(bench, Cut(nodes)))
+                fewest_nodes(self.cut.nodes, lambda nodes: self._accept(prober, Cut(nodes)))
             if self.seen.symptom.status is Status.MISMATCH and not is_marginal(self.seen.result):
                 if not hinted:
-                    self._drop_keywords(bench)
-                self._try_without_state(bench)
+                    self._drop_keywords(prober)
+                self._try_without_state(prober)
 
-    def prove(self, bench: Bench) -> bool:
+    def prove(self, prober: Prober) -> bool:
         """Whether the cut, written out as source, fails too. Outside the budget: a draft needs it."""
-        if not self.proven and not self._accept(bench, self.cut) and self.tries == 1:
+        if not self.proven and not self._accept(prober, self.cut) and self.tries == 1:
             self.tries = _TRIES_IF_INTERMITTENT
-            if self._accept(bench, self.cut):
-                self.narrow(bench)
+            if self._accept(prober, self.cut):
+                self.narrow(prober)
         return self.proven
 
-    def polish(self, bench: Bench) -> None:
+    def polish(self, prober: Prober) -> None:
         """Make the cut easy to read."""
         with self._timed():
             if self.graph.several_calls:
-                self._accept(bench, replace(self.cut, one_call=True))
-            self._drop_keywords(bench)
-            self._drop_outputs(bench)
-            self._shrink(bench)
-            self._accept(bench, replace(self.cut, tidy=True))
+                self._accept(prober, replace(self.cut, one_call=True))
+            self._drop_keywords(prober)
+            self._drop_outputs(prober)
+            self._shrink(prober)
+            self._accept(prober, replace(self.cut, tidy=True))
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
@@ -94,13 +94,13 @@ class Reduction:
             yield
         self._left, self._deadline = self._deadline - time.monotonic(), math.inf
 
-    def _accept(self, bench: Bench, cut: Cut) -> bool:
+    def _accept(self, prober: Prober, cut: Cut) -> bool:
         left = self._deadline - time.monotonic()
         try:
-            if not bench.specimen(self.failure, cut):
+            if not prober.reduced(self.failure, cut):
                 return False
             for attempt in range(self.tries):
-                seen = bench.probe(self.failure, cut, attempt=attempt, within=left)
+                seen = prober.probe(self.failure, cut, attempt=attempt, within=left)
                 if seen.symptom.same_way(self.failure.symptom) and not is_marginal(seen.result):
                     if len(cut.nodes) < len(self.cut.nodes) and len(self.graph.nodes) > 4 * _FEW:
                         self._say(f"{len(cut.nodes)} of {len(self.graph.nodes)} nodes still fail")
@@ -111,35 +111,35 @@ class Reduction:
             raise
         return False
 
-    def _try_without_state(self, bench: Bench) -> None:
-        specimen, cut = bench.specimen(self.failure, self.cut), replace(self.cut, stateless=True)
-        if specimen and specimen.mutated_buffers and bench.specimen(self.failure, cut):
-            seen = bench.probe(self.failure, cut, within=self._deadline - time.monotonic())
+    def _try_without_state(self, prober: Prober) -> None:
+        reduced, cut = prober.reduced(self.failure, self.cut), replace(self.cut, stateless=True)
+        if reduced and reduced.mutated_buffers and prober.reduced(self.failure, cut):
+            seen = prober.probe(self.failure, cut, within=self._deadline - time.monotonic())
             self.needs_state = not seen.result.status.fails
 
-    def _drop_keywords(self, bench: Bench) -> None:
+    def _drop_keywords(self, prober: Prober) -> None:
         for index in self.cut.nodes if len(self.cut.nodes) <= _FEW else ():
             for name in reversed(list(self.graph.steps[index].keywords)):
                 if (index, name) not in self.cut.without:
-                    self._accept(bench, replace(self.cut, without=(*self.cut.without, (index, name))))
+                    self._accept(prober, replace(self.cut, without=(*self.cut.without, (index, name))))
 
-    def _drop_outputs(self, bench: Bench) -> None:
-        specimen = bench.specimen(self.failure, self.cut)
-        if not specimen or len(specimen.outputs) < 2:
+    def _drop_outputs(self, prober: Prober) -> None:
+        reduced = prober.reduced(self.failure, self.cut)
+        if not reduced or len(reduced.outputs) < 2:
             return
         outputs, wrong = self.seen.result.outputs, wrong_output(self.seen.result)
         index = list(outputs).index(wrong) if wrong else 0
-        if index < len(specimen.outputs):
-            self._accept(bench, replace(self.cut, outputs=(specimen.outputs[index],)))
+        if index < len(reduced.outputs):
+            self._accept(prober, replace(self.cut, outputs=(reduced.outputs[index],)))
 
-    def _shrink(self, bench: Bench) -> None:
+    def _shrink(self, prober: Prober) -> None:
         def large_shapes() -> list[Sequence[int]]:
-            specimen = bench.specimen(self.failure, self.cut)
-            shapes = [] if not specimen or specimen.dynamic else [each[2] for each in specimen.tensors]
+            reduced = prober.reduced(self.failure, self.cut)
+            shapes = [] if not reduced or reduced.dynamic else [each[2] for each in reduced.tensors]
             return [shape for shape in shapes if math.prod(shape) > _SMALL_TENSOR]
 
         for size in sorted({size for shape in large_shapes() for size in shape}, reverse=True):
             if any(size in shape for shape in large_shapes()):
                 for smaller in (each for each in _SMALLER_SIZES if each < size):
-                    if self._accept(bench, replace(self.cut, sizes=(*self.cut.sizes, (size, smaller)))):
+                    if self._accept(prober, replace(self.cut, sizes=(*self.cut.sizes, (size, smaller)))):
                         break

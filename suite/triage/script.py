@@ -1,19 +1,21 @@
-"""Writes a finding's repro.py, and tells whether a run of it failed for the finding's reason."""
+"""Writes a finding's repro.py from its flow's own source, and tells whether a run failed for its reason."""
 
 import math
 import re
 import signal
-from typing import Any
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
 
-from suite import causes
-from suite.flows import flow_named
-from suite.flows.base import activation_bits
-from suite.flows.builtin import BUILT_IN, ORT_PROVIDER_OPTIONS, SOCS
-from suite.result import Check, Output, Problem, Result, Stage, Status, Violation
-from suite.triage.bench import Ran, Seen
-from suite.triage.graph import Specimen
+from suite.flows import causes, flow_named, log_reader
+from suite.flows.base import Flow, activation_bits
+from suite.flows.htp import SOCS
+from suite.flows.lowering import Setup, Snippet, lines, standalone
+from suite.graph.nodes import ReducedModel
+from suite.probes.prober import ProbeResult, ScriptRun
+from suite.probes.symptom import Trace, framework_of_result, trace_of, wrong_output
+from suite.records.result import Check, Output, Result, Stage, Status, Violation
 from suite.triage.markup import render
-from suite.triage.symptom import Trace, trace_of, wrong_output
 
 _STAGES = list(Stage)
 _TELLING_CHARS = 120
@@ -22,81 +24,129 @@ _SQNR = re.compile(r"SQNR is (\S+) dB")
 _CRASHED_IN = re.compile(
     r"(?:Current thread \w+|Stack) \(most recent call first\):\n\s*File \".*\", line \d+ in (.*)"
 )
+_POISON = Snippet(
+    stage="load",
+    code="# As MALLOC_PERTURB_=1 does. Memory that nobody wrote would otherwise often look like zeros.\n"
+    "ctypes.CDLL(None).mallopt(-6, 1)",
+    imports=["import ctypes"],
+)
 
 
 def can_write(result: Result) -> bool:
-    return result.flow in BUILT_IN and result.soc in SOCS
+    return result.soc in SOCS and bool(flow_named(result.flow).snippets(Setup(soc=result.soc)))
 
 
-def write(seen: Seen, specimen: Specimen, onnx: bool, summary: str) -> str:
-    """It mirrors the flow in suite/flows, as far as the stage that fails."""
+def write(seen: ProbeResult, model: ReducedModel, onnx: bool, summary: str) -> str:
+    """It follows the flow as far as the stage that fails."""
     result, flow = seen.result, flow_named(seen.result.flow)
-    stage = _STAGES.index(result.stage or Stage.RUN)
-    # The runner calls a model with state twice, to see that the state is kept.
-    repeated = bool(specimen.mutated_buffers) and specimen.calls == 1 and flow.keeps_state
-    total = specimen.calls + repeated
-    mutates = bool(specimen.mutated_inputs or specimen.mutated_buffers)
-    # Whether the script's `run` gathers each call's tensors into a list.
-    listed = bool(specimen.mutated_buffers) or (mutates and flow.keeps_state)
-    several = specimen.calls > 1 or specimen.calibration > 0 or mutates
     wrong = wrong_output(result) if result.status is Status.MISMATCH else None
-    count = len(specimen.outputs) + len(specimen.mutated_inputs) + len(specimen.mutated_buffers)
-    found = wrong and wrong.violation
-    call, index = (found.call, found.output) if found else (0, 0)
-    whole = not wrong or wrong.problem is Problem.COUNT
-    text = render(
-        f"{flow.framework}.py.jinja",
-        summary=re.sub(r'[\\"]', "", summary),
-        specimen=specimen,
-        onnx=onnx,
-        flow=flow,
-        options=result.flow_options,
-        provider_options={k: v for k, v in result.flow_options.items() if k in ORT_PROVIDER_OPTIONS},
-        soc=result.soc,
-        soc_number=SOCS[result.soc],
-        bits=activation_bits(flow.precision),
-        quantizes=activation_bits(flow.precision)
-        and not specimen.quantized
-        and stage > _STAGES.index(Stage.EXPORT),
-        reaches={each.value: stage >= position for position, each in enumerate(_STAGES)},
-        rung=result.rung if wrong else "",
-        exported=bool(seen.symptom.site.startswith("onnxruntime/") or wrong),
-        hides_cause=result.status is Status.ERROR and not seen.symptom.site,
-        several=several,
-        mutates=mutates,
-        listed=listed,
-        calls="" if specimen.calls > 1 or not several else "[inputs, inputs]" if repeated else "[inputs]",
-        calibration="calibration" if specimen.calibration else "calls",
-        observed=specimen.calibration or total,
-        call=call,
-        total=total,
-        returned=len(specimen.outputs) if flow.keeps_state else count,
-        index=index,
-        whole=whole,
-        of_call=f"[{call}]",
-        of_list="" if whole else f"[{index}]",
-        of_module="" if whole or (count == 1 and not listed) else f"[{index}]",
-        check=found and _check(found, specimen, result),
-        poisons=result.unwritten_memory,
+    script = _Script(flow, result, model, onnx, wrong.violation if wrong else None)
+    docstring = textwrap.fill(
+        re.sub(r'[\\"]', "", summary), 96, break_long_words=False, break_on_hyphens=False
     )
-    return re.sub(r"\n{4,}", "\n\n\n", text).strip() + "\n"
+    docstring += "\n\nThis script fails while the fault is there, and exits 0 once it is mended.\n"
+    return standalone(docstring, script.snippets())
 
 
-def _check(found: Violation, specimen: Specimen, result: Result) -> dict[str, Any]:
-    """The judge's check that failed, with its region and its bound."""
-    region = found.region
-    # Quantization may flip other values. The judge names one that it cannot flip.
-    flips = activation_bits(result.precision) and any("float" in each[1] for each in specimen.tensors)
-    positions = ", ".join(str(a) if b == a + 1 else f"*range({a}, {b})" for a, b in region.ranges)
-    return {
-        "kind": "one value" if found.kind is Check.EXACT and flips else str(found.kind),
-        "index": ", ".join(map(str, region.element or ())) or "()",
-        "axis": region.axis,
-        "part": ":, " * (region.axis or 0) + f"[{positions}]" if region.axis is not None else "",
-        "least": region.least,
-        "most": region.most,
-        "bound": float(f"{found.bound or 0.0:.3g}"),
-    }
+class _Script:
+    def __init__(
+        self, flow: Flow, result: Result, model: ReducedModel, onnx: bool, found: Violation | None
+    ) -> None:
+        self.flow, self.result, self.model, self.onnx, self.found = flow, result, model, onnx, found
+        mutated = len(model.mutated_inputs) + len(model.mutated_buffers)
+        # The runner calls a model with state twice, to see that the state is kept.
+        self.repeated = bool(model.mutated_buffers) and model.calls == 1 and flow.keeps_state
+        self.several = model.calls > 1 or model.calibration > 0 or mutated > 0
+        # Whether the script's `run` gathers each call's tensors into a list.
+        self.listed = bool(model.mutated_buffers) or (mutated > 0 and flow.keeps_state)
+        self.setup = Setup(
+            soc=result.soc,
+            options=result.flow_options,
+            from_onnx=onnx,
+            already_quantized=model.quantized,
+            dynamic=model.dynamic,
+            mutated_inputs=model.mutated_inputs,
+            mutated_buffers=model.mutated_buffers,
+            outputs=len(model.outputs) + (0 if flow.keeps_state else mutated),
+            calibration_calls=model.calibration or model.calls + self.repeated,
+            calibration="calibration" if model.calibration else "calls" * self.several,
+        )
+
+    def snippets(self) -> list[Snippet]:
+        model, result = self.model, self.result
+        calls = (
+            "calls = [inputs, inputs]"
+            if self.repeated
+            else "calls = [inputs]" * (self.several and model.calls == 1)
+        )
+        run = render("run.py.jinja", script=self) if self.several and not self.onnx else ""
+        parts = [Snippet(stage="build", code=lines(model.source, calls, run), imports=model.imports)]
+        lowering = list(self.flow.snippets(self.setup).values())
+        if not self.onnx:
+            parts.append(self._judged(Snippet(stage="reference", code="", module="model"), "expected"))
+            export = f"program = {self.setup.export('model')}"
+            lowering.insert(
+                0, Snippet(stage="export", code=export, rung="exported graph", module="program.module()")
+            )
+
+        last = _STAGES.index(result.stage or Stage.RUN)
+        for snippet in (each for each in lowering if _STAGES.index(Stage(each.stage)) <= last):
+            runs = (
+                snippet.rung == result.rung if self.found else bool(snippet.rung) and self._may_raise(snippet)
+            )
+            if runs:
+                parts += [_POISON] * result.unwritten_memory + [self._judged(snippet, "actual")]
+                if self.found:
+                    return [*parts, Snippet(stage="compare", code=self._check(self.found))]
+            elif self.onnx and self.found and snippet.aside and snippet.stage == Stage.EXPORT:
+                parts.append(self._judged(snippet, "expected"))
+            elif not snippet.aside:
+                parts.append(snippet)
+        return parts
+
+    def _may_raise(self, snippet: Snippet) -> bool:
+        """Whether the failure may come of running this snippet's model."""
+        if snippet.rung == "backend":
+            return self.result.stage in (Stage.RUN, Stage.COMPARE)
+        return snippet.stage == self.result.stage
+
+    def _judged(self, snippet: Snippet, name: str) -> Snippet:
+        """With the lines that call its model, and give `name` the tensor that was wrong."""
+        found = self.found
+        call, index = (found.call, found.output) if found and found.kind is not Check.COUNT else (0, None)
+        if snippet.module:
+            outputs = f"run({snippet.module}, calls)" if self.several else f"{snippet.module}(*inputs)"
+            outputs += f"[{call}]" * bool(self.several and found)
+            if index is not None and (self.listed or self.setup.outputs > 1):
+                outputs += f"[{index}]"
+            remark = "  # Eager mode has no trouble with it." * (name == "expected")
+            code = f"{name} = {outputs}" if found else outputs + remark
+        else:
+            loop = f"for inputs in calls{f'[:{call + 1}]' * bool(found)}:\n    " * self.several
+            picked = f"{name} = {'outputs' if index is None else snippet.picks[index]}"
+            code = lines(f"{loop}{'outputs = ' * bool(found)}{snippet.call}", picked * bool(found))
+        return replace(snippet, code=lines(snippet.code, code))
+
+    def _check(self, found: Violation) -> str:
+        """The judge's check that failed, with its region and its bound."""
+        region = found.region
+        # Quantization may flip other values. The judge names one that it cannot flip.
+        flips = activation_bits(self.flow.precision) and any(
+            "float" in each[1] for each in self.model.tensors
+        )
+        return render(
+            "check.py.jinja",
+            kind="one value" if found.kind is Check.EXACT and flips else found.kind,
+            region=region,
+            index=", ".join(map(str, region.element or ())) or "()",
+            part=_subscript(region.axis, region.ranges) if region.axis is not None else "",
+            bound=float(f"{found.bound or 0.0:.3g}"),
+            finite=self.model.finite_outputs,
+        )
+
+
+def _subscript(axis: int, ranges: Sequence[Sequence[int]]) -> str:
+    return ":, " * axis + f"[{', '.join(str(a) if b == a + 1 else f'*range({a}, {b})' for a, b in ranges)}]"
 
 
 def _as_far_off(assertion: str, output: Output | None) -> bool:
@@ -109,7 +159,7 @@ def _as_far_off(assertion: str, output: Output | None) -> bool:
     return abs(levels[0] - levels[1]) <= 3 or (max(levels) < -10 and min(levels) > -math.inf)
 
 
-def shows_the_fault(ran: Ran, seen: Seen) -> bool:
+def shows_the_fault(ran: ScriptRun, seen: ProbeResult) -> bool:
     """An import error, or any failure but the finding's, verifies nothing."""
     result, trace = seen.result, Trace.last_in(ran.output)
     if result.status is Status.CRASH:
@@ -122,11 +172,11 @@ def shows_the_fault(ran: Ran, seen: Seen) -> bool:
     if result.status is Status.MISMATCH:
         own = trace.exception.startswith("AssertionError") and [f for f, _ in trace.frames] == ["repro.py"]
         return own and _as_far_off(trace.exception, wrong_output(result))
-    expected = trace_of(result, seen.log)
+    expected, framework = trace_of(result, seen.log), framework_of_result(result)
     said = {
         # The end of a long message may list a set, whose order follows the hash seed.
-        causes.normalise(causes.explain_error([each.exception], log))[:_TELLING_CHARS]
+        causes.normalise(log_reader(framework).explain_error([each.exception], log))[:_TELLING_CHARS]
         for each, log in ((trace, ran.output), (expected, seen.log))
     }
-    same_site = trace.site(result.framework) == expected.site(result.framework)
+    same_site = trace.site(framework) == expected.site(framework)
     return bool(trace.exception) and same_site and len(said) == 1

@@ -2,12 +2,12 @@
 
 import re
 
-from suite.result import Problem, Stage, Status
+from suite.graph.nodes import MAGNITUDE
+from suite.probes.symptom import framework_of_result, wrong_output
+from suite.records.result import Problem, Stage, Status
+from suite.report.text import span
 from suite.triage.finding import Finding
-from suite.triage.graph import MAGNITUDE
 from suite.triage.group import STATE
-from suite.triage.markup import span
-from suite.triage.symptom import wrong_output
 
 _DOING = {
     Stage.BUILD: "build", Stage.REFERENCE: "run in eager mode", Stage.EXPORT: "export",
@@ -51,38 +51,39 @@ def _plain(precision: str, precisions: set[str]) -> bool:
 
 def _prefix(finding: Finding) -> str:
     result = finding.seen.result
+    framework = framework_of_result(result)
     if result.status is Status.INVALID:
         return ""
-    if result.framework == "onnxruntime" and result.stage is Stage.EXPORT:
+    if framework.arbiter and result.stage is Stage.EXPORT:
         return "[ONNX] "
     if result.control or result.stage in (Stage.BUILD, Stage.REFERENCE, Stage.EXPORT):
         return ""
-    return {"executorch": "[QNN] ", "onnxruntime": "[QNN EP] "}.get(result.framework, "")
+    return framework.tag and f"{framework.tag} "
 
 
 def _subject(finding: Finding) -> str:
-    specimen = finding.specimen or finding.lead.specimen
+    reduced = finding.reduced or finding.lead.reduced
     names = [step.op.split(".")[1] if "." in step.op else step.op for step in finding.steps]
-    if not specimen or not 0 < len(set(names)) <= _OPS_NAMED:
+    if not reduced or not 0 < len(set(names)) <= _OPS_NAMED:
         return span(finding.lead.failure.result.case, 80)
     shown = [
         name + f"({', '.join(step.choices)})" * bool(step.choices and finding.status is Status.MISMATCH)
         for name, step in zip(names, finding.steps, strict=True)
     ]
-    if len(names) == 1 and finding.steps[0].op != names[0] and len(specimen.lines) <= 2:
-        call = re.sub(r"^return |^[\w, ()]+ = |self\.|torch\.ops\.", "", specimen.lines[0])
+    if len(names) == 1 and finding.steps[0].op != names[0] and len(reduced.lines) <= 2:
+        call = re.sub(r"^return |^[\w, ()]+ = |self\.|torch\.ops\.", "", reduced.lines[0])
         shown = [call] if len(call) <= _CALL_CHARS else shown
     needs_state = finding.lead.reduction and finding.lead.reduction.needs_state
     # An export sees no values, so they cannot be why it fails.
     blind = finding.status is not Status.MISMATCH and finding.seen.result.stage is Stage.EXPORT
-    telling = [each for each in specimen.traits if not (blind and each.startswith(_OF_VALUES))]
+    telling = [each for each in reduced.traits if not (blind and each.startswith(_OF_VALUES))]
     if (
         not telling
-        and specimen.tensors
+        and reduced.tensors
         and re.fullmatch(r"[\w.]+(\([a-z_]\w*(, [a-z_]\w*)*\))?", "+".join(shown))
     ):
         # Nothing else says what is special about this use of a common op.
-        telling = [f"input shape {list(specimen.tensors[0][2])}"]
+        telling = [f"input shape {list(reduced.tensors[0][2])}"]
     traits = " and ".join([*[STATE] * bool(needs_state), *telling][:2])
     return " + ".join(map(span, dict.fromkeys(shown))) + (f" with {traits}" if traits else "")
 

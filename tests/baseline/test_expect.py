@@ -6,8 +6,8 @@ import pytest
 from suite.baseline import Baseline, Kind, assess, review
 from suite.baseline.files import Entry, File, Scope
 from suite.baseline.outcome import Outcome
-from suite.result import Attempt, Output, Problem, Stage, Status
-from suite.runs import Settings, load_run
+from suite.records.result import Attempt, Output, Problem, Stage, Status
+from suite.records.runs import Settings, load_run
 from tests.report.builders import STACK, command, result, write_run
 
 

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from suite.baseline import Baseline, assess
-from suite.errors import UsageError
-from suite.result import Attempt, Status
-from suite.runs import Settings
+from suite.core.errors import UsageError
+from suite.records.result import Attempt, Status
+from suite.records.runs import Settings
 from tests.report.builders import command, result, write_run
 
 FIRST = [result("b", "error"), result("a", "crash"), result("c"), result("d", "fallback"), result("e")]

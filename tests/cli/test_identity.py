@@ -8,8 +8,8 @@ import pytest
 
 from suite.cli import main
 from suite.pair.execute import Record
-from suite.recorder import Recorder
-from suite.runs import Manifest, load_run
+from suite.plugin.recorder import Recorder
+from suite.records.runs import Manifest, load_run
 from tests.pair.test_model_files import onnx_model
 from tests.report import builders
 

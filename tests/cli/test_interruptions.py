@@ -10,7 +10,7 @@ import uuid
 import psutil
 import pytest
 
-from suite.runs import load_run
+from suite.records.runs import load_run
 from tests.conftest import ROOT
 
 RUN = [ROOT / "tests/fixtures/quick.py", "--flow", "ort_cpu", "--out", "run"]

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from suite.runs import load_run
+from suite.records.runs import load_run
 from tests.conftest import ROOT, Command
 
 QUICK = ROOT / "tests/fixtures/quick.py"

@@ -5,7 +5,12 @@ import sys
 
 import pytest
 
-from suite import cli, discovery, selection, toolchain
+from suite import cli
+from suite.flows import FRAMEWORKS
+from suite.flows.htp import qairt
+from suite.planning import selection
+from suite.sources import OnnxFile
+from suite.toolchain import HERE
 from tests.conftest import ROOT
 
 QUICK = ROOT / "tests/fixtures/quick.py"
@@ -72,7 +77,7 @@ def test_a_case_file_that_gives_no_cases(refused, tmp_path, source, said):
 
 def test_limits_refuse_at_once(refused, tmp_path, monkeypatch):
     with (tmp_path / "huge.onnx").open("wb") as file:
-        file.truncate(discovery.MAX_FILE_BYTES[".onnx"] + 1)
+        file.truncate(OnnxFile.max_bytes + 1)
     assert "the limit" in refused("huge.onnx")
     monkeypatch.setattr(selection, "MAX_PAIRS", 100)
     assert "the limit is 100" in refused("ops")
@@ -106,18 +111,18 @@ def test_an_unsupported_platform_stops_the_run(refused, monkeypatch):
 
 
 def test_a_missing_package_is_named():
-    assert "no-such-package is not installed" in toolchain.package_problem("no-such-package")
+    assert "no-such-package is not installed" in HERE.package_problem("no-such-package")
 
 
-def test_a_mismatched_qairt_is_named_with_its_fix(monkeypatch):
-    assert toolchain.mismatch_advice("executorch") is toolchain.mismatch_advice("onnxruntime") is None
-    monkeypatch.setattr(toolchain, "qairt_build", lambda: "2.49.40.1")
-    assert "onnxruntime-qnn==2.7.0" in toolchain.mismatch_advice("executorch")
-    assert "QNN_SDK_ROOT has 2.49.40.1" in toolchain.mismatch_advice("onnxruntime")
+def test_a_mismatched_qairt_is_named_with_its_fix():
+    assert [each.version_advice(HERE.environment()) for each in FRAMEWORKS.values()] == [None, None]
+    older = HERE.environment() | {"qairt": "2.49.40.1"}
+    assert "onnxruntime-qnn==2.7.0" in FRAMEWORKS["executorch"].version_advice(older)
+    assert "QNN_SDK_ROOT has 2.49.40.1" in FRAMEWORKS["onnxruntime"].version_advice(older)
 
 
 def test_a_broken_qairt_stops_the_run_once(lowercheck, tmp_path):
-    libraries = tmp_path / "sdk" / toolchain.SDK_LIBRARIES
+    libraries = tmp_path / "sdk" / qairt.SDK_LIBRARIES
     libraries.mkdir(parents=True)
     for name in ("libQnnHtp.so", "libQnnSystem.so"):
         (libraries / name).write_text("not a library")

@@ -1,15 +1,16 @@
-import io
 import re
+import subprocess
+import sys
 from contextlib import nullcontext
 
 import numpy as np
-import onnx
 import pytest
 
-from suite.errors import ToolchainError
-from suite.flows.builtin import BUILT_IN
+from suite.core.errors import ToolchainError
+from suite.flows import BUILT_IN
 from suite.pair.execute import Record
-from suite.runs import Settings
+from suite.records.runs import Settings
+from suite.toolchain import HERE
 from tests.report import builders
 
 # Its linear layers are sometimes wrong, and sometimes hang. docs/flows.md has more.
@@ -33,8 +34,8 @@ def test_a_convolution_in_blocks_is_right(attempt):
 
 @pytest.mark.parametrize("wrong", [["qnn_16a4w_block"], ["qnn_16a4w_block", "qnn"]])
 def test_one_precisions_wrong_answer_is_no_broken_toolchain(executor, monkeypatch, wrong):
-    def attempt(order):
-        flow = order.pair.flow
+    def attempt(request):
+        flow = request.pair.flow
         status = "mismatch" if flow in wrong else "pass"
         return Record(
             builders.result(
@@ -110,13 +111,15 @@ def test_calibration_uses_all_of_the_cases_data_and_nothing_else(attempt, flow):
 
 
 def test_a_graph_that_cannot_be_copied_is_still_calibrated(attempt):
-    assert attempt("suite.ops.mutation", "kv_cache_sliding", "qnn_8a8w").result.outputs
+    result = attempt("suite.ops.mutation", "kv_cache_sliding", "qnn_8a8w").result
+    assert (result.status, result.stage, result.rung) == ("mismatch", "run", "backend")
+    assert min(output.simulation_db for output in result.outputs) > 25
 
 
 @pytest.mark.parametrize("gate", ["sigmoid", "silu", "gelu"])
 def test_rounding_in_a_gates_tail_is_no_wrong_answer(attempt, gate):
     result = attempt("plain.py", f"tail_of_{gate}", "ort_qnn").result
-    assert result.sqnr_db < 40 and result.status in ("pass", "inconclusive"), result.message
+    assert result.sqnr_db < 40 and result.status == "pass", result.message
 
 
 @pytest.mark.parametrize("name", ["fused_tanh", "wide_lstm"])
@@ -161,17 +164,37 @@ def test_references_run_without_onednn_and_on_the_seeds_inputs(attempt):
     assert printed("without_onednn", "ort_cpu") != printed("without_onednn", "ort_cpu", seed=1)
 
 
+RUN_KEPT = {
+    "model.pte": """
+from executorch.runtime import Runtime
+(actual,) = Runtime.get().load_program("model.pte").load_method("forward").execute([torch.from_numpy(x)])
+""",
+    "model_ctx.onnx": """
+import onnx, onnxruntime as ort, onnxruntime_qnn as qnn
+assert [node.op_type for node in onnx.load("model_ctx.onnx").graph.node] == ["EPContext"]
+ort.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
+options = ort.SessionOptions()
+devices = [each for each in ort.get_ep_devices() if each.ep_name == qnn.EP_NAME]
+options.add_provider_for_devices(devices, {"backend_path": qnn.get_qnn_htp_path(), "soc_model": "57"})
+session = ort.InferenceSession("model_ctx.onnx", options)
+(actual,) = session.run(None, {session.get_inputs()[0].name: x})
+""",
+}
+
+
 @pytest.mark.parametrize(("flow", "model"), [("qnn", "model.pte"), ("ort_qnn", "model_ctx.onnx")])
-def test_kept_artifacts_are_ready_for_a_device(attempt, flow, model):
+def test_kept_artifacts_are_ready_for_a_device(attempt, tmp_path, flow, model):
     record = attempt("plain.py", "linear", flow, keep_artifacts=True)
-    files = record.artifacts
-    assert len(files[model]) == record.result.artifact_bytes
-    assert np.load(io.BytesIO(files["references.npz"]))["reference_0"].shape == (4, 6)
-    assert np.load(io.BytesIO(files["inputs.npz"]))["input_0"].tobytes() == files["input_0.raw"]
-    if flow == "qnn":
-        assert b"QnnBackend" in files[model]
-    else:
-        assert [node.op_type for node in onnx.load_from_string(files[model]).graph.node] == ["EPContext"]
+    assert len(record.artifacts[model]) == record.result.artifact_bytes
+    for name, content in record.artifacts.items():
+        (tmp_path / name).write_bytes(content)
+    script = "import numpy as np, torch\nx = np.fromfile('input_0.raw', 'f').reshape(4, 8)"
+    script += RUN_KEPT[model] + "np.save('actual.npy', np.asarray(actual))"
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=HERE.child_environment(tmp_path), check=True
+    )
+    error = np.load(tmp_path / "actual.npy") - np.load(tmp_path / "references.npz")["reference_0"]
+    assert np.abs(error).max() == pytest.approx(record.result.outputs[0].max_error, rel=1e-3)
 
 
 PRECISIONS = {
@@ -189,9 +212,8 @@ PRECISIONS = {
 
 @pytest.mark.parametrize("flow", PRECISIONS)
 def test_the_lowered_graph_has_the_flows_precision(attempt, flow):
-    record = attempt("precision.py", "conv_linear", flow, timeout=60)
-    allowed = ("pass", "mismatch", "timeout") if flow == UNSTEADY else ("pass",)
-    assert record.result.status in allowed, record.result.message
+    record = attempt("precision.py", "pointwise" if flow == UNSTEADY else "conv_linear", flow)
+    assert record.result.status == "pass", record.result.message
     assert not record.result.fallback_ops
     assert set(re.findall(r"lowered with (.*)", record.log.decode())) == PRECISIONS[flow]
     if flow in ("qnn", "xnnpack"):

@@ -65,4 +65,8 @@ def test_a_flow_that_cannot_lower_a_custom_op_skips(attempt, flow):
 )
 def test_the_multi_output_cases_catch_executorch_22011(attempt, name):
     assert attempt("suite.ops.multi_output", name, "qnn").result.status == "pass"
-    assert attempt("executorch_22011.py", f"again_{name}", "qnn").result.status.fails
+    result = attempt("executorch_22011.py", f"again_{name}", "qnn").result
+    assert (result.status, result.stage) == (
+        "error",
+        "lower",
+    ) and "graph I/O does not match" in result.message

@@ -2,9 +2,9 @@
 
 import pytest
 
-from suite.errors import ToolchainError
-from suite.flows.builtin import SOCS, SOCS_WITHOUT_FP16
-from suite.runs import Settings
+from suite.core.errors import ToolchainError
+from suite.flows.htp import SOCS, SOCS_WITHOUT_FP16
+from suite.records.runs import Settings
 
 
 @pytest.mark.parametrize("flow", ["qnn", "ort_qnn"])
@@ -43,5 +43,10 @@ def test_an_option_without_effect_is_accepted_with_a_warning(attempt, flow, key,
 
 
 def test_the_toolchain_is_checked_with_the_runs_own_settings(executor):
-    with pytest.raises(ToolchainError, match="change --soc SM8650 --flow-option vtcm_mb=999"):
-        executor.check("ort_qnn", Settings(flow_options={"vtcm_mb": "999"}))
+    settings = Settings(
+        soc="SM8635", flow_options={"per_channel_linear": "1", "skip_ops": "aten.relu.default"}
+    )
+    result = executor.check("qnn_8a8w", settings)
+    assert (result.status, result.soc, result.flow_options) == ("pass", "SM8635", {"per_channel_linear": "1"})
+    with pytest.raises(ToolchainError, match="change --soc SM8635 --flow-option use_fp16=1"):
+        executor.check("qnn_8a8w", Settings(soc="SM8635", flow_options={"use_fp16": "1"}))

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from suite.cli import main
-from suite.result import plain
-from suite.runs import FORMAT, load_run
+from suite.records.codec import plain
+from suite.records.runs import FORMAT, load_run
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))

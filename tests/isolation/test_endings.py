@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from suite.isolation.capture import HEAD_BYTES, TAIL_BYTES, Capture
 from suite.pair.execute import Executor
-from suite.pair.spec import CaseRef, Order, Pair
-from suite.runs import Settings
+from suite.pair.spec import Pair, PairRequest
+from suite.records.runs import Settings
+from suite.sources import CaseRef
 from tests.conftest import ROOT
 
 ENDINGS = {
@@ -84,7 +85,7 @@ def test_a_dead_warm_parent_is_replaced_and_no_pair_is_blamed(tmp_path):
     case = CaseRef(name="kills_its_parent_once", target="hostile.py", location=location)
     before = set(psutil.Process().children())
     with closing(Executor(["ort_cpu"], scratch=tmp_path)) as executor:
-        result = executor.run(Order(Pair(case, "ort_cpu"), Settings())).result
+        result = executor.run(PairRequest(Pair(case, "ort_cpu"), Settings())).result
         (parent,) = set(psutil.Process().children()) - before
         assert not any("libQnn" in mapping.path for mapping in parent.memory_maps())
     assert result.status == "pass"

@@ -2,8 +2,9 @@
 
 import torch
 
+from suite.flows.htp import ERROR_MODEL
 from suite.pair.evidence import Evidence
-from suite.pair.subject import TorchSubject
+from suite.sources.subject import TorchSubject
 
 
 class Fn(torch.nn.Module):
@@ -17,7 +18,7 @@ class Fn(torch.nn.Module):
 
 def evidence_for(function, inputs, precision="fp16", **more):
     subject = TorchSubject(Fn(function), inputs)
-    return Evidence(subject, subject.reference(keeps_state=True), precision, **more)
+    return Evidence(subject, subject.reference(keeps_state=True), precision, ERROR_MODEL, **more)
 
 
 def status(function, inputs, *answer, precision="fp16"):

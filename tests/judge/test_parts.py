@@ -6,9 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from suite import ErrorModel
 from suite.pair.evidence import Evidence
-from suite.pair.subject import TorchSubject
-from suite.result import Check
+from suite.records.result import Check
+from suite.sources.subject import TorchSubject
 from tests.judge.builders import Fn, evidence_for, fp16, int8, randn, status
 
 BOXES, SCORES = randn(2, 4, 50), randn(2, 20, 50, seed=1) * 2 - 4
@@ -167,7 +168,7 @@ def test_a_warning_quotes_the_worst_call():
     x = randn(64)
     subject = TorchSubject(Fn(torch.neg), (x,))
     subject.calls = [[x * 0.06], [x * 0.04], [x]]
-    evidence = Evidence(subject, subject.reference(keeps_state=True), "8a8w")
+    evidence = Evidence(subject, subject.reference(keeps_state=True), "8a8w", ErrorModel())
 
     def simulate(calls):
         return [[-(each / 0.02).round() * 0.02] for (each,) in calls]

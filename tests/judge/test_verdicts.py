@@ -5,10 +5,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from suite import ErrorModel
 from suite.pair.evidence import Evidence
-from suite.pair.subject import TorchSubject
-from suite.result import Stage
-from tests.judge.builders import evidence_for, fp16, int8, randn, status
+from suite.records.result import Stage
+from suite.sources.subject import TorchSubject
+from tests.judge.builders import Fn, evidence_for, fp16, int8, randn, status
 
 X = randn(16, 32)
 
@@ -145,6 +146,13 @@ def test_only_a_tanh_after_a_product_may_be_coarse():
         assert status(lambda x: (x @ weight).tanh(), (x,), gain * x.tanh()) == expected
 
 
+def test_htps_tables_excuse_no_other_backend():
+    x, weight = X / 8, torch.eye(32)
+    subject = TorchSubject(Fn(lambda x: (x @ weight).tanh()), (x,))
+    evidence = Evidence(subject, subject.reference(keeps_state=True), "fp16", ErrorModel())
+    assert evidence.judge([[0.97 * x.tanh()]]).status == "mismatch"
+
+
 def test_equal_values_stay_equal():
     y = torch.where(X > 0, X, X + 1)
     assert status(torch.ge, (X, y), y < X) == "mismatch"
@@ -204,7 +212,7 @@ class Counter(torch.nn.Module):
 )
 def test_a_buffer_inside_the_backend_is_judged_by_a_later_call(reads, first, second, expected):
     subject = TorchSubject(Counter(reads), (X,))
-    evidence = Evidence(subject, subject.reference(keeps_state=True), "fp16")
+    evidence = Evidence(subject, subject.reference(keeps_state=True), "fp16", ErrorModel())
     assert evidence.judge([[first * X, None], [second * X, None]]).status == expected
 
 

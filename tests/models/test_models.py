@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import suite.models
-from suite.cases import cases_in
+from suite.core.cases import cases_in
 from suite.models._conditioning import images
 
 CASES = {

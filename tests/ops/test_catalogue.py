@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import suite.ops
-from suite.cases import cases_in
+from suite.core.cases import cases_in
 from suite.ops._kit import Fn
 
 ROOT = Path(__file__).parents[2]

@@ -6,9 +6,9 @@ import pytest
 import torch
 from onnx import helper, numpy_helper
 
-from suite.discovery import Discovery
-from suite.errors import UsageError
-from suite.runs import Settings, load_run
+from suite.core.errors import UsageError
+from suite.planning.discovery import Discovery
+from suite.records.runs import Settings, load_run
 
 RANDOM = np.random.default_rng(0)
 

@@ -5,8 +5,9 @@ import importlib
 import json
 from dataclasses import replace
 
-from suite.result import Output, Problem, Result, Stage, Status, pair_id, plain
-from suite.runs import Manifest, Settings
+from suite.records.codec import plain
+from suite.records.result import Output, Problem, Result, Stage, Status, pair_id
+from suite.records.runs import Manifest, Settings
 
 STACK = (
     "frame #0: c10::FatalSignalHandler::stacktrace(bool) + 0x71 (0x7f01 in /opt/torch/lib/libc10.so)\n"

@@ -8,11 +8,12 @@ import pytest
 import xmlschema
 from markdown_it import MarkdownIt
 
-from suite.report import write_csv, write_reports
+from suite.records.result import Output, Status
+from suite.records.runs import load_run
+from suite.report.executorch_csv import write_csv
 from suite.report.scrub import scrub
 from suite.report.support import support_matrix
-from suite.result import Output, Status
-from suite.runs import load_run
+from suite.report.write import report_of, write_formats
 from tests.report.builders import command, result, write_findings, write_run
 
 AWKWARD = "=1+1 <img src=x> ]]> `a``b` | [x](http://example.com) \x00\x1b[31m\ud800\ufffe\n# title"
@@ -59,7 +60,7 @@ def test_no_cell_is_a_formula(awkward, name):
 
 @pytest.mark.parametrize("ids", [[], ["test_never_ran"]])
 def test_an_empty_or_interrupted_run_is_not_green(tmp_path, ids):
-    write_reports([load_run(write_run(tmp_path, [], ids=ids))], tmp_path)
+    write_formats(report_of(load_run(write_run(tmp_path, [], ids=ids))), tmp_path)
     SCHEMA.validate(tmp_path / "junit.xml")
     assert ElementTree.parse(tmp_path / "junit.xml").find(".//error") is not None
     assert (tmp_path / "summary.md").read_text().startswith("## ❌")
@@ -170,3 +171,11 @@ def test_no_report_holds_a_local_path(tmp_path):
     for name in ("index.html", "summary.md", "junit.xml", "et.csv"):
         assert "/home/ann" not in (tmp_path / name).read_text()
     assert "lowercheck '<path>/cases.py' --flow" in (tmp_path / "summary.md").read_text()
+
+
+@pytest.mark.parametrize("status", ["pass", "skip"])
+def test_a_clean_shards_own_reports_agree_with_its_exit_status(tmp_path, status):
+    report = report_of(load_run(write_run(tmp_path, [result(status=status)], shard=[1, 3])))
+    write_formats(report, tmp_path)
+    assert report.exit == 0 and "<error" not in (tmp_path / "junit.xml").read_text()
+    assert command("report", tmp_path) == 3

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from suite.errors import UsageError
+from suite.core.errors import UsageError
+from suite.records.runs import Settings, load_run
 from suite.report.sweep import open_sweep
-from suite.runs import Settings, load_run
 from tests.report.builders import command, result, write_findings, write_run
 
 RESULTS = [result(name, status) for name, status in zip("abc", ["pass", "fallback", "pass"], strict=True)]

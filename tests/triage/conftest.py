@@ -3,29 +3,30 @@ from pathlib import Path
 
 import pytest
 
-from suite.pair.spec import CaseRef, Order, Pair
-from suite.runs import Settings
-from suite.triage.bench import Bench
+from suite.pair.spec import Pair, PairRequest
+from suite.probes.prober import Prober
+from suite.probes.symptom import Symptom
+from suite.records.runs import Settings
+from suite.sources import CaseRef
 from suite.triage.failures import Failure
-from suite.triage.symptom import Symptom
 
 CASES = Path(__file__).with_name("cases")
 
 
 @pytest.fixture(scope="session")
-def bench(tmp_path_factory):
+def prober(tmp_path_factory):
     flows = ["qnn", "qnn_8a8w", "ort_qnn", "ort_qnn_8a8w", "portable", "ort_cpu"]
-    with closing(Bench(flows, [], tmp_path_factory.mktemp("cache"), {})) as shared:
+    with closing(Prober(flows, [], tmp_path_factory.mktemp("cache"), {})) as shared:
         yield shared
 
 
 @pytest.fixture(scope="session")
-def pair(bench):
+def pair(prober):
     """Runs a case of tests/triage/cases, or a model file, and returns it as triage takes it."""
 
     def run(file, name, flow, **settings):
         case = CaseRef(name=name, target=str(file), location=str(CASES / file))
-        record = bench.executor.attempt(Order(Pair(case, flow), Settings(**settings)))
+        record = prober.executor.attempt(PairRequest(Pair(case, flow), Settings(**settings)))
         log = record.log.decode()
         return Failure(record.result, log, Symptom.of(record.result, log), Settings(**settings), case)
 

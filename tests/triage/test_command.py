@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from suite.cli import main
-from suite.result import Status
-from suite.runs import load_run
+from suite.records.result import Status
+from suite.records.runs import load_run
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}

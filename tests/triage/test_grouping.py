@@ -5,18 +5,18 @@ from dataclasses import replace
 import pytest
 
 from suite.flows import flow_named
-from suite.result import Check, Output, Problem, Result, Stage, Status, Violation, pair_id
-from suite.runs import Settings
+from suite.graph.nodes import ReducedModel
+from suite.probes.prober import ProbeResult, ScriptRun
+from suite.probes.symptom import Trace
+from suite.records.result import Check, Output, Problem, Result, Stage, Status, Violation, pair_id
+from suite.records.runs import Settings
 from suite.triage import script
-from suite.triage.attribute import owner_of, witnesses
-from suite.triage.bench import Ran, Seen
+from suite.triage.attribute import comparisons, owner_of
 from suite.triage.failures import Failure
-from suite.triage.graph import Specimen
 from suite.triage.group import STATE, group, members_of
 from suite.triage.investigate import listed
 from suite.triage.pipeline import varied
 from suite.triage.reduce import fewest_nodes
-from suite.triage.symptom import Trace
 
 
 def traceback(file, function, exception):
@@ -34,12 +34,12 @@ def seen(case, flow, status, **fields):
         soc="SM8650",
         seed=0,
         status=Status(status),
-        framework=known.framework,
+        framework=known.framework.name,
         precision=known.precision,
         control=known.control,
         partitions=1,
     )
-    return Seen(replace(result, **fields), "")
+    return ProbeResult(replace(result, **fields), "")
 
 
 def crash(case, flow, offset, library="libQnnHtp.so", signal="SIGFPE"):
@@ -63,7 +63,7 @@ def wrong(case, flow="qnn", sqnr=3.0, off_by=1.0, dtype="float32", problem=Probl
 
 
 def altered(each, **fields):
-    return Seen(replace(each.result, **fields), "")
+    return ProbeResult(replace(each.result, **fields), "")
 
 
 def misshapen(case, rank):
@@ -76,7 +76,7 @@ def members(*located):
     found = members_of(failures, [each.result for each in failures])
     for member, (_, culprit) in zip(found, located, strict=True):
         member.culprit, member.located = culprit, True
-        member.specimen = Specimen(source="", tensors=[["x", "float32", [5, 0]]])
+        member.reduced = ReducedModel(source="", tensors=[["x", "float32", [5, 0]]])
     return found
 
 
@@ -185,34 +185,37 @@ def test_the_flows_own_frames_are_not_the_frameworks():
     stack = traceback("/x/suite/flows/executorch/quantize.py", "quantize", "")
     stack += '  File "/x/site-packages/torch/_ops.py", line 3, in __call__\nRuntimeError: no\n[INFO] done\n'
     trace = Trace.last_in(stack)
-    assert (trace.site("executorch"), trace.exception) == ("torch/_ops.py:__call__", "RuntimeError: no")
+    assert (trace.site(flow_named("qnn").framework), trace.exception) == (
+        "torch/_ops.py:__call__",
+        "RuntimeError: no",
+    )
 
 
 def test_witnesses_of_a_quantized_flow():
     roles = {"control": "portable", "float": "qnn", "other": "ort_qnn_8a8w"}
-    assert witnesses(flow_named("qnn_8a8w"), onnx=False) == roles
-    assert witnesses(flow_named("ort_qnn"), onnx=True) == {"control": "ort_cpu"}
+    assert comparisons(flow_named("qnn_8a8w"), onnx=False) == roles
+    assert comparisons(flow_named("ort_qnn"), onnx=True) == {"control": "ort_cpu"}
 
 
 def test_only_the_same_failure_verifies_a_script():
     raised = error("a", "IndexError: tuple index out of range")
-    assert script.shows_the_fault(Ran(1, raised.result.python_stack), raised)
+    assert script.shows_the_fault(ScriptRun(1, raised.result.python_stack), raised)
     assert not script.shows_the_fault(
-        Ran(1, error("a", raised.result.message, "f").result.python_stack), raised
+        ScriptRun(1, error("a", raised.result.message, "f").result.python_stack), raised
     )
     assert script.shows_the_fault(
-        Ran(1, traceback("repro.py", "<module>", "AssertionError: SQNR is 3.1 dB")), wrong("a")
+        ScriptRun(1, traceback("repro.py", "<module>", "AssertionError: SQNR is 3.1 dB")), wrong("a")
     )
-    assert script.shows_the_fault(Ran(-8, ""), crash("a", "qnn", "0x10"))
+    assert script.shows_the_fault(ScriptRun(-8, ""), crash("a", "qnn", "0x10"))
     assert not script.shows_the_fault(
-        Ran(1, traceback("repro.py", "<module>", "AssertionError: SQNR is -inf dB")), wrong("a")
+        ScriptRun(1, traceback("repro.py", "<module>", "AssertionError: SQNR is -inf dB")), wrong("a")
     )
     unrelated = [
-        Ran(0, ""),
-        Ran(None, ""),
-        Ran(-11, ""),
-        Ran(1, traceback("repro.py", "<module>", "ModuleNotFoundError: No module named 'executorch'")),
-        Ran(1, traceback("/site-packages/torch/export.py", "export", "AssertionError: not exportable")),
+        ScriptRun(0, ""),
+        ScriptRun(None, ""),
+        ScriptRun(-11, ""),
+        ScriptRun(1, traceback("repro.py", "<module>", "ModuleNotFoundError: No module named 'executorch'")),
+        ScriptRun(1, traceback("/site-packages/torch/export.py", "export", "AssertionError: not exportable")),
     ]
     for failure in (raised, wrong("a"), crash("a", "qnn", "0x10")):
         assert not any(script.shows_the_fault(ran, failure) for ran in unrelated)

@@ -1,1 +1,68 @@
-"""The ExecuTorch flows. Runs in the warm parent (imports) and in the child."""
+"""ExecuTorch and its flows. This module, `source` and `logs` import no torch; the others run in the child."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from suite.flows import htp
+from suite.flows.base import SWITCH, Flow as Flow, Job as Job, Lowered as Lowered, Runner as Runner, activation_bits
+from suite.flows.executorch import logs, source
+from suite.flows.framework import Framework, Speedup
+from suite.flows.lowering import Setup as Setup, Snippet as Snippet
+
+# The QAIRT that each release was seen to work with, and its wheel. Others fail at device creation.
+_QAIRT = {"1.6": ("2.51", "2.7.0"), "1.5": ("2.49", "2.5.0")}
+_OPTIONS = dict.fromkeys(["convert_linear_to_conv2d", "skip_mutable_buffer", "use_dlbc", "use_fp16"], SWITCH)
+
+
+class ExecuTorch(Framework):
+    name, title, tag, control = "executorch", "ExecuTorch", "[QNN]", "portable"
+    packages = ("executorch", "torch", "torchao", "onnxruntime-qnn")
+    python_packages = ("executorch", "torchao")
+    trackers: Mapping[str, str] = {"executorch": "pytorch/executorch"}
+    libraries = dict.fromkeys(["PyQnn", "_portable_lib", "libqnn_executorch", "libexecutorch"], "executorch")
+    fallback_reasons = staticmethod(logs.fallback_reasons)
+    logs = logs.PATTERNS
+
+    def version_advice(self, environment: Mapping[str, Any]) -> str | None:
+        release = ".".join(environment["packages"].get("executorch", "").split(".")[:2])
+        qairt = environment["qairt"] or "unknown"
+        if release not in _QAIRT or qairt.startswith(_QAIRT[release][0] + "."):
+            return None
+        wanted, wheel = _QAIRT[release]
+        return (
+            f"ExecuTorch and QAIRT do not match: ExecuTorch {release} needs QAIRT {wanted}, and this is "
+            f"{qairt}. "
+            f"Install onnxruntime-qnn=={wheel} and unset QNN_SDK_ROOT, or point it at that QAIRT."
+        )
+
+
+class ExecuTorchFlow(htp.BuiltInFlow):
+    snippets = source.snippets
+    framework = ExecuTorch()
+    keeps_state = True
+    packages = ("torch", "torchao", "executorch")
+
+    def __init__(self, name: str, precision: str = "fp32", **options: str) -> None:
+        self.name, self.precision, self.control = name, precision, precision == "fp32"
+        self.backend = name if self.control else "qualcomm"
+        self.modules = [f"{__name__}.lower", *source.modules(self)]
+        self.rehearsals = [f"{__name__}.lower:rehearse_{'cpu' if self.control else 'qnn'}"]
+        if not self.control:
+            self.error_model, self.uses_qairt = htp.ERROR_MODEL, True
+            self.options = {**_OPTIONS, "skip_ops": r"[\w.]+(,[\w.]+)*", **options}
+            self.model_options = ("skip_ops", "block_size")
+            self.speedups = [Speedup(f"{__name__}.internals:cache_option_parsing", {"executorch": "1.6"})]
+        if activation_bits(precision):
+            self.options = {**self.options, "per_channel_conv": SWITCH, "per_channel_linear": SWITCH}
+            self.rehearsals.insert(0, f"{__name__}.lower:rehearse_quantizer")
+
+
+FLOWS = [
+    ExecuTorchFlow("qnn", "fp16"),
+    *(ExecuTorchFlow(f"qnn_{precision}", precision) for precision in ("8a8w", "16a8w", "16a16w", "16a4w")),
+    ExecuTorchFlow("qnn_16a4w_block", "16a4w_block", block_size=r"[1-9]\d*"),
+    ExecuTorchFlow("portable"),
+    ExecuTorchFlow("xnnpack"),
+]
+# Runs in a child, since an SDK's Python package loads QNN.
+SDK_FACTS = f"{__name__}.internals:send_sdk_facts"

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 from executorch.backends.qualcomm.builders.node_visitor import NodeVisitor
-from executorch.backends.qualcomm.builders.node_visitor_manager import register_node_visitor
 from executorch.backends.qualcomm.builders.qnn_constants import QNN_OP_PACKAGE_NAME_QTI_AISW, OpSplit
 from executorch.backends.qualcomm.python import PyQnnManagerAdaptor as qnn
 from executorch.backends.qualcomm.utils.constants import QCOM_DATA
@@ -38,7 +37,3 @@ class SplitSix(NodeVisitor):
         split.AddTensorParam(OpSplit.param_split_index, _UINT32, 1, [len(cuts)], cuts, True)
         split.AddScalarParam(OpSplit.param_axis, _UINT32, {QCOM_DATA: np.uint32(whole.dim() - 1)})
         return split
-
-
-def register() -> None:
-    register_node_visitor(SplitSix)

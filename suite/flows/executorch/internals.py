@@ -4,6 +4,7 @@ The Qualcomm backend is imported where it is used: the controls must work withou
 """
 
 import copy
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -37,10 +38,19 @@ def lower_without_qnn(program: torch.export.ExportedProgram) -> Any:
     )
 
 
-def backend_opinfo_loads() -> bool:
+def register_custom_ops() -> None:
+    from executorch.backends.qualcomm.builders.node_visitor_manager import register_node_visitor
+
+    from suite.flows.executorch.custom_ops import SplitSix
+
+    register_node_visitor(SplitSix)
+
+
+def send_sdk_facts(_: None, send: Callable[..., None]) -> None:
+    """With an SDK's constraints, the quantizer validates, and so refuses more."""
     from executorch.backends.qualcomm.quantizer import backend_opinfo_adapter
 
-    return bool(backend_opinfo_adapter._HAS_BACKEND_OPINFO)
+    send(backend_opinfo=bool(backend_opinfo_adapter._HAS_BACKEND_OPINFO))
 
 
 def cache_option_parsing() -> None:

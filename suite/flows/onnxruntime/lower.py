@@ -1,9 +1,6 @@
-"""The `ort_qnn` flows and the `ort_cpu` control."""
+"""Runs an ONNX Runtime lowering, and reports what each of its steps made. Runs in the child."""
 
 from collections import Counter
-from collections.abc import Mapping
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,50 +9,90 @@ import onnxruntime as ort
 import torch
 from onnxscript import opset18
 
-from suite import torch_internals
-from suite.flows import graphs, qairt
+from suite.core import torch_internals
+from suite.core.errors import unknown
+from suite.flows import graphs, htp
 from suite.flows.base import Flow, Job, Lowered, Runner, activation_bits
-from suite.flows.builtin import ORT_PROVIDER_OPTIONS, SOCS
-from suite.flows.onnxruntime import internals, sessions
+from suite.flows.htp import qairt
+from suite.flows.lowering import Lowering, Setup
+from suite.flows.onnxruntime import internals, sessions, source
 
-_PROVIDER = "QNNExecutionProvider"
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
+_PERFORMANCE_MODES = (
+    "balanced", "burst", "default", "extreme_power_saver", "high_performance", "high_power_saver",
+    "low_balanced", "low_power_saver", "power_saver", "sustained_high_performance",
+)  # fmt: skip
 
 
 def lower(flow: Flow, job: Job) -> Lowered:
-    model = job.onnx_model or _export(job)
+    _check_settings(flow, job)
+    lowering = Lowering(flow.snippets(Setup.of(job)), job)
+    made = lowering.names
+    if job.onnx_model:
+        made.update(path=job.onnx_model, names=[each.name for each in _graph(job.onnx_model).input])
+    else:
+        _export(job, lowering)
     if activation_bits(flow.precision) and not job.already_quantized:
-        model = import_module("suite.flows.onnxruntime.quantize").quantize(flow, job, model)
+        _quantize(job, lowering)
 
     job.stage("lower")
     if flow.control:
-        nodes = onnx.load(model, load_external_data=False).graph.node
-        session = sessions.cpu_session(model, optimize=True)
-        return Lowered(artifact=model, delegated_ops=Counter(node.op_type for node in nodes), state=session)
+        sessions.cpu_session(made["path"], optimize=True)
+        ops = Counter(node.op_type for node in _graph(made["path"]).node)
+        return Lowered(artifact=Path(made["path"]), delegated_ops=ops)
+    where = _placement(_on_htp(lowering, "lower"))
+    return Lowered(artifact=Path(made["path"]), **where)
 
-    session = _qnn_session(job, model, {"session.record_ep_graph_assignment_info": "1"})
-    where = _placement(session)
-    if job.keep_artifacts and where["partitions"]:
-        job.stage("serialize")
-        context = job.folder / "model_ctx.onnx"
-        _qnn_session(
-            job,
-            model,
-            {"ep.context_enable": "1", "ep.context_embed_mode": "1", "ep.context_file_path": str(context)},
+
+def load(flow: Flow, job: Job, lowered: Lowered) -> Runner:
+    if flow.control:
+        return sessions.cpu_runner(lowered.artifact, optimize=True)
+    return sessions.runner(
+        _on_htp(Lowering(flow.snippets(Setup.of(job)), job, path=lowered.artifact), "load")
+    )
+
+
+def _on_htp(lowering: Lowering, snippet: str) -> ort.InferenceSession:
+    qairt.load()
+    if all(device.ep_name != source.PROVIDER for device in ort.get_ep_devices()):
+        lowering.run("register", announce=False)
+    if not lowering.run("provider", announce=False)["devices"]:
+        raise RuntimeError("the QNN execution provider offers no device")
+    return lowering.run(snippet, announce=False).pop("session")
+
+
+def _graph(path: Path | str) -> onnx.GraphProto:
+    return onnx.load(path, load_external_data=False).graph
+
+
+def _check_settings(flow: Flow, job: Job) -> None:
+    if not flow.control:
+        htp.check_settings(flow, job, ("per_channel",))
+    options = job.options
+    if "htp_arch" in options:
+        htp.warn_of_option(job, "htp_arch", "the provider takes the architecture from the SoC, so give --soc")
+    if options.get("enable_htp_fp16_precision") == "0":
+        htp.warn_of_option(job, "enable_htp_fp16_precision", "since QAIRT 2.35, HTP computes floats in fp16")
+    if (mode := options.get("htp_performance_mode", "default")) not in _PERFORMANCE_MODES:
+        htp.warn_of_option(job, "htp_performance_mode", str(unknown("mode", mode, _PERFORMANCE_MODES)))
+    if not int(options.get("vtcm_mb", 1)):
+        htp.warn_of_option(job, "vtcm_mb", "the provider takes only a size above 0")
+    if job.onnx_model and (
+        fixed := ", ".join(f"{name}={size}" for name, size in job.fixed_dimensions.items())
+    ):
+        job.warn(
+            f"symbolic dimensions were fixed for this run: {fixed}. As the file stands, ONNX Runtime runs "
+            "every "
+            "node with a symbolic size on the CPU. Fix them with `python -m "
+            "onnxruntime.tools.make_dynamic_shape_fixed`"
         )
-        model = context
-    return Lowered(artifact=model, state=session, **where)
-
-
-def load(job: Job, lowered: Lowered) -> Runner:
-    return sessions.runner(lowered.state)
 
 
 def _split_six(x: Any) -> Any:
     return opset18.Split(x, axis=-1, num_outputs=6)
 
 
-def _export(job: Job) -> Path:
+def _export(job: Job, lowering: Lowering) -> None:
     program = job.program()
     translations = {
         operator: _split_six
@@ -67,43 +104,23 @@ def _export(job: Job) -> Path:
         lambda operator: operator in translations or torch_internals.has_onnx_translation(operator),
         "ONNX translation",
     )
-    model = job.folder / "model.onnx"
-    torch.onnx.export(program, custom_translation_table=translations, verbose=False).save(model)
+    lowering.names.update(program=program, translations=translations)
+    path = lowering.run("export", announce=False)["path"]
     try:
-        job.rung("ONNX model on the CPU provider", sessions.run_on_cpu(model, job.calls))
+        job.rung(source.ON_CPU, list(map(sessions.cpu_runner(path), job.calls)))
     except internals.NoKernel:
         job.warn("the CPU provider has no kernel for this ONNX model, so the export was not checked apart")
-    return model
 
 
-@cache
-def _qnn_devices() -> list[Any]:
-    import onnxruntime_qnn
-
-    ort.register_execution_provider_library(_PROVIDER, onnxruntime_qnn.get_library_path())
-    devices = [device for device in ort.get_ep_devices() if device.ep_name == _PROVIDER]
-    if not devices:
-        raise RuntimeError("the QNN execution provider offers no device")
-    return devices
-
-
-def _qnn_session(job: Job, model: Path, config: Mapping[str, str]) -> ort.InferenceSession:
-    provider = {
-        "backend_path": qairt.load(),
-        "soc_model": str(SOCS[job.soc]),
-        "enable_htp_fp16_precision": "1",
-        **{key: value for key, value in job.options.items() if key in ORT_PROVIDER_OPTIONS},
-    }
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    if job.verbose:
-        # Only at this level does the provider pass on what the HTP compiler says.
-        ort.set_default_logger_severity(0)
-        options.log_severity_level = 0
-    for key, value in config.items():
-        options.add_session_config_entry(key, value)
-    options.add_provider_for_devices(_qnn_devices(), provider)
-    return ort.InferenceSession(model, options, enable_fallback=False)
+def _quantize(job: Job, lowering: Lowering) -> None:
+    before = lowering.names["path"]
+    if (path := lowering.run("prepare")["path"]) != before:
+        job.rung("graph prepared for quantization", list(map(sessions.cpu_runner(path), job.calls)))
+    run = sessions.cpu_runner(path := lowering.run("quantize")["path"])
+    job.simulation(
+        lambda calls: [run(inputs) for inputs in calls],
+        quantized=any(node.op_type == "DequantizeLinear" for node in _graph(path).node),
+    )
 
 
 def _placement(session: ort.InferenceSession) -> dict[str, Any]:
@@ -111,7 +128,7 @@ def _placement(session: ort.InferenceSession) -> dict[str, Any]:
     cpu: Counter[str] = Counter()
     partitions = 0
     for subgraph in session.get_provider_graph_assignment_info():
-        on_qnn = subgraph.ep_name == _PROVIDER
+        on_qnn = subgraph.ep_name == source.PROVIDER
         partitions += on_qnn
         (delegated if on_qnn else cpu).update(node.op_type for node in subgraph.get_nodes())
     return graphs.split_placement(delegated, cpu, partitions, _CONVERSIONS.__contains__)

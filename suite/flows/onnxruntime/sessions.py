@@ -31,5 +31,5 @@ def runner(session: ort.InferenceSession) -> Callable[[Tensors], Tensors]:
     return lambda inputs: [torch.from_numpy(np.array(out)) for out in session.run(None, feed(names, inputs))]
 
 
-def run_on_cpu(model: Path | bytes, calls: Sequence[Tensors]) -> list[Tensors]:
-    return list(map(runner(cpu_session(model)), calls))
+def cpu_runner(model: Path | bytes, optimize: bool = False) -> Callable[[Tensors], Tensors]:
+    return runner(cpu_session(model, optimize))

@@ -65,3 +65,13 @@ def chooses():
 @case
 def pointwise():
     return nn.Conv2d(32, 16, 1), (torch.randn(1, 32, 2, 2),)
+
+
+class ThreeKinds(nn.Module):
+    def forward(self, x):
+        return x.sin(), (x > 0).int(), x - x
+
+
+@case
+def three_kinds():
+    return ThreeKinds(), (torch.randn(4, 8),)

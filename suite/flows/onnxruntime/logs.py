@@ -1,0 +1,53 @@
+"""What ONNX Runtime logs and raises."""
+
+import re
+from collections.abc import Callable
+
+from suite.flows.framework import LogPatterns
+
+PATTERNS = LogPatterns(
+    # Its own, and QNN's through it.
+    errors=[
+        r"\[E:onnxruntime:[^\]\n]{0,300}\] (.*)",
+        r"\[[VIW]:onnxruntime:[^\]\n]{0,300}\] ( *<E>.*|\S+\.(?:cc|h|cpp):\d+:+ERROR:.*)",
+    ],
+    harmless=["File mapped weights|EPContext encryption"],
+    chatter=[r".*\[[VIW]:onnxruntime"],
+    verbose=[r"(?>.*?\[[VI]:onnxruntime)(?!.*(?:<E>|ERROR))"],
+    validation_ends=[r"backendValidateOpConfig\(\) failed|Number of partitions supported"],
+    bare_exceptions=[
+        "Failed to (compose Qnn graph|finalize QNN graph|create QNN|setup Qnn)|QNN graph execute error"
+    ],
+    bare_lines=[r"QNN\.graphAddNode\(\) failed"],
+    rewrites={r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed: ?": ""},
+)
+# QNN's name for an op, where it is not the ONNX name with or without "ElementWise" before it.
+_ONNX_NAMES = {
+    "Subtract": ("Sub",), "Multiply": ("Mul",), "Divide": ("Div",), "Power": ("Pow",), "Select": ("Where",),
+    "Minimum": ("Min",), "Maximum": ("Max",), "SquareRoot": ("Sqrt",), "GreaterEqual": ("GreaterOrEqual",),
+    "LessEqual": ("LessOrEqual",), "Conv2d": ("Conv",), "Conv3d": ("Conv",), "DepthWiseConv2d": ("Conv",),
+    "TransposeConv2d": ("ConvTranspose",), "TransposeConv3d": ("ConvTranspose",), "StridedSlice": ("Slice",),
+    "FullyConnected": ("Gemm", "MatMul"), "PoolMax2d": ("MaxPool",), "PoolAvg2d": ("AveragePool",),
+    "PoolAvg3d": ("AveragePool",), "Argmax": ("ArgMax",), "Argmin": ("ArgMin",), "Prelu": ("PRelu",),
+    "ReluMinMax": ("Clip",), "CumulativeSum": ("CumSum",), "ScatterNd": ("ScatterND",),
+    "GatherNd": ("GatherND",), "LayerNorm": ("LayerNormalization",), "Batchnorm": ("BatchNormalization",),
+    "InstanceNorm": ("InstanceNormalization",), "ResizeBilinear": ("Resize",),
+    "ResizeNearestNeighbor": ("Resize",), "Reshape": ("Reshape", "Squeeze", "Unsqueeze", "Flatten"),
+}  # fmt: skip
+
+
+def fallback_reasons(log: str, errors_in: Callable[[str], list[str]]) -> dict[str, str]:
+    """ONNX Runtime logs a refusal by HTP as a warning, and any other reason only when verbose."""
+    reasons, start = {}, 0
+    for kind, code in re.findall(
+        r"backendValidateOpConfig\(\) failed .{0,400} type `(\w+)` with error code (\d+)", log
+    ):
+        name = kind.removeprefix("ElementWise")
+        for op in _ONNX_NAMES.get(name, (name,)):
+            reasons[op] = f"HTP refused it as {kind} (QNN error {code})"
+    verbose: dict[str, str] = {}
+    for found in re.finditer(r"Operator type: (\w+) .*(?:\s+Operator type: .*)*(?:\s+REASON ?: ?(.*))?", log):
+        if found[2] is not None:
+            before, start = log[start : found.start()], found.end()
+            verbose.setdefault(found[1], [*errors_in(before), found[2]][0])
+    return reasons | verbose

@@ -1,0 +1,142 @@
+"""The ONNX Runtime lowerings, as the source that their flows run and their repro scripts hold."""
+
+import json
+from typing import Any
+
+from suite.flows.base import SWITCH, Flow, activation_bits
+from suite.flows.htp import SOCS
+from suite.flows.lowering import Setup, Snippet, lines
+
+PROVIDER = "QNNExecutionProvider"
+CONTEXT_FILE = "model_ctx.onnx"
+ON_CPU = "ONNX model on the CPU provider"
+PROVIDER_OPTIONS = {
+    "enable_htp_fp16_precision": SWITCH,
+    "enable_htp_fp16_clamp_overflow": SWITCH,
+    "enable_htp_monolithic_lstm": SWITCH,
+    "htp_arch": r"\d+",
+    "htp_graph_finalization_optimization_mode": r"[0-3]",
+    "htp_performance_mode": r"[a-z_]+",
+    "offload_graph_io_quantization": SWITCH,
+    "vtcm_mb": r"\d+",
+}
+_ORT: dict[str, Any] = {
+    "imports": ["import os", "import onnxruntime as ort"],
+    "preamble": 'os.environ["ORT_DISABLE_TELEMETRY"] = "1"',
+}
+_FEED = "{name: x.numpy() for name, x in zip(names, inputs)}"
+
+
+def snippets(flow: Flow, setup: Setup) -> dict[str, Snippet]:
+    found = {"export": _export(setup), "check": _on_cpu("export", ON_CPU, setup)}
+    if activation_bits(flow.precision) and not setup.already_quantized:
+        found |= _quantize(flow, setup)
+    if flow.control:
+        code = 'session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])'
+        return found | {"load": Snippet(stage="lower", code=code, **_judged("backend", setup), **_ORT)}
+    return found | _lower_for_htp(setup)
+
+
+def _judged(rung: str, setup: Setup) -> dict[str, Any]:
+    picks = [f"torch.as_tensor(outputs[{index}])" for index in range(setup.outputs)]
+    return {"rung": rung, "call": f"session.run(None, {_FEED})", "picks": picks}
+
+
+def _export(setup: Setup) -> Snippet:
+    made = "onnx.save(model, path)\nnames = [each.name for each in model.graph.input]"
+    if not setup.from_onnx:
+        custom = "custom_translation_table=translations, " * setup.in_flow
+        made = f"""\
+exported = torch.onnx.export(program, {custom}verbose=False)
+exported.save(path)
+names = [each.name for each in exported.model.graph.inputs]"""
+    code = lines("folder = tempfile.mkdtemp()" * (not setup.in_flow), 'path = f"{folder}/model.onnx"', made)
+    return Snippet(stage="export", code=code, imports=["import tempfile"])
+
+
+def _on_cpu(stage: str, rung: str, setup: Setup) -> Snippet:
+    code = """\
+plain = ort.SessionOptions()
+plain.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+session = ort.InferenceSession(path, plain, providers=["CPUExecutionProvider"])"""
+    return Snippet(stage=stage, code=code, aside=True, **_judged(rung, setup), **_ORT)
+
+
+def _quantize(flow: Flow, setup: Setup) -> dict[str, Snippet]:
+    feeds = f"{_FEED} for inputs in {setup.calibration}" if setup.calibration else _FEED
+    bits = activation_bits(flow.precision)
+    weights = "QInt8, per_channel=True" if setup.is_on("per_channel") else "QUInt8"
+    prepare = """\
+if qnn_preprocess_model(path, f"{folder}/prepared.onnx"):
+    path = f"{folder}/prepared.onnx\""""
+    code = f"""
+
+class Calibration(CalibrationDataReader):
+    remaining = iter([{feeds}])
+
+    def get_next(self):
+        return next(self.remaining, None)
+
+
+config = get_qnn_qdq_config(
+    path, Calibration(), activation_type=QuantType.QUInt{bits}, weight_type=QuantType.{weights}
+)
+quantize(path, f"{{folder}}/model_qdq.onnx", config)
+path = f"{{folder}}/model_qdq.onnx\""""
+    imports = [
+        "import os",
+        "from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize",
+        "from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config, "
+        "qnn_preprocess_model",
+    ]
+    return {
+        "prepare": Snippet(stage="quantize", code=prepare, imports=imports, preamble=_ORT["preamble"]),
+        "check prepared": _on_cpu("quantize", "graph prepared for quantization", setup),
+        "quantize": Snippet(stage="quantize", code=code),
+        "simulate": _on_cpu("quantize", "quantizer's simulation", setup),
+    }
+
+
+def _lower_for_htp(setup: Setup) -> dict[str, Snippet]:
+    given = {key: value for key, value in setup.options.items() if key in PROVIDER_OPTIONS}
+    pairs = {"enable_htp_fp16_precision": "1", **given}.items()
+    provider = f"""\
+devices = [device for device in ort.get_ep_devices() if device.ep_name == "{PROVIDER}"]
+sdk = os.environ.get("QNN_SDK_ROOT")
+libraries = f"{{sdk}}/lib/x86_64-linux-clang" if sdk else os.path.dirname(onnxruntime_qnn.__file__)
+provider = {{
+    "backend_path": f"{{libraries}}/libQnnHtp.so",
+    "soc_model": "{SOCS[setup.soc]}",  # {setup.soc}
+{lines(*(f"    {json.dumps(key)}: {json.dumps(value)}," for key, value in pairs))}
+}}"""
+    options = lines(
+        "options = ort.SessionOptions()",
+        "options.add_provider_for_devices(devices, provider)",
+        "options.intra_op_num_threads = 1" * setup.in_flow,
+        # Only at this level does the provider pass on what the HTP compiler says.
+        "ort.set_default_logger_severity(0)\noptions.log_severity_level = 0" * setup.verbose,
+    )
+    compiled = lines(
+        options,
+        'options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")' * setup.in_flow,
+        'options.add_session_config_entry("ep.context_enable", "1")',
+        'options.add_session_config_entry("ep.context_embed_mode", "1")',
+        f'options.add_session_config_entry("ep.context_file_path", context := f"{{folder}}/{CONTEXT_FILE}")',
+        "session = ort.InferenceSession(path, options, enable_fallback=False)",
+        "path = context if os.path.exists(context) else path  # There is none if nothing runs on HTP.",
+    )
+    register = f'ort.register_execution_provider_library("{PROVIDER}", onnxruntime_qnn.get_library_path())'
+    loaded = f"{options}\nsession = ort.InferenceSession(path, options, enable_fallback=False)"
+    return {
+        "register": Snippet(
+            stage="lower",
+            code=register,
+            imports=[*_ORT["imports"], "import onnxruntime_qnn"],
+            preamble=_ORT["preamble"],
+        ),
+        "provider": Snippet(
+            stage="lower", code=provider, imports=[*_ORT["imports"], "import onnxruntime_qnn"]
+        ),
+        "lower": Snippet(stage="lower", code=compiled),
+        "load": Snippet(stage="load", code=loaded, **_judged("backend", setup)),
+    }

@@ -1,0 +1,87 @@
+"""Finds a target's cases. Runs in the controller, which has a child import or parse every file."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from suite.core import machine
+from suite.core.errors import UsageError, disk_full
+from suite.core.files import write_whole
+from suite.isolation import watch
+from suite.isolation.launcher import Launcher, ParentKeepsDying
+from suite.pair.execute import out_of_room
+from suite.records.codec import decode
+from suite.records.runs import Settings
+from suite.sources import PACKAGE, SUITES, CaseRef, Source, locate
+
+_LISTING_SECONDS = 600.0
+
+
+def preload_for(cases: Iterable[CaseRef]) -> list[str]:
+    return sorted({module for case in cases for module in case.origin.preload})
+
+
+class Discovery:
+    """Starts a warm parent only if a listing is not in the cache."""
+
+    def __init__(self, launcher: Launcher, settings: Settings, directory: Path | None = None) -> None:
+        self._launcher, self._settings, self._directory = launcher, settings, directory
+        self._started = False
+
+    def cases(self, target: str) -> list[CaseRef]:
+        source = locate(target, self._directory)
+        listed = self._cached(target, source) if target in SUITES else self._list(target, source)
+        if not listed:
+            raise UsageError(f"{target} has no cases. Mark each with @case, after `from suite import case`.")
+        return decode(list[CaseRef], listed)
+
+    def ask(self, function: str, argument: Any, subject: str) -> dict[str, Any]:
+        if not self._started:
+            self._launcher.toolchain.require(["torch"])
+            self._launcher.warm("suite.pair.warm:import_modules", [])
+            self._started = True
+        limits = watch.Limits(_LISTING_SECONDS, machine.default_memory_limit_mb())
+        try:
+            with self._launcher.run(function, argument, limits) as (outcome, folder):
+                if outcome.fields.get("problem") and out_of_room(folder, outcome):
+                    raise disk_full()
+        except ParentKeepsDying:
+            raise UsageError(
+                f"loading {subject} kills the process above it. Move that code into a case."
+            ) from None
+        if not isinstance(outcome.ending, watch.Finished):
+            raise UsageError(
+                f"cannot load {subject}: the process {outcome.ending}. Check that it loads alone."
+            )
+        if problem := outcome.fields.get("problem"):
+            raise UsageError(problem)
+        return outcome.fields
+
+    def _list(self, target: str, source: Source) -> list[dict[str, Any]]:
+        return self.ask("suite.sources.jobs:list_cases", (target, source, self._settings), target)["cases"]
+
+    def _cached(self, target: str, source: Source) -> list[dict[str, Any]]:
+        """A built-in suite's listing is a function of this package's source and torch's version."""
+        digest = hashlib.sha256(
+            f"{self._launcher.toolchain.version('torch')} {self._settings.all_samples}".encode()
+        )
+        sources = [
+            PACKAGE / "core/cases.py",
+            *PACKAGE.glob("sources/*.py"),
+            *(PACKAGE / target).rglob("*.py"),
+        ]
+        for file in sorted(sources):
+            digest.update(file.name.encode() + file.read_bytes())
+        file = platformdirs.user_cache_path("lowercheck") / f"{target}-{digest.hexdigest()[:24]}.json"
+        with suppress(OSError, ValueError):
+            return json.loads(file.read_bytes())
+        listed = self._list(target, source)
+        with suppress(OSError):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(file, json.dumps(listed))
+        return listed

@@ -1,0 +1,212 @@
+"""Writes a run's folder. Runs in the controller, which never runs a model and never loads QNN."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+from suite.core.errors import Stop, UsageError
+from suite.core.files import write_whole
+from suite.core.fingerprints import file_digest
+from suite.pair.execute import Record
+from suite.pair.spec import Pair
+from suite.records.codec import decode, plain
+from suite.records.result import Result, worst_of
+from suite.records.runs import Manifest, Run, load_run
+
+REPORTS = Path("reports")
+_OURS = ("run.json", "index.html", "summary.md", "junit.xml", "support.csv")
+# These may change between the sittings of one run: none of them makes a recorded result mean another thing.
+_MAY_CHANGE = ("timeout", "memory_limit", "isolation", "all_samples")
+
+
+def check_out(out: Path | None, resume: bool) -> None:
+    """The refusals that need no selection, made before anything slow."""
+    if out is None or (resume and (out / "run.json").exists()):
+        return
+    results = out / "results.jsonl"
+    if (out / "run.json").exists() or (results.exists() and results.stat().st_size):
+        raise UsageError(f"{out} already holds a run. Give another --out, or continue it with --resume.")
+    if clash := next((name for name in _OURS if (out / name).exists()), None):
+        raise UsageError(f"a run would overwrite {out / clash}. Give another --out.")
+
+
+class Recorder:
+    """Holds the folder's lock while it is open."""
+
+    def __init__(self, out: Path | None, resume: bool, manifest: Manifest, pairs: Sequence[Pair]) -> None:
+        try:
+            self.path = out or _new_folder()
+            (self.path / "logs").mkdir(parents=True, exist_ok=True)
+            self._file = os.open(self.path / "results.jsonl", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+        except OSError as error:
+            raise UsageError(
+                f"cannot write to {out or REPORTS}: {error.strerror}. Give another --out."
+            ) from None
+        try:
+            self._open(resume, manifest, pairs)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, resume: bool, manifest: Manifest, pairs: Sequence[Pair]) -> None:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another run is writing to {self.path}. Wait, or give another --out.") from None
+        check_out(self.path, resume)
+        self.manifest = manifest
+        self.done: set[str] = set()
+        if (self.path / "run.json").exists():
+            run = load_run(self.path)
+            self.manifest = _continued(self.path, run.manifest, manifest)
+            _refuse_other_models(run, pairs)
+            self.done = {result.id for result in run.results}
+            with self._writing():
+                self._mend_last_line()
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def begin(self, ids: Sequence[str], narrowed: bool) -> None:
+        known = self.manifest
+        self.manifest = replace(known, ids=sorted({*known.ids, *ids}), narrowed=known.narrowed or narrowed)
+        with self._writing():
+            write_whole(self.path / "run.json", json.dumps(plain(self.manifest), indent=1) + "\n")
+
+    def add(self, records: Sequence[Record]) -> Result:
+        """Store one pair's attempts as one result. Its line comes last, so what it names is always there."""
+        stem = file_stem(records[0].result.id)
+        results = []
+        with self._writing():
+            for number, record in enumerate(records, 1):
+                log = f"logs/{stem}{'' if number == 1 else f'.{number}'}.log"
+                (self.path / log).write_bytes(record.log)
+                attempts = tuple(replace(attempt, log=log) for attempt in record.result.attempts)
+                results.append(replace(record.result, log=log, attempts=attempts))
+            result = worst_of(results)
+            if artifacts := max(records, key=lambda record: record.result.status.severity).artifacts:
+                result = replace(result, artifacts=f"artifacts/{stem}")
+                (folder := self.path / "artifacts" / stem).mkdir(parents=True, exist_ok=True)
+                for name, content in artifacts.items():
+                    (folder / Path(name).name).write_bytes(content)
+            self._append((result.to_json() + "\n").encode())
+        self.done.add(result.id)
+        return result
+
+    def _append(self, line: bytes) -> None:
+        size = os.fstat(self._file).st_size
+        try:
+            while line:
+                line = line[os.write(self._file, line) :]
+        except OSError:
+            os.ftruncate(self._file, size)
+            raise
+
+    def _mend_last_line(self) -> None:
+        """A kill can tear the last line anywhere, even just before its newline."""
+        content = (self.path / "results.jsonl").read_bytes()
+        whole = content.rfind(b"\n") + 1
+        if whole < len(content):
+            try:
+                decode(Result, json.loads(content[whole:]))
+                self._append(b"\n")
+            except ValueError:
+                os.ftruncate(self._file, whole)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Stop(
+                f"cannot write to {self.path}: {error.strerror}. The results so far are kept. "
+                "Free some space or mend the permissions, then continue with --resume."
+            ) from None
+
+
+def file_stem(pair_id: str) -> str:
+    if re.fullmatch(r"[\w.-]+", pair_id) and len(pair_id.encode()) <= 200:
+        return pair_id
+    return (
+        re.sub(r"[^A-Za-z0-9_]", "_", pair_id)[:180] + "-" + hashlib.sha256(pair_id.encode()).hexdigest()[:12]
+    )
+
+
+def _new_folder() -> Path:
+    REPORTS.mkdir(exist_ok=True)
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    for number in count(1):
+        folder = REPORTS / (stamp if number == 1 else f"{stamp}_{number}")
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
+    link = REPORTS / f".latest-{folder.name}"
+    link.symlink_to(folder.name)
+    try:
+        link.replace(REPORTS / "latest")
+    except IsADirectoryError:
+        # Someone's run was given --out reports/latest.
+        link.unlink()
+    return folder
+
+
+def _refuse_other_models(run: Run, pairs: Sequence[Pair]) -> None:
+    """A recorded result must not stand for another file of its name, or for the same file since edited."""
+    cases = {(pair.case.name, pair.case.dtype): pair.case for pair in pairs}
+    digest = cache(file_digest)
+    for result in run.results:
+        if not (case := cases.get((result.case, result.dtype))):
+            continue
+        now = Path(case.location)
+        if not result.from_own_file:
+            changed = [case.target] * now.is_absolute()
+        elif result.files:
+            paths = [now, *(now.parent / name for name in list(result.files)[1:])]
+            files = zip(paths, result.files.values(), strict=True)
+            changed = [os.path.relpath(path) for path, was in files if digest(path) != was]
+        else:
+            # Without a fingerprint, only the path is known.
+            was = Path(run.manifest.directory, result.target)
+            changed = [case.target] * (was.exists() and digest(was) != digest(now))
+        if changed:
+            raise UsageError(
+                f"cannot resume {run.path}: its {result.id} is from {result.target}, and {changed[0]} "
+                "has changed since or is another file. Put that back, or give another --out."
+            )
+
+
+def _continued(path: Path, old: Manifest, new: Manifest) -> Manifest:
+    """The manifest of a resumed run. Its selection may grow; what decides a result may not change."""
+
+    def facts(manifest: Manifest) -> dict[str, object]:
+        settings = {
+            name: value for name, value in asdict(manifest.settings).items() if name not in _MAY_CHANGE
+        }
+        return plain({**settings, "shard": manifest.shard, **manifest.toolchain})
+
+    before, now = facts(old), facts(new)
+    if changed := [
+        f"{name} was {before.get(name)}, and is {now.get(name)}"
+        for name in before | now
+        if before.get(name) != now.get(name)
+    ]:
+        raise UsageError(f"cannot resume {path}: {'; '.join(changed)}. Put that back, or give another --out.")
+    same = old.selection == new.selection
+    return replace(
+        old,
+        targets=list(dict.fromkeys([*old.targets, *new.targets])),
+        flows=list(dict.fromkeys([*old.flows, *new.flows])),
+        settings=replace(new.settings, all_samples=old.settings.all_samples or new.settings.all_samples),
+        narrowed=old.narrowed or not same,
+        fail_on=new.fail_on,
+        baseline=new.baseline,
+    )

@@ -1,0 +1,271 @@
+"""Runs pairs, cuts and scripts, each in a child, and remembers every outcome on disk."""
+
+import ast
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from suite.core import machine
+from suite.core.files import write_whole
+from suite.flows import flow_named, log_reader
+from suite.graph import request
+from suite.graph.nodes import Cut, Graph, ReducedModel
+from suite.isolation import watch
+from suite.isolation.launcher import Launcher, ParentKeepsDying
+from suite.pair.execute import Executor
+from suite.pair.spec import DEFAULT_SECONDS, Pair, PairRequest
+from suite.probes.symptom import Symptom
+from suite.records.codec import decode, plain
+from suite.records.result import Result, Status
+from suite.records.runs import Settings
+from suite.sources import CaseRef
+
+# Raise it when a cached outcome would no longer be what the code gives.
+_CACHE_FORMAT = 3
+_LOG_CHARS = 60_000
+
+
+class Probed(Protocol):
+    """A model in a flow."""
+
+    @property
+    def case(self) -> CaseRef | None: ...
+    @property
+    def flow(self) -> str: ...
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def fingerprint(self) -> str: ...
+    @property
+    def private(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """One run of a pair or of a cut."""
+
+    result: Result
+    log: str
+
+    @cached_property
+    def symptom(self) -> Symptom:
+        return Symptom.of(self.result, self.log)
+
+
+@dataclass(frozen=True)
+class ScriptRun:
+    """One run of a script. `code` is negative for a signal, and None past a limit."""
+
+    code: int | None
+    output: str
+
+
+class OutOfTime(Exception):
+    """The budget ended before the probe did, so its outcome is unknown."""
+
+
+class Prober:
+    """For one thread at a time. Its warm parent starts with the first job that is not in the cache."""
+
+    def __init__(self, flows: Sequence[str], preload: Sequence[str], cache: Path, versions: Any) -> None:
+        self.executor = Executor(flows, [*preload, "suite.graph.torch_cut"])
+        self._cache, self._versions = cache, versions
+        self._scratch = tempfile.TemporaryDirectory(prefix="lowercheck-probes-")
+        self._last_cut: tuple[str, dict[str, Any] | None] = ("", None)
+        self._graphs: dict[str, Graph | str] = {}
+
+    def close(self) -> None:
+        self.executor.close()
+        self._scratch.cleanup()
+
+    def graph(self, probed: Probed) -> Graph | str:
+        """The case's graph, or why it has none."""
+        key = self._graph_key(probed)
+
+        def read() -> dict[str, Any]:
+            (self._cache / key).mkdir(exist_ok=True)
+            keeps_state = flow_named(probed.flow).keeps_state
+            argument = (probed.case, probed.settings, keeps_state, self._cache / key)
+            return self._job("suite.graph.torch_graph:read", argument, probed)[0]
+
+        if key not in self._graphs:
+            fields = self._remembered(key, read)
+            problem = fields.get("problem", "it dies before it gives a graph to cut")
+            self._graphs = {key: decode(Graph, fields["graph"]) if "graph" in fields else problem}
+        return self._graphs[key]
+
+    def reduced(self, probed: Probed, cut: Cut) -> ReducedModel | None:
+        """None where the cut is no valid model."""
+        fields = self._remembered(self._key("reduced", probed, cut), lambda: self._cut_out(probed, cut))
+        return fields and decode(ReducedModel, fields)
+
+    def side_files(self, probed: Probed, cut: Cut, reduced: ReducedModel) -> list[Path]:
+        """They last until the next job."""
+        if reduced.side_files:
+            self._cut_out(probed, cut)
+        return [self._folder / name for name in reduced.side_files]
+
+    def probe(
+        self,
+        probed: Probed,
+        cut: Cut | None,
+        *,
+        flow: str | None = None,
+        fresh: bool = False,
+        verbose: bool = False,
+        attempt: int = 0,
+        within: float | None = None,
+    ) -> ProbeResult:
+        """Run a cut, or with None the case itself. Raises OutOfTime if it takes longer than `within`."""
+        name = flow or probed.flow
+
+        def run() -> dict[str, Any]:
+            limit = _seconds(probed)
+            if within is not None and within <= 0:
+                raise OutOfTime
+            case, settings = self._target(probed, cut)
+            seconds = min(limit, within or limit)
+            settings = replace(settings, timeout=seconds, isolation="fresh" if fresh else "fork")
+            record = self.executor.attempt(PairRequest(Pair(case, name), settings, verbose=verbose))
+            if record.result.status is Status.TIMEOUT and seconds < limit:
+                raise OutOfTime
+            return {"result": plain(record.result), "log": _trimmed(record.log)}
+
+        fields = self._remembered(self._key("probe", probed, cut, name, fresh, verbose, attempt), run)
+        return ProbeResult(decode(Result, fields["result"]), fields["log"])
+
+    def exported(self, probed: Probed, cut: Cut, control: str) -> tuple[CaseRef, Settings, str] | None:
+        """The ONNX model that the `control` flow makes of a cut, with its settings and fingerprint."""
+        key = self._key("onnx", probed, cut)
+        folder = (self._cache / key).absolute()
+        model, inputs = folder / request.ONNX_FILE, folder / request.INPUTS_FILE
+
+        def export() -> bool:
+            case, settings = self._target(probed, cut)
+            files = self.executor.attempt(
+                PairRequest(Pair(case, control), settings, keep_artifacts=True)
+            ).artifacts
+            folder.mkdir(exist_ok=True)
+            for name, data in files.items():
+                (folder / name).write_bytes(data)
+            if files:
+                # By position, since the exporter names the inputs.
+                np.savez(inputs, *dict(np.load(inputs)).values())
+            return bool(files)
+
+        if not (probed.case and self._remembered(key, export)):
+            return None
+        return replace(probed.case, location=str(model)), replace(probed.settings, inputs=str(inputs)), key
+
+    def arbitrate(self, probed: Probed, cut: Cut | None, arbiter: str) -> str:
+        """What a framework's arbiter makes of the exported model."""
+
+        def run() -> str:
+            argument = (arbiter, *self._target(probed, cut))
+            return self._job("suite.probes.jobs:arbitrate", argument, probed)[0].get("verdict", "")
+
+        return self._remembered(self._key("arbiter", probed, cut), run)
+
+    def run_script(
+        self, probed: Probed, cut: Cut, reduced: ReducedModel, script: str, attempt: int
+    ) -> ScriptRun:
+        def run() -> dict[str, Any]:
+            with tempfile.TemporaryDirectory(dir=self._scratch.name) as folder:
+                for file in self.side_files(probed, cut, reduced):
+                    shutil.copy(file, folder)
+                Path(folder, "repro.py").write_text(script, encoding="utf-8")
+                # The user's own environment, and none of what the runner sets up for its children.
+                environment = {**os.environ, "PYTHONUNBUFFERED": "1"}
+                fields, log = self._job(
+                    "suite.probes.jobs:run_script", (Path(folder, "repro.py"), environment), probed
+                )
+                return {"code": fields.get("code"), "output": _trimmed(log).replace(f"{folder}/", "")}
+
+        # A new docstring or comment does not change what a script does.
+        program = [ast.dump(statement) for statement in ast.parse(script).body[1:]]
+        return ScriptRun(**self._remembered(self._key("script", probed, cut, program, attempt), run))
+
+    @property
+    def _folder(self) -> Path:
+        return Path(self._scratch.name, "cut")
+
+    def _cut_out(self, probed: Probed, cut: Cut) -> dict[str, Any] | None:
+        key, graph = self._key("reduced", probed, cut), self.graph(probed)
+        assert probed.case and isinstance(graph, Graph)
+        if self._last_cut[0] != key:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._folder.mkdir()
+            source = self._cache / self._graph_key(probed)
+            keeps_state = flow_named(probed.flow).keeps_state
+            asked = request.CutRequest(
+                probed.case, probed.settings, graph, cut, probed.private, keeps_state, source, self._folder
+            )
+            self._last_cut = key, self._job("suite.graph.torch_cut:cut_out", asked, probed)[0].get("reduced")
+        return self._last_cut[1]
+
+    def _target(self, probed: Probed, cut: Cut | None) -> tuple[CaseRef, Settings]:
+        assert probed.case
+        if cut is None:
+            return probed.case, probed.settings
+        self._cut_out(probed, cut)
+        names = (request.CASE_FILE, request.ONNX_FILE, request.INPUTS_FILE, request.CALIBRATION_FILE)
+        code, model, inputs, calibration = (
+            str(file) if (file := self._folder / name).exists() else None for name in names
+        )
+        case = replace(probed.case, name="cut", dtype="float32", location=code or model or "")
+        return case, replace(probed.settings, inputs=inputs, calibration=calibration, dims={})
+
+    def _job(self, function: str, argument: Any, probed: Probed) -> tuple[dict[str, Any], bytes]:
+        memory = probed.settings.memory_limit or machine.default_memory_limit_mb()
+        limits = watch.Limits(max(_seconds(probed), DEFAULT_SECONDS), memory)
+        launcher: Launcher = self.executor.warm()
+        with (
+            suppress(ParentKeepsDying),
+            launcher.run(function, argument, limits) as ran,
+        ):
+            return ran[0].fields, ran[0].log
+        return {}, b""
+
+    def _graph_key(self, probed: Probed) -> str:
+        assert probed.case
+        case, settings = probed.case, probed.settings
+        model = (case.target, case.name, case.dtype, probed.fingerprint, settings.seed, settings.dims)
+        return _digest(_CACHE_FORMAT, self._versions, model, flow_named(probed.flow).keeps_state)
+
+    def _key(self, kind: str, probed: Probed, *more: Any) -> str:
+        settings = probed.settings
+        conditions = () if kind == "reduced" else (settings.soc, settings.flow_options, settings.compile_only)
+        return _digest(kind, self._graph_key(probed), conditions, more)
+
+    def _remembered(self, key: str, compute: Callable[[], Any]) -> Any:
+        file = self._cache / f"{key}.json"
+        with suppress(OSError, ValueError):
+            return json.loads(file.read_bytes())
+        value = compute()
+        write_whole(file, json.dumps(value))
+        return value
+
+
+def _seconds(probed: Probed) -> float:
+    assert probed.case
+    return probed.settings.timeout or probed.case.timeout or DEFAULT_SECONDS
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(plain(parts), sort_keys=True).encode()).hexdigest()[:24]
+
+
+def _trimmed(log: bytes) -> str:
+    text = log_reader().without_verbose_lines(log.decode(errors="replace"))
+    half = _LOG_CHARS // 2
+    return text if len(text) <= _LOG_CHARS else f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -1,0 +1,1 @@
+"""What a run stores: its results and its manifest. Nothing here imports torch."""

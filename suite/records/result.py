@@ -1,0 +1,216 @@
+"""What happened to one case x flow pair, and its line in results.jsonl. Imports no torch."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+
+from suite.records.codec import plain
+
+
+class Status(StrEnum):
+    """In order from best to worst."""
+
+    PASS = "pass"
+    FALLBACK = "fallback"
+    COMPILED = "compiled"
+    SKIP = "skip"
+    INCONCLUSIVE = "inconclusive"
+    INVALID = "invalid"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    OOM = "oom"
+    MISMATCH = "mismatch"
+    CRASH = "crash"
+
+    @property
+    def severity(self) -> int:
+        return _SEVERITY[self]
+
+    @property
+    def fails(self) -> bool:
+        return self.severity >= Status.INVALID.severity
+
+
+_SEVERITY = {status: rank for rank, status in enumerate(Status)}
+
+
+class Stage(StrEnum):
+    BUILD = "build"
+    REFERENCE = "reference"
+    EXPORT = "export"
+    QUANTIZE = "quantize"
+    LOWER = "lower"
+    SERIALIZE = "serialize"
+    LOAD = "load"
+    RUN = "run"
+    COMPARE = "compare"
+
+
+class Problem(StrEnum):
+    """How an output departs."""
+
+    COUNT = "count"
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    NONFINITE = "nonfinite"
+    VALUES = "values"
+
+
+class Check(StrEnum):
+    """The judge's checks. docs/judge.md gives each one's `measured` and `bound`."""
+
+    COUNT = "count"
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    NONFINITE = "nonfinite"
+    EXACT = "exact"
+    ZEROS = "zeros"
+    SQNR = "sqnr"
+    ELEMENT = "element"
+    GAIN = "gain"
+    VARIATION = "variation"
+    SHIFT = "shift"
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self) if self in tuple(Problem) else Problem.VALUES
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """The values that meet every field which is set."""
+
+    # Positions along one axis, as [start, stop) ranges.
+    axis: int | None = None
+    ranges: Sequence[Sequence[int]] = ()
+    # The reference's size is from `least` to `most`.
+    least: float | None = None
+    most: float | None = None
+    element: Sequence[int] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Violation:
+    """A check that an output failed. Calls and outputs count from 0."""
+
+    call: int = 0
+    output: int = 0
+    region: Region = Region()
+    kind: Check
+    measured: float | None = None
+    bound: float | None = None
+
+
+# JSON has no infinity, so an exact match is stored as this SQNR, and no signal at all as its negative.
+EXACT_DB = 300.0
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """One output of the rung that decided the status, measured against the eager reference."""
+
+    name: str
+    shape: Sequence[int] = ()
+    dtype: str = ""
+    sqnr_db: float | None = None
+    required_db: float | None = None
+    simulation_db: float | None = None
+    max_error: float | None = None
+    mean_error: float | None = None
+    problem: Problem | None = None
+    detail: str = ""
+    violation: Violation | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    status: Status
+    stage: Stage | None = None
+    signal: str | None = None
+    message: str = ""
+    seconds: float = 0.0
+    isolation: str = "fork"
+    log: str | None = None
+
+
+Key = tuple[str, str, int, tuple[tuple[str, str], ...]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
+    """docs/formats.md describes each field."""
+
+    id: str
+    case: str
+    flow: str
+    dtype: str
+    soc: str
+    seed: int
+    status: Status
+    stage: Stage | None = None
+    signal: str | None = None
+    message: str = ""
+    hint: str = ""
+    seconds: float = 0.0
+    stage_seconds: Mapping[str, float] = field(default_factory=dict)
+    peak_rss_mb: float = 0.0
+    graph_ops: Mapping[str, int] = field(default_factory=dict)
+    delegated_ops: Mapping[str, int] = field(default_factory=dict)
+    fallback_ops: Mapping[str, int] = field(default_factory=dict)
+    fallback_reasons: Mapping[str, str] = field(default_factory=dict)
+    partitions: int = 0
+    quantized: bool = False
+    artifact_bytes: int | None = None
+    artifacts: str | None = None
+    outputs: Sequence[Output] = ()
+    rung: str | None = None
+    flow_options: Mapping[str, str] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    attempts: Sequence[Attempt] = ()
+    native_stack: str | None = None
+    python_stack: str | None = None
+    log: str | None = None
+    target: str = ""
+    framework: str = ""
+    precision: str = ""
+    control: bool = False
+    params: Mapping[str, str] = field(default_factory=dict)
+    tags: Sequence[str] = ()
+    source: str | None = None
+    fingerprint: str = ""
+    files: Mapping[str, str] = field(default_factory=dict)
+    unwritten_memory: bool = False
+
+    @property
+    def key(self) -> Key:
+        return (self.id, self.soc, self.seed, tuple(sorted(self.flow_options.items())))
+
+    @property
+    def sqnr_db(self) -> float | None:
+        """The worst output's."""
+        return min((output.sqnr_db for output in self.outputs if output.sqnr_db is not None), default=None)
+
+    @property
+    def from_own_file(self) -> bool:
+        """Whether its case is the user's. A built-in case is known by its id, in every release."""
+        return bool(Path(self.target).suffix) and not Path(self.target).match("suite/*/*.py")
+
+    def to_json(self) -> str:
+        return json.dumps(plain(self), allow_nan=False)
+
+
+def stable_problem(problem: str) -> str:
+    """Memory that was never written holds NaN one time and a number the next, so both are wrong values."""
+    return Problem.VALUES if problem == Problem.NONFINITE else problem
+
+
+def pair_id(case: str, flow: str, dtype: str) -> str:
+    return f"test_{case}_{flow}_{dtype}"
+
+
+def worst_of(results: Sequence[Result]) -> Result:
+    """Several results of one key as one: the first of the worst, holding every attempt."""
+    worst = max(results, key=lambda result: result.status.severity)
+    return replace(worst, attempts=tuple(attempt for result in results for attempt in result.attempts))

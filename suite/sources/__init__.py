@@ -1,0 +1,216 @@
+"""The kinds of target. Each is one class, which lists, loads and fingerprints its cases.
+
+This module imports no torch: the controller asks it what a target is, and only a child lists or loads one.
+"""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from suite.core.cases import Case
+from suite.core.errors import UsageError, unknown
+from suite.records.runs import Settings
+
+if TYPE_CHECKING:
+    from suite.sources.subject import Subject
+
+SUITES = {"models": "suite.models", "ops": "suite.ops", "opinfo": "opinfo"}
+SUITE_ALIASES = {"operators": "ops"}
+PACKAGE = Path(__file__).resolve().parent.parent
+_MAX_CASES = 200_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseRef:
+    """Names a case without building it."""
+
+    name: str
+    dtype: str = "float32"
+    # As the user gave it: a suite's name or a path.
+    target: str
+    # Where the child finds it: a module's name, "opinfo", or an absolute path.
+    location: str
+    params: Mapping[str, str] = field(default_factory=dict)
+    timeout: float | None = None
+    memory_mb: int | None = None
+    compile_only: bool = False
+    tags: Sequence[str] = ()
+    source: str | None = None
+
+    @property
+    def origin(self) -> Source:
+        return source_at(self.location)
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    location: str
+
+    max_bytes = 0
+    default_flow = "qnn"
+    is_model_file = holds_onnx = False
+
+    @property
+    def file(self) -> Path:
+        """The first of the files that make up a case's fingerprint. Loading it shows the others."""
+        return Path(self.location)
+
+    @property
+    def preload(self) -> Sequence[str]:
+        """The slow imports that its cases would otherwise repeat in every child."""
+        return ()
+
+    @abstractmethod
+    def cases(self, target: str, settings: Settings) -> Iterator[CaseRef]: ...
+
+    @abstractmethod
+    def load(self, ref: CaseRef, settings: Settings) -> Subject: ...
+
+
+class CaseFile(Source):
+    """A user's file of `@case` functions."""
+
+    max_bytes = 16 * 2**20
+
+    def declared(self, settings: Settings) -> Iterator[tuple[str, Sequence[Case]]]:
+        """Each module's location, and its cases."""
+        yield self.location, _python().cases_in_file(self.file)
+
+    def find(self, ref: CaseRef, settings: Settings) -> Case:
+        for case in (case for _, cases in self.declared(settings) for case in cases):
+            if (case.name, case.dtype) == (ref.name, ref.dtype):
+                return case
+        raise UsageError(f"{ref.target} no longer has the case {ref.name}. Was it edited during the run?")
+
+    def cases(self, target: str, settings: Settings) -> Iterator[CaseRef]:
+        for home, cases in self.declared(settings):
+            if len(cases) > _MAX_CASES:
+                raise UsageError(
+                    f"{target} has {len(cases)} cases; the limit is {_MAX_CASES}. Split the file."
+                )
+            for case in cases:
+                alike = ("name", "dtype", "timeout", "memory_mb", "compile_only", "tags", "source")
+                params = {key: _shown(value) for key, value in case.params.items()}
+                yield CaseRef(
+                    target=target, location=home, params=params, **{e: getattr(case, e) for e in alike}
+                )
+
+    def load(self, ref: CaseRef, settings: Settings) -> Subject:
+        return _python().build_case(self.find(ref, settings), settings.seed)
+
+
+class BuiltInSuite(CaseFile):
+    """A package of case modules, or one of its modules."""
+
+    @property
+    def file(self) -> Path:
+        return PACKAGE.parent.joinpath(*self.location.split(".")).with_suffix(".py")
+
+    @property
+    def preload(self) -> Sequence[str]:
+        return ["torchvision" if self.location.startswith(SUITES["models"]) else self.location]
+
+    def declared(self, settings: Settings) -> Iterator[tuple[str, Sequence[Case]]]:
+        return _python().cases_in_package(self.location)
+
+
+class OpInfoSuite(CaseFile):
+    file = PACKAGE / "opinfo/catalogue.py"
+    preload = ("suite.opinfo.database",)
+
+    def declared(self, settings: Settings) -> Iterator[tuple[str, Sequence[Case]]]:
+        yield self.location, import_module("suite.opinfo").cases(settings.all_samples)
+
+    def find(self, ref: CaseRef, settings: Settings) -> Case:
+        return import_module("suite.opinfo").find(ref.name, ref.dtype)
+
+
+class ModelFile(Source):
+    """One model, which the first of `preload` reads."""
+
+    is_model_file = True
+    # A user's model may be of any size, and the simulator is slow. A lowering holds many copies of the
+    # weights.
+    _SECONDS, _BASE_MB, _COPIES = 3600.0, 1000, 15
+
+    def cases(self, target: str, settings: Settings) -> Iterator[CaseRef]:
+        dtypes = {str(each.dtype) for each in self.load(None, settings).calls[0]}
+        yield CaseRef(
+            name=re.sub(r"\W+", "_", self.file.stem),
+            dtype="float16" if "torch.float16" in dtypes and "torch.float32" not in dtypes else "float32",
+            target=target,
+            location=self.location,
+            timeout=self._SECONDS,
+            memory_mb=self._BASE_MB + self._COPIES * self.file.stat().st_size // 2**20,
+        )
+
+    def load(self, ref: CaseRef | None, settings: Settings) -> Subject:
+        return import_module(self.preload[0]).load(self.file, settings)
+
+
+class Pt2File(ModelFile):
+    max_bytes = 8 * 2**30
+    preload = ("suite.sources.pt2_model", "torchvision")
+
+
+class OnnxFile(ModelFile):
+    # It is one protobuf, which cannot pass 2 GiB.
+    max_bytes = 2 * 2**30
+    preload = ("suite.sources.onnx_model",)
+    default_flow = "ort_qnn"
+    holds_onnx = True
+
+
+FILES: Mapping[str, type[Source]] = {".py": CaseFile, ".pt2": Pt2File, ".onnx": OnnxFile}
+
+
+def source_at(location: str) -> Source:
+    """For a target too, before it is known to exist."""
+    kind = OpInfoSuite if location == SUITES["opinfo"] else FILES.get(Path(location).suffix, BuiltInSuite)
+    return kind(location)
+
+
+def locate(target: str, directory: Path | None = None) -> Source:
+    """Refuses at once what a child could not load."""
+    if target in SUITES:
+        return source_at(SUITES[target])
+    path = Path(directory or "", target).absolute()
+    if path.is_dir():
+        raise UsageError(f"{target} is a folder. Name the .py, .pt2 or .onnx files in it.")
+    if not (kind := FILES.get(path.suffix)):
+        if not path.exists():
+            raise UsageError(f"{unknown('target', target, [*SUITES, *SUITE_ALIASES])} Or give a file's path.")
+        raise UsageError(
+            f"{target} is not a .py, .pt2 or .onnx file. A checkpoint or state dict holds no graph: "
+            "save one with torch.export.save(torch.export.export(model, inputs), 'model.pt2')."
+        )
+    if not path.is_file():
+        near = [str(Path(target).with_name(each.name)) for each in path.parent.glob(f"*{path.suffix}")]
+        raise (
+            unknown("file", target, near[:20])
+            if near
+            else UsageError(f"{target} does not exist. Check the path.")
+        )
+    if path.stat().st_size > kind.max_bytes:
+        raise UsageError(
+            f"{target} is over {kind.max_bytes >> 20} MiB, the limit for a {path.suffix} file. Split it."
+        )
+    if kind is CaseFile and path.resolve().parent in (PACKAGE / "ops", PACKAGE / "models"):
+        return BuiltInSuite(f"suite.{path.resolve().parent.name}.{path.stem}")
+    return kind(str(path))
+
+
+def _python() -> ModuleType:
+    return import_module("suite.sources.python_cases")
+
+
+def _shown(value: object) -> str:
+    """Without addresses, which differ from run to run."""
+    return re.sub(r" at 0x[0-9a-f]+", "", str(getattr(value, "__name__", value)))[:200]

@@ -1,0 +1,225 @@
+"""A user's .onnx file as a subject, with its own run on the CPU as its reference. Runs in the child."""
+
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnx_ir.passes.common
+import torch
+
+from suite.core.errors import UsageError
+from suite.flows import onnx_on_cpu
+from suite.flows.base import ErrorModel, Tensors
+from suite.judge.rounding import OFFSET_ERROR, Rounding
+from suite.records.runs import Settings
+from suite.sources import npz
+from suite.sources.subject import Subject
+
+_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "DynamicQuantize", "MatMulNBits")
+_INTEGER_PRODUCT = re.compile("Integer|QLinear(MatMul|Conv)|QGemm|QAttention|DynamicQuantize(MatMul|LSTM)")
+_RECURRENT = ("LSTM", "GRU", "RNN")
+_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", *_RECURRENT)
+# One protobuf holds at most 2 GiB.
+_INLINE_BYTES = 2**30
+
+
+class OnnxSubject(Subject):
+    def __init__(self, model: ir.Model, calls: Sequence[Tensors]) -> None:
+        self.model = model
+        self._halved: Callable[[Tensors], Tensors] | None = None
+        self.calls = self.calibration = calls
+        self.input_names = [value.name for value in model.graph.inputs]
+        self.output_names = [value.name for value in model.graph.outputs]
+
+    def reference(self, keeps_state: bool) -> list[Tensors]:
+        self.onnx_model = save(self.model)
+        return self.run(self.calls)
+
+    def export(self) -> None:
+        nodes = list(ir.traversal.RecursiveGraphIterator(self.model.graph))
+        self.ops = Counter(node.op_type for node in nodes)
+        values = [value for node in nodes for value in (*node.inputs, *node.outputs) if value]
+        self.uses_half = any(value.dtype == ir.DataType.FLOAT16 for value in values)
+        if any(name.startswith(_QUANTIZED) for name in self.ops):
+            types = {node.outputs[0].dtype for node in nodes if node.op_type == "QuantizeLinear"}
+            self.quantized_bits = 16 if types and types <= {ir.DataType.UINT16, ir.DataType.INT16} else 8
+
+    @cached_property
+    def _exact(self) -> Callable[[Tensors], Tensors]:
+        assert self.onnx_model
+        return self._on_cpu(self.onnx_model)
+
+    def _in_half(self, errors: ErrorModel) -> Callable[[Tensors], Tensors]:
+        """Each float tensor is cast to fp16 and back before it is used."""
+        model = ir.load(self.onnx_model)
+        graph = model.graph
+        # So that the outputs are used, and rounded, too.
+        for index, output in enumerate(graph.outputs):
+            graph.append(last := ir.node("Identity", [output]))
+            last.outputs[0].type = output.type
+            graph.outputs[index] = last.outputs[0]
+        tabled = any(node.op_type in _PRODUCTS for node in graph)
+        rescaling = {node for node in graph if _rescales(node)}
+        for node in list(graph):
+            for index, value in enumerate(node.inputs):
+                is_scale = node.op_type.startswith((*_QUANTIZED, "Resize")) and index > 0
+                if value and value.dtype == ir.DataType.FLOAT and not (is_scale or node in rescaling):
+                    rounding = _rounding(value, errors, tabled)
+                    graph.insert_before(node, rounding)
+                    node.replace_input_with(index, rounding[-1].outputs[0])
+        return self._on_cpu(save(ir.passes.common.NameFixPass()(model).model))
+
+    def _on_cpu(self, file: Path) -> Callable[[Tensors], Tensors]:
+        """Only an optimized session multiplies integers exactly on every CPU."""
+        multiplies_integers = any(_INTEGER_PRODUCT.search(node.op_type) for node in self.model.graph)
+        return onnx_on_cpu(file, optimize=multiplies_integers)
+
+    def run(self, calls: Sequence[Tensors]) -> list[Tensors]:
+        return [self._exact(inputs) for inputs in calls]
+
+    def run_rounded(self, half: bool, errors: ErrorModel, trial: int) -> list[Tensors]:
+        if half and not self._halved:
+            self._halved = self._in_half(errors)
+        run, rounded = (half and self._halved) or self._exact, Rounding(half, errors, trial).round
+        return [list(map(rounded, run(list(map(rounded, inputs))))) for inputs in self.calls]
+
+
+def _rescales(node: ir.Node) -> bool:
+    """Whether it multiplies by a dynamic scale, which a backend folds into the product before it."""
+
+    def makers(of: ir.Node) -> list[ir.Node]:
+        return list(of.predecessors()) if of.op_type == "Mul" else []
+
+    near = [*makers(node), *(each for maker in makers(node) for each in makers(maker))]
+    return any(each.op_type == "DynamicQuantizeLinear" for each in near)
+
+
+def _rounding(value: ir.Value, errors: ErrorModel, tabled: bool) -> list[ir.Node]:
+    """Nodes whose last output is `value`, with the errors that judge.rounding describes."""
+    nodes: list[ir.Node] = []
+
+    def add(op: str, *inputs: ir.Value | float, **attributes: Any) -> ir.Value:
+        values = [
+            add("Constant", value=ir.tensor(np.float32(each))) if isinstance(each, float) else each
+            for each in inputs
+        ]
+        nodes.append(ir.node(op, values, attributes))
+        return nodes[-1].outputs[0]
+
+    producer = value.producer()
+    op = "" if not producer else "tanh" if producer.op_type in _RECURRENT else producer.op_type.lower()
+    centre, most = errors.tables.get(op, (0.0, 0.0))
+    if tabled and most:
+        error = add("Mul", add("Sub", value, centre), errors.table_share)
+        value = add("Sub", value, add("Max", add("Min", error, most), -most))
+    if op in errors.offset_inside:
+        scale = add("Min", add("Sqrt", add("ReduceMean", add("Mul", value, value), keepdims=0)), 1.0)
+        value = add("Add", value, add("Mul", add("Sign", value), add("Mul", scale, OFFSET_ERROR)))
+    half = add("Cast", add("Add", value, centre) if centre else value, to=int(ir.DataType.FLOAT16))
+    single = add("Cast", half, to=int(ir.DataType.FLOAT))
+    if centre:
+        add("Sub", single, centre)
+    return nodes
+
+
+def save(model: ir.Model) -> Path:
+    path = Path(tempfile.mkdtemp(), "model.onnx")
+    size = sum(value.const_value.nbytes for value in model.graph.initializers.values())
+    if size > _INLINE_BYTES:
+        ir.save(model, path, external_data="model.onnx.data")
+    else:
+        ir.save(ir.external_data.load_to_model(model), path)
+    return path
+
+
+def load(path: Path, settings: Settings) -> Subject:
+    model = _read(path)
+    graph = model.graph
+    # Older exporters list the weights as inputs too, and QNN takes only constant weights.
+    for value in [value for value in graph.inputs if value.name in graph.initializers]:
+        graph.inputs.remove(value)
+    model.ir_version = max(model.ir_version, 4)
+
+    _refuse_training(path, graph)
+    slots = npz.with_dimensions([_slot(value) for value in graph.inputs], dict(settings.dims))
+    calls = npz.read_calls(settings.inputs, slots) if settings.inputs else [[_seeded(slot) for slot in slots]]
+    sizes = npz.bind_dimensions(slots, calls, settings.inputs or path.name)
+    for value, tensor in zip(graph.inputs, calls[0], strict=True):
+        value.shape = ir.Shape(list(tensor.shape))
+    for value in (value for node in graph for value in node.outputs):
+        if value.shape is not None and not value.shape.is_static():
+            value.shape = None
+    ir.passes.common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+
+    subject = OnnxSubject(model, calls)
+    subject.fixed_dimensions = {**settings.dims, **sizes}
+    if not settings.inputs:
+        subject.warnings = [
+            f"the inputs are seeded random values (seed {settings.seed}); --inputs gives real ones"
+        ]
+    if settings.calibration:
+        subject.calibration = npz.read_calls(settings.calibration, npz.with_dimensions(slots, sizes))
+    return subject
+
+
+def _read(path: Path) -> ir.Model:
+    try:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    except Exception as error:
+        raise UsageError(
+            f"{path.name} is truncated, or is not an ONNX model ({error}). Copy it again."
+        ) from None
+    if not (proto.graph.output and proto.opset_import):
+        raise UsageError(f"{path.name} is empty or truncated: it has no outputs or no opset. Copy it again.")
+    model = ir.from_proto(proto)
+    ir.external_data.set_base_dir(model.graph, path.parent)
+    for value in model.graph.initializers.values():
+        if isinstance(tensor := value.const_value, ir.ExternalTensor):
+            data = Path(tensor.path)
+            if not data.is_file():
+                raise UsageError(f"the data file {tensor.location} is missing. Put it beside {path.name}.")
+            if data.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+                raise UsageError(f"the data file {tensor.location} is truncated. Copy it again.")
+    return model
+
+
+def _refuse_training(path: Path, graph: ir.Graph) -> None:
+    for node in graph:
+        flag = node.inputs[2] if node.op_type == "Dropout" and len(node.inputs) > 2 else None
+        constant = flag and ir.convenience.get_const_tensor(flag)
+        if (constant is not None and constant.numpy().any()) or node.attributes.get_int("training_mode", 0):
+            raise UsageError(
+                f"{path.name} was saved in training mode, as its {node.op_type} shows. "
+                "Call model.eval(), and export it again."
+            )
+
+
+def _slot(value: ir.Value) -> npz.Slot:
+    if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING or value.shape is None:
+        raise UsageError(
+            f"the input {value.name} is not a numeric tensor of known rank, so HTP cannot take it."
+        )
+    shape = tuple(
+        size
+        if isinstance(size, int) and size >= 0
+        else getattr(size, "value", None) or f"{value.name}_{axis}"
+        for axis, size in enumerate(value.shape)
+    )
+    return npz.Slot(value.name, shape, torch.from_numpy(np.empty(0, value.dtype.numpy())).dtype)
+
+
+def _seeded(slot: npz.Slot) -> torch.Tensor:
+    if symbols := [size for size in slot.shape if isinstance(size, str)]:
+        flags = " ".join(f"--dim {name}=N" for name in dict.fromkeys(symbols))
+        raise UsageError(f"the input {slot} has a symbolic dimension. Give {flags}, or --inputs FILE.npz.")
+    if slot.dtype.is_floating_point:
+        return torch.randn(slot.shape).to(slot.dtype)
+    # Bytes are pixels. Wider integers are indices or masks, and 0 and 1 are valid as either.
+    return torch.randint(0, 128 if slot.dtype in (torch.uint8, torch.int8) else 2, slot.shape).to(slot.dtype)

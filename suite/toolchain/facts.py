@@ -1,0 +1,24 @@
+"""What an interpreter says of itself. It runs as a script in any Python, with no other package."""
+
+import json
+import platform
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import metadata, util
+from typing import Any
+
+
+def facts(packages: Sequence[str]) -> dict[str, Any]:
+    """Each package's version and its module's file, where it has them. Imports none of them."""
+    versions, files = {}, {}
+    for name in packages:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+        if spec := util.find_spec(name.replace("-", "_")):
+            files[name] = spec.origin or ""
+    return {"python": platform.python_version(), "versions": versions, "files": files}
+
+
+if __name__ == "__main__":
+    print(json.dumps(facts(sys.argv[1:])))
