@@ -28,6 +28,7 @@ executorch.backends.qualcomm.builders.node_visitor_manager:_node_visitor_dict
 executorch.backends.qualcomm._passes.qnn_pass_manager:get_qnn_pass_manager_cls
 executorch.backends.qualcomm.quantizer.backend_opinfo_adapter:_HAS_BACKEND_OPINFO
 executorch.backends.qualcomm.serialization.qc_schema_serialize:_convert_to_object
+executorch.exir._serialize._program:deserialize_pte_binary
 executorch.extension.pybindings.portable_lib:ExecuTorchMethod.get_attribute
 onnxruntime.capi.onnxruntime_pybind11_state:NotImplemented
 """

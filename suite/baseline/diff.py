@@ -98,7 +98,15 @@ def diff(old: Sequence[Result], new: Sequence[Result], drop_db: float = DEFAULT_
 
 
 def _settings(old: Result, new: Result) -> list[str]:
-    was, now = ({"soc": each.soc, "seed": each.seed, **each.flow_options} for each in (old, new))
+    was, now = (
+        {
+            "soc": each.soc,
+            "seed": each.seed,
+            **each.flow_options,
+            **{f"require {k}": v for k, v in each.require.items()},
+        }
+        for each in (old, new)
+    )
     changes = [
         f"{name} {was.get(name, 'unset')} -> {now.get(name, 'unset')}"
         for name in {*was, *now}

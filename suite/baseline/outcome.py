@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from suite.flows.causes import crash_site, normalise
-from suite.records.result import Output, Problem, Result, Stage, Status, stable_problem
+from suite.records.result import REQUIREMENT, Output, Problem, Result, Stage, Status, stable_problem
 
 _SIGNATURE_LENGTH = 400
 # A known wrong answer is worse once its error has doubled. Another CPU or thread count moves it far less.
@@ -28,6 +28,10 @@ class Outcome:
             return PASSES
         if result.status.fails:
             wrong = {output.name: _level(output) for output in result.outputs if output.problem}
+            if result.rung == REQUIREMENT:
+                wrong = {
+                    row.name: round(max(row.backend.get("sqnr", 0.0), 0.0), 1) for row in result.accuracy
+                }
             return cls(result.status, result.stage, _signature(result), wrong_outputs=wrong)
         return cls(result.status, fallback_ops=dict(result.fallback_ops))
 
@@ -80,11 +84,13 @@ def _signature(result: Result) -> str:
         named = [frame for frame in frames if not frame.startswith("0x")]
         words = [result.signal or "signal", *(["in", library, *named[:1]] if library else [])]
         text = " ".join(words)
+    elif result.rung == REQUIREMENT:
+        text = f"{REQUIREMENT}: {', '.join(sorted(result.missed))}"
     elif result.status is Status.MISMATCH:
         problems = sorted({stable_problem(output.problem) for output in result.outputs if output.problem})
         text = ": ".join(filter(None, [result.rung, ", ".join(problems)])) or "outputs"
     elif result.status in (Status.TIMEOUT, Status.OOM):
         text = ""
     else:
-        text = normalise(result.message) or "no message"
+        text = normalise(result.cause) or "no message"
     return "".join(filter(str.isprintable, text[:_SIGNATURE_LENGTH])).strip()

@@ -86,7 +86,8 @@ def manifests_for(scope: Scope, manifests: Iterable[Manifest]) -> list[Manifest]
     return [
         manifest
         for manifest in manifests
-        if (manifest.settings.soc, manifest.settings.seed) == (scope.soc, scope.seed)
+        if scope.soc in manifest.settings.socs
+        and manifest.settings.seed == scope.seed
         and scope.flow in manifest.flows
         and set(scope.flow_options) <= manifest.settings.flow_options.items()
     ]
@@ -114,13 +115,10 @@ def stale_ids(file: File, manifests: Sequence[Manifest]) -> list[str]:
 
 
 def input_settings(manifest: Manifest) -> dict[str, Any]:
-    """The settings that change what a pair is fed, without changing its key."""
+    """The settings that change what a pair is fed or held to, without changing its key."""
     settings = manifest.settings
-    given = {
-        "inputs": target_name(settings.inputs or ""),
-        "calibration": target_name(settings.calibration or ""),
-        "dims": dict(settings.dims),
-    }
+    given: dict[str, Any] = {name: target_name(path) for name, path in settings.paths.items()}
+    given |= {"dims": dict(settings.dims), "require": dict(settings.require)}
     return {key: value for key, value in given.items() if value}
 
 
@@ -138,4 +136,5 @@ def _warnings(file: File, manifests: Sequence[Manifest]) -> Iterable[str]:
         if changes := version_changes(file.toolchain, manifest.toolchain):
             yield f"the baseline is from another toolchain: {', '.join(changes)}."
         if (given := input_settings(manifest)) != recorded:
-            yield f"{file.path.name} is from other inputs: {recorded or 'none'}, and now {given or 'none'}."
+            was, now = recorded or "none", given or "none"
+            yield f"{file.path.name} is from other inputs or requirements: {was}, and now {now}."

@@ -16,6 +16,6 @@ def main(args: argparse.Namespace) -> int:
     request = options.request_from(args, args.targets, args.command)
     with Launcher() as launcher:
         pairs = select(request, Discovery(launcher, request.settings)).pairs
-    for pair in pairs:
-        print(pair.id)
+    for pair_id in dict.fromkeys(pair.id for pair in pairs):
+        print(pair_id)
     return 0

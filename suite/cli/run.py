@@ -11,7 +11,10 @@ from suite.planning import options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s TARGET... [options]"
     parser.add_argument(
-        "targets", nargs="*", metavar="TARGET", help="models, ops, opinfo, or a .py, .pt2 or .onnx file"
+        "targets",
+        nargs="*",
+        metavar="TARGET",
+        help="models, ops, opinfo, a .py, .pt2, .onnx or .pte file, or a folder",
     )
     for title, table in options.GROUPS.items():
         group = parser.add_argument_group(title)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 Tensors = Sequence["Tensor"]
 Runner = Callable[[Tensors], Sequence["Tensor | None"]]
 
+Slot = tuple[str, Sequence[int | None]]
+
 SWITCH = r"0|1"
 
 
@@ -49,6 +51,31 @@ class CallingConvention:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PlacedNode:
+    """One node of a lowered graph."""
+
+    op: str
+    # The node that it was made from, in the exported graph or the user's ONNX file.
+    origin: str = ""
+    # None for the CPU.
+    partition: int | None = None
+    reason: str = ""
+    # The dtype and shape of each tensor that it reads or writes. None is a dynamic size.
+    tensors: Sequence[Slot] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Built:
+    """What a user's compiled file says of itself."""
+
+    inputs: Sequence[Slot]
+    outputs: Sequence[Slot]
+    socs: Sequence[int] = ()
+    qairt: str | None = None
+    quantized: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Lowered:
     """A lowered model: its file, and where its ops went."""
 
@@ -56,6 +83,10 @@ class Lowered:
     delegated_ops: Mapping[str, int]
     fallback_ops: Mapping[str, int] = field(default_factory=dict)
     partitions: int = 0
+    nodes: Sequence[PlacedNode] = ()
+    # Other files for --keep-artifacts, such as the quantized model.
+    also_kept: Sequence[Path] = ()
+    built: Built | None = None
     convention: CallingConvention = field(default_factory=CallingConvention)
     # Anything else that `load` needs from `lower`. A flow that sets none runs the very file that is kept.
     state: Any = None
@@ -99,6 +130,9 @@ class Job(Protocol):
     def warn(self, message: str) -> None:
         """Add to the result's warnings."""
 
+    def cause(self, text: str) -> None:
+        """Before raising an error that names no cause, give the log that does."""
+
 
 class Flow(ABC):
     """Lowers a model to one backend at one precision, and runs it. Import the framework inside methods."""
@@ -131,6 +165,14 @@ class Flow(ABC):
 
     def snippets(self, setup: Setup) -> Mapping[str, Snippet]:
         """The lowering as source, in order, by any names. A flow that has it gets repro scripts."""
+        return {}
+
+    def adopt(self, job: Job, file: Path, outputs: int | None) -> Lowered:
+        """A file that the user compiled, as it is, for `load`. `outputs` is how many its model returns."""
+        raise Skip(f"{self.name} cannot run a compiled file")
+
+    def device_files(self, lowered: Lowered, soc: str, judging: str) -> Mapping[str, str]:
+        """Scripts, by name, that run a kept artifact on a device. `judging` takes the outputs' path last."""
         return {}
 
     @abstractmethod

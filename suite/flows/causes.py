@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
 
 from suite.flows.framework import Framework, LogPatterns
+from suite.flows.htp import decode_dtypes
 
 _LINE_CHARS = 300
 # A log is any text of up to 256 KB, so each pattern here must take linear time. It is anchored, or its
@@ -78,17 +79,28 @@ class LogReader:
 
     def native_errors(self, log: str) -> list[str]:
         """The backend's error lines in the stage that failed, without the harmless ones."""
-        return self._errors_in(self._validation_end.split(last_stage(log))[-1])
+        return self.errors_in(self._validation_end.split(last_stage(log))[-1])
 
     def explain_error(self, exceptions: Sequence[str], log: str) -> str:
         """`exceptions` is the chain, the outermost first."""
-        exception = self._one_line(exceptions[-1])
+        exception = self.one_line(exceptions[-1])
         errors = self.native_errors(log) if self._bare_exception.search(exception) else []
         if not errors:
             return exception
         code = _CODE.search(" ".join([*reversed(errors), exception]))
-        cause = self._one_line(next((line for line in errors if not self._bare_line.search(line)), errors[0]))
+        cause = self.one_line(next((line for line in errors if not self._bare_line.search(line)), errors[0]))
         return f"{cause} (QNN error {code[1]})" if code and code[1] not in cause else cause
+
+    def deeper_cause(self, message: str, log: str, verbose_log: str) -> str:
+        """`message`, or a better one from what the op's validation logged or from a verbose second try."""
+        if op := next(filter(None, (each.refused_op(message) for each in self._frameworks)), ""):
+            reason = self.fallback_reasons(log, [op]).get(op)
+            return f"HTP refused {op}, which has no other lowering: {reason}" if reason else message
+        errors = [line for line in self.native_errors(verbose_log) if not self.is_generic_error(line)]
+        code = _CODE.search(message)
+        return (
+            self.one_line(errors[0]) + f" (QNN error {code and code[1]})" * bool(code) if errors else message
+        )
 
     def is_generic_error(self, message: str) -> bool:
         """Whether different faults share this message."""
@@ -108,7 +120,7 @@ class LogReader:
         ]
         if not lines or self._chatter.match(lines[-1]):
             return message
-        return f"{message}: {self._one_line(next(iter(self._errors_in(lines[-1])), lines[-1]))}"
+        return f"{message}: {self.one_line(next(iter(self.errors_in(lines[-1])), lines[-1]))}"
 
     def hint(self, text: str) -> str:
         return next((advice for pattern, advice in self._hints if re.search(pattern, text)), "")
@@ -117,13 +129,13 @@ class LogReader:
         """Why each of these ops stayed on the CPU, where the backend logged it."""
         reasons: dict[str, str] = {}
         for framework in self._frameworks if ops else ():
-            reasons |= framework.fallback_reasons(_COLOUR.sub("", log), self._errors_in)
-        return {op: self._one_line(reasons[op]) for op in ops if op in reasons}
+            reasons |= framework.fallback_reasons(_COLOUR.sub("", log), self.errors_in)
+        return {op: decode_dtypes(self.one_line(reasons[op])) for op in ops if op in reasons}
 
     def without_verbose_lines(self, log: str) -> str:
         return self._verbose.sub("", log)
 
-    def _errors_in(self, text: str) -> list[str]:
+    def errors_in(self, text: str) -> list[str]:
         lines = (
             _DECORATION.sub("", found[found.lastindex or 0]).strip() for found in self._errors.finditer(text)
         )
@@ -134,7 +146,7 @@ class LogReader:
             if line and not self._harmless.search(line)
         ]
 
-    def _one_line(self, text: str) -> str:
+    def one_line(self, text: str) -> str:
         lines = [line.strip() for line in _COLOUR.sub("", text).splitlines() if line.strip()] or [""]
         # A line that ends in a colon only introduces the next.
         line = (" ".join(lines[:2]) if lines[0].endswith(":") else lines[0])[:_READ_CHARS]

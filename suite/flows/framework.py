@@ -91,6 +91,10 @@ class Framework:
         """Why ops stayed on the CPU, by the op's name. `errors_in` gives a text's error lines."""
         return {}
 
+    def refused_op(self, message: str) -> str:
+        """The op's name, where this error only says that an op was refused."""
+        return ""
+
     def version_advice(self, environment: Mapping[str, Any]) -> str | None:
         """What to do, where these versions are known not to work together."""
         return None

@@ -13,13 +13,17 @@ _STANDARD = {"aten", "prims", "quantized_decomposed", "torchao", "dim_order_ops"
 _QUANTIZATION = ("quantize_", "dequantize_", "choose_qparams")
 
 
-def operators(module: torch.fx.GraphModule) -> Iterator[Any]:
-    """The operator of each node, in nested graphs too."""
+def operator_nodes(module: torch.fx.GraphModule) -> Iterator[torch.fx.Node]:
+    """In nested graphs too."""
     for graph in module.modules():
         if isinstance(graph, torch.fx.GraphModule):
             for node in graph.graph.nodes:
                 if node.op == "call_function" and hasattr(node.target, "namespace"):
-                    yield node.target
+                    yield node
+
+
+def operators(module: torch.fx.GraphModule) -> Iterator[Any]:
+    return (node.target for node in operator_nodes(module))
 
 
 def op_name(operator: Any) -> str:

@@ -30,6 +30,7 @@ class Step:
     choices: Sequence[str] = ()
     # It computes a size or another number. A cut takes it along where needed, and it counts as no node.
     glue: bool = False
+    name: str = ""
     module: str = ""
     line: str = ""
 

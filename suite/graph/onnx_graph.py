@@ -12,6 +12,7 @@ import onnx_ir.passes.common
 import torch
 
 from suite.flows import onnx_on_cpu
+from suite.flows.places import onnx_place
 from suite.graph import literals
 from suite.graph.nodes import Graph, ReducedModel, Step, boundary
 from suite.graph.request import CALIBRATION_FILE, INPUTS_FILE, ONNX_FILE, CutRequest
@@ -36,6 +37,7 @@ def read(subject: OnnxSubject, folder: Path) -> Graph:
         readers = ir.traversal.RecursiveGraphIterator([node]) if _has_subgraph(node) else [node]
         reads = [keys[value] for reader in readers for value in reader.inputs if value in keys]
         modes = [each.value for each in node.attributes.values() if each.type == ir.AttributeType.STRING]
+        module, line = onnx_place(node.name, node.metadata_props)
         step = Step(
             op=node.op_type,
             results=[keys[value] for value in node.outputs],
@@ -43,7 +45,9 @@ def read(subject: OnnxSubject, folder: Path) -> Graph:
             arguments=[f"${{{key}}}" for key in reads],
             modes=[each for each in modes if isinstance(each, str) and each != "NOTSET"],
             glue=node.op_type == "Constant",
-            module=node.name or "",
+            name=node.name,
+            module=module or node.name,
+            line=line,
         )
         steps.append(step)
         if varying.intersection(reads):

@@ -12,7 +12,9 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
 from suite.core import torch_internals
+from suite.core.errors import UsageError
 from suite.flows.graphs import op_name
+from suite.flows.places import Place
 from suite.graph import spelling
 from suite.graph.nodes import REFERENCE, Graph, Step
 from suite.isolation.child import Send
@@ -25,13 +27,14 @@ TENSORS = "tensors.pt"
 _STATE = {InputKind.PARAMETER: "parameter", InputKind.BUFFER: "buffer", InputKind.CONSTANT_TENSOR: "constant"}
 # Export adds these checks by itself, and they compute nothing.
 _CHECK = re.compile(r"_assert_|sym_constrain_range")
-_FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n\s*(.*)')
 
 
 def read(request: tuple[CaseRef, Settings, bool, Path], send: Send) -> None:
     case, settings, keeps_state, folder = request
     try:
         subject = load_subject(case, settings)
+        if subject.compiled:
+            raise UsageError("it is a compiled file")
         subject.reference(keeps_state)
         if isinstance(subject, TorchSubject):
             graph, state = _steps_of(subject)
@@ -72,7 +75,7 @@ def _steps_of(subject: TorchSubject) -> tuple[Graph, dict[str, torch.Tensor]]:
                 exec(helpers[node.name], scope)
                 values[node.name] = scope[node.name]
             elif _computes(node):
-                step = _step(node, speller.call(node, values), set(helpers))
+                step = _step(node, speller.call(node, values), set(helpers), subject.places[node.name])
                 run_step(step, values, scope)
                 steps.append(step)
                 if varying.intersection(step.reads()):
@@ -136,7 +139,7 @@ def _computes(node: torch.fx.Node) -> bool:
     return is_call and not _CHECK.search(str(node.target))
 
 
-def _step(node: torch.fx.Node, call: spelling.Call, helpers: set[str]) -> Step:
+def _step(node: torch.fx.Node, call: spelling.Call, helpers: set[str], place: Place = ("", "")) -> Step:
     def inline(code: str) -> str:
         return REFERENCE.sub(lambda found: found[1] if found[1] in helpers else found[0], code)
 
@@ -147,7 +150,6 @@ def _step(node: torch.fx.Node, call: spelling.Call, helpers: set[str]) -> Step:
     is_operator = getattr(node.target, "namespace", "higher_order") != "higher_order"
     required, optional = spelling.bind(node) if is_operator else ({}, {})
     given = required | optional
-    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     return Step(
         op=op_name(node.target) if hasattr(node.target, "namespace") else node.target.__name__,
         results=results,
@@ -159,8 +161,9 @@ def _step(node: torch.fx.Node, call: spelling.Call, helpers: set[str]) -> Step:
         modes=[each for each in given.values() if isinstance(each, str)],
         choices=_choices(node, required),
         glue=value is not None and not tensors_of(value),
-        module=re.sub(r"^model\.?", "", paths[-1]) if paths else "",
-        line=_source_line(node.meta.get("stack_trace") or ""),
+        name=node.name,
+        module=place[0],
+        line=place[1],
     )
 
 
@@ -211,13 +214,3 @@ def _dynamic_axes(node: torch.fx.Node) -> list[list[Any]]:
     return [
         [axis, *torch_internals.size_range(size)] for axis, size in sizes if isinstance(size, torch.SymInt)
     ]
-
-
-def _source_line(stack: str) -> str:
-    """The innermost frame of the model's own code, or failing that of torch's."""
-    frames = [each for each in _FRAME.findall(stack) if "suite/sources/" not in each[0] and each[0][0] != "<"]
-    own = [each for each in frames if "/torch/" not in each[0]]
-    if not frames:
-        return ""
-    file, number, code = (own or frames)[-1]
-    return f"{Path(file).name}:{number}: {code}"

@@ -65,6 +65,8 @@ class Verdict:
     rung: str | None = None
     message: str = ""
     warnings: Sequence[str] = field(default=())
+    # Whether it is inconclusive because something could not be seen at all, and not for want of accuracy.
+    blind: bool = False
 
 
 def judge(names: Sequence[str], reference: Calls, rungs: Sequence[Rung], input_scale: float = 0.0) -> Verdict:

@@ -108,8 +108,11 @@ def bound_for(
 
     allowed = limit(_NOISES)
     if bits and reference.size >= _GAIN_ELEMENTS:
-        # A backend's own requantizing is up to one step off, however exact the simulation is.
-        allowed = min(allowed, max(limit(_SIMULATED_NOISES), np.sqrt(12) * of_one_step))
+        # A backend's own requantizing is up to one step off, however exact the simulation is. An op that
+        # shares its input's range has a wider step than its own range would give.
+        gaps = np.diff(np.unique(samples[0])) if simulated else np.empty(0)
+        step = max(np.sqrt(12) * of_one_step, gaps.min() if gaps.size else 0.0)
+        allowed = min(allowed, max(limit(_SIMULATED_NOISES), step))
     element = limit(_NOISES) * (reach / scale if scale else np.full_like(reference, _ELEMENT_SPREAD))
     jump = np.where(envelope > element / 2, envelope, 0.0)
     return Bound(scale, noise, allowed, limit(_NOISES), element, jump)

@@ -7,20 +7,26 @@ from functools import partial
 import numpy as np
 import torch
 
+from suite.core.errors import UsageError
 from suite.flows.base import ErrorModel, Tensors, activation_bits
 from suite.judge import Calls, Precision, Rung, Tensor, Verdict, judge
+from suite.judge.accuracy import accuracy
 from suite.judge.bounds import COARSE_FLOOR, FLOAT32_FLOOR
 from suite.judge.outputs import Trials
 from suite.judge.rounding import jitter
+from suite.pair.postprocess import Postprocess
 from suite.pair.trials import Budget, Series
-from suite.records.result import Stage, Status
+from suite.records.result import Accuracy, Stage, Status
 from suite.sources.subject import Subject
 
 Model = Callable[[Sequence[Tensors]], Sequence[Tensors]]
+# Each call's outputs. None stands for a mutated buffer that the backend keeps to itself.
+Outputs = Sequence[Sequence[torch.Tensor | None]]
 
 # Many trials find each decision that rounding can flip. A large network costs more, and averages anyway.
 _SMALL_OPS, _SMALL_VALUES = 100, 1_000_000
 _TRIALS_SMALL, _TRIALS_LARGE = 17, 3
+_HIDDEN = "no tensor"
 
 
 class Evidence:
@@ -31,10 +37,19 @@ class Evidence:
         precision: str,
         errors: ErrorModel,
         trial_seconds: float = 300.0,
+        postprocess: Postprocess | None = None,
     ) -> None:
-        self._subject = subject
-        self._reference = _for_judge(reference)
-        self._precision = precision
+        self.precision = precision
+        self._subject, self._postprocess = subject, postprocess
+        self._raw_reference = for_judge(reference)
+        try:
+            self._reference = self._shown(self._raw_reference)
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"--postprocess fails on the model's right outputs: {error!r}. Mend it."
+            ) from error
         self._rungs: list[tuple[str, Stage, Calls]] = []
         self._simulation: tuple[Model, Calls] | None = None
         self._budget = Budget(trial_seconds)
@@ -44,48 +59,106 @@ class Evidence:
         self._jittered: dict[Model, Series[Calls]] = {}
 
     def add_rung(self, name: str, stage: Stage, outputs: Sequence[Tensors]) -> None:
-        self._rungs.append((name, stage, _for_judge(outputs)))
+        self._rungs.append((name, stage, for_judge(outputs)))
 
-    def add_simulation(self, run: Model, quantized: bool) -> None:
-        if quantized:
-            self._simulation = run, _for_judge(run(self._subject.calls))
+    def add_simulation(self, run: Model, quantized: bool) -> Sequence[Tensors]:
+        """Returns its outputs."""
+        outputs = run(self._subject.calls)
+        self._simulation = (run, for_judge(outputs)) if quantized else None
+        return outputs
 
-    def judge(self, outputs: Sequence[Sequence[torch.Tensor | None]]) -> Verdict:
-        """None stands for a mutated buffer that the backend keeps to itself."""
-        subject = self._subject
-        bits = activation_bits(self._precision)
+    def judge(self, outputs: Outputs, stand_in: bool = False) -> Verdict:
+        """With `stand_in`, the simulation is another quantizer's, and only shows a level of noise."""
+        subject, bits = self._subject, activation_bits(self.precision)
         if subject.quantized_bits:
             on_cpu = on_backend = self._quantized(subject.run, subject.quantized_bits, None)
         else:
             on_cpu = self._floating(subject.uses_half)
-            on_backend = self._floating(subject.uses_half or self._precision != "fp32")
+            on_backend = self._floating(subject.uses_half or self.precision != "fp32")
 
         rungs = [Rung(name, stage, calls, on_cpu) for name, stage, calls in self._rungs]
         if bits and self._simulation:
             run, simulated = self._simulation
             rungs.append(Rung("quantizer's simulation", Stage.QUANTIZE, simulated, None))
-            on_backend = self._quantized(run, bits, simulated)
-        names = subject.output_names
-        buffers = range(len(names) - len(subject.mutated_buffers), len(names))
-        hidden = {i for i, output in enumerate(outputs[0]) if output is None and i in buffers}
-        rungs.append(Rung("backend", Stage.RUN, _for_judge(outputs), on_backend, hidden))
+            shown = self._shown(simulated) if self._fits(simulated) else None
+            on_backend = (
+                self._loosely(bits, shown) if stand_in and shown else self._quantized(run, bits, shown)
+            )
+        rungs.append(Rung("backend", Stage.RUN, for_judge(outputs), on_backend))
+        verdict, hidden = self._judge(rungs)
 
-        verdict = judge(names, self._reference, rungs, self._input_scale())
         if self._budget.spent:
             cut_short = "the judge's trials ran out of time, so its bounds may be too tight; raise --timeout"
             verdict = replace(verdict, warnings=[*verdict.warnings, cut_short])
         if verdict.status is Status.MISMATCH:
             return verdict
         if bits and not (self._simulation or subject.quantized_bits):
-            message = f"the quantizer quantized nothing, so this run says nothing of {self._precision}"
-            return replace(verdict, status=Status.INCONCLUSIVE, stage=Stage.QUANTIZE, message=message)
-        hidden -= {buffers[subject.mutated_buffers.index(name)] for name in subject.counters}
-        if hidden and not subject.shows_state:
-            message = (
-                f"{names[min(hidden)]} is inside the backend, and no later call shows it; add more_inputs"
+            message = f"the quantizer quantized nothing, so this run says nothing of {self.precision}"
+            return replace(
+                verdict, status=Status.INCONCLUSIVE, stage=Stage.QUANTIZE, message=message, blind=True
             )
-            return replace(verdict, status=Status.INCONCLUSIVE, stage=Stage.COMPARE, message=message)
+        if hidden and not subject.shows_state:
+            message = f"{hidden[0]} is inside the backend, and no later call shows it; add more_inputs"
+            return replace(
+                verdict, status=Status.INCONCLUSIVE, stage=Stage.COMPARE, message=message, blind=True
+            )
         return verdict
+
+    def accuracy(self, outputs: Outputs) -> list[Accuracy]:
+        """For a model that came quantized, its own run is the simulation."""
+        subject, backend = self._subject, for_judge(outputs)
+        floats: Calls | None = self._raw_reference
+        simulation = self._simulation[1] if self._simulation else None
+        if subject.quantized_bits:
+            floats, simulation = None, floats
+        if subject.float_outputs:
+            floats = for_judge(subject.float_outputs)
+        if not self._fits(backend):
+            return []
+        shown = [self._shown(each) if each and self._fits(each) else None for each in (floats, simulation)]
+        return accuracy(self._names(), self._shown(backend), *shown)
+
+    def _judge(self, rungs: Sequence[Rung]) -> tuple[Verdict, list[str]]:
+        """Also gives the buffers whose state only a later call can show."""
+        subject, names, reference = self._subject, self._names(), self._reference
+        if all(self._fits(rung.calls) for rung in rungs):
+            rungs = [replace(rung, calls=self._shown(rung.calls)) for rung in rungs]
+        elif self._postprocess:
+            # It could only raise on these, so the wrong count, shape or dtype is reported.
+            names, reference = subject.output_names, self._raw_reference
+            rungs = [replace(rung, precision=None) for rung in rungs]
+        buffers = dict(enumerate(subject.mutated_buffers, len(names) - len(subject.mutated_buffers)))
+        hidden = [i for i, each in enumerate(rungs[-1].calls[0]) if each.dtype == _HIDDEN and i in buffers]
+        verdict = judge(
+            names, reference, [*rungs[:-1], replace(rungs[-1], hidden=hidden)], self._input_scale()
+        )
+        return verdict, [names[i] for i in hidden if buffers[i] not in subject.counters]
+
+    def _fits(self, calls: Calls) -> bool:
+        """Whether what the model returns has the reference's count, shapes and dtypes."""
+        layouts = [
+            [
+                (len(outputs), [(e.values.shape, e.dtype) for e in outputs[: self._subject.returned]])
+                for outputs in each
+            ]
+            for each in (calls, self._raw_reference)
+        ]
+        return layouts[0] == layouts[1]
+
+    def _shown(self, calls: Calls) -> Calls:
+        """What is judged: the postprocessed outputs, and then whatever the model mutates."""
+        if not (postprocess := self._postprocess):
+            return calls
+        count = self._subject.returned
+        pairs = zip(self._subject.calls, calls, strict=True)
+        return [[*postprocess(inputs, outputs[:count]), *outputs[count:]] for inputs, outputs in pairs]
+
+    def _names(self) -> Sequence[str]:
+        names = self._subject.output_names
+        if not self._postprocess:
+            return names
+        mutated = names[self._subject.returned :]
+        return [*(f"postprocess[{i}]" for i in range(len(self._reference[0]) - len(mutated))), *mutated]
 
     def _floating(self, half: bool) -> Precision:
         return Precision(
@@ -101,8 +174,19 @@ class Evidence:
         # What the quantizer leaves alone runs in fp16, and ties are as free as ever.
         return Precision(COARSE_FLOOR, partial(self._lots, self._rounded[True], jittered), bits, simulation)
 
+    def _loosely(self, bits: int, simulation: Calls) -> Precision:
+        """Other calibration data may give wider ranges, so twice the simulation's error is explained."""
+        doubled = [
+            [
+                replace(a, values=2 * a.values - b.values) if a.values.dtype.kind == "f" else a
+                for a, b in zip(*call, strict=True)
+            ]
+            for call in zip(simulation, self._reference, strict=True)
+        ]
+        return Precision(COARSE_FLOOR, lambda: iter([Trials(jittered=[doubled], final=True)]), bits)
+
     def _series(self, run: Callable[[int], Sequence[Tensors]]) -> Series[Calls]:
-        return Series(lambda trial: _for_judge(run(trial)), self._budget)
+        return Series(lambda trial: self._shown(for_judge(run(trial))), self._budget)
 
     def _lots(self, rounded: Series[Calls], jittered: Series[Calls] | None) -> Iterator[Trials[Calls]]:
         values = sum(output.values.size for outputs in self._reference for output in outputs)
@@ -116,13 +200,13 @@ class Evidence:
         return max((float(t.abs().max()) for t in floats if t.numel()), default=0.0)
 
 
-def _for_judge(calls: Sequence[Sequence[torch.Tensor | None]]) -> Calls:
+def for_judge(calls: Outputs) -> Calls:
     return [[_tensor(output) for output in outputs] for outputs in calls]
 
 
 def _tensor(output: torch.Tensor | None) -> Tensor:
     if output is None:
-        return Tensor(np.empty(0), "no tensor")
+        return Tensor(np.empty(0), _HIDDEN)
     dtype = str(output.dtype).removeprefix("torch.")
     if output.is_complex():
         output = torch.view_as_real(output.resolve_conj())

@@ -15,6 +15,7 @@ from suite.core.fingerprints import fingerprint
 from suite.flows import float_flow, flow_named, log_reader
 from suite.flows.base import framework_of
 from suite.flows.causes import LogReader
+from suite.flows.htp import decode_dtypes
 from suite.isolation import watch
 from suite.isolation.launcher import Launcher, ParentKeepsDying
 from suite.pair.spec import Pair, PairRequest
@@ -53,7 +54,7 @@ class Executor:
         self._flows, self._preload, self._scratch = list(flows), list(preload), scratch
         self._launcher = launcher or Launcher(scratch, toolchain)
         self._warm = False
-        self._proven: set[str] = set()
+        self._proven: set[tuple[str, str]] = set()
 
     def close(self) -> None:
         self._launcher.close()
@@ -74,10 +75,10 @@ class Executor:
         record = self.attempt(request)
         result, flow = record.result, request.pair.flow
         if result.status is Status.PASS and result.delegated_ops:
-            self._proven.add(flow)
+            self._proven.add((flow, result.soc))
         elif (
             framework_of(flow_named(flow)).title
-            and flow not in self._proven
+            and (flow, result.soc) not in self._proven
             and result.status not in (Status.SKIP, Status.INVALID)
         ):
             self.check(flow, request.settings)
@@ -96,6 +97,7 @@ class Executor:
         request = PairRequest(Pair(CANARY, flow), ours)
         result = self.attempt(request).result
         if result.status is Status.SKIP and ours != plain:
+            self._proven.add((flow, settings.soc))
             return self.check(flow, plain)
         if result.status is not Status.PASS:
             # One stray signal must not condemn a toolchain.
@@ -120,7 +122,7 @@ class Executor:
                 f"{flow} cannot lower and run a tiny model ({result.status}: {why}). "
                 f"{advice or result.hint or INSTALL}"
             )
-        self._proven.add(flow)
+        self._proven.add((flow, settings.soc))
         return result
 
     def attempt(self, request: PairRequest) -> Record:
@@ -142,7 +144,7 @@ def _attempt(launcher: Launcher, request: PairRequest) -> Record:
         fields = {"status": Status.ERROR, "message": "its parent process was killed each time that it ran"}
         return Record(_result(request, fields), b"")
     fields = _fields(outcome, log_reader(framework_of(flow_named(request.pair.flow))))
-    for name in ("message", "native_stack", "python_stack"):
+    for name in ("message", "raised", "native_stack", "python_stack"):
         if text := fields.get(name):
             # The same failure reads the same in every run.
             fields[name] = re.sub(rf"{re.escape(str(folder.parent))}(/tmp\w{{8}})*", "<tmp>", text)
@@ -159,13 +161,17 @@ def _fields(outcome: watch.ChildReport, logs: LogReader) -> dict[str, Any]:
     fields = {"stage": Stage.BUILD, **outcome.fields}
     log = outcome.log.decode(errors="replace")
     fields |= {"seconds": round(outcome.seconds, 3), "peak_rss_mb": round(outcome.peak_rss_mb, 1)}
-    fields["fallback_reasons"] = logs.fallback_reasons(log, fields.get("fallback_ops", {}))
+    fields |= _fallbacks(fields, logs.fallback_reasons(log, fields.get("fallback_ops", {})))
     fields["fingerprint"] = fingerprint(fields.get("files", {}))
     # Once it has a verdict, a child only looks for the cause, and its death changes nothing.
     match watch.Finished() if fields.get("status") == Status.MISMATCH else outcome.ending:
         case watch.Finished():
             if exceptions := fields.get("exceptions"):
-                fields["message"] = logs.explain_error(exceptions, log)
+                raised = logs.explain_error(exceptions, log)
+                message = decode_dtypes(logs.deeper_cause(raised, log, fields.get("cause", "")))
+                if fields.get("dynamic_sizes") and "dynamic" in message.lower():
+                    message = f"{message.rstrip('.!')}. The dynamic sizes: {fields['dynamic_sizes']}"
+                fields |= {"message": message, "raised": raised * (raised != message)}
         case watch.Crashed(signal):
             fields |= {
                 "status": Status.CRASH,
@@ -186,6 +192,18 @@ def _fields(outcome: watch.ChildReport, logs: LogReader) -> dict[str, Any]:
     if Status(fields["status"]).fails and not fields.get("hint"):
         fields["hint"] = logs.hint(" ".join([fields.get("message", ""), *fields.get("exceptions", ())]))
     return fields
+
+
+def _fallbacks(fields: Mapping[str, Any], logged: Mapping[str, str]) -> dict[str, Any]:
+    """Joins what the flow knew of each node with what the log says of its op."""
+    nodes = []
+    reasons: dict[str, str] = {}
+    for node in fields.get("fallback_nodes", ()):
+        said = logged.get(node["op"], "")
+        reason = "; ".join(filter(None, [node["reason"], said]))
+        nodes.append(node | {"reason": reason or "the framework did not delegate it, and logs no reason"})
+        reasons.setdefault(node["op"], nodes[-1]["reason"])
+    return {"fallback_nodes": nodes, "fallback_reasons": {**logged, **reasons}}
 
 
 def _result(request: PairRequest, fields: Mapping[str, Any]) -> Result:
@@ -210,6 +228,8 @@ def _result(request: PairRequest, fields: Mapping[str, Any]) -> Result:
             "params": case.params,
             "tags": case.tags,
             "source": case.source,
+            "require": settings.require,
+            "on_device": bool(settings.device_outputs and fields.get("outputs")),
         },
     )
     attempt = Attempt(

@@ -1,6 +1,7 @@
 """Names a pair without building it. Passed from the controller to a worker, and on to the child."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from suite.records.result import pair_id
 from suite.records.runs import Settings
@@ -13,10 +14,17 @@ DEFAULT_SECONDS = 300.0
 class Pair:
     case: CaseRef
     flow: str
+    # Set where a run has several SoCs.
+    soc: str = ""
 
     @property
     def id(self) -> str:
         return pair_id(self.case.name, self.flow, self.case.dtype)
+
+    @property
+    def item(self) -> str:
+        """As `Settings.item` gives it."""
+        return f"{self.id}@{self.soc}" if self.soc else self.id
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,8 @@ class PairRequest:
     settings: Settings
     keep_artifacts: bool = False
     verbose: bool = False
+    # A file in which the child keeps the name of its stage.
+    progress: Path | None = None
 
     @property
     def seconds(self) -> float:

@@ -2,8 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,7 @@ from suite.isolation.launcher import Launcher, ParentKeepsDying
 from suite.pair.execute import out_of_room
 from suite.records.codec import decode
 from suite.records.runs import Settings
-from suite.sources import PACKAGE, SUITES, CaseRef, Source, locate
+from suite.sources import PACKAGE, SUITES, CaseRef, ModelFile, Source, expand
 
 _LISTING_SECONDS = 600.0
 
@@ -33,14 +36,37 @@ class Discovery:
         self._launcher, self._settings, self._directory = launcher, settings, directory
         self._started = False
 
-    def cases(self, target: str) -> list[CaseRef]:
-        source = locate(target, self._directory)
-        listed = self._cached(target, source) if target in SUITES else self._list(target, source)
-        if not listed:
-            raise UsageError(f"{target} has no cases. Mark each with @case, after `from suite import case`.")
-        return decode(list[CaseRef], listed)
+    def cases(self, *targets: str) -> list[CaseRef]:
+        """One model file is loaded whole, so that a bad one is refused. Among several, it gets a result."""
+        sources = [(target, source) for target in targets for source in expand(target, self._directory)]
+        files = [(target, source) for target, source in sources if isinstance(source, ModelFile)]
+        is_alone = len(files) == 1 and not Path(self._directory or "", files[0][0]).is_dir()
+        found = [] if is_alone or not files else self._model_files(files)
+        for target, source in sources:
+            if is_alone or not source.is_model_file:
+                listed = self._cached(target, source) if target in SUITES else self._list(target, source)
+                if not listed:
+                    raise UsageError(
+                        f"{target} has no cases. Mark each with @case, after `from suite import case`."
+                    )
+                found += decode(list[CaseRef], listed)
+        return sorted(found, key=lambda case: targets.index(case.target))
 
-    def ask(self, function: str, argument: Any, subject: str) -> dict[str, Any]:
+    def _model_files(self, files: Sequence[tuple[str, ModelFile]]) -> list[CaseRef]:
+        dtypes = self._child(
+            "suite.sources.jobs:list_dtypes", [file for _, file in files], "the model files"
+        ).fields
+        refs, stems = [], Counter(path.with_suffix("") for path in {file.file for _, file in files})
+        for target, file in files:
+            ref = replace(file.ref(target, dtypes.get(file.location, ())), one_of_several=True)
+            if (folder := Path(self._directory or "", target).absolute()).is_dir():
+                path = file.file.relative_to(folder)
+                twins = stems[file.file.with_suffix("")] > 1
+                ref = replace(ref, name=re.sub(r"\W+", "_", str(path if twins else path.with_suffix(""))))
+            refs.append(ref)
+        return refs
+
+    def _child(self, function: str, argument: Any, subject: str) -> watch.ChildReport:
         if not self._started:
             self._launcher.toolchain.require(["torch"])
             self._launcher.warm("suite.pair.warm:import_modules", [])
@@ -54,6 +80,10 @@ class Discovery:
             raise UsageError(
                 f"loading {subject} kills the process above it. Move that code into a case."
             ) from None
+        return outcome
+
+    def ask(self, function: str, argument: Any, subject: str) -> dict[str, Any]:
+        outcome = self._child(function, argument, subject)
         if not isinstance(outcome.ending, watch.Finished):
             raise UsageError(
                 f"cannot load {subject}: the process {outcome.ending}. Check that it loads alone."

@@ -3,6 +3,7 @@
 import argparse
 import math
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -12,7 +13,9 @@ from suite import flows
 from suite.core.errors import UsageError, unknown
 from suite.flows.htp import SOCS
 from suite.records.runs import DEFAULT_SOC, Settings, load_run
-from suite.sources import SUITE_ALIASES, source_at
+from suite.sources import SUITE_ALIASES, expand
+
+_METRICS = {"sqnr": (-300, 300), "cosine": (-1, 1), "top1": (0, 1)}
 
 
 def positive(kind: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -39,6 +42,18 @@ def _assignment(kind: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
         return key, kind(value)
 
     return assignment
+
+
+def _requirement(text: str) -> tuple[str, float]:
+    name, least = _assignment(float)(text)
+    if name not in _METRICS:
+        raise argparse.ArgumentTypeError(str(unknown("metric", name, _METRICS)).rstrip("."))
+    low, high = _METRICS[name]
+    if not low <= least <= high:
+        raise argparse.ArgumentTypeError(
+            f"{text} can never be met, or always is: {name} is from {low} to {high}"
+        )
+    return name, least
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -73,7 +88,7 @@ SELECTION: _Table = {
     ),
 }
 SETTINGS: _Table = {
-    ("--soc",): _option(f"the chip to compile for (default: {DEFAULT_SOC})", "NAME"),
+    ("--soc",): _option(f"the chips to compile for (default: {DEFAULT_SOC})", "A,B", action="append"),
     ("--flow-option",): _option("a backend setting", "KEY=VALUE", type=_assignment(str), **_MANY),
     ("--compile-only",): _option("lower and load, but do not run"),
     ("--seed",): _option("seeds weights and inputs (default: 0)", "N", type=seed),
@@ -86,6 +101,17 @@ SETTINGS: _Table = {
     ),
     ("--inputs",): _option("real inputs for a .pt2 or .onnx model", "FILE.npz"),
     ("--calibration",): _option("calibration inputs for a .pt2 or .onnx model", "FILE.npz"),
+    ("--reference",): _option("the float .pt2 or .onnx model behind a quantized or compiled target", "FILE"),
+    ("--require",): _option(
+        "the least sqnr (dB), cosine or top1 against the float model",
+        "NAME=VALUE",
+        type=_requirement,
+        **_MANY,
+    ),
+    ("--postprocess",): _option("its postprocess(inputs, outputs) gives the arrays to judge", "FILE.py"),
+    ("--device-outputs",): _option(
+        "judge these outputs of a device, and not the simulator's", "DIR|FILE.npz"
+    ),
     ("--dim",): _option("fix a symbolic dimension", "NAME=N", type=_assignment(positive(int)), **_MANY),
 }
 RECORDING: _Table = {
@@ -156,15 +182,18 @@ def request_from(args: argparse.Namespace, targets: Sequence[str], command: Sequ
         flow_names = flow_names or ([] if "backend" in given else [result.flow for result in failed])
     if not targets:
         raise UsageError(
-            "no target. Give ops, models, opinfo, or a .py, .pt2 or .onnx file, ahead of the options."
+            "no target. Give ops, models, opinfo, a .py, .pt2, .onnx or .pte file, or a folder, ahead of "
+            "the options."
         )
     targets = list(dict.fromkeys(SUITE_ALIASES.get(target, target) for target in targets))
 
     chosen = flows.select(flow_names, given.get("backend", []))
-    defaults = dict.fromkeys(source_at(target).default_flow for target in targets)
+    defaults = dict.fromkeys(each.default_flow for target in targets for each in expand(target))
     chosen = chosen or flows.select(defaults, [])
     settings = _settings(settings, given)
     flows.check_options(chosen, dict(given.get("flow_option", [])))
+    if settings.require and settings.compile_only:
+        raise UsageError("--require needs outputs, and --compile-only gives none. Drop one of them.")
     if given.get("strict") and "baseline" not in given:
         raise UsageError("--strict needs --baseline DIR.")
     known = {each.name: given[each.name] for each in fields(Request) if each.name in given}
@@ -180,14 +209,21 @@ def request_from(args: argparse.Namespace, targets: Sequence[str], command: Sequ
 
 
 def _settings(base: Settings, given: dict[str, Any]) -> Settings:
-    settings = replace(
-        base, **{each.name: given[each.name] for each in fields(Settings) if each.name in given}
-    )
-    if settings.soc.upper() not in SOCS:
-        raise unknown("SoC", settings.soc, SOCS)
+    *earlier, last = given.get("soc", [base.soc])
+    if earlier:
+        print(
+            f"lowercheck: warning: only the last --soc counts. For several, give --soc "
+            f"{','.join(given['soc'])}",
+            file=sys.stderr,
+        )
+    socs = list(dict.fromkeys(each.strip().upper() for each in last.split(",")))
+    for soc in socs:
+        if soc not in SOCS:
+            raise unknown("SoC", soc, SOCS)
     return replace(
-        settings,
-        soc=settings.soc.upper(),
+        replace(base, **{each.name: given[each.name] for each in fields(Settings) if each.name in given}),
+        soc=",".join(socs),
         flow_options={**base.flow_options, **dict(given.get("flow_option", []))},
         dims={**base.dims, **dict(given.get("dim", []))},
+        require={**base.require, **dict(given.get("require", []))},
     )

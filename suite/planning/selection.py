@@ -3,14 +3,14 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from suite.core.errors import UsageError, unknown
 from suite.pair.spec import Pair
 from suite.planning.discovery import Discovery
 from suite.planning.options import Request
-from suite.sources import CaseRef, locate
+from suite.sources import CaseRef, expand
 
 MAX_PAIRS = 200_000
 
@@ -33,7 +33,7 @@ def shard_of(pair_id: str, shards: int) -> int:
 
 def select(request: Request, discovery: Discovery) -> Selection:
     _check_files(request)
-    found = (case for target in request.targets for case in discovery.cases(target))
+    found = discovery.cases(*request.targets)
     cases = list({(case.location, case.name, case.dtype): case for case in found}.values())
     if (count := len(cases) * len(request.flows)) > MAX_PAIRS:
         raise UsageError(f"that is {count} pairs, and the limit is {MAX_PAIRS}. Run fewer flows at once.")
@@ -57,7 +57,14 @@ def select(request: Request, discovery: Discovery) -> Selection:
     if request.shard:
         number, shards = request.shard
         pairs = [pair for pair in pairs if shard_of(pair.id, shards) == number]
-    return Selection(pairs, digest)
+    socs = request.settings.socs
+    if request.settings.device_outputs and len(pairs) * len(socs) > 1:
+        raise UsageError(
+            "--device-outputs is of one pair, and several are selected. Narrow --flow, --soc or --filter."
+        )
+    return Selection(
+        [replace(pair, soc=soc) for pair in pairs for soc in socs] if socs[1:] else pairs, digest
+    )
 
 
 def in_running_order(pairs: Iterable[Pair], jobs: int) -> list[Pair]:
@@ -74,16 +81,17 @@ def _cost(case: CaseRef) -> tuple[bool, float, bool]:
 
 
 def _check_files(request: Request) -> None:
-    sources = [locate(target) for target in request.targets]
+    sources = [source for target in request.targets for source in expand(target)]
     settings = request.settings
-    flags = {"--inputs": settings.inputs, "--calibration": settings.calibration, "--dim": settings.dims}
-    for flag, value in flags.items():
-        if value and not any(source.is_model_file for source in sources):
+    for name in ("inputs", "calibration", "reference", "dims"):
+        if getattr(settings, name) and not any(source.is_model_file for source in sources):
+            flag = "--dim" if name == "dims" else f"--{name}"
             raise UsageError(
                 f"{flag} is for a .pt2 or .onnx target. A case gives its own inputs, so drop it."
             )
-        if isinstance(value, str) and not Path(value).is_file():
-            raise UsageError(f"{flag} {value} is not a file. Check the path.")
+    for name, path in settings.paths.items():
+        if not (Path(path).is_file() or (name == "device_outputs" and Path(path).is_dir())):
+            raise UsageError(f"--{name.replace('_', '-')} {path} is not a file. Check the path.")
 
 
 def _tagged(cases: Sequence[CaseRef], request: Request) -> list[CaseRef]:

@@ -20,8 +20,9 @@ from suite.planning.discovery import Discovery, preload_for
 from suite.planning.options import Request
 from suite.planning.selection import in_running_order, select
 from suite.plugin.display import Display
-from suite.plugin.plan import Plan
+from suite.plugin.plan import Plan, stage_file
 from suite.plugin.recorder import REPORTS, Recorder, check_out
+from suite.plugin.summary import show_summary
 from suite.records.runs import Manifest, Run, load_run
 from suite.toolchain import HERE
 
@@ -60,6 +61,7 @@ class Controller:
 
         scratch = Path(tempfile.mkdtemp(prefix="lowercheck-"))
         cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+        cleanup.enter_context(self.display.heartbeat(lambda item: stage_file(scratch, item)))
         launcher = cleanup.enter_context(Launcher(scratch))
         discovery = Discovery(launcher, request.settings)
         selection = select(request, discovery)
@@ -68,7 +70,7 @@ class Controller:
         if record:
             self._recorder = recorder = Recorder(out, request.resume, manifest, pairs)
             cleanup.callback(recorder.close)
-            pairs = [pair for pair in pairs if pair.id not in recorder.done]
+            pairs = [pair for pair in pairs if pair.item not in recorder.done]
 
         self.jobs = max(1, min(jobs, len(pairs)))
         self.plan = Plan(
@@ -110,8 +112,8 @@ class Controller:
         self.display.close()
         self._cleanup.close()
 
-    def is_done(self, pair_id: str) -> bool:
-        return self._recorder is not None and pair_id in self._recorder.done
+    def is_done(self, item: str) -> bool:
+        return self._recorder is not None and item in self._recorder.done
 
     def begin(self, ids: Sequence[str]) -> None:
         """`ids` is what is left of the plan after pytest's own selection, such as -k."""
@@ -126,11 +128,11 @@ class Controller:
         if isinstance(records, Stop):
             raise records
         assert self._recorder
-        if self.is_done(records[0].result.id):
+        if self.is_done(item := self._recorder.item(records[0].result)):
             return
         result = self._recorder.add(records)
         assessment = assess(result, self.plan.baseline, self.plan.fail_on)
-        self.display.finished(result, assessment)
+        self.display.finished(item, result, assessment)
         self._failures += assessment.unexpected
         if self._failures == self.request.max_fail:
             raise EnoughFailures(f"stopped after {self._failures} unexpected failure(s), as --max-fail asks.")
@@ -161,7 +163,7 @@ class Controller:
 
         report = report_of(run, self.plan.baseline, self.request.strict)
         unexpected = [result for result, assessment in report.assessed() if assessment.unexpected]
-        self.display.summary(run, unexpected, report.review.lines())
+        show_summary(self.display.console, run, unexpected, report.review.lines())
         if report.exit is Exit.USAGE and run.results:
             self.stop = UsageError(
                 f"every pair was skipped, so nothing was checked: {run.results[0].message}"

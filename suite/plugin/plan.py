@@ -1,5 +1,6 @@
 """What the controller tells each worker."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,3 +25,8 @@ class Plan:
     share_mb: float
     # The run's temporary folder. None on a remote worker, which shares no disk.
     scratch: Path | None
+
+
+def stage_file(scratch: Path, item: str) -> Path:
+    """Where a running pair's child keeps its stage. xdist has no channel for that."""
+    return scratch / f"stage-{hashlib.sha256(item.encode()).hexdigest()[:16]}"

@@ -69,22 +69,25 @@ class Recorder:
             run = load_run(self.path)
             self.manifest = _continued(self.path, run.manifest, manifest)
             _refuse_other_models(run, pairs)
-            self.done = {result.id for result in run.results}
+            self.done = set(map(self.item, run.results))
             with self._writing():
                 self._mend_last_line()
 
     def close(self) -> None:
         os.close(self._file)
 
-    def begin(self, ids: Sequence[str], narrowed: bool) -> None:
-        known = self.manifest
+    def item(self, result: Result) -> str:
+        return self.manifest.settings.item(result.id, result.soc)
+
+    def begin(self, items: Sequence[str], narrowed: bool) -> None:
+        known, ids = self.manifest, [each.partition("@")[0] for each in items]
         self.manifest = replace(known, ids=sorted({*known.ids, *ids}), narrowed=known.narrowed or narrowed)
         with self._writing():
             write_whole(self.path / "run.json", json.dumps(plain(self.manifest), indent=1) + "\n")
 
     def add(self, records: Sequence[Record]) -> Result:
         """Store one pair's attempts as one result. Its line comes last, so what it names is always there."""
-        stem = file_stem(records[0].result.id)
+        stem = file_stem(self.item(records[0].result).replace("@", "."))
         results = []
         with self._writing():
             for number, record in enumerate(records, 1):
@@ -99,7 +102,7 @@ class Recorder:
                 for name, content in artifacts.items():
                     (folder / Path(name).name).write_bytes(content)
             self._append((result.to_json() + "\n").encode())
-        self.done.add(result.id)
+        self.done.add(self.item(result))
         return result
 
     def _append(self, line: bytes) -> None:

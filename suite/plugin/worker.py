@@ -15,7 +15,7 @@ from suite.core.errors import Stop, ToolchainError
 from suite.isolation import linux
 from suite.pair.execute import Executor, Record
 from suite.pair.spec import Pair, PairRequest
-from suite.plugin.plan import Plan
+from suite.plugin.plan import Plan, stage_file
 from suite.records.result import Result, Status, worst_of
 from suite.records.runs import Manifest, rerun_command
 from suite.toolchain import HERE
@@ -41,7 +41,7 @@ class Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport:
         items: list[pytest.Item | pytest.Collector] = [
-            PairItem.from_parent(collector, name=pair.id, nodeid=pair.id, pair=pair, worker=self)
+            PairItem.from_parent(collector, name=pair.item, nodeid=pair.item, pair=pair, worker=self)
             for pair in self.plan.pairs
         ]
         return pytest.CollectReport(collector.nodeid, "passed", None, items)
@@ -61,13 +61,17 @@ class Worker:
         plan = self.plan
         if not plan.scratch:
             _check_same_toolchain(plan)
-        request = PairRequest(pair, plan.settings, plan.keep_artifacts)
+        settings = replace(plan.settings, soc=pair.soc or plan.settings.soc)
+        progress = plan.scratch and stage_file(plan.scratch, pair.item)
+        request = PairRequest(pair, settings, plan.keep_artifacts, progress=progress)
         with self._turn(pair):
             records = [self.executor.run(request) for _ in range(plan.repeat)]
             result = worst_of([record.result for record in records])
             if plan.baseline and result.status.fails and self.unexpected(result):
-                fresh = replace(request, settings=replace(plan.settings, isolation="fresh"))
+                fresh = replace(request, settings=replace(settings, isolation="fresh"))
                 records.append(self.executor.run(fresh))
+        if progress:
+            progress.unlink(missing_ok=True)
         return records
 
     def unexpected(self, result: Result) -> bool:

@@ -13,8 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
-
 from suite.core import machine
 from suite.core.files import write_whole
 from suite.flows import flow_named, log_reader
@@ -31,7 +29,9 @@ from suite.records.runs import Settings
 from suite.sources import CaseRef
 
 # Raise it when a cached outcome would no longer be what the code gives.
-_CACHE_FORMAT = 3
+_CACHE_FORMAT = 4
+# These settings speak of the whole model, and mean nothing for a part of it.
+_OF_THE_WHOLE: dict[str, Any] = {"reference": None, "postprocess": None, "require": {}}
 _LOG_CHARS = 60_000
 
 
@@ -158,14 +158,15 @@ class Prober:
             folder.mkdir(exist_ok=True)
             for name, data in files.items():
                 (folder / name).write_bytes(data)
-            if files:
-                # By position, since the exporter names the inputs.
-                np.savez(inputs, *dict(np.load(inputs)).values())
             return bool(files)
 
         if not (probed.case and self._remembered(key, export)):
             return None
-        return replace(probed.case, location=str(model)), replace(probed.settings, inputs=str(inputs)), key
+        return (
+            replace(probed.case, location=str(model)),
+            replace(probed.settings, inputs=str(inputs), **_OF_THE_WHOLE),
+            key,
+        )
 
     def arbitrate(self, probed: Probed, cut: Cut | None, arbiter: str) -> str:
         """What a framework's arbiter makes of the exported model."""
@@ -223,7 +224,9 @@ class Prober:
             str(file) if (file := self._folder / name).exists() else None for name in names
         )
         case = replace(probed.case, name="cut", dtype="float32", location=code or model or "")
-        return case, replace(probed.settings, inputs=inputs, calibration=calibration, dims={})
+        return case, replace(
+            probed.settings, inputs=inputs, calibration=calibration, dims={}, **_OF_THE_WHOLE
+        )
 
     def _job(self, function: str, argument: Any, probed: Probed) -> tuple[dict[str, Any], bytes]:
         memory = probed.settings.memory_limit or machine.default_memory_limit_mb()

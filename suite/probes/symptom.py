@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from suite.flows import FRAMEWORKS, causes, framework_for, log_reader
 from suite.flows.framework import Framework
-from suite.records.result import Check, Output, Problem, Result, Stage, Status, stable_problem
+from suite.records.result import REQUIREMENT, Check, Output, Problem, Result, Stage, Status, stable_problem
 
 _TOP_FRAMES = 3
 # Right answers come this close to the judge's bound, so a miss by less proves no fault.
@@ -79,13 +79,15 @@ class Symptom:
             return replace(
                 base, signal=result.signal or "", library=library, frames=tuple(frames[:_TOP_FRAMES])
             )
+        if result.rung == REQUIREMENT:
+            return replace(base, rung=REQUIREMENT)
         if result.status is Status.MISMATCH and (output := wrong_output(result)):
             problem = "packed" if _is_packed(output) else str(output.problem)
             return replace(base, rung=result.rung or "", problem=problem, output_kind=kind_of(output.dtype))
         if result.status in (Status.ERROR, Status.INVALID):
             trace, framework = trace_of(result, log), framework_of_result(result)
             site = "" if log_reader(framework).is_generic_error(trace.exception) else trace.site(framework)
-            return replace(base, site=site, cause=causes.normalise(result.message))
+            return replace(base, site=site, cause=causes.normalise(result.cause))
         return base
 
     def same_way(self, other: "Symptom") -> bool:
@@ -103,7 +105,7 @@ def framework_of_result(result: Result) -> Framework:
 
 
 def has_generic_error(result: Result) -> bool:
-    return log_reader(framework_of_result(result)).is_generic_error(result.message)
+    return log_reader(framework_of_result(result)).is_generic_error(result.cause)
 
 
 def trace_of(result: Result, log: str) -> Trace:

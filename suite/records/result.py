@@ -105,6 +105,8 @@ class Violation:
 
 # JSON has no infinity, so an exact match is stored as this SQNR, and no signal at all as its negative.
 EXACT_DB = 300.0
+# The `rung` of a mismatch that is only a missed --require.
+REQUIREMENT = "requirement"
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +124,33 @@ class Output:
     problem: Problem | None = None
     detail: str = ""
     violation: Violation | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Accuracy:
+    """One float output's `sqnr`, `cosine` and `top1` against the float model, where they are known."""
+
+    name: str
+    backend: Mapping[str, float] = field(default_factory=dict)
+    simulation: Mapping[str, float] = field(default_factory=dict)
+    # The backend's SQNR against the simulation.
+    from_simulation: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FallbackNode:
+    """A node that stayed on the CPU. `node` is its name in the exported graph, or in the ONNX file."""
+
+    op: str
+    node: str = ""
+    module: str = ""
+    source: str = ""
+    reason: str = ""
+    remedy: str = ""
+
+    @property
+    def place(self) -> str:
+        return ", ".join(filter(None, [self.module, self.source])) or self.node
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,6 +211,13 @@ class Result:
     fingerprint: str = ""
     files: Mapping[str, str] = field(default_factory=dict)
     unwritten_memory: bool = False
+    raised: str = ""
+    fallback_nodes: Sequence[FallbackNode] = ()
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    accuracy: Sequence[Accuracy] = ()
+    require: Mapping[str, float] = field(default_factory=dict)
+    missed: Sequence[str] = ()
+    on_device: bool = False
 
     @property
     def key(self) -> Key:
@@ -195,7 +231,17 @@ class Result:
     @property
     def from_own_file(self) -> bool:
         """Whether its case is the user's. A built-in case is known by its id, in every release."""
-        return bool(Path(self.target).suffix) and not Path(self.target).match("suite/*/*.py")
+        built_in = self.target in ("", "ops", "operators", "models", "opinfo")
+        return not (built_in or Path(self.target).match("suite/*/*.py"))
+
+    @property
+    def from_model_file(self) -> bool:
+        return self.from_own_file and not self.target.lower().endswith(".py")
+
+    @property
+    def cause(self) -> str:
+        """A failure as the framework first reported it, which is the same in every release."""
+        return self.raised or self.message
 
     def to_json(self) -> str:
         return json.dumps(plain(self), allow_nan=False)

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from suite.records.result import Result
 
 FORMAT = 1
 DEFAULT_SOC = "SM8650"
+_PATHS = ("inputs", "calibration", "reference", "postprocess", "device_outputs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,24 @@ class Settings:
     inputs: str | None = None
     calibration: str | None = None
     dims: Mapping[str, int] = field(default_factory=dict)
+    reference: str | None = None
+    require: Mapping[str, float] = field(default_factory=dict)
+    postprocess: str | None = None
+    device_outputs: str | None = None
+
+    @property
+    def socs(self) -> list[str]:
+        """A run may have several. A pair's own settings have one."""
+        return self.soc.split(",")
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """Each option that names a file, and is given."""
+        return {name: path for name in _PATHS if (path := getattr(self, name))}
+
+    def item(self, pair_id: str, soc: str) -> str:
+        """What tells a pair from the others of its run."""
+        return f"{pair_id}@{soc}" if "," in self.soc else pair_id
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +76,10 @@ class Manifest:
     ids: Sequence[str] = ()
 
     @property
+    def items(self) -> list[str]:
+        return [self.settings.item(each, soc) for each in self.ids for soc in self.settings.socs]
+
+    @property
     def toolchain(self) -> dict[str, str]:
         """The versions that a result depends on."""
         versions = dict(self.environment.get("packages", {}))
@@ -75,9 +98,9 @@ class Run:
 
     @property
     def missing(self) -> list[str]:
-        """The selected ids that have no result."""
-        done = {result.id for result in self.results}
-        return [each for each in self.manifest.ids if each not in done]
+        """The selected pairs that have no result."""
+        done = {self.manifest.settings.item(result.id, result.soc) for result in self.results}
+        return [each for each in self.manifest.items if each not in done]
 
 
 def load_run(path: Path) -> Run:
@@ -120,27 +143,24 @@ def read_results(path: Path) -> Iterator[Result]:
                     ) from None
 
 
-def rerun_command(result: Result, settings: Settings) -> str:
-    """The shell command that runs this one pair again."""
-    words = ["lowercheck", result.target, "--flow", result.flow, "--filter", f"^{re.escape(result.id)}$"]
-    if result.soc != DEFAULT_SOC:
-        words += ["--soc", result.soc]
-    if result.seed:
-        words += ["--seed", str(result.seed)]
-    for key, value in result.flow_options.items():
-        words += ["--flow-option", f"{key}={value}"]
-    for name, size in settings.dims.items():
-        words += ["--dim", f"{name}={size}"]
-    for flag, given in [
-        ("--inputs", settings.inputs),
-        ("--calibration", settings.calibration),
-        ("--timeout", settings.timeout),
-        ("--memory-limit", settings.memory_limit),
-    ]:
-        if given is not None:
-            words += [flag, str(given)]
-    if settings.compile_only:
-        words.append("--compile-only")
-    if settings.all_samples:
-        words.append("--all-samples")
+def rerun_command(result: Result, settings: Settings, command: str = "") -> str:
+    """The shell command that runs this one pair again, or gives it to another of lowercheck's commands."""
+    own = replace(settings, soc=result.soc, seed=result.seed, flow_options=result.flow_options)
+    return command_for(result.target, result.flow, result.id, own, command)
+
+
+def command_for(target: str, flow: str, pair_id: str, settings: Settings, command: str = "") -> str:
+    words = ["lowercheck", *command.split(), target, "--flow", flow, "--filter", f"^{re.escape(pair_id)}$"]
+    words += ["--soc", settings.soc] * (settings.soc != DEFAULT_SOC)
+    words += ["--seed", str(settings.seed)] * bool(settings.seed)
+    for flag, table in (
+        ("--flow-option", settings.flow_options),
+        ("--dim", settings.dims),
+        ("--require", settings.require),
+    ):
+        words += [word for key, value in table.items() for word in (flag, f"{key}={value}")]
+    given = {**settings.paths, "timeout": settings.timeout, "memory_limit": settings.memory_limit}
+    for name, value in given.items():
+        words += [f"--{name.replace('_', '-')}", str(value)] * (value is not None)
+    words += ["--compile-only"] * settings.compile_only + ["--all-samples"] * settings.all_samples
     return shlex.join(words)

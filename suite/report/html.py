@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from suite.baseline import Assessment, Kind
-from suite.core.errors import Exit
 from suite.records.codec import plain
 from suite.records.result import EXACT_DB, Output, Problem, Result, Stage, Status
+from suite.report.accuracy import HEADER
 from suite.report.model import Report
 from suite.report.support import Support
 from suite.report.text import clean, head, log_excerpt, one_line, plural, tail
@@ -37,12 +37,12 @@ def write_html(report: Report, file: Path) -> None:
     started = min((each.started for each in sweep.manifests), default="")
     environment.get_template("index.html").stream(
         report=report,
-        tone="bad" if report.exit is not Exit.OK else "good" if report.gate else "plain",
+        accuracy_header=HEADER,
         facts=[
             plural(len({(result.case, result.dtype) for result in sweep.results}), "case"),
             plural(len({result.flow for result in sweep.results}), "flow"),
             *(
-                [f"HTP simulator: {', '.join(socs)}"]
+                [f"{report.ran_on.removeprefix('the ')}: {', '.join(socs)}"]
                 if not all(each.control for each in sweep.results)
                 else []
             ),
@@ -190,6 +190,7 @@ def _detail(report: Report, result: Result, assessment: Assessment) -> dict[str,
         "notes": entry and {key: str(value) for key, value in entry.notes.items()},
         "warnings": result.warnings,
         "reasons": result.fallback_reasons,
+        "places": [[node.op, node.place, node.remedy] for node in result.fallback_nodes[:_OUTPUTS]],
         "attempts": len(result.attempts) > 1
         and [
             [each.status, each.stage, each.isolation, each.signal, each.message] for each in result.attempts

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from suite.baseline import Assessment, Kind
-from suite.core.errors import Exit
 from suite.records.result import Result, Status
+from suite.report.accuracy import HEADER
 from suite.report.model import Report
 from suite.report.text import code_span, plural, qualified, span
 
@@ -15,12 +15,13 @@ _ROWS = 60
 
 
 def write_markdown(report: Report, file: Path) -> None:
-    mark = "❌" if report.exit is not Exit.OK else "✅" if report.gate else "📋"
+    mark = {"bad": "❌", "doubt": "⚠️", "good": "✅", "plain": "📋"}[report.tone]
     blocks = [
         f"## {mark} {report.headline}",
         *_section("Missing", [span(gap, 600) for gap in report.gaps]),
         *_section("Warnings", [span(warning, 600) for warning in report.warnings]),
         *(_unexpected(report) if report.gate else _table(report)),
+        *_accuracy(report),
         *_findings(report),
         *(_table(report) if report.gate else _unexpected(report)),
         *_section("Fixed since the baseline", list(map(span, report.review.fixed)), folded=not report.strict),
@@ -28,7 +29,7 @@ def write_markdown(report: Report, file: Path) -> None:
         *_section("Not in the baseline", list(map(span, report.review.uncovered)), folded=not report.strict),
         *_diff(report),
         *_section("Warnings from the flows", _flow_warnings(report), folded=True),
-        "QNN results are from the HTP simulator on x86. `index.html` has every result. "
+        f"QNN results are from {report.ran_on}. `index.html` has every result. "
         + ", ".join(
             span(f"{name} {version}") for name, version in list(report.sweep.toolchain.items())[:_ROWS]
         ),
@@ -75,6 +76,14 @@ def _table(report: Report) -> Iterator[str]:
     if len(rows) > 1:
         lines.append(["**all**", *(f"**{count}**" for count in report.counts.values())])
     yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _accuracy(report: Report) -> Iterator[str]:
+    rows, legend = report.accuracy
+    if rows:
+        cells = [[*(span(each.replace("|", "¦"), 80) for each in row[:3]), *row[3:]] for row in rows]
+        lines = [HEADER, ["---"] * 3 + ["--:"] * (len(HEADER) - 3), *cells]
+        yield from ("### Accuracy", "\n".join(f"| {' | '.join(line)} |" for line in lines), legend)
 
 
 def _findings(report: Report) -> Iterator[str]:

@@ -61,12 +61,14 @@ def _check_free(sweep: Sweep, out: Path) -> None:
 def _manifest(sweep: Sweep) -> Manifest:
     """The first run's, widened to all. merged.json has each run's own."""
     manifests = sweep.manifests
+    first = manifests[0] if manifests else Manifest()
     return replace(
-        manifests[0] if manifests else Manifest(),
+        first,
         targets=_union(each.targets for each in manifests),
         flows=_union(each.flows for each in manifests),
         fail_on=_union(each.fail_on for each in manifests),
         ids=sorted(_union(each.ids for each in manifests)),
+        settings=replace(first.settings, soc=first.settings.socs[0]),
         shard=None,
         selection="",
         # Not every target need have run on every flow.

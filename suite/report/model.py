@@ -12,6 +12,7 @@ from suite.baseline.review import review_results, version_changes
 from suite.core.errors import Exit
 from suite.records.result import Result, Status
 from suite.records.runs import rerun_command
+from suite.report.accuracy import accuracy_table, doubts
 from suite.report.support import Matrix, support_matrix
 from suite.report.sweep import Sweep
 from suite.report.text import clean, conditions, plural
@@ -95,6 +96,8 @@ class Report:
             return found
         if self.out_of_date:
             return "The baseline is out of date"
+        if self.doubts:
+            return self.doubts
         known = sum(
             assessment.kind in (Kind.KNOWN, Kind.FLAKY) and result.status.fails
             for result, assessment in self.assessed()
@@ -104,6 +107,31 @@ class Report:
             if known
             else f"No failures in {pairs}"
         )
+
+    @cached_property
+    def doubts(self) -> str:
+        return doubts(self.sweep.results)
+
+    @property
+    def tone(self) -> str:
+        return (
+            "bad"
+            if self.exit is not Exit.OK
+            else "doubt"
+            if self.doubts
+            else "good"
+            if self.gate
+            else "plain"
+        )
+
+    @cached_property
+    def accuracy(self) -> tuple[list[list[str]], str]:
+        return accuracy_table(self.sweep.results)
+
+    @property
+    def ran_on(self) -> str:
+        places = {result.on_device for result in self.sweep.results if result.outputs} or {False}
+        return " and ".join("a device" if each else "the HTP simulator" for each in sorted(places))
 
     @cached_property
     def warnings(self) -> list[str]:

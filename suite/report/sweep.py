@@ -78,7 +78,7 @@ class Sweep:
         """Selected ids that no run with the same settings gave a result for."""
         done: dict[object, set[str]] = defaultdict(set)
         for part in self.parts:
-            done[_setup(part.manifest)] |= set(part.manifest.ids) - set(part.missing)
+            done[_setup(part.manifest)] |= set(part.manifest.items) - set(part.missing)
         return sorted(
             {each for part in self.parts for each in set(part.missing) - done[_setup(part.manifest)]}
         )
@@ -178,14 +178,19 @@ def join_trends(*trends: Iterable[Point]) -> list[Point]:
 
 def _reopen(run: Run, sweep: Sweep) -> list[StoredFinding]:
     file = run.path / MERGED
-    lost = set(run.missing)
+    lost = set(run.manifest.ids) - {result.id for result in run.results}
     try:
         merge = decode(Merge, json.loads(file.read_text(encoding="utf-8-sig")))
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read {file} ({error!r}). Merge its runs again.") from None
     for part in merge.parts:
         sweep.parts.append(
-            Part(part.manifest, sorted({*part.missing, *lost.intersection(part.manifest.ids)}))
+            Part(
+                part.manifest,
+                sorted(
+                    {*part.missing, *(each for each in part.manifest.items if each.partition("@")[0] in lost)}
+                ),
+            )
         )
     sweep.trend += merge.trend
     sweep.absent += merge.absent

@@ -5,16 +5,17 @@ This module imports no torch: the controller asks it what a target is, and only 
 
 from __future__ import annotations
 
+import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from suite.core.cases import Case
+from suite.core.cases import Case, cases_in
 from suite.core.errors import UsageError, unknown
 from suite.records.runs import Settings
 
@@ -43,6 +44,8 @@ class CaseRef:
     compile_only: bool = False
     tags: Sequence[str] = ()
     source: str | None = None
+    # Whether the run has other model files, to which some of its --dim may belong.
+    one_of_several: bool = False
 
     @property
     def origin(self) -> Source:
@@ -81,7 +84,7 @@ class CaseFile(Source):
 
     def declared(self, settings: Settings) -> Iterator[tuple[str, Sequence[Case]]]:
         """Each module's location, and its cases."""
-        yield self.location, _python().cases_in_file(self.file)
+        yield self.location, cases_in(_python().import_file(self.file))
 
     def find(self, ref: CaseRef, settings: Settings) -> Case:
         for case in (case for _, cases in self.declared(settings) for case in cases):
@@ -133,31 +136,58 @@ class OpInfoSuite(CaseFile):
 
 
 class ModelFile(Source):
-    """One model, which the first of `preload` reads."""
+    """One model."""
 
     is_model_file = True
     # A user's model may be of any size, and the simulator is slow. A lowering holds many copies of the
     # weights.
     _SECONDS, _BASE_MB, _COPIES = 3600.0, 1000, 15
 
-    def cases(self, target: str, settings: Settings) -> Iterator[CaseRef]:
-        dtypes = {str(each.dtype) for each in self.load(None, settings).calls[0]}
-        yield CaseRef(
+    def is_compiled(self) -> bool:
+        return False
+
+    def input_dtypes(self) -> set[str]:
+        """Quickly."""
+        return set()
+
+    def read(self, settings: Settings, any_dims: bool = False) -> Subject:
+        """The model in a file that is not compiled."""
+        return import_module(self.preload[0]).load(self.file, settings, any_dims)
+
+    def ref(self, target: str, dtypes: Collection[str] = ()) -> CaseRef:
+        return CaseRef(
             name=re.sub(r"\W+", "_", self.file.stem),
-            dtype="float16" if "torch.float16" in dtypes and "torch.float32" not in dtypes else "float32",
+            dtype="float16" if "float16" in dtypes and "float32" not in dtypes else "float32",
             target=target,
             location=self.location,
             timeout=self._SECONDS,
             memory_mb=self._BASE_MB + self._COPIES * self.file.stat().st_size // 2**20,
         )
 
-    def load(self, ref: CaseRef | None, settings: Settings) -> Subject:
-        return import_module(self.preload[0]).load(self.file, settings)
+    def cases(self, target: str, settings: Settings) -> Iterator[CaseRef]:
+        calls = self.load(self.ref(target), settings).calls
+        yield self.ref(
+            target, {str(each.dtype).removeprefix("torch.") for call in calls[:1] for each in call}
+        )
+
+    def load(self, ref: CaseRef, settings: Settings) -> Subject:
+        if not self.is_compiled():
+            return self.read(settings, ref.one_of_several)
+        subject = (
+            reference_subject(settings)
+            if settings.reference
+            else import_module("suite.sources.subject").NoModel()
+        )
+        subject.compiled = self.file
+        return subject
 
 
 class Pt2File(ModelFile):
     max_bytes = 8 * 2**30
-    preload = ("suite.sources.pt2_model", "torchvision")
+    preload = ("suite.sources.pt2_model", "suite.sources.model_files", "torchvision")
+
+    def input_dtypes(self) -> set[str]:
+        return _model_files().pt2_input_dtypes(self.file)
 
 
 class OnnxFile(ModelFile):
@@ -167,13 +197,57 @@ class OnnxFile(ModelFile):
     default_flow = "ort_qnn"
     holds_onnx = True
 
+    def is_compiled(self) -> bool:
+        return _model_files().holds_context(self.file)
 
-FILES: Mapping[str, type[Source]] = {".py": CaseFile, ".pt2": Pt2File, ".onnx": OnnxFile}
+    def input_dtypes(self) -> set[str]:
+        return _model_files().onnx_input_dtypes(self.file)
+
+
+class PteFile(ModelFile):
+    max_bytes = 8 * 2**30
+
+    def is_compiled(self) -> bool:
+        return True
+
+
+FILES: Mapping[str, type[Source]] = {".py": CaseFile, ".pt2": Pt2File, ".onnx": OnnxFile, ".pte": PteFile}
+
+
+def reference_subject(settings: Settings) -> Subject:
+    source = locate(settings.reference or "")
+    if not isinstance(source, ModelFile) or source.is_compiled():
+        raise UsageError(
+            f"--reference {settings.reference} holds no float model. Give a .pt2 or a plain .onnx file."
+        )
+    return source.read(settings)
+
+
+def expand(target: str, directory: Path | None = None) -> list[Source]:
+    """A folder is the model files in it, at any depth."""
+    folder = Path(directory or "", target).absolute()
+    if target in SUITES or not folder.is_dir():
+        return [locate(target, directory)]
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(each for each in folders if not each.startswith("."))
+        paths = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
+        found += [
+            locate(str(path)) for path in paths if FILES.get(path.suffix.lower(), CaseFile).is_model_file
+        ]
+    if not found:
+        raise UsageError(
+            f"{target} is a folder with no .pt2, .onnx or .pte file in it. Name a .py file by itself."
+        )
+    return found
 
 
 def source_at(location: str) -> Source:
-    """For a target too, before it is known to exist."""
-    kind = OpInfoSuite if location == SUITES["opinfo"] else FILES.get(Path(location).suffix, BuiltInSuite)
+    kind = (
+        OpInfoSuite
+        if location == SUITES["opinfo"]
+        else FILES.get(Path(location).suffix.lower(), BuiltInSuite)
+    )
     return kind(location)
 
 
@@ -182,13 +256,11 @@ def locate(target: str, directory: Path | None = None) -> Source:
     if target in SUITES:
         return source_at(SUITES[target])
     path = Path(directory or "", target).absolute()
-    if path.is_dir():
-        raise UsageError(f"{target} is a folder. Name the .py, .pt2 or .onnx files in it.")
-    if not (kind := FILES.get(path.suffix)):
+    if not (kind := FILES.get(path.suffix.lower())):
         if not path.exists():
             raise UsageError(f"{unknown('target', target, [*SUITES, *SUITE_ALIASES])} Or give a file's path.")
         raise UsageError(
-            f"{target} is not a .py, .pt2 or .onnx file. A checkpoint or state dict holds no graph: "
+            f"{target} is not a .py, .pt2, .onnx or .pte file. A checkpoint or state dict holds no graph: "
             "save one with torch.export.save(torch.export.export(model, inputs), 'model.pt2')."
         )
     if not path.is_file():
@@ -209,6 +281,10 @@ def locate(target: str, directory: Path | None = None) -> Source:
 
 def _python() -> ModuleType:
     return import_module("suite.sources.python_cases")
+
+
+def _model_files() -> ModuleType:
+    return import_module("suite.sources.model_files")
 
 
 def _shown(value: object) -> str:

@@ -1,14 +1,15 @@
 """Runs in the child: lists a target's cases, and builds the one that a pair names."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import torch
 
 from suite.core.cases import case
 from suite.core.errors import UsageError
 from suite.records.runs import Settings
-from suite.sources import CaseRef, Source
+from suite.sources import CaseRef, ModelFile, Source
 from suite.sources.subject import Subject, seed_everything
 
 
@@ -24,6 +25,13 @@ def list_cases(request: tuple[str, Source, Settings], send: Callable[..., None])
         ]
         line = f", line {frames[-1].lineno}" if frames else ""
         send(problem=f"cannot load {target}{line}: {type(error).__name__}: {error}")
+
+
+def list_dtypes(files: Sequence[ModelFile], send: Callable[..., None]) -> None:
+    """Of each file's inputs, by its location. A bad file's own pairs will say what is wrong."""
+    for file in files:
+        with suppress(Exception):
+            send(**{file.location: sorted(file.input_dtypes())})
 
 
 def load_subject(ref: CaseRef, settings: Settings) -> Subject:

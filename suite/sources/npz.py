@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,19 +30,39 @@ class Slot:
         return f"{self.name} [{', '.join(map(str, self.shape))}]"
 
 
-def read_calls(file: str, slots: Sequence[Slot]) -> list[Tensors]:
+def key(kind: str, call: int, index: int) -> str:
+    """Such as input_0 in the first call, and input_0_call2 in the second."""
+    return f"{kind}_{index}" + f"_call{call + 1}" * bool(call)
+
+
+def named_arrays(kind: str, calls: Sequence[Tensors]) -> dict[str, Any]:
+    return {
+        key(kind, call, i): each.numpy()
+        for call, tensors in enumerate(calls)
+        for i, each in enumerate(tensors)
+    }
+
+
+def read_calls(file: str, slots: Sequence[Slot], kind: str = "input") -> list[Tensors]:
     """Each array is one input, or several stacked along a new first axis or along the batch axis."""
     arrays = _arrays(file)
     names = [slot.name for slot in slots]
-    # np.savez(file, x, y) names its arrays by position.
-    positional = [f"arr_{i}" for i in range(len(slots))]
-    if sorted(arrays) == sorted(positional) and sorted(arrays) != sorted(names):
-        arrays = {name: arrays[key] for name, key in zip(names, positional, strict=True)}
+    # np.savez(file, x, y) names its arrays by position, and so does --keep-artifacts, for each call.
+    count = max(len(arrays) // max(len(slots), 1), 1)
+    for keys in (
+        [[f"arr_{i}"] for i in range(len(slots))],
+        [[key(kind, c, i) for c in range(count)] for i in range(len(slots))],
+    ):
+        if sorted(arrays) == sorted(each for column in keys for each in column) != sorted(names):
+            arrays = {
+                name: np.stack([arrays[each] for each in column]) if column[1:] else arrays[column[0]]
+                for name, column in zip(names, keys, strict=True)
+            }
     for name in arrays:
         if name not in names:
-            raise UsageError(f"{file}: {unknown('input', name, names)}")
+            raise UsageError(f"{file}: {unknown(kind, name, names)}")
     if missing := [str(slot) for slot in slots if slot.name not in arrays]:
-        raise UsageError(f"{file} has no array for the input {', '.join(missing)}. Add it with np.savez.")
+        raise UsageError(f"{file} has no array for the {kind} {', '.join(missing)}. Add it with np.savez.")
 
     columns = [_samples(file, slot, arrays[slot.name]) for slot in slots]
     if len({len(column) for column in columns}) > 1:
@@ -100,9 +121,10 @@ def bind_dimensions(slots: Sequence[Slot], calls: Sequence[Tensors], file: str) 
     return sizes
 
 
-def with_dimensions(slots: Sequence[Slot], sizes: dict[str, int]) -> list[Slot]:
+def with_dimensions(slots: Sequence[Slot], sizes: dict[str, int], any_dims: bool = False) -> list[Slot]:
+    """With `any_dims`, a size may be of a dimension that the model lacks."""
     symbols = list(dict.fromkeys(size for slot in slots for size in slot.shape if isinstance(size, str)))
-    for name in sizes:
+    for name in () if any_dims else sizes:
         if not symbols:
             raise UsageError(f"the model has no symbolic dimension left, so drop --dim {name}={sizes[name]}.")
         if name not in symbols:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 import onnx_ir.passes.common
 import torch
@@ -17,9 +16,11 @@ import torch
 from suite.core.errors import UsageError
 from suite.flows import onnx_on_cpu
 from suite.flows.base import ErrorModel, Tensors
+from suite.flows.places import onnx_place
 from suite.judge.rounding import OFFSET_ERROR, Rounding
 from suite.records.runs import Settings
 from suite.sources import npz
+from suite.sources.model_files import read_onnx
 from suite.sources.subject import Subject
 
 _QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinear", "DynamicQuantize", "MatMulNBits")
@@ -44,6 +45,7 @@ class OnnxSubject(Subject):
 
     def export(self) -> None:
         nodes = list(ir.traversal.RecursiveGraphIterator(self.model.graph))
+        self.places = {node.name: onnx_place(node.name or "", node.metadata_props) for node in nodes}
         self.ops = Counter(node.op_type for node in nodes)
         values = [value for node in nodes for value in (*node.inputs, *node.outputs) if value]
         self.uses_half = any(value.dtype == ir.DataType.FLOAT16 for value in values)
@@ -139,7 +141,7 @@ def save(model: ir.Model) -> Path:
     return path
 
 
-def load(path: Path, settings: Settings) -> Subject:
+def load(path: Path, settings: Settings, any_dims: bool) -> Subject:
     model = _read(path)
     graph = model.graph
     # Older exporters list the weights as inputs too, and QNN takes only constant weights.
@@ -148,7 +150,17 @@ def load(path: Path, settings: Settings) -> Subject:
     model.ir_version = max(model.ir_version, 4)
 
     _refuse_training(path, graph)
-    slots = npz.with_dimensions([_slot(value) for value in graph.inputs], dict(settings.dims))
+    for value in graph.outputs:
+        if value.type is not None and not _is_numeric(value):
+            raise UsageError(
+                f"the output {value.name} of {path.name} is {value.type}, and HTP gives only numeric "
+                "tensors. "
+                "Cut the model before it, with onnx.utils.extract_model."
+            )
+    for number, node in enumerate(graph):
+        node.name = node.name or f"{node.op_type}_{number}"
+    declared = [_slot(value) for value in graph.inputs]
+    slots = npz.with_dimensions(declared, dict(settings.dims), any_dims)
     calls = npz.read_calls(settings.inputs, slots) if settings.inputs else [[_seeded(slot) for slot in slots]]
     sizes = npz.bind_dimensions(slots, calls, settings.inputs or path.name)
     for value, tensor in zip(graph.inputs, calls[0], strict=True):
@@ -159,7 +171,7 @@ def load(path: Path, settings: Settings) -> Subject:
     ir.passes.common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
 
     subject = OnnxSubject(model, calls)
-    subject.fixed_dimensions = {**settings.dims, **sizes}
+    subject.fixed_dimensions = npz.bind_dimensions(declared, calls, settings.inputs or path.name)
     if not settings.inputs:
         subject.warnings = [
             f"the inputs are seeded random values (seed {settings.seed}); --inputs gives real ones"
@@ -170,15 +182,7 @@ def load(path: Path, settings: Settings) -> Subject:
 
 
 def _read(path: Path) -> ir.Model:
-    try:
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
-    except Exception as error:
-        raise UsageError(
-            f"{path.name} is truncated, or is not an ONNX model ({error}). Copy it again."
-        ) from None
-    if not (proto.graph.output and proto.opset_import):
-        raise UsageError(f"{path.name} is empty or truncated: it has no outputs or no opset. Copy it again.")
-    model = ir.from_proto(proto)
+    model = ir.from_proto(read_onnx(path))
     ir.external_data.set_base_dir(model.graph, path.parent)
     for value in model.graph.initializers.values():
         if isinstance(tensor := value.const_value, ir.ExternalTensor):
@@ -201,16 +205,19 @@ def _refuse_training(path: Path, graph: ir.Graph) -> None:
             )
 
 
+def _is_numeric(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
+
+
 def _slot(value: ir.Value) -> npz.Slot:
-    if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING or value.shape is None:
+    if not _is_numeric(value) or value.shape is None:
         raise UsageError(
             f"the input {value.name} is not a numeric tensor of known rank, so HTP cannot take it."
         )
+    # A size with no name, or with `?` for one, is no other's equal.
+    names = [size if isinstance(size, int) else size.value for size in value.shape]
     shape = tuple(
-        size
-        if isinstance(size, int) and size >= 0
-        else getattr(size, "value", None) or f"{value.name}_{axis}"
-        for axis, size in enumerate(value.shape)
+        f"{value.name}_{axis}" if size in (None, "", "?", -1) else size for axis, size in enumerate(names)
     )
     return npz.Slot(value.name, shape, torch.from_numpy(np.empty(0, value.dtype.numpy())).dtype)
 

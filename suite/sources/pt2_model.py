@@ -3,6 +3,7 @@
 import zipfile
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -15,7 +16,7 @@ from suite.sources.subject import Subject, TorchSubject, tensors_of
 _SAVE = "Save it with torch.export.save(torch.export.export(model, inputs), path)."
 
 
-def load(path: Path, settings: Settings) -> Subject:
+def load(path: Path, settings: Settings, any_dims: bool) -> Subject:
     program = _read(path)
     if program.example_inputs is None:
         raise UsageError(f"{path.name} holds no example inputs. {_SAVE}")
@@ -25,7 +26,7 @@ def load(path: Path, settings: Settings) -> Subject:
             "convert_pt2e move_exported_model_to_eval(model), and export it again."
         )
     example = program.example_inputs
-    slots = npz.with_dimensions(_slots(program), dict(settings.dims))
+    slots = npz.with_dimensions(_slots(program), dict(settings.dims), any_dims)
     warnings = []
     if settings.inputs:
         calls = npz.read_calls(settings.inputs, slots)
@@ -39,13 +40,36 @@ def load(path: Path, settings: Settings) -> Subject:
 
     given = iter(calls[0])
     args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(given), example)
-    subject = TorchSubject(program.module(check_guards=False), args, kwargs)
+    subject = TorchSubject(_with_places(program.module(check_guards=False)), args, kwargs)
     subject.input_names = [slot.name for slot in slots]
     subject.warnings = warnings
     subject.calls = subject.calibration = calls
     if settings.calibration:
         subject.calibration = npz.read_calls(settings.calibration, npz.with_dimensions(slots, sizes))
     return subject
+
+
+def _with_places(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
+    """An export of a graph's generated code would lose each node's module and source line."""
+    for node in module.graph.nodes:
+        if stack := node.meta.get("nn_module_stack"):
+            # As the paths of any other model are, inside `Flat`.
+            node.meta["nn_module_stack"] = {
+                key: (f"model.{path}".rstrip("."), kind) for key, (path, kind) in stack.items()
+            }
+    generated = module.forward
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_exporting():
+            return generated(*args, **kwargs)
+        with torch.fx.traceback.preserve_node_meta():
+            outputs = torch.fx.Interpreter(module).run(
+                *pytree.tree_leaves((args, kwargs)), enable_io_processing=False
+            )
+        return module.graph.process_outputs(outputs)
+
+    module.forward = forward
+    return module
 
 
 def _read(path: Path) -> torch.export.ExportedProgram:

@@ -5,7 +5,9 @@ import re
 import sys
 from collections.abc import Iterator
 from importlib import import_module, util
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -16,15 +18,15 @@ from suite.flows.base import Tensors
 from suite.sources.subject import TorchSubject, copies, distinct_tensors, seed_everything, tensors_of
 
 
-def cases_in_file(path: Path) -> list[Case]:
+def import_file(path: Path) -> ModuleType:
     # As `python file.py` would, so that it can import the modules beside it.
     sys.path.insert(0, str(path.parent))
     name = "lowercheck_cases_" + re.sub(r"\W", "_", path.stem)
-    spec = util.spec_from_file_location(name, path)
+    spec = util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
     assert spec and spec.loader
     module = sys.modules[name] = util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return cases_in(module)
+    return module
 
 
 def cases_in_package(name: str) -> Iterator[tuple[str, list[Case]]]:

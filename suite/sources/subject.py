@@ -13,6 +13,7 @@ import torch
 from suite.core.torch_internals import pytree
 from suite.flows import graphs
 from suite.flows.base import ErrorModel, Tensors
+from suite.flows.places import Place, mark
 from suite.judge.rounding import Rounding
 
 
@@ -32,12 +33,23 @@ class Subject(ABC):
     fixed_dimensions: Mapping[str, int] = {}
     program: torch.export.ExportedProgram | None = None
     onnx_model: Path | None = None
-    # Known after `export`.
+    # The user's compiled file, of which this model is the reference; or what a quantized one's reference
+    # gives.
+    compiled: Path | None = None
+    float_outputs: Sequence[Tensors] = ()
+    # Known after `export`: each node's place by its name, and the dynamic sizes in words.
+    places: Mapping[str, Place] = {}
+    dynamic_sizes: str = ""
     ops: Mapping[str, int] = {}
     uses_half: bool = False
     quantized_bits: int | None = None
     # Mutated buffers that read nothing else and that nothing reads, such as `num_batches_tracked`.
     counters: Sequence[str] = ()
+
+    @property
+    def returned(self) -> int:
+        """How many of the judged tensors the model returns. What it mutates comes after those."""
+        return len(self.output_names) - len(self.mutated_inputs) - len(self.mutated_buffers)
 
     @abstractmethod
     def reference(self, keeps_state: bool) -> list[Tensors]:
@@ -66,6 +78,24 @@ class Subject(ABC):
 
     @abstractmethod
     def run_rounded(self, half: bool, errors: ErrorModel, trial: int) -> list[Tensors]: ...
+
+
+class NoModel(Subject):
+    """For a compiled file without a reference."""
+
+    calls = calibration = input_names = ()
+
+    def reference(self, keeps_state: bool) -> list[Tensors]:
+        return []
+
+    def export(self) -> None:
+        pass
+
+    def run(self, calls: Sequence[Tensors]) -> list[Tensors]:
+        return []
+
+    def run_rounded(self, half: bool, errors: ErrorModel, trial: int) -> list[Tensors]:
+        return []
 
 
 def seed_everything(seed: int) -> None:
@@ -205,7 +235,13 @@ class TorchSubject(Subject):
         shapes = (self.dynamic_shapes,) if self.dynamic_shapes else None
         with buffers_restored(self.flat, self.mutated_buffers):
             program = torch.export.export(self.flat, inputs, dynamic_shapes=shapes, strict=False)
-        self.program = program
+        self.program, self.places = program, mark(program.graph)
+        self.dynamic_sizes = ", ".join(
+            f"{getattr(size, '__name__', 'one')} (axis {axis} of {name})"
+            for name, shape in zip(self.input_names, self.dynamic_shapes or (), strict=False)
+            for axis, size in (shape.items() if isinstance(shape, Mapping) else enumerate(shape or ()))
+            if not isinstance(size, int | None)
+        )
         self.ops = graphs.count_ops(program.graph_module)
         names = program.graph_signature.inputs_to_buffers
         constants = {*names, *program.graph_signature.inputs_to_lifted_tensor_constants}

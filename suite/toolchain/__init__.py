@@ -69,6 +69,8 @@ class Toolchain:
             **qairt.child_environment(self._wheel, scratch),
             # One thread makes a fork safe, and a reference the same on any number of cores.
             **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),
+            # malloc does not poison a small block that comes from its per-thread cache.
+            "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
             "CUDA_VISIBLE_DEVICES": "",
             "PYTHONHASHSEED": "0",
             "PYTHONUNBUFFERED": "1",

@@ -13,7 +13,7 @@ from suite.flows import flow_named
 from suite.isolation.launcher import Launcher
 from suite.planning.discovery import Discovery
 from suite.probes.symptom import Symptom
-from suite.records.result import Result
+from suite.records.result import REQUIREMENT, Result
 from suite.records.runs import Run, Settings
 from suite.sources import SUITES, CaseRef
 
@@ -68,8 +68,8 @@ def _failure(run: Run, result: Result) -> Failure:
         seed=result.seed,
         flow_options=dict(result.flow_options),
         isolation="fork",
-        inputs=settings.inputs and str(_folder(run, settings.inputs) / settings.inputs),
-        calibration=settings.calibration and str(_folder(run, settings.calibration) / settings.calibration),
+        require={},
+        **{name: str(_folder(run, path) / path) for name, path in settings.paths.items()},  # type: ignore[arg-type]
     )
     return Failure(result, log, Symptom.of(result, log), settings)
 
@@ -85,6 +85,12 @@ def with_cases(failures: Sequence[Failure], run: Run, launcher: Launcher) -> lis
 
     def resolved(failure: Failure) -> Failure:
         result, settings = failure.result, failure.settings
+        if result.rung == REQUIREMENT:
+            return replace(
+                failure, problem="it misses --require, which is no bug. Run `explain` or `tune` on it"
+            )
+        if result.on_device:
+            return replace(failure, problem="its outputs came from a device, and triage runs the simulator")
         try:
             flow_named(result.flow)
         except UsageError:
@@ -104,7 +110,7 @@ def with_cases(failures: Sequence[Failure], run: Run, launcher: Launcher) -> lis
         files = {name: found for name, found in here.items() if found}
         if result.from_own_file and (changed := differing_file(result.files, files)):
             return replace(failure, problem=f"{changed} has changed since the run, so run the pair again")
-        given = {each: digest(Path(each)) for each in (settings.inputs, settings.calibration) if each}
+        given = {each: digest(Path(each)) for each in settings.paths.values()}
         return replace(failure, case=case, fingerprint=fingerprint(files | given))
 
     return list(map(resolved, failures))

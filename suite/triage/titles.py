@@ -4,7 +4,7 @@ import re
 
 from suite.graph.nodes import MAGNITUDE
 from suite.probes.symptom import framework_of_result, wrong_output
-from suite.records.result import Problem, Stage, Status
+from suite.records.result import REQUIREMENT, Problem, Stage, Status
 from suite.report.text import span
 from suite.triage.finding import Finding
 from suite.triage.group import STATE
@@ -33,6 +33,8 @@ def title(finding: Finding) -> str:
     if result.status is Status.CRASH:
         library = f" in {span(symptom.library)}" if symptom.library else ""
         text = f"{what} crashes at the {doing} stage, with {span(symptom.signal)}{library}"
+    elif result.rung == REQUIREMENT:
+        text = f"{what} misses {span('--require ' + ', '.join(result.missed))}{precision}"
     elif result.status is Status.MISMATCH:
         backend = ("on the CPU" if result.control else "on HTP") + precision
         text = f"{what} {_wrongness(finding)} {_RUNGS.get(symptom.rung, backend)}"

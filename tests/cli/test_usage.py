@@ -55,7 +55,14 @@ def refused(capsys, tmp_path, monkeypatch):
         ("ops --rerun-failed nowhere", "is not a run"),
         ("--flow qnn", "no target"),
         ("missing.onnx", "does not exist"),
-        (".", "is a folder"),
+        (".", "a folder with no .pt2"),
+        ("ops --require cosin=0.9", "Did you mean 'cosine'?"),
+        ("ops --require top1=98", "from 0 to 1"),
+        ("ops --require sqnr=nan", "from -300 to 300"),
+        ("ops --require sqnr=30 --compile-only", "needs outputs"),
+        ("ops --postprocess gone.py", "is not a file"),
+        ("ops --device-outputs .", "of one pair"),
+        ("ops --soc SM8650,SM875", "Did you mean 'SM8750'?"),
     ],
 )
 def test_bad_usage(refused, words, said):

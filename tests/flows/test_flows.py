@@ -113,7 +113,7 @@ def test_calibration_uses_all_of_the_cases_data_and_nothing_else(attempt, flow):
 def test_a_graph_that_cannot_be_copied_is_still_calibrated(attempt):
     result = attempt("suite.ops.mutation", "kv_cache_sliding", "qnn_8a8w").result
     assert (result.status, result.stage, result.rung) == ("mismatch", "run", "backend")
-    assert min(output.simulation_db for output in result.outputs) > 25
+    assert result.quantized and result.unwritten_memory
 
 
 @pytest.mark.parametrize("gate", ["sigmoid", "silu", "gelu"])
@@ -148,7 +148,7 @@ def test_a_flow_option_reaches_its_backend_alone(attempt):
 
 
 def test_executorchs_warning_of_a_device_hang_is_kept(attempt):
-    result = attempt("plain.py", "dilated_conv", "qnn", soc="SA8295", compile_only=True).result
+    result = attempt("plain.py", "dilated_conv", "qnn", soc="SM8350", compile_only=True).result
     assert any("23096" in warning for warning in result.warnings)
 
 

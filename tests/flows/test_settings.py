@@ -48,5 +48,5 @@ def test_the_toolchain_is_checked_with_the_runs_own_settings(executor):
     )
     result = executor.check("qnn_8a8w", settings)
     assert (result.status, result.soc, result.flow_options) == ("pass", "SM8635", {"per_channel_linear": "1"})
-    with pytest.raises(ToolchainError, match="change --soc SM8635 --flow-option use_fp16=1"):
-        executor.check("qnn_8a8w", Settings(soc="SM8635", flow_options={"use_fp16": "1"}))
+    with pytest.raises(ToolchainError, match="change --soc SM8650 --flow-option vtcm_mb=64"):
+        executor.check("ort_qnn", Settings(flow_options={"vtcm_mb": "64"}))

@@ -1,13 +1,19 @@
 """ExecuTorch and its flows. This module, `source` and `logs` import no torch; the others run in the child."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from suite.flows import htp
-from suite.flows.base import SWITCH, Flow as Flow, Job as Job, Lowered as Lowered, Runner as Runner, activation_bits
+from suite.flows.base import SWITCH, activation_bits
+from suite.flows.base import Flow as Flow
+from suite.flows.base import Job as Job
+from suite.flows.base import Lowered as Lowered
+from suite.flows.base import Runner as Runner
 from suite.flows.executorch import logs, source
 from suite.flows.framework import Framework, Speedup
-from suite.flows.lowering import Setup as Setup, Snippet as Snippet
+from suite.flows.lowering import Setup as Setup
+from suite.flows.lowering import Snippet as Snippet
 
 # The QAIRT that each release was seen to work with, and its wheel. Others fail at device creation.
 _QAIRT = {"1.6": ("2.51", "2.7.0"), "1.5": ("2.49", "2.5.0")}
@@ -22,6 +28,10 @@ class ExecuTorch(Framework):
     libraries = dict.fromkeys(["PyQnn", "_portable_lib", "libqnn_executorch", "libexecutorch"], "executorch")
     fallback_reasons = staticmethod(logs.fallback_reasons)
     logs = logs.PATTERNS
+
+    def refused_op(self, message: str) -> str:
+        found = re.search(r" with op (\S+) was not decomposed or delegated", message)
+        return found[1] if found else ""
 
     def version_advice(self, environment: Mapping[str, Any]) -> str | None:
         release = ".".join(environment["packages"].get("executorch", "").split(".")[:2])

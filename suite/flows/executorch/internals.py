@@ -16,6 +16,18 @@ def buffer(method: Any, name: str) -> torch.Tensor:
     return method._method.get_attribute(name)
 
 
+def read_pte(data: bytes) -> Any:
+    from executorch.exir._serialize._program import deserialize_pte_binary
+
+    return deserialize_pte_binary(data).program
+
+
+def soc_of(compile_specs: Any) -> int:
+    from executorch.backends.qualcomm.serialization.qc_schema_serialize import flatbuffer_to_option
+
+    return int(flatbuffer_to_option(bytes(compile_specs[0].value)).soc_info.soc_model)
+
+
 def has_builder(op_name: str) -> bool:
     from executorch.backends.qualcomm.builders import node_visitor_manager
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,8 +13,18 @@ from torch.export.graph_signature import OutputKind
 
 from suite.core import torch_internals
 from suite.core.errors import nearest
-from suite.flows import graphs, htp
-from suite.flows.base import CallingConvention, Flow, Job, Lowered, Runner, Skip, Tensors, activation_bits
+from suite.flows import graphs, htp, places
+from suite.flows.base import (
+    CallingConvention,
+    Flow,
+    Job,
+    Lowered,
+    PlacedNode,
+    Runner,
+    Skip,
+    Tensors,
+    activation_bits,
+)
 from suite.flows.executorch import internals, source
 from suite.flows.lowering import Lowering, Setup
 
@@ -51,8 +61,12 @@ def lower(flow: Flow, job: Job) -> Lowered:
             "QNN builder and no kernel in the ExecuTorch runtime",
         )
         logging.getLogger("executorch.backends.qualcomm.partition").addHandler(_Warnings(job))
+    also_kept = []
     if activation_bits(flow.precision) and not job.already_quantized:
         _quantize(flow, job, lowering)
+        if job.keep_artifacts:
+            torch.export.save(lowering.names["program"], quantized := job.folder / "model_quantized.pt2")
+            also_kept.append(quantized)
 
     where = _placement(lowering.run("lower")["edge"], job)
     if flow.name == "portable":
@@ -65,7 +79,7 @@ def lower(flow: Flow, job: Job) -> Lowered:
     convention = CallingConvention(
         list(map(signature.user_inputs.index, written)), list(signature.buffers_to_mutate.values())
     )
-    return Lowered(artifact=artifact, convention=convention, **where)
+    return Lowered(artifact=artifact, convention=convention, also_kept=also_kept, **where)
 
 
 def load(flow: Flow, job: Job, lowered: Lowered) -> Runner:
@@ -131,7 +145,28 @@ def _placement(edge: Any, job: Job) -> dict[str, Any]:
         job.warn(
             f"skip_ops={name} matches no op: it takes the names in `delegated_ops`.{nearest(name, delegated)}"
         )
-    return graphs.split_placement(delegated, cpu, len(partitions), graphs.is_quantization)
+    nodes = [
+        each for n, part in enumerate(partitions) for each in _placed(part.original_module.graph_module, n)
+    ]
+    nodes += _placed(module, None)
+    return graphs.split_placement(delegated, cpu, len(partitions), graphs.is_quantization) | {"nodes": nodes}
+
+
+def _placed(module: torch.fx.GraphModule, partition: int | None) -> Iterator[PlacedNode]:
+    for node in graphs.operator_nodes(module):
+        values = torch_internals.pytree.tree_leaves(
+            [each.meta.get("val") for each in (*node.all_input_nodes, node)]
+        )
+        tensors = [
+            (
+                str(each.dtype).removeprefix("torch."),
+                [size if isinstance(size, int) else None for size in each.shape],
+            )
+            for each in values
+            if isinstance(each, torch.Tensor)
+        ]
+        origin = places.origin(node.meta.get("stack_trace"))
+        yield PlacedNode(op=graphs.op_name(node.target), origin=origin, partition=partition, tensors=tensors)
 
 
 def rehearse_cpu(program: torch.export.ExportedProgram) -> None:

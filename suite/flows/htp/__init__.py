@@ -1,8 +1,11 @@
 """What is known of Qualcomm's HTP, through either framework. Imports no torch."""
 
+import re
+from collections.abc import Mapping
 from importlib import import_module
+from pathlib import Path
 
-from suite.flows.base import ErrorModel, Flow, Job, Lowered, Runner, Skip
+from suite.flows.base import ErrorModel, Flow, Job, Lowered, PlacedNode, Runner, Skip
 from suite.flows.framework import LogPatterns
 
 # ExecuTorch's QcomChipset. ONNX Runtime takes the same numbers.
@@ -14,6 +17,15 @@ SOCS = {
 }  # fmt: skip
 # Found by lowering a float convolution for each SoC. It does not follow the HTP generation.
 SOCS_WITHOUT_FP16 = ("QCM6490", "SAR2230P", "SM7675", "SM8635", "SSG2115P", "SSG2125P", "SW6100", "SXR1230P")
+_FIX_SIZES = "Export the model once for each size that you need."
+# Qnn_DataType_t. The high byte is the kind, and the low one is the bits, written in hex as if in decimal.
+_KINDS = {0: "int", 1: "uint", 2: "float", 3: "signed fixed-point ", 4: "unsigned fixed-point "}
+_DTYPES = {
+    kind << 8 | int(bits, 16): name + bits
+    for kind, name in _KINDS.items()
+    for bits in ("4", "8", "16", "32", "64")
+}
+_DTYPES[0x508] = "bool"
 LIBRARIES = {"libQnn": "qairt", "libHtp": "qairt"}
 
 # As measured on the simulator. docs/judge.md has the figures.
@@ -36,6 +48,9 @@ LOGS = LogPatterns(
     ],
     vague_lines=["Execute Aborted|Op creation failure|validation failed(?!,)"],
     hints={
+        r"\bV?TCM\b": "One op needs more of HTP's on-chip memory (TCM) than there is, even when it is tiled. "
+        "Make its tensors smaller along the axes that it must see whole, or quantize it.",
+        "(?i)dynamic (size|tensor|dim)": f"HTP takes only fixed sizes. {_FIX_SIZES}",
         r"\b1002\b|QNN_COMMON_ERROR_MEM_ALLOC": "QNN error 1002: the HTP compiler could not finalize a graph "
         "whose ops it had accepted. ONNX Runtime calls it MEM_ALLOC, but it is rarely about memory.",
         r"\b3110\b": "QNN error 3110: HTP refused an op's configuration, usually its dtypes, rank or "
@@ -52,7 +67,14 @@ LOGS = LogPatterns(
 
 
 class BuiltInFlow(Flow):
-    """Hands its work to the first of its `modules`, which only a child imports."""
+    """Hands its work to its framework's modules, which only a child imports."""
+
+    def adopt(self, job: Job, file: Path, outputs: int | None) -> Lowered:
+        return import_module(f"{self.__module__}.compiled").adopt(self, job, file, outputs)
+
+    def device_files(self, lowered: Lowered, soc: str, judging: str) -> Mapping[str, str]:
+        module = import_module(f"{self.__module__}.device")
+        return {} if self.control else module.files(lowered.artifact.name, soc, judging)
 
     def lower(self, job: Job) -> Lowered:
         return import_module(self.modules[0]).lower(self, job)
@@ -71,3 +93,36 @@ def check_settings(flow: Flow, job: Job, quantizer_options: tuple[str, ...]) -> 
 
 def warn_of_option(job: Job, key: str, why: str) -> None:
     job.warn(f"--flow-option {key}={job.options[key]} has no effect: {why}")
+
+
+def decode_dtypes(text: str) -> str:
+    """QNN logs a dtype as a number, in decimal or in hex."""
+
+    def named(found: re.Match[str]) -> str:
+        return _DTYPES.get(int(found[0], 16 if "x" in found[0] else 10), found[0])
+
+    start = re.search(r"(?i)data ?type|dtype", text)
+    numbers = r"(?<!error )(?<!code )(?<![\[\w])(0x[0-9a-f]{1,4}|[1-9]\d{1,3})\b"
+    return text[: start.end()] + re.sub(numbers, named, text[start.end() :]) if start else text
+
+
+def obstacle(node: PlacedNode, dynamic_sizes: str) -> tuple[str, str]:
+    """What HTP is known not to take in this node's tensors, and the remedy."""
+    dtypes, shapes = {dtype for dtype, _ in node.tensors}, [shape for _, shape in node.tensors]
+    if any(None in shape for shape in shapes):
+        if dynamic_sizes:
+            return f"it has a dynamic size: {dynamic_sizes}", _FIX_SIZES
+        return (
+            "a size depends on the data",
+            "Give the result a fixed size, with a mask or topk in place of a selection.",
+        )
+    if (rank := max(map(len, shapes), default=0)) > 5:
+        return (
+            f"it has a tensor of rank {rank}",
+            "HTP takes rank 5 at most. Merge axes with reshape before it.",
+        )
+    if "float64" in dtypes:
+        return "it has a float64 tensor", "Compute it in float32."
+    if "int64" in dtypes:
+        return "it has an int64 tensor", "If HTP has this op, int32 indices may let it run there."
+    return "", ""

@@ -40,8 +40,13 @@ def build_in(folder: Path | None) -> str | None:
     if not library or not library.is_file() or not library.stat().st_size:
         return None
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        found = re.search(rb"v2\.\d+\.\d+\.\d{6,}", data)
-        return found[0][1:].decode() if found else None
+        return build_named_in(data)
+
+
+def build_named_in(data: bytes | mmap.mmap) -> str | None:
+    """A library holds its build's name, and so does each context that it compiles."""
+    found = re.search(rb"v2\.\d+\.\d+\.\d{6,}", data)
+    return found[0][1:].decode() if found else None
 
 
 def problem(wheel: Path | None) -> str | None:

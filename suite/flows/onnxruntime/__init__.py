@@ -5,9 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from suite.flows import htp
-from suite.flows.base import SWITCH, Flow as Flow, Job as Job, Lowered as Lowered, Runner as Runner, activation_bits
+from suite.flows.base import SWITCH, activation_bits
+from suite.flows.base import Flow as Flow
+from suite.flows.base import Job as Job
+from suite.flows.base import Lowered as Lowered
+from suite.flows.base import Runner as Runner
 from suite.flows.framework import Framework, Owner, Speedup
-from suite.flows.lowering import Setup as Setup, Snippet as Snippet
+from suite.flows.lowering import Setup as Setup
+from suite.flows.lowering import Snippet as Snippet
 from suite.flows.onnxruntime import logs, source
 
 # The Linux wheel sends telemetry unless this is set before it is imported.

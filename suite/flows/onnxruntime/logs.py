@@ -1,7 +1,7 @@
 """What ONNX Runtime logs and raises."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from suite.flows.framework import LogPatterns
 
@@ -19,7 +19,15 @@ PATTERNS = LogPatterns(
         "Failed to (compose Qnn graph|finalize QNN graph|create QNN|setup Qnn)|QNN graph execute error"
     ],
     bare_lines=[r"QNN\.graphAddNode\(\) failed"],
-    rewrites={r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed: ?": ""},
+    rewrites={
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed: ?": "",
+        r"\S{0,200}model_load_utils.h.*? (Opset \d+) is under .*? for domain (\S*) is till (opset \d+).*": (
+            r"\1 is too new: ONNX Runtime takes \2 up to \3. "
+            "Convert the model with onnx.version_converter, or export it again."
+        ),
+        # A C++ function's whole signature comes before what it has to say.
+        r"/onnxruntime_src/\S+/(\w+\.\w+:\d+) [^(]{0,200}\(.{0,600}?\) (?=Unsupported model IR)": "",
+    },
 )
 # QNN's name for an op, where it is not the ONNX name with or without "ElementWise" before it.
 _ONNX_NAMES = {
@@ -38,16 +46,23 @@ _ONNX_NAMES = {
 
 def fallback_reasons(log: str, errors_in: Callable[[str], list[str]]) -> dict[str, str]:
     """ONNX Runtime logs a refusal by HTP as a warning, and any other reason only when verbose."""
-    reasons, start = {}, 0
+    reasons = {}
     for kind, code in re.findall(
         r"backendValidateOpConfig\(\) failed .{0,400} type `(\w+)` with error code (\d+)", log
     ):
         name = kind.removeprefix("ElementWise")
         for op in _ONNX_NAMES.get(name, (name,)):
             reasons[op] = f"HTP refused it as {kind} (QNN error {code})"
-    verbose: dict[str, str] = {}
-    for found in re.finditer(r"Operator type: (\w+) .*(?:\s+Operator type: .*)*(?:\s+REASON ?: ?(.*))?", log):
+    return reasons | {op: reason for op, _, reason in reversed(list(refusals(log, errors_in)))}
+
+
+def refusals(log: str, errors_in: Callable[[str], list[str]]) -> Iterator[tuple[str, str, str]]:
+    """From a verbose log: each refused node's op, its name, and why. A unit of nodes is refused together."""
+    start = 0
+    for found in re.finditer(r"(Operator type: \w+ .*(?:\s+Operator type: .*)*)(?:\s+REASON ?: ?(.*))?", log):
         if found[2] is not None:
             before, start = log[start : found.start()], found.end()
-            verbose.setdefault(found[1], [*errors_in(before), found[2]][0])
-    return reasons | verbose
+            reason = [*errors_in(before), re.sub(r"(?<=QNN EP)\..*", "", found[2])][0]
+            for line in found[1].splitlines():
+                op, _, rest = line.strip().removeprefix("Operator type: ").partition(" ")
+                yield op, rest.removeprefix("Node name: ").partition(" Node index")[0], reason

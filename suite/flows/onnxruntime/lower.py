@@ -1,6 +1,11 @@
 """Runs an ONNX Runtime lowering, and reports what each of its steps made. Runs in the child."""
 
+import itertools
+import re
+import tempfile
+import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +16,15 @@ from onnxscript import opset18
 
 from suite.core import torch_internals
 from suite.core.errors import unknown
-from suite.flows import graphs, htp
-from suite.flows.base import Flow, Job, Lowered, Runner, activation_bits
+from suite.flows import graphs, htp, log_reader, places
+from suite.flows.base import Flow, Job, Lowered, PlacedNode, Runner, activation_bits
 from suite.flows.htp import qairt
 from suite.flows.lowering import Lowering, Setup
-from suite.flows.onnxruntime import internals, sessions, source
+from suite.flows.onnxruntime import compiled, diagnosis, internals, logs, sessions, source
 
-_CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
+# A verbose second try may take this many times as long as the first.
+_PATIENCE = 10
+_CAUSE_CHARS = 60_000
 _PERFORMANCE_MODES = (
     "balanced", "burst", "default", "extreme_power_saver", "high_performance", "high_power_saver",
     "low_balanced", "low_power_saver", "power_saver", "sustained_high_performance",
@@ -40,8 +47,35 @@ def lower(flow: Flow, job: Job) -> Lowered:
         sessions.cpu_session(made["path"], optimize=True)
         ops = Counter(node.op_type for node in _graph(made["path"]).node)
         return Lowered(artifact=Path(made["path"]), delegated_ops=ops)
-    where = _placement(_on_htp(lowering, "lower"))
-    return Lowered(artifact=Path(made["path"]), **where)
+    model, started = made["path"], time.monotonic()
+
+    def verbose_log(until_placed: bool) -> str:
+        again = Lowering(
+            flow.snippets(replace(Setup.of(job), verbose=True)), job, path=model, folder=tempfile.mkdtemp()
+        )
+        seconds = _PATIENCE * (time.monotonic() - started + 1)
+
+        def compile_again() -> None:
+            made.clear()
+            ort.unregister_execution_provider_library(source.PROVIDER)
+            _on_htp(again, "lower")
+
+        return diagnosis.verbose_log(compile_again, seconds, until_placed)
+
+    try:
+        assigned = _assignment(_on_htp(lowering, "lower"))
+    except Exception as error:
+        if not job.verbose and log_reader().is_generic_error(str(error)):
+            job.cause(log_reader().without_verbose_lines(verbose_log(until_placed=False))[-_CAUSE_CHARS:])
+        raise
+    cpu, delegated = (
+        Counter(op for op, _, part in assigned if (part is None) == on_cpu) for on_cpu in (True, False)
+    )
+    partitions = len({part for _, _, part in assigned} - {None})
+    where = graphs.split_placement(delegated, cpu, partitions, source.CONVERSIONS.__contains__)
+    nodes = _placed(job, model, assigned, verbose_log(until_placed=True) if where["fallback_ops"] else "")
+    also_kept = [Path(model)] * bool(activation_bits(flow.precision) and not job.already_quantized)
+    return Lowered(artifact=Path(made["path"]), nodes=nodes, also_kept=also_kept, **where)
 
 
 def load(flow: Flow, job: Job, lowered: Lowered) -> Runner:
@@ -62,7 +96,7 @@ def _on_htp(lowering: Lowering, snippet: str) -> ort.InferenceSession:
 
 
 def _graph(path: Path | str) -> onnx.GraphProto:
-    return onnx.load(path, load_external_data=False).graph
+    return onnx.load(path, format="protobuf", load_external_data=False).graph
 
 
 def _check_settings(flow: Flow, job: Job) -> None:
@@ -123,15 +157,41 @@ def _quantize(job: Job, lowering: Lowering) -> None:
     )
 
 
-def _placement(session: ort.InferenceSession) -> dict[str, Any]:
-    delegated: Counter[str] = Counter()
-    cpu: Counter[str] = Counter()
-    partitions = 0
-    for subgraph in session.get_provider_graph_assignment_info():
-        on_qnn = subgraph.ep_name == source.PROVIDER
-        partitions += on_qnn
-        (delegated if on_qnn else cpu).update(node.op_type for node in subgraph.get_nodes())
-    return graphs.split_placement(delegated, cpu, partitions, _CONVERSIONS.__contains__)
+def _assignment(session: ort.InferenceSession) -> list[tuple[str, str, int | None]]:
+    """Each node's op, its name, and its partition."""
+    numbers = itertools.count()
+    parts = [
+        (subgraph, next(numbers) if subgraph.ep_name == source.PROVIDER else None)
+        for subgraph in session.get_provider_graph_assignment_info()
+    ]
+    return [(node.op_type, node.name, number) for subgraph, number in parts for node in subgraph.get_nodes()]
+
+
+def _placed(job: Job, model: str, assigned: list[tuple[str, str, int | None]], log: str) -> list[PlacedNode]:
+    graph, reader = _graph(model), log_reader()
+    nodes = {node.name: node for node in graph.node}
+    values = [*graph.input, *graph.output, *graph.value_info]
+    slots = {each.name: compiled.slot(each) for each in values if each.type.tensor_type.elem_type}
+    reasons = {name: reader.one_line(reason) for _, name, reason in logs.refusals(log, reader.errors_in)}
+    placed = []
+    for op, name, partition in assigned:
+        # ONNX Runtime gives a node a new name when it changes its layout, or fuses it.
+        node = (
+            nodes.get(name) or nodes.get(re.sub(r"_token_\d+$|/\w+Fusion/?$", "", name)) or onnx.NodeProto()
+        )
+        origin = node.name if job.onnx_model else places.onnx_origin(node)
+        reason = htp.decode_dtypes(reasons.get(name, ""))
+        tensors = [slots[each] for each in (*node.input, *node.output) if each in slots]
+        placed.append(
+            PlacedNode(
+                op=op,
+                origin=origin,
+                partition=partition,
+                reason=reason * (partition is None),
+                tensors=tensors,
+            )
+        )
+    return placed
 
 
 def rehearse(program: torch.export.ExportedProgram) -> None:

@@ -9,6 +9,7 @@ from suite.flows.lowering import Setup, Snippet, lines
 
 PROVIDER = "QNNExecutionProvider"
 CONTEXT_FILE = "model_ctx.onnx"
+CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 ON_CPU = "ONNX model on the CPU provider"
 PROVIDER_OPTIONS = {
     "enable_htp_fp16_precision": SWITCH,
@@ -114,7 +115,7 @@ provider = {{
         "options.add_provider_for_devices(devices, provider)",
         "options.intra_op_num_threads = 1" * setup.in_flow,
         # Only at this level does the provider pass on what the HTP compiler says.
-        "ort.set_default_logger_severity(0)\noptions.log_severity_level = 0" * setup.verbose,
+        "options.log_severity_level = 0" * setup.verbose,
     )
     compiled = lines(
         options,
@@ -126,6 +127,9 @@ provider = {{
         "path = context if os.path.exists(context) else path  # There is none if nothing runs on HTP.",
     )
     register = f'ort.register_execution_provider_library("{PROVIDER}", onnxruntime_qnn.get_library_path())'
+    if setup.verbose:
+        # The provider reads this level once, when it is registered.
+        register = f"ort.set_default_logger_severity(0)\n{register}"
     loaded = f"{options}\nsession = ort.InferenceSession(path, options, enable_fallback=False)"
     return {
         "register": Snippet(

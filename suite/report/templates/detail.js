@@ -124,7 +124,9 @@ function placement(detail) {
   const rows = [["fallback", "CPU", detail.fallback], ["pass", "backend", detail.delegated]].flatMap(([status, place, ops]) =>
     Object.entries(ops ?? {}).map(([op, count]) => [
       td(badge(status, place)),
-      td([op, place === "CPU" && detail.reasons?.[op] && h("div", { class: "muted" }, detail.reasons[op])], "mono"),
+      td([op, place === "CPU" && detail.reasons?.[op] && h("div", { class: "muted" }, detail.reasons[op]),
+        place === "CPU" && [...new Set((detail.places ?? []).filter(([of]) => of === op).flatMap(([, at, remedy]) => [at && `at ${at}`, remedy]))]
+          .map((line) => line && h("div", { class: "muted" }, line))], "mono"),
       td(count),
     ]));
   return rows.length > 0 && [table(["on", "op", "nodes"], rows), h("p", { class: "muted" }, plural(detail.partitions ?? 0, "partition"))];

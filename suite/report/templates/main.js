@@ -1,7 +1,7 @@
 // Tabs, keys and the address, which names the open view and pair so that a link can be shared.
 
 const views = [
-  ["Results", resultsView, true],
+  ["Results", () => [resultsView(), document.getElementById("accuracy").content.cloneNode(true)], true],
   ["Changes", changesView, data.changes.length],
   ["Op support", supportView, data.support.rows.length],
   ["Findings", findingsView, data.findings.length],

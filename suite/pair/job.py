@@ -1,0 +1,112 @@
+"""What a flow is handed in the child, and the clock that announces each stage."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from suite.core import torch_internals
+from suite.flows.base import Flow, Tensors
+from suite.isolation.child import Send
+from suite.pair.evidence import Evidence
+from suite.pair.spec import PairRequest
+from suite.records.result import Stage
+from suite.sources.subject import Subject
+
+_WARNINGS = 20
+
+
+class Clock:
+    """Announces each stage before it starts, in the log too, and times it."""
+
+    def __init__(self, send: Send, progress: Path | None = None) -> None:
+        self.send = send
+        self.stage = Stage.BUILD
+        self.seconds: dict[str, float] = {}
+        self._progress, self._since = progress, time.perf_counter()
+
+    def enter(self, stage: Stage) -> None:
+        now = time.perf_counter()
+        self.seconds[self.stage] = round(self.seconds.get(self.stage, 0.0) + now - self._since, 3)
+        self.stage, self._since = stage, now
+        self.send(stage=stage, stage_seconds=self.seconds)
+
+    def announce(self, stage: Stage) -> None:
+        self.enter(stage)
+        os.write(2, f"\n[lowercheck] stage {stage}\n".encode())
+        if self._progress:
+            with suppress(OSError):
+                self._progress.write_text(stage)
+
+
+class Simulated(BaseException):
+    """Leaves a flow's `lower` as soon as it has given its simulation."""
+
+    def __init__(self, outputs: Sequence[Tensors]) -> None:
+        self.outputs = outputs
+
+
+class PairJob:
+    """The `suite.Job` of one pair."""
+
+    def __init__(
+        self, request: PairRequest, flow: Flow, subject: Subject, evidence: Evidence, clock: Clock
+    ) -> None:
+        self.subject, self.evidence, self.clock = subject, evidence, clock
+        self._warnings: list[str] = []
+        self._only_simulates = False
+        self.soc = request.settings.soc
+        self.options: Mapping[str, str] = {
+            key: value for key, value in request.settings.flow_options.items() if key in flow.options
+        }
+        self.folder = Path(tempfile.mkdtemp())
+        self.calls, self.calibration = subject.calls, subject.calibration
+        self.onnx_model, self.fixed_dimensions = subject.onnx_model, subject.fixed_dimensions
+        self.already_quantized = subject.quantized_bits is not None
+        self.keep_artifacts, self.verbose = request.keep_artifacts, request.verbose
+        self.mutated_inputs, self.mutated_buffers = subject.mutated_inputs, subject.mutated_buffers
+        self.simulated: Sequence[Tensors] = ()
+
+    def program(self) -> torch.export.ExportedProgram:
+        assert self.subject.program, "only a flow that sets takes_onnx gets an ONNX model"
+        return torch_internals.copy_program(self.subject.program)
+
+    def stage(self, name: str) -> None:
+        self.clock.announce(Stage(name))
+
+    def run_module(self, module: Any, calls: Sequence[Tensors]) -> list[Tensors]:
+        return self.subject.run_module(module, calls)
+
+    def rung(self, name: str, outputs: Sequence[Tensors]) -> None:
+        if not self.subject.compiled:
+            self.evidence.add_rung(name, self.clock.stage, outputs)
+
+    def simulation(self, run: Callable[[Sequence[Tensors]], Sequence[Tensors]], quantized: bool) -> None:
+        self.clock.send(quantized=quantized)
+        self.simulated = self.evidence.add_simulation(run, quantized)
+        if self._only_simulates:
+            raise Simulated(self.simulated)
+
+    def warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.append(message)
+            self.clock.send(warnings=self._warnings[:_WARNINGS])
+
+    def cause(self, text: str) -> None:
+        self.clock.send(cause=text)
+
+    def simulate(self, flow: Flow) -> Sequence[Tensors]:
+        """The outputs of a quantized flow's simulation. Nothing is compiled."""
+        self._only_simulates = True
+        try:
+            flow.lower(self)
+        except Simulated as stop:
+            return stop.outputs
+        finally:
+            self._only_simulates = False
+        raise RuntimeError(f"{flow.name} gave no simulation")

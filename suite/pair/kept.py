@@ -1,0 +1,146 @@
+"""What --keep-artifacts takes to a device, and the outputs that come back from one. Runs in the child."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from suite.core.errors import UsageError
+from suite.flows.base import Flow, Lowered, Tensors
+from suite.pair.evidence import Outputs
+from suite.pair.spec import PairRequest
+from suite.records.runs import command_for
+from suite.sources import npz
+from suite.sources.subject import Subject
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A lowered file may return mutated inputs first, where the judge has them after the outputs."""
+
+    flow: Flow
+    lowered: Lowered
+    subject: Subject
+
+    @property
+    def positions(self) -> list[int | None]:
+        """For each tensor that the file returns, its place among those that are judged, if it has one."""
+        subject = self.subject
+        if not self.flow.keeps_state:
+            return list(range(len(subject.output_names)))
+        mutated = {position: subject.returned + n for n, position in enumerate(subject.mutated_inputs)}
+        return [*map(mutated.get, self.lowered.convention.inputs_returned_first), *range(subject.returned)]
+
+
+def _folder() -> Path:
+    folder = Path(tempfile.gettempdir(), "artifacts")
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def keep_model(
+    request: PairRequest, flow: Flow, lowered: Lowered, calls: Sequence[Tensors], reference: Sequence[Tensors]
+) -> None:
+    folder = _folder()
+    for path in (lowered.artifact, *lowered.also_kept):
+        for file in path.parent.iterdir():
+            if file.name.startswith(path.name):
+                shutil.copy(file, folder)
+    if not calls:
+        return
+    for kind, tensors in (("input", calls), ("reference", reference)):
+        arrays = npz.named_arrays(kind, tensors)
+        np.savez(folder / f"{kind}s.npz", **arrays)
+        for name, array in arrays.items():
+            array.tofile(folder / f"{name}.raw")
+    lines = (
+        " ".join(f"{npz.key('input', call, i)}.raw" for i in range(len(calls[0])))
+        for call in range(len(calls))
+    )
+    (folder / "input_list.txt").write_text("".join(f"{line}\n" for line in lines))
+    settings = replace(request.settings, device_outputs=None)
+    judging = command_for(request.pair.case.target, flow.name, request.pair.id, settings)
+    for name, text in flow.device_files(lowered, settings.soc, f"{judging} --device-outputs").items():
+        (folder / name).write_text(text)
+
+
+def keep_outputs(layout: Layout, outputs: Outputs) -> None:
+    """In the file's own order, and under the names that a device's would have."""
+    folder, arrays = _folder(), {}
+    for call, tensors in enumerate(outputs):
+        for index, position in enumerate(layout.positions):
+            if position is not None and position < len(tensors) and (tensor := tensors[position]) is not None:
+                arrays[npz.key("output", call, index)] = tensor.numpy()
+                tensor.numpy().tofile(folder / f"output_{call}_{index}.raw")
+    np.savez(folder / "outputs.npz", **arrays)
+
+
+def read_device_outputs(path: str, layout: Layout, reference: Sequence[Tensors]) -> Outputs:
+    positions = layout.positions
+    returned = (
+        _from_folder(Path(path), positions, reference)
+        if Path(path).is_dir()
+        else _from_npz(path, layout, reference)
+    )
+    outputs = []
+    for inputs, tensors in zip(layout.subject.calls, returned, strict=True):
+        # A mutated input that the file does not return is as it was, and its buffers cannot be read.
+        unchanged = {
+            layout.subject.returned + n: inputs[i] for n, i in enumerate(layout.subject.mutated_inputs)
+        }
+        found = unchanged | dict(zip(positions, tensors, strict=True))
+        outputs.append([found.get(position) for position in range(len(reference[0]))])
+    return outputs
+
+
+def _from_folder(folder: Path, positions: Sequence[int | None], reference: Sequence[Tensors]) -> Outputs:
+    """As `qnn_executor_runner` writes them: bare bytes, in output_<call>_<index>.raw."""
+    calls, count = len(reference), len(positions)
+    for extra in (f"output_{calls}_0.raw", f"output_0_{count}.raw"):
+        if (folder / extra).exists():
+            raise UsageError(
+                f"{folder} has {extra}, and this pair has {calls} call(s) of {count} output(s). {_SAME}"
+            )
+
+    def read(file: Path, like: torch.Tensor) -> torch.Tensor:
+        if not file.is_file():
+            raise UsageError(
+                f"{file} is missing: this pair has {calls} call(s) of {count} output(s). {_SAME}"
+            )
+        if (size := file.stat().st_size) != like.nbytes:
+            raise UsageError(
+                f"{file} has {size} bytes, and {like.dtype} {list(like.shape)} has {like.nbytes}. {_SAME}"
+            )
+        return torch.from_numpy(np.fromfile(file, like.numpy().dtype).reshape(like.shape))
+
+    return [
+        [
+            None if at is None else read(folder / f"output_{call}_{i}.raw", right[at])
+            for i, at in enumerate(positions)
+        ]
+        for call, right in enumerate(reference)
+    ]
+
+
+def _from_npz(file: str, layout: Layout, reference: Sequence[Tensors]) -> Outputs:
+    """Named as the kept outputs.npz names them, or else as --inputs takes arrays."""
+    names = layout.subject.output_names
+    slots = [
+        npz.Slot(names[at], tuple(reference[0][at].shape), reference[0][at].dtype)
+        for at in layout.positions
+        if at is not None
+    ]
+    calls = npz.read_calls(file, slots, "output")
+    if len(calls) != len(reference):
+        raise UsageError(
+            f"{file} holds the outputs of {len(calls)} call(s), and this pair has {len(reference)}. {_SAME}"
+        )
+    given = [iter(tensors) for tensors in calls]
+    return [[None if at is None else next(tensors) for at in layout.positions] for tensors in given]
+
+
+_SAME = "Give the outputs of this model, on the kept inputs."

@@ -1,0 +1,23 @@
+"""Says where in the model each node that fell back is, and what is known to move it. Runs in the child."""
+
+from suite.flows.base import Lowered
+from suite.flows.htp import obstacle
+from suite.records.result import FallbackNode
+from suite.sources.subject import Subject
+
+_MOST = 200
+
+
+def fallback_nodes(lowered: Lowered, subject: Subject) -> list[FallbackNode]:
+    """The first of each op come first, so that the limit leaves out no op."""
+    found: dict[str, list[FallbackNode]] = {}
+    for node in lowered.nodes:
+        if node.partition is None and node.op in lowered.fallback_ops:
+            module, source = subject.places.get(node.origin, ("", ""))
+            cause, remedy = obstacle(node, subject.dynamic_sizes)
+            reason = "; ".join(filter(None, [cause, node.reason]))
+            found.setdefault(node.op, []).append(
+                FallbackNode(node.op, node.origin, module, source, reason, remedy)
+            )
+    ranked = sorted((turn, op) for op, nodes in found.items() for turn in range(len(nodes)))
+    return [found[op][turn] for turn, op in ranked[:_MOST]]
