@@ -1,7 +1,7 @@
 """A baseline folder as it is read: one TOML file for each SoC and flow."""
 
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from suite.baseline.outcome import PASSES, Outcome
 from suite.core.errors import UsageError, unknown
-from suite.records.codec import Record, decode
+from suite.records.codec import decode, decode_strictly
 from suite.records.result import Result, Stage, Status
 
 FORMAT = 1
@@ -150,7 +150,7 @@ def _read_file(path: Path) -> File:
 def _file(path: Path, data: Mapping[str, Any]) -> File:
     if isinstance(data.get("format"), int) and data["format"] > FORMAT:
         raise UsageError(f"format {data['format']} is from a newer lowercheck. Upgrade to read it.")
-    stored = _exactly(_StoredFile, data, ["pass"])
+    stored = decode_strictly(_StoredFile, data, ["pass"])
     entries = {}
     for name, table in stored.known.items():
         try:
@@ -169,7 +169,7 @@ def _file(path: Path, data: Mapping[str, Any]) -> File:
 
 
 def _entry(data: Mapping[str, Any]) -> Entry:
-    stored = _exactly(_StoredEntry, data, NOTES)
+    stored = decode_strictly(_StoredEntry, data, NOTES)
     status, stage = _member(Status, stored.status), _member(Stage, stored.stage) if stored.stage else None
     if stored.flaky is True and status is Status.PASS:
         raise UsageError('a flaky pass must say how it may fail. Write, for example, flaky = ["timeout"].')
@@ -178,14 +178,6 @@ def _entry(data: Mapping[str, Any]) -> Entry:
     return Entry(
         stored.target, outcome, bool(stored.flaky), also, {key: data[key] for key in NOTES if key in data}
     )
-
-
-def _exactly(kind: type[Record], data: Mapping[str, Any], more: Collection[str]) -> Record:
-    """People edit these files, so an unknown key is a typing mistake."""
-    keys = [*kind.__annotations__, *more]
-    for key in data.keys() - keys:
-        raise unknown("key", key, keys)
-    return decode(kind, data)
 
 
 _Member = TypeVar("_Member", bound=StrEnum)

@@ -13,6 +13,8 @@ COMMANDS = {
     "run": "run cases x flows (the default command)",
     "list": "print the selected ids",
     "doctor": "check the toolchain by lowering and running a tiny model",
+    "explain": "name the layer that loses a model's accuracy, and the cause",
+    "tune": "find the cheapest recipe that makes a model right, and build it",
     "triage": "group, confirm and reduce a run's failures, and draft issues",
     "report": "merge runs or shards, and write every report",
     "diff": "what broke, was fixed or changed between two runs",

@@ -16,10 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TARGET",
         help="models, ops, opinfo, a .py, .pt2, .onnx or .pte file, or a folder",
     )
-    for title, table in options.GROUPS.items():
-        group = parser.add_argument_group(title)
-        for names, settings in table.items():
-            group.add_argument(*names, **settings)
+    options.add_to(parser, options.GROUPS)
     workers = parser.add_argument_group("workers")
     workers.add_argument(
         "-n", "--jobs", type=jobs, metavar="N", help="pairs at a time (default: from cores and free memory)"

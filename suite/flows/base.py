@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from suite.flows.framework import Framework, Speedup
 from suite.flows.lowering import Setup, Snippet
+from suite.records.recipe import Choices
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -87,6 +88,8 @@ class Lowered:
     # Other files for --keep-artifacts, such as the quantized model.
     also_kept: Sequence[Path] = ()
     built: Built | None = None
+    # What the snippets that made it were written from.
+    setup: Setup | None = None
     convention: CallingConvention = field(default_factory=CallingConvention)
     # Anything else that `load` needs from `lower`. A flow that sets none runs the very file that is kept.
     state: Any = None
@@ -106,6 +109,8 @@ class Job(Protocol):
     onnx_model: Path | None
     fixed_dimensions: Mapping[str, int]
     already_quantized: bool
+    # Empty unless the flow sets `takes_recipes`.
+    recipe: Choices
     keep_artifacts: bool
     verbose: bool
     # The positions of the inputs, and the names of the buffers, that the model mutates.
@@ -158,6 +163,7 @@ class Flow(ABC):
     model_options: Sequence[str] = ()
     error_model: ErrorModel = ErrorModel()
     uses_qairt: bool = False
+    takes_recipes: bool = False
     # For the warm parent: speed-ups, and each "module:function" that fills caches from a tiny exported
     # program.
     speedups: Sequence[Speedup] = ()
@@ -166,6 +172,14 @@ class Flow(ABC):
     def snippets(self, setup: Setup) -> Mapping[str, Snippet]:
         """The lowering as source, in order, by any names. A flow that has it gets repro scripts."""
         return {}
+
+    def fused_nodes(self, job: Job) -> Collection[str]:
+        """The nodes whose values the flow's own preparation does away with, so that they cannot be tapped."""
+        return ()
+
+    def saving(self, path: str) -> Snippet:
+        """For a flow that takes recipes: saves what its snippets made. `path` is an expression."""
+        raise NotImplementedError
 
     def adopt(self, job: Job, file: Path, outputs: int | None) -> Lowered:
         """A file that the user compiled, as it is, for `load`. `outputs` is how many its model returns."""

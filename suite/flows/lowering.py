@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from suite.records.recipe import Choices
+
 if TYPE_CHECKING:
     from suite.flows.base import Job
 
@@ -32,6 +34,9 @@ class Setup:
     calibration_calls: int = 1
     # The list of those calls. Empty where `inputs` is the one call, and the model mutates nothing.
     calibration: str = ""
+    # Its nodes have the names that the snippets see.
+    recipe: Choices = field(default_factory=Choices)
+    cpu_ops: Sequence[str] = ()
     # Whether a flow runs the source, and so needs more of it than a script does.
     in_flow: bool = False
     verbose: bool = False
@@ -48,6 +53,7 @@ class Setup:
             mutated_buffers=job.mutated_buffers,
             calibration_calls=len(job.calibration),
             calibration="calibration",
+            recipe=job.recipe,
             in_flow=True,
             verbose=job.verbose,
         )
@@ -86,11 +92,11 @@ class Lowering:
 
     def __init__(self, snippets: Mapping[str, Snippet], job: Job, **names: Any) -> None:
         self.names = {"calibration": job.calibration, "folder": job.folder, **names}
-        self._snippets, self._job, self._stage = snippets, job, ""
+        self.snippets, self._job, self._stage = snippets, job, ""
 
     def run(self, name: str, announce: bool = True) -> dict[str, Any]:
         """Returns every variable so far."""
-        snippet = self._snippets[name]
+        snippet = self.snippets[name]
         if announce and snippet.stage != self._stage:
             self._stage = snippet.stage
             self._job.stage(snippet.stage)
@@ -104,6 +110,13 @@ class Lowering:
 def lines(*parts: str) -> str:
     """Those that are not empty, one a line."""
     return "\n".join(filter(None, parts))
+
+
+def listing(names: Sequence[str]) -> str:
+    """A list of strings as source, on several lines if it is long."""
+    items = list(map(repr, names))
+    short = f"[{', '.join(items)}]"
+    return short if len(short) < _WIDTH - 30 else "[\n" + "".join(f"    {each},\n" for each in items) + "]"
 
 
 def standalone(docstring: str, snippets: Sequence[Snippet]) -> str:

@@ -21,7 +21,7 @@ from suite.sources.onnx_model import OnnxSubject, save
 _TEXT_CHARS = 6000
 
 
-def _keys(graph: ir.Graph) -> dict[ir.Value, str]:
+def value_keys(graph: ir.Graph) -> dict[ir.Value, str]:
     """ONNX names hold any character, so values go by their position."""
     values = [*graph.inputs, *graph.initializers.values(), *(each for node in graph for each in node.outputs)]
     return {value: f"v{number}" for number, value in enumerate(values)}
@@ -30,7 +30,7 @@ def _keys(graph: ir.Graph) -> dict[ir.Value, str]:
 def read(subject: OnnxSubject, folder: Path) -> Graph:
     model = ir.external_data.load_to_model(subject.model)
     ir.save(model, folder / ONNX_FILE, external_data=f"{ONNX_FILE}.data")
-    keys = _keys(model.graph)
+    keys = value_keys(model.graph)
     varying, steps = {keys[value] for value in model.graph.inputs}, []
     for node in model.graph:
         # A branch or a loop's body may read the outer graph's values.
@@ -80,7 +80,7 @@ def cut_out(request: CutRequest, stored: Mapping[str, Any]) -> ReducedModel:
     sized = [{name: literals.shrunk(each, cut.sizes) for name, each in values.items()} for values in seen]
 
     model = ir.external_data.load_to_model(ir.load(request.source / ONNX_FILE))
-    values = {key: value for value, key in _keys(model.graph).items()}
+    values = {key: value for value, key in value_keys(model.graph).items()}
     _keep_only(model, values, request, sized[0], inputs)
     names = [values[name].name for name in inputs]
 
@@ -126,7 +126,7 @@ def cut_out(request: CutRequest, stored: Mapping[str, Any]) -> ReducedModel:
 
 def tap(file: Path, keys: Sequence[str], calls: Sequence[Any]) -> list[dict[str, torch.Tensor]]:
     model = ir.load(file)
-    values = {key: value for value, key in _keys(model.graph).items()}
+    values = {key: value for value, key in value_keys(model.graph).items()}
     model.graph.outputs.clear()
     model.graph.outputs.extend(values[key] for key in keys)
     return [dict(zip(keys, outputs, strict=True)) for outputs in map(onnx_on_cpu(save(model)), calls)]

@@ -16,7 +16,7 @@ from suite.judge.outputs import Trials
 from suite.judge.rounding import jitter
 from suite.pair.postprocess import Postprocess
 from suite.pair.trials import Budget, Series
-from suite.records.result import Accuracy, Stage, Status
+from suite.records.result import EXACT_DB, Accuracy, Stage, Status
 from suite.sources.subject import Subject
 
 Model = Callable[[Sequence[Tensors]], Sequence[Tensors]]
@@ -117,6 +117,18 @@ class Evidence:
             return []
         shown = [self._shown(each) if each and self._fits(each) else None for each in (floats, simulation)]
         return accuracy(self._names(), self._shown(backend), *shown)
+
+    def sqnr_of(self, inputs: Tensors, outputs: Tensors) -> float:
+        """The worst of these outputs of one of the calls, after any postprocess."""
+        call = next(number for number, each in enumerate(self._subject.calls) if each is inputs)
+        got = for_judge([outputs])[0][: self._subject.returned]
+        got = self._postprocess(inputs, got) if self._postprocess else got
+        pairs = [
+            [[replace(e, values=e.values.astype(float)) for e in each[: len(got)]]]
+            for each in (got, self._reference[call])
+        ]
+        rows = accuracy(self._names()[: len(got)], pairs[0], pairs[1], None)
+        return min((row.backend["sqnr"] for row in rows), default=EXACT_DB)
 
     def _judge(self, rungs: Sequence[Rung]) -> tuple[Verdict, list[str]]:
         """Also gives the buffers whose state only a later call can show."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, assert_never
 
 from suite.core import machine
-from suite.core.errors import ToolchainError, disk_full
+from suite.core.errors import ToolchainError, UsageError, disk_full
 from suite.core.fingerprints import fingerprint
 from suite.flows import float_flow, flow_named, log_reader
 from suite.flows.base import framework_of
@@ -37,6 +37,8 @@ class Record:
     result: Result
     log: bytes
     artifacts: Mapping[str, bytes] = field(default_factory=dict)
+    # For each lowered node: the exported node that it was made from, and its partition.
+    placement: Sequence[tuple[str, int | None]] = ()
 
 
 class Executor:
@@ -143,12 +145,14 @@ def _attempt(launcher: Launcher, request: PairRequest) -> Record:
     except ParentKeepsDying:
         fields = {"status": Status.ERROR, "message": "its parent process was killed each time that it ran"}
         return Record(_result(request, fields), b"")
+    if outcome.fields.get("refused"):
+        raise UsageError(outcome.fields["message"])
     fields = _fields(outcome, log_reader(framework_of(flow_named(request.pair.flow))))
     for name in ("message", "raised", "native_stack", "python_stack"):
         if text := fields.get(name):
             # The same failure reads the same in every run.
             fields[name] = re.sub(rf"{re.escape(str(folder.parent))}(/tmp\w{{8}})*", "<tmp>", text)
-    return Record(_result(request, fields), outcome.log, artifacts)
+    return Record(_result(request, fields), outcome.log, artifacts, outcome.fields.get("placement", ()))
 
 
 def out_of_room(folder: Path, outcome: watch.ChildReport) -> bool:

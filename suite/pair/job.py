@@ -15,6 +15,7 @@ from suite.flows.base import Flow, Tensors
 from suite.isolation.child import Send
 from suite.pair.evidence import Evidence
 from suite.pair.spec import PairRequest
+from suite.records.recipe import Choices
 from suite.records.result import Stage
 from suite.sources.subject import Subject
 
@@ -55,7 +56,13 @@ class PairJob:
     """The `suite.Job` of one pair."""
 
     def __init__(
-        self, request: PairRequest, flow: Flow, subject: Subject, evidence: Evidence, clock: Clock
+        self,
+        request: PairRequest,
+        flow: Flow,
+        subject: Subject,
+        evidence: Evidence,
+        clock: Clock,
+        recipe: Choices,
     ) -> None:
         self.subject, self.evidence, self.clock = subject, evidence, clock
         self._warnings: list[str] = []
@@ -70,7 +77,8 @@ class PairJob:
         self.already_quantized = subject.quantized_bits is not None
         self.keep_artifacts, self.verbose = request.keep_artifacts, request.verbose
         self.mutated_inputs, self.mutated_buffers = subject.mutated_inputs, subject.mutated_buffers
-        self.simulated: Sequence[Tensors] = ()
+        self.recipe = recipe
+        self.on_simulation: Callable[[Sequence[Tensors]], None] = lambda _: None
 
     def program(self) -> torch.export.ExportedProgram:
         assert self.subject.program, "only a flow that sets takes_onnx gets an ONNX model"
@@ -88,9 +96,9 @@ class PairJob:
 
     def simulation(self, run: Callable[[Sequence[Tensors]], Sequence[Tensors]], quantized: bool) -> None:
         self.clock.send(quantized=quantized)
-        self.simulated = self.evidence.add_simulation(run, quantized)
+        self.on_simulation(outputs := self.evidence.add_simulation(run, quantized))
         if self._only_simulates:
-            raise Simulated(self.simulated)
+            raise Simulated(outputs)
 
     def warn(self, message: str) -> None:
         if message not in self._warnings:

@@ -1,5 +1,6 @@
 """Names a pair without building it. Passed from the controller to a worker, and on to the child."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from suite.records.runs import Settings
 from suite.sources import CaseRef
 
 DEFAULT_SECONDS = 300.0
+BUILD_SCRIPT = "build.py"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class PairRequest:
     verbose: bool = False
     # A file in which the child keeps the name of its stage.
     progress: Path | None = None
+    # Judge only the calls at these positions; and the quantizer's simulation, in place of the backend.
+    calls: Sequence[int] | None = None
+    simulate: bool = False
+    # Write a script there that lowers the model, and judge the file that it makes.
+    build_in: Path | None = None
 
     @property
     def seconds(self) -> float:

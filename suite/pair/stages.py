@@ -11,12 +11,13 @@ from suite.core.errors import UsageError
 from suite.flows import flow_named
 from suite.flows.base import Flow, Lowered, Runner, Skip, Tensors, activation_bits
 from suite.isolation.child import Send
-from suite.pair import compiled, heap, kept, placement
+from suite.pair import building, compiled, heap, kept, placement
 from suite.pair.evidence import Evidence, Outputs
 from suite.pair.job import Clock, PairJob
 from suite.pair.postprocess import Postprocess
 from suite.pair.requirements import with_accuracy
 from suite.pair.spec import PairRequest
+from suite.records.recipe import Choices, Recipe, RecipeError
 from suite.records.result import Stage, Status
 from suite.sources import dependencies
 from suite.sources.jobs import load_subject
@@ -37,6 +38,8 @@ def run(request: PairRequest, send: Send) -> None:
         fields = _run(request, clock)
     except Skip as reason:
         fields = {"status": Status.SKIP, "message": str(reason)}
+    except RecipeError as error:
+        fields = {"status": Status.INVALID, "message": str(error), "refused": True}
     except UsageError as error:
         fields = {"status": Status.INVALID, "message": str(error)}
     except Exception as error:
@@ -59,6 +62,9 @@ def prepare(request: PairRequest, flow: Flow, clock: Clock) -> tuple[PairJob, Se
     with dependencies.recorded(case.origin.file, clock.send):
         subject = load_subject(case, settings)
         postprocess = Postprocess(settings.postprocess) if settings.postprocess and subject.calls else None
+        recipe = Recipe.load(settings.recipe) if settings.recipe else None
+        if request.calls:
+            subject.calls = [subject.calls[each] for each in request.calls if each < len(subject.calls)]
         clock.announce(Stage.REFERENCE)
         reference = subject.reference(flow.keeps_state)
         if settings.reference and case.origin.is_model_file and not subject.compiled:
@@ -68,8 +74,12 @@ def prepare(request: PairRequest, flow: Flow, clock: Clock) -> tuple[PairJob, Se
     clock.announce(Stage.EXPORT)
     subject.export()
     clock.send(graph_ops=subject.ops, quantized=subject.quantized_bits is not None)
-    clock.send(dynamic_sizes=subject.dynamic_sizes)
-    job = PairJob(request, flow, subject, evidence, clock)
+    clock.send(dynamic_sizes=subject.dynamic_sizes, calls=len(subject.calls))
+    if recipe not in (None, Recipe()) and (subject.compiled or not flow.takes_recipes):
+        raise Skip(f"a recipe does not apply to {'a compiled file' if subject.compiled else flow.name}")
+    job = PairJob(
+        request, flow, subject, evidence, clock, recipe.applied_to(subject.nodes) if recipe else Choices()
+    )
     for warning in subject.warnings:
         job.warn(warning)
     if activation_bits(flow.precision) and case.dtype == "float16":
@@ -83,11 +93,19 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     flow, settings = flow_named(request.pair.flow), request.settings
     job, reference = prepare(request, flow, clock)
     subject = job.subject
+    if request.simulate:
+        simulated = job.simulate(flow)
+        return with_accuracy(job.evidence.judge(simulated), job, simulated, settings.require)
     lowered = compiled.adopt(job, flow, reference) if subject.compiled else flow.lower(job)
+    if request.build_in:
+        lowered = building.built(job, flow, lowered, request.build_in)
     clock.send(
+        placement=[
+            (node.origin, node.partition) for node in lowered.nodes if placement.counts(node, lowered)
+        ],
         delegated_ops=lowered.delegated_ops,
         fallback_ops=lowered.fallback_ops,
-        fallback_nodes=placement.fallback_nodes(lowered, subject),
+        fallback_nodes=placement.fallback_nodes(lowered, subject, job.recipe.nodes("cpu")),
         partitions=lowered.partitions,
         artifact_bytes=lowered.artifact.stat().st_size,
     )

@@ -4,7 +4,7 @@ import argparse
 import math
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -109,6 +109,7 @@ SETTINGS: _Table = {
         **_MANY,
     ),
     ("--postprocess",): _option("its postprocess(inputs, outputs) gives the arrays to judge", "FILE.py"),
+    ("--recipe",): _option("a recipe, from `tune` or written by hand", "FILE"),
     ("--device-outputs",): _option(
         "judge these outputs of a device, and not the simulator's", "DIR|FILE.npz"
     ),
@@ -131,6 +132,13 @@ RECORDING: _Table = {
     ("--max-fail",): _option("stop after this many unexpected failures", "N", type=positive(int)),
 }
 GROUPS = {"selection": SELECTION, "settings": SETTINGS, "recording": RECORDING}
+
+
+def add_to(parser: argparse.ArgumentParser, titles: Iterable[str]) -> None:
+    for title in titles:
+        group = parser.add_argument_group(title)
+        for names, settings in GROUPS[title].items():
+            group.add_argument(*names, **settings)
 
 
 @dataclass(frozen=True, kw_only=True)

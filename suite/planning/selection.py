@@ -10,6 +10,7 @@ from suite.core.errors import UsageError, unknown
 from suite.pair.spec import Pair
 from suite.planning.discovery import Discovery
 from suite.planning.options import Request
+from suite.records.recipe import Recipe
 from suite.sources import CaseRef, expand
 
 MAX_PAIRS = 200_000
@@ -92,6 +93,8 @@ def _check_files(request: Request) -> None:
     for name, path in settings.paths.items():
         if not (Path(path).is_file() or (name == "device_outputs" and Path(path).is_dir())):
             raise UsageError(f"--{name.replace('_', '-')} {path} is not a file. Check the path.")
+    if settings.recipe:
+        Recipe.load(settings.recipe)
 
 
 def _tagged(cases: Sequence[CaseRef], request: Request) -> list[CaseRef]:

@@ -68,6 +68,10 @@ def _next_steps(run: Run, unexpected: Sequence[Result]) -> Iterator[str]:
         yield f"rerun:  {rerun_command(unexpected[0], run.manifest.settings)}"
     if sum(result.status.fails for result in unexpected) > 1:
         yield f"        lowercheck --rerun-failed {folder}"
+    doubtful = {Status.MISMATCH, Status.INCONCLUSIVE, Status.ERROR, Status.CRASH}
+    models = [each for each in models_among(run.results) if not (each.on_device or each.was_compiled)]
+    if first := next((each for each in models if each.status in doubtful), None):
+        yield f"why:    {rerun_command(first, run.manifest.settings, 'explain')}"
     if any(result.status.fails and result.rung != REQUIREMENT for result in unexpected):
         yield f"triage: lowercheck triage {folder}"
 

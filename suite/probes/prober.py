@@ -31,7 +31,7 @@ from suite.sources import CaseRef
 # Raise it when a cached outcome would no longer be what the code gives.
 _CACHE_FORMAT = 4
 # These settings speak of the whole model, and mean nothing for a part of it.
-_OF_THE_WHOLE: dict[str, Any] = {"reference": None, "postprocess": None, "require": {}}
+_OF_THE_WHOLE: dict[str, Any] = {"reference": None, "postprocess": None, "require": {}, "recipe": None}
 _LOG_CHARS = 60_000
 
 
@@ -51,11 +51,25 @@ class Probed(Protocol):
 
 
 @dataclass(frozen=True)
+class Target:
+    """A pair that the user named."""
+
+    case: CaseRef
+    flow: str
+    settings: Settings
+    fingerprint: str = ""
+    private: bool = True
+    # The positions of the calls to judge, if not all.
+    calls: Sequence[int] | None = None
+
+
+@dataclass(frozen=True)
 class ProbeResult:
     """One run of a pair or of a cut."""
 
     result: Result
     log: str
+    placement: Sequence[tuple[str, int | None]] = ()
 
     @cached_property
     def symptom(self) -> Symptom:
@@ -77,10 +91,18 @@ class OutOfTime(Exception):
 class Prober:
     """For one thread at a time. Its warm parent starts with the first job that is not in the cache."""
 
-    def __init__(self, flows: Sequence[str], preload: Sequence[str], cache: Path, versions: Any) -> None:
-        self.executor = Executor(flows, [*preload, "suite.graph.torch_cut"])
-        self._cache, self._versions = cache, versions
+    def __init__(
+        self,
+        flows: Sequence[str],
+        preload: Sequence[str],
+        cache: Path,
+        versions: Any,
+        launcher: Launcher | None = None,
+    ) -> None:
+        self.executor = Executor(flows, [*preload, "suite.graph.torch_cut"], launcher=launcher)
+        self.cache, self._versions = cache, versions
         self._scratch = tempfile.TemporaryDirectory(prefix="lowercheck-probes-")
+        self.scratch = Path(self._scratch.name)
         self._last_cut: tuple[str, dict[str, Any] | None] = ("", None)
         self._graphs: dict[str, Graph | str] = {}
 
@@ -88,25 +110,31 @@ class Prober:
         self.executor.close()
         self._scratch.cleanup()
 
+    def first_run(self, target: Target) -> tuple[Target, ProbeResult]:
+        """Never from the cache: only a run can tell which model its files now hold."""
+        record = self.executor.run(PairRequest(Pair(target.case, target.flow), target.settings))
+        seen = ProbeResult(record.result, _trimmed(record.log), record.placement)
+        return replace(target, fingerprint=record.result.fingerprint), seen
+
     def graph(self, probed: Probed) -> Graph | str:
         """The case's graph, or why it has none."""
         key = self._graph_key(probed)
 
         def read() -> dict[str, Any]:
-            (self._cache / key).mkdir(exist_ok=True)
+            (self.cache / key).mkdir(exist_ok=True)
             keeps_state = flow_named(probed.flow).keeps_state
-            argument = (probed.case, probed.settings, keeps_state, self._cache / key)
-            return self._job("suite.graph.torch_graph:read", argument, probed)[0]
+            argument = (probed.case, probed.settings, keeps_state, self.cache / key)
+            return self.job("suite.graph.torch_graph:read", argument, probed)[0]
 
         if key not in self._graphs:
-            fields = self._remembered(key, read)
+            fields = self.remembered(key, read)
             problem = fields.get("problem", "it dies before it gives a graph to cut")
             self._graphs = {key: decode(Graph, fields["graph"]) if "graph" in fields else problem}
         return self._graphs[key]
 
     def reduced(self, probed: Probed, cut: Cut) -> ReducedModel | None:
         """None where the cut is no valid model."""
-        fields = self._remembered(self._key("reduced", probed, cut), lambda: self._cut_out(probed, cut))
+        fields = self.remembered(self.key("reduced", probed, cut), lambda: self._cut_out(probed, cut))
         return fields and decode(ReducedModel, fields)
 
     def side_files(self, probed: Probed, cut: Cut, reduced: ReducedModel) -> list[Path]:
@@ -124,6 +152,7 @@ class Prober:
         fresh: bool = False,
         verbose: bool = False,
         attempt: int = 0,
+        simulate: bool = False,
         within: float | None = None,
     ) -> ProbeResult:
         """Run a cut, or with None the case itself. Raises OutOfTime if it takes longer than `within`."""
@@ -136,18 +165,28 @@ class Prober:
             case, settings = self._target(probed, cut)
             seconds = min(limit, within or limit)
             settings = replace(settings, timeout=seconds, isolation="fresh" if fresh else "fork")
-            record = self.executor.attempt(PairRequest(Pair(case, name), settings, verbose=verbose))
+            record = self.executor.attempt(
+                PairRequest(
+                    Pair(case, name),
+                    settings,
+                    verbose=verbose,
+                    calls=getattr(probed, "calls", None),
+                    simulate=simulate,
+                )
+            )
             if record.result.status is Status.TIMEOUT and seconds < limit:
                 raise OutOfTime
-            return {"result": plain(record.result), "log": _trimmed(record.log)}
+            return plain(ProbeResult(record.result, _trimmed(record.log), record.placement))
 
-        fields = self._remembered(self._key("probe", probed, cut, name, fresh, verbose, attempt), run)
-        return ProbeResult(decode(Result, fields["result"]), fields["log"])
+        return decode(
+            ProbeResult,
+            self.remembered(self.key("probe", probed, cut, name, fresh, verbose, attempt, simulate), run),
+        )
 
     def exported(self, probed: Probed, cut: Cut, control: str) -> tuple[CaseRef, Settings, str] | None:
         """The ONNX model that the `control` flow makes of a cut, with its settings and fingerprint."""
-        key = self._key("onnx", probed, cut)
-        folder = (self._cache / key).absolute()
+        key = self.key("onnx", probed, cut)
+        folder = (self.cache / key).absolute()
         model, inputs = folder / request.ONNX_FILE, folder / request.INPUTS_FILE
 
         def export() -> bool:
@@ -160,7 +199,7 @@ class Prober:
                 (folder / name).write_bytes(data)
             return bool(files)
 
-        if not (probed.case and self._remembered(key, export)):
+        if not (probed.case and self.remembered(key, export)):
             return None
         return (
             replace(probed.case, location=str(model)),
@@ -173,45 +212,45 @@ class Prober:
 
         def run() -> str:
             argument = (arbiter, *self._target(probed, cut))
-            return self._job("suite.probes.jobs:arbitrate", argument, probed)[0].get("verdict", "")
+            return self.job("suite.probes.jobs:arbitrate", argument, probed)[0].get("verdict", "")
 
-        return self._remembered(self._key("arbiter", probed, cut), run)
+        return self.remembered(self.key("arbiter", probed, cut), run)
 
     def run_script(
         self, probed: Probed, cut: Cut, reduced: ReducedModel, script: str, attempt: int
     ) -> ScriptRun:
         def run() -> dict[str, Any]:
-            with tempfile.TemporaryDirectory(dir=self._scratch.name) as folder:
+            with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
                 for file in self.side_files(probed, cut, reduced):
                     shutil.copy(file, folder)
                 Path(folder, "repro.py").write_text(script, encoding="utf-8")
                 # The user's own environment, and none of what the runner sets up for its children.
                 environment = {**os.environ, "PYTHONUNBUFFERED": "1"}
-                fields, log = self._job(
+                fields, log = self.job(
                     "suite.probes.jobs:run_script", (Path(folder, "repro.py"), environment), probed
                 )
                 return {"code": fields.get("code"), "output": _trimmed(log).replace(f"{folder}/", "")}
 
         # A new docstring or comment does not change what a script does.
         program = [ast.dump(statement) for statement in ast.parse(script).body[1:]]
-        return ScriptRun(**self._remembered(self._key("script", probed, cut, program, attempt), run))
+        return ScriptRun(**self.remembered(self.key("script", probed, cut, program, attempt), run))
 
     @property
     def _folder(self) -> Path:
-        return Path(self._scratch.name, "cut")
+        return self.scratch / "cut"
 
     def _cut_out(self, probed: Probed, cut: Cut) -> dict[str, Any] | None:
-        key, graph = self._key("reduced", probed, cut), self.graph(probed)
+        key, graph = self.key("reduced", probed, cut), self.graph(probed)
         assert probed.case and isinstance(graph, Graph)
         if self._last_cut[0] != key:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder.mkdir()
-            source = self._cache / self._graph_key(probed)
+            source = self.cache / self._graph_key(probed)
             keeps_state = flow_named(probed.flow).keeps_state
             asked = request.CutRequest(
                 probed.case, probed.settings, graph, cut, probed.private, keeps_state, source, self._folder
             )
-            self._last_cut = key, self._job("suite.graph.torch_cut:cut_out", asked, probed)[0].get("reduced")
+            self._last_cut = key, self.job("suite.graph.torch_cut:cut_out", asked, probed)[0].get("reduced")
         return self._last_cut[1]
 
     def _target(self, probed: Probed, cut: Cut | None) -> tuple[CaseRef, Settings]:
@@ -228,15 +267,17 @@ class Prober:
             probed.settings, inputs=inputs, calibration=calibration, dims={}, **_OF_THE_WHOLE
         )
 
-    def _job(self, function: str, argument: Any, probed: Probed) -> tuple[dict[str, Any], bytes]:
+    def job(
+        self, function: str, argument: Any, probed: Probed, within: float | None = None
+    ) -> tuple[dict[str, Any], bytes]:
+        """Calls "module:function" in a child. Raises OutOfTime if it takes longer than `within`."""
+        limit = max(_seconds(probed), DEFAULT_SECONDS)
         memory = probed.settings.memory_limit or machine.default_memory_limit_mb()
-        limits = watch.Limits(max(_seconds(probed), DEFAULT_SECONDS), memory)
-        launcher: Launcher = self.executor.warm()
-        with (
-            suppress(ParentKeepsDying),
-            launcher.run(function, argument, limits) as ran,
-        ):
-            return ran[0].fields, ran[0].log
+        limits = watch.Limits(limit if within is None else min(within, limit), memory)
+        with suppress(ParentKeepsDying), self.executor.warm().run(function, argument, limits) as (report, _):
+            if isinstance(report.ending, watch.TimedOut) and limits.seconds < limit:
+                raise OutOfTime
+            return report.fields, report.log
         return {}, b""
 
     def _graph_key(self, probed: Probed) -> str:
@@ -245,13 +286,14 @@ class Prober:
         model = (case.target, case.name, case.dtype, probed.fingerprint, settings.seed, settings.dims)
         return _digest(_CACHE_FORMAT, self._versions, model, flow_named(probed.flow).keeps_state)
 
-    def _key(self, kind: str, probed: Probed, *more: Any) -> str:
-        settings = probed.settings
-        conditions = () if kind == "reduced" else (settings.soc, settings.flow_options, settings.compile_only)
+    def key(self, kind: str, probed: Probed, *more: Any) -> str:
+        # Limits do not change what a probe that ended in time gave.
+        settings = replace(probed.settings, timeout=None, memory_limit=None, isolation="")
+        conditions = () if kind == "reduced" else (probed.flow, settings, getattr(probed, "calls", None))
         return _digest(kind, self._graph_key(probed), conditions, more)
 
-    def _remembered(self, key: str, compute: Callable[[], Any]) -> Any:
-        file = self._cache / f"{key}.json"
+    def remembered(self, key: str, compute: Callable[[], Any]) -> Any:
+        file = self.cache / f"{key}.json"
         with suppress(OSError, ValueError):
             return json.loads(file.read_bytes())
         value = compute()

@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
 import msgspec
+
+from suite.core.errors import unknown
 
 Record = TypeVar("Record")
 
@@ -23,6 +25,15 @@ def decode(kind: type[Record], data: Any) -> Record:
         raise ValueError(
             re.sub(rf"(?<=[` ])({'|'.join(_TYPES)})(?=[` ])", lambda m: _TYPES[m[1]], said)
         ) from None
+
+
+def decode_strictly(kind: type[Record], data: Any, more: Collection[str] = ()) -> Record:
+    """For a file that people edit, where an unknown key is a typing mistake. `more` are known too."""
+    if is_dataclass(kind) and isinstance(data, Mapping):
+        keys = [*(each.name for each in fields(kind)), *more]
+        for key in data.keys() - keys:
+            raise unknown("key", key, keys)
+    return decode(kind, data)
 
 
 def plain(value: Any) -> Any:

@@ -218,6 +218,7 @@ class Result:
     require: Mapping[str, float] = field(default_factory=dict)
     missed: Sequence[str] = ()
     on_device: bool = False
+    calls: int = 0
 
     @property
     def key(self) -> Key:
@@ -237,6 +238,11 @@ class Result:
     @property
     def from_model_file(self) -> bool:
         return self.from_own_file and not self.target.lower().endswith(".py")
+
+    @property
+    def was_compiled(self) -> bool:
+        """Whether its target is a file that came compiled."""
+        return Stage.LOAD in self.stage_seconds and Stage.LOWER not in self.stage_seconds
 
     @property
     def cause(self) -> str:

@@ -14,7 +14,7 @@ from suite.records.result import Result
 
 FORMAT = 1
 DEFAULT_SOC = "SM8650"
-_PATHS = ("inputs", "calibration", "reference", "postprocess", "device_outputs")
+_PATHS = ("inputs", "calibration", "reference", "postprocess", "device_outputs", "recipe")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +36,7 @@ class Settings:
     require: Mapping[str, float] = field(default_factory=dict)
     postprocess: str | None = None
     device_outputs: str | None = None
+    recipe: str | None = None
 
     @property
     def socs(self) -> list[str]:

@@ -46,6 +46,7 @@ class OnnxSubject(Subject):
     def export(self) -> None:
         nodes = list(ir.traversal.RecursiveGraphIterator(self.model.graph))
         self.places = {node.name: onnx_place(node.name or "", node.metadata_props) for node in nodes}
+        self.nodes = {node.name: (node.op_type, self.places[node.name][0]) for node in nodes}
         self.ops = Counter(node.op_type for node in nodes)
         values = [value for node in nodes for value in (*node.inputs, *node.outputs) if value]
         self.uses_half = any(value.dtype == ir.DataType.FLOAT16 for value in values)

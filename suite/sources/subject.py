@@ -40,6 +40,8 @@ class Subject(ABC):
     # Known after `export`: each node's place by its name, and the dynamic sizes in words.
     places: Mapping[str, Place] = {}
     dynamic_sizes: str = ""
+    # And its op and module.
+    nodes: Mapping[str, tuple[str, str]] = {}
     ops: Mapping[str, int] = {}
     uses_half: bool = False
     quantized_bits: int | None = None
@@ -174,6 +176,9 @@ class Flat(torch.nn.Module):
 
 
 class TorchSubject(Subject):
+    # Whether its nodes already name those of another model, which it was made from.
+    is_marked = False
+
     def __init__(
         self,
         model: torch.nn.Module,
@@ -235,7 +240,12 @@ class TorchSubject(Subject):
         shapes = (self.dynamic_shapes,) if self.dynamic_shapes else None
         with buffers_restored(self.flat, self.mutated_buffers):
             program = torch.export.export(self.flat, inputs, dynamic_shapes=shapes, strict=False)
-        self.program, self.places = program, mark(program.graph)
+        self.program, self.places = program, {} if self.is_marked else mark(program.graph)
+        self.nodes = {
+            node.name: (graphs.op_name(node.target), self.places[node.name][0])
+            for node in program.graph.nodes
+            if node.name in self.places and hasattr(node.target, "namespace")
+        }
         self.dynamic_sizes = ", ".join(
             f"{getattr(size, '__name__', 'one')} (axis {axis} of {name})"
             for name, shape in zip(self.input_names, self.dynamic_shapes or (), strict=False)

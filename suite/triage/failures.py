@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -12,36 +12,11 @@ from suite.core.fingerprints import differing_file, file_digest, fingerprint
 from suite.flows import flow_named
 from suite.isolation.launcher import Launcher
 from suite.planning.discovery import Discovery
+from suite.probes.failure import Failure
 from suite.probes.symptom import Symptom
 from suite.records.result import REQUIREMENT, Result
-from suite.records.runs import Run, Settings
-from suite.sources import SUITES, CaseRef
-
-
-@dataclass(frozen=True, eq=False)
-class Failure:
-    result: Result
-    log: str
-    symptom: Symptom
-    settings: Settings
-    # None where the pair cannot be run here; `problem` then says why.
-    case: CaseRef | None = None
-    problem: str = ""
-    fingerprint: str = ""
-
-    @property
-    def flow(self) -> str:
-        return self.result.flow
-
-    @property
-    def private(self) -> bool:
-        return self.result.target not in SUITES and not (
-            self.case and self.case.location.startswith("suite.")
-        )
-
-    @property
-    def nodes(self) -> int:
-        return sum(self.result.graph_ops.values())
+from suite.records.runs import Run
+from suite.sources import CaseRef
 
 
 def select(run: Run, pattern: re.Pattern[str] | None, baseline: Baseline | None) -> list[Failure]:

@@ -8,7 +8,9 @@ from itertools import combinations
 
 from suite.flows import log_reader
 from suite.graph.nodes import ReducedModel
+from suite.probes.failure import Failure
 from suite.probes.prober import ProbeResult
+from suite.probes.reduce import Reduction
 from suite.probes.symptom import (
     Symptom,
     framework_of_result,
@@ -19,8 +21,6 @@ from suite.probes.symptom import (
     wrong_output,
 )
 from suite.records.result import Problem, Result, Stage, Status, stable_problem
-from suite.triage.failures import Failure
-from suite.triage.reduce import Reduction
 
 STATE = "a mutated buffer"
 

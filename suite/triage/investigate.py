@@ -9,14 +9,14 @@ from functools import partial
 from suite.flows import flow_named
 from suite.flows.framework import Owner
 from suite.graph.nodes import Cut
+from suite.probes.failure import Failure
 from suite.probes.prober import OutOfTime, Prober, ProbeResult, ScriptRun
+from suite.probes.reduce import Reduction
 from suite.probes.symptom import MARGIN_DB, Trace, framework_of_result, has_generic_error
 from suite.records.result import Stage, Status
 from suite.triage import attribute, script
-from suite.triage.failures import Failure
 from suite.triage.finding import Finding, plainest_first
 from suite.triage.group import Member, culprit_of, lowered_culprit
-from suite.triage.reduce import Reduction
 from suite.triage.titles import title
 
 # Two fresh runs that agree settle an error or a mismatch. A crash may come and go, so it gets them all.

@@ -13,12 +13,13 @@ from suite.core.files import write_whole
 from suite.flows import flow_named
 from suite.isolation.launcher import Launcher
 from suite.planning.discovery import preload_for
+from suite.probes.failure import Failure
 from suite.probes.prober import Prober
 from suite.records.runs import Run
 from suite.report.text import plural
 from suite.toolchain import HERE
 from suite.triage import attribute, draft, index
-from suite.triage.failures import Failure, with_cases
+from suite.triage.failures import with_cases
 from suite.triage.finding import Finding, twins
 from suite.triage.group import Member, group, members_of
 from suite.triage.investigate import Investigator, listed, obstacle

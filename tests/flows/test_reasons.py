@@ -31,7 +31,7 @@ def test_a_dynamic_size_is_named(attempt, flow, status):
 
 @pytest.mark.parametrize("flow", FLOWS)
 def test_a_tcm_overflow_is_named_and_no_hint_denies_it(attempt, flow):
-    result = attempt("plain.py", "longer_than_tcm", flow).result
+    result = attempt("plain.py", "longer_than_tcm", flow, compile_only=True).result
     assert result.status == "error" and "fit in TCM" in result.message and "on-chip memory" in result.hint
     # A baseline knows the error by what the framework raised.
     assert ("TCM" in Outcome.of(result).signature) == (flow == "qnn")

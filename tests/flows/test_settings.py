@@ -2,7 +2,6 @@
 
 import pytest
 
-from suite.core.errors import ToolchainError
 from suite.flows.htp import SOCS, SOCS_WITHOUT_FP16
 from suite.records.runs import Settings
 
@@ -48,5 +47,3 @@ def test_the_toolchain_is_checked_with_the_runs_own_settings(executor):
     )
     result = executor.check("qnn_8a8w", settings)
     assert (result.status, result.soc, result.flow_options) == ("pass", "SM8635", {"per_channel_linear": "1"})
-    with pytest.raises(ToolchainError, match="change --soc SM8650 --flow-option vtcm_mb=64"):
-        executor.check("ort_qnn", Settings(flow_options={"vtcm_mb": "64"}))

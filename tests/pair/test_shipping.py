@@ -17,7 +17,8 @@ import os, torch, onnxruntime as ort, onnxruntime_qnn as qnn
 from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
 from executorch.backends.qualcomm.utils import utils
 
-specs = utils.generate_qnn_executorch_compiler_spec(QcomChipset.SM8650, utils.generate_htp_compiler_spec(True))
+backend = utils.generate_htp_compiler_spec(use_fp16=True)
+specs = utils.generate_qnn_executorch_compiler_spec(QcomChipset.SM8650, backend)
 program = torch.export.load("net.pt2")
 torch.onnx.export(program).save("net.onnx")
 edge = utils.to_edge_transform_and_lower_to_qnn(program, None, specs)

@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 
 from suite.pair.spec import Pair, PairRequest
+from suite.probes.failure import Failure
 from suite.probes.prober import Prober
 from suite.probes.symptom import Symptom
 from suite.records.runs import Settings
 from suite.sources import CaseRef
-from suite.triage.failures import Failure
 
 CASES = Path(__file__).with_name("cases")
 

@@ -6,17 +6,17 @@ import pytest
 
 from suite.flows import flow_named
 from suite.graph.nodes import ReducedModel
+from suite.probes.failure import Failure
 from suite.probes.prober import ProbeResult, ScriptRun
+from suite.probes.reduce import fewest_nodes
 from suite.probes.symptom import Trace
 from suite.records.result import Check, Output, Problem, Result, Stage, Status, Violation, pair_id
 from suite.records.runs import Settings
 from suite.triage import script
 from suite.triage.attribute import comparisons, owner_of
-from suite.triage.failures import Failure
 from suite.triage.group import STATE, group, members_of
 from suite.triage.investigate import listed
 from suite.triage.pipeline import varied
-from suite.triage.reduce import fewest_nodes
 
 
 def traceback(file, function, exception):

@@ -9,11 +9,11 @@ import pytest
 
 from suite.graph.nodes import Cut
 from suite.probes.prober import ProbeResult
+from suite.probes.reduce import Reduction
 from suite.records.result import Check, Problem, Region, Stage, Status, Violation
 from suite.triage import script
 from suite.triage.group import STATE, culprit_of, members_of
 from suite.triage.investigate import Investigator
-from suite.triage.reduce import Reduction
 
 full = pytest.mark.full
 

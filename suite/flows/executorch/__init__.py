@@ -47,7 +47,7 @@ class ExecuTorch(Framework):
 
 
 class ExecuTorchFlow(htp.BuiltInFlow):
-    snippets = source.snippets
+    snippets, saving = source.snippets, source.saving
     framework = ExecuTorch()
     keeps_state = True
     packages = ("torch", "torchao", "executorch")
@@ -58,6 +58,7 @@ class ExecuTorchFlow(htp.BuiltInFlow):
         self.modules = [f"{__name__}.lower", *source.modules(self)]
         self.rehearsals = [f"{__name__}.lower:rehearse_{'cpu' if self.control else 'qnn'}"]
         if not self.control:
+            self.takes_recipes = True
             self.error_model, self.uses_qairt = htp.ERROR_MODEL, True
             self.options = {**_OPTIONS, "skip_ops": r"[\w.]+(,[\w.]+)*", **options}
             self.model_options = ("skip_ops", "block_size")

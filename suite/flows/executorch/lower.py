@@ -50,6 +50,7 @@ def lower(flow: Flow, job: Job) -> Lowered:
     lowering = Lowering(
         flow.snippets(Setup.of(job)), job, program=program, inputs=inputs, dynamic_shapes=shapes
     )
+    lowering.run("recipe", announce=False)
     if flow.control:
         graphs.skip_custom(program.graph_module, _has_kernel, "kernel in the ExecuTorch runtime")
     else:
@@ -79,7 +80,9 @@ def lower(flow: Flow, job: Job) -> Lowered:
     convention = CallingConvention(
         list(map(signature.user_inputs.index, written)), list(signature.buffers_to_mutate.values())
     )
-    return Lowered(artifact=artifact, convention=convention, also_kept=also_kept, **where)
+    return Lowered(
+        artifact=artifact, convention=convention, also_kept=also_kept, setup=Setup.of(job), **where
+    )
 
 
 def load(flow: Flow, job: Job, lowered: Lowered) -> Runner:

@@ -1,7 +1,7 @@
 """The ExecuTorch lowerings, as the source that their flows run and their repro scripts hold."""
 
 from suite.flows.base import Flow, activation_bits
-from suite.flows.lowering import Setup, Snippet, lines
+from suite.flows.lowering import Setup, Snippet, lines, listing
 
 BLOCK_SIZE = "16"
 _QUALCOMM = "from executorch.backends.qualcomm"
@@ -15,17 +15,54 @@ if "QNN_SDK_ROOT" not in os.environ:
     wheel = Path(importlib.util.find_spec("onnxruntime_qnn").origin).parent
     (sdk / "lib/x86_64-linux-clang").symlink_to(wheel)
     os.environ["QNN_SDK_ROOT"] = str(sdk)"""
+_KEEP_ON_CPU = """
+class KeepOnCpu(ExportPass):
+    def call(self, module):
+        for node in module.graph.nodes:
+            if origin(node) in on_cpu:
+                node.meta["fallback_node"] = True
+        return PassResult(module, True)
+
+
+passes = QnnPassManager.get_capture_program_passes()
+passes[KeepOnCpu] = {"activate": True, "args_kwargs_defaults": {}}
+# An op that ExecuTorch keeps whole for HTP has no kernel on the CPU.
+whole = {node.target for node in program.graph.nodes if origin(node) in on_cpu}
+table = torch.export.default_decompositions()
+program = program.run_decompositions({op: table[op] for op in whole if op in table})
+"""
 _FOR_SDK = ["import importlib.util", "import os", "import tempfile", "from pathlib import Path"]
 
 
 def snippets(flow: Flow, setup: Setup) -> dict[str, Snippet]:
     quantizes = activation_bits(flow.precision) and not setup.already_quantized
     return {
+        "recipe": _recipe(setup),
         **(_quantize(flow, setup) if quantizes else {}),
         "lower": _lower_for_cpu(flow) if flow.control else _lower_for_htp(flow, setup),
         "serialize": _serialize(setup),
         "load": _load(setup),
     }
+
+
+def saving(flow: Flow, path: str) -> Snippet:
+    return Snippet(stage="serialize", code=f"({path}).write_bytes(data)")
+
+
+def _recipe(setup: Setup) -> Snippet:
+    """A node for the CPU is not quantized either."""
+    groups = {"in_16_bits": ["16"], "in_float": ["float", "cpu"], "on_cpu": ["cpu"]}
+    lists = [
+        f"{name} = {listing(nodes)}" for name, each in groups.items() if (nodes := setup.recipe.nodes(*each))
+    ]
+    origin = """
+
+def origin(node):
+    \"""Each node's stack trace ends in the name of the float model's node that it was made from.\"""
+    return (node.meta.get("stack_trace") or "").rpartition(" in ")[2].strip()
+
+"""
+    return Snippet(stage="export", code=lines(*lists, origin * bool(lists)))
 
 
 def modules(flow: Flow) -> list[str]:
@@ -36,10 +73,25 @@ def modules(flow: Flow) -> list[str]:
 
 def _quantize(flow: Flow, setup: Setup) -> dict[str, Snippet]:
     # The default, a moving average, all but ignores every calibration input after the first.
-    min_max, blocks = setup.calibration_calls > 1, flow.precision == "16a4w_block"
-    config = f"QuantDtype.use_{flow.precision}, is_conv_per_channel={setup.is_on('per_channel_conv', True)}"
-    config += ", is_linear_per_channel=True" * setup.is_on("per_channel_linear")
-    config += ", act_observer=MinMaxObserver" * min_max
+    observer = "MinMaxObserver" * (setup.calibration_calls > 1)
+    observer = "HistogramObserver" if setup.recipe.calibration == "histogram" else observer
+    blocks, wide, in_float = (
+        flow.precision == "16a4w_block",
+        setup.recipe.nodes("16"),
+        setup.recipe.nodes("float", "cpu"),
+    )
+    wide = wide if activation_bits(flow.precision) == 8 else []
+    per_channel = setup.recipe.per_channel
+    rest = f", is_conv_per_channel={per_channel or setup.is_on('per_channel_conv', True)}"
+    rest += ", is_linear_per_channel=True" * (per_channel or setup.is_on("per_channel_linear"))
+    rest += f", act_observer={observer}" * bool(observer)
+    config = f"QuantDtype.use_{flow.precision}{rest}"
+    special = {
+        "(lambda node: origin(node) in in_float, unquantized)": in_float,
+        "(lambda node: origin(node) in in_16_bits, wide)": wide,
+        "(lambda node: node.target is linear, linear_config)": blocks,
+    }
+    rules = "".join(f"    {rule},\n" for rule, wanted in special.items() if wanted)
     size = int(setup.options.get("block_size", BLOCK_SIZE))
     quantizer = lines(
         "module = program.module(check_guards=False)",
@@ -54,15 +106,15 @@ quantizer.set_block_size_map({{
     if node.target in (linear, conv2d) and node.args[1].meta["val"].shape[1] % {size} == 0
 }})
 # A config holds one block shape, the last one set, so weights of another rank need their own.
-linear_config = ModuleQConfig(quant_dtype={config})
-quantizer.set_submodule_qconfig_list([(lambda node: node.target is linear, linear_config)])"""
+linear_config = ModuleQConfig(quant_dtype={config})"""
         * blocks,
+        f"wide = ModuleQConfig(QuantDtype.use_16a8w{rest})" * bool(wide),
+        "unquantized = ModuleQConfig()\nunquantized.quant_config = None" * bool(in_float),
+        f"quantizer.set_submodule_qconfig_list([\n{rules}])" * bool(rules),
     )
-    imports = [
-        *_FOR_SDK,
-        f"{_QUALCOMM}.quantizer.quantizer import {'ModuleQConfig, ' * blocks}QnnQuantizer, QuantDtype",
-    ]
-    imports += [_CHIPSET, *[f"{_PT2E} import MinMaxObserver"] * min_max]
+    classes = "ModuleQConfig, " * bool(rules) + "QnnQuantizer, QuantDtype"
+    imports = [*_FOR_SDK, f"{_QUALCOMM}.quantizer.quantizer import {classes}", _CHIPSET]
+    imports += [f"{_PT2E} import {observer}"] * bool(observer)
     calibrate = f"run(prepared, {setup.calibration})" if setup.calibration else "prepared(*inputs)"
     return {
         "quantizer": Snippet(stage="quantize", code=quantizer, imports=imports, preamble=_FIND_SDK),
@@ -93,7 +145,11 @@ def _lower_for_htp(flow: Flow, setup: Setup) -> Snippet:
     # In a quantized graph, that is the quantizer's to do.
     if setup.is_on("convert_linear_to_conv2d") and not (quantized or setup.already_quantized):
         more += ", convert_linear_to_conv2d=True"
-    code = f"""\
+    on_cpu = bool(setup.recipe.nodes("cpu"))
+    more += ", passes_job=passes" * on_cpu
+    code = (
+        _KEEP_ON_CPU * on_cpu
+        + f"""\
 # ExecuTorch opens these by bare name. They must load after torch and torchao.
 for name in ("libQnnSystem.so", "libQnnHtp.so"):
     ctypes.CDLL(str(Path(os.environ["QNN_SDK_ROOT"], "lib/x86_64-linux-clang", name)))
@@ -101,6 +157,7 @@ backend = generate_htp_compiler_spec({htp})
 specs = generate_qnn_executorch_compiler_spec(QcomChipset.{setup.soc}, backend)
 source = (program.module(check_guards=False), inputs) if __version__.startswith("1.5.") else (program, None)
 edge = to_edge_transform_and_lower_to_qnn(*source, specs{more})"""
+    )
     functions = (
         "generate_htp_compiler_spec",
         "generate_qnn_executorch_compiler_spec",
@@ -108,6 +165,8 @@ edge = to_edge_transform_and_lower_to_qnn(*source, specs{more})"""
     )
     imports = ["import ctypes", *_FOR_SDK, _CHIPSET, f"{_QUALCOMM}.utils.utils import {', '.join(functions)}"]
     imports.append("from executorch.version import __version__")
+    imports += [f"{_QUALCOMM}._passes.qnn_pass_manager import QnnPassManager"] * on_cpu
+    imports += ["from executorch.exir.pass_base import ExportPass, PassResult"] * on_cpu
     return Snippet(stage="lower", code=code, imports=imports, preamble=_FIND_SDK)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 
-from suite.flows.base import ErrorModel, Flow, Job, Lowered, PlacedNode, Runner, Skip
+from suite.flows.base import ErrorModel, Flow, Job, Lowered, PlacedNode, Runner, Skip, activation_bits
 from suite.flows.framework import LogPatterns
 
 # ExecuTorch's QcomChipset. ONNX Runtime takes the same numbers.
@@ -86,6 +86,11 @@ class BuiltInFlow(Flow):
 def check_settings(flow: Flow, job: Job, quantizer_options: tuple[str, ...]) -> None:
     if flow.precision == "fp16" and job.soc in SOCS_WITHOUT_FP16 and not job.already_quantized:
         raise Skip(f"{job.soc} has no fp16. Use a quantized flow: {flow.name}_8a8w or {flow.name}_16a8w")
+    bits, recipe = None if job.already_quantized else activation_bits(flow.precision), job.recipe
+    if not bits and (recipe.nodes("16", "float") or recipe.per_channel or recipe.calibration != "minmax"):
+        job.warn("nothing is quantized here, so only the recipe's entries for the CPU have an effect")
+    if bits == 16 and recipe.nodes("16"):
+        job.warn("the recipe's entries for 16 bits have no effect: this flow has 16 bits throughout")
     for key in quantizer_options if job.already_quantized else ():
         if key in job.options:
             warn_of_option(job, key, "it is the quantizer's, and this model came quantized")

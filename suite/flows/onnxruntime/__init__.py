@@ -1,13 +1,13 @@
 """ONNX Runtime and its flows. This module, `source` and `logs` import no torch."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from importlib import import_module
 from typing import Any
 
 from suite.flows import htp
-from suite.flows.base import SWITCH, activation_bits
+from suite.flows.base import SWITCH, Job, activation_bits
 from suite.flows.base import Flow as Flow
-from suite.flows.base import Job as Job
 from suite.flows.base import Lowered as Lowered
 from suite.flows.base import Runner as Runner
 from suite.flows.framework import Framework, Owner, Speedup
@@ -79,7 +79,7 @@ class OnnxRuntime(Framework):
 
 
 class OnnxRuntimeFlow(htp.BuiltInFlow):
-    snippets = source.snippets
+    snippets, saving = source.snippets, source.saving
     framework = OnnxRuntime()
     takes_onnx = True
     speedups = (
@@ -93,10 +93,14 @@ class OnnxRuntimeFlow(htp.BuiltInFlow):
         self.packages = OnnxRuntime.packages[: -1 if self.control else None]
         self.modules = [f"{__name__}.lower"]
         if not self.control:
+            self.takes_recipes = True
             self.error_model, self.uses_qairt, self.options = htp.ERROR_MODEL, True, source.PROVIDER_OPTIONS
         if activation_bits(precision):
             self.options = {**self.options, "per_channel": SWITCH}
             self.modules.append("onnxruntime.quantization.execution_providers.qnn")
+
+    def fused_nodes(self, job: Job) -> Collection[str]:
+        return import_module(self.modules[0]).fused_nodes(self, job)
 
 
 FLOWS = [

@@ -5,6 +5,7 @@ import re
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,13 @@ def lower(flow: Flow, job: Job) -> Lowered:
         made.update(path=job.onnx_model, names=[each.name for each in _graph(job.onnx_model).input])
     else:
         _export(job, lowering)
-    if activation_bits(flow.precision) and not job.already_quantized:
+    exported = _graph(made["path"])
+    quantizes = activation_bits(flow.precision) and not job.already_quantized
+    graph = _prepare(job, lowering) if quantizes else exported
+    origins = _origins(exported, graph, (lambda node: node.name) if job.onnx_model else places.onnx_origin)
+    setup = _with_recipe(job, graph, origins)
+    lowering.snippets = flow.snippets(setup)
+    if quantizes:
         _quantize(job, lowering)
 
     job.stage("lower")
@@ -51,7 +58,7 @@ def lower(flow: Flow, job: Job) -> Lowered:
 
     def verbose_log(until_placed: bool) -> str:
         again = Lowering(
-            flow.snippets(replace(Setup.of(job), verbose=True)), job, path=model, folder=tempfile.mkdtemp()
+            flow.snippets(replace(setup, verbose=True)), job, path=model, folder=tempfile.mkdtemp()
         )
         seconds = _PATIENCE * (time.monotonic() - started + 1)
 
@@ -73,16 +80,29 @@ def lower(flow: Flow, job: Job) -> Lowered:
     )
     partitions = len({part for _, _, part in assigned} - {None})
     where = graphs.split_placement(delegated, cpu, partitions, source.CONVERSIONS.__contains__)
-    nodes = _placed(job, model, assigned, verbose_log(until_placed=True) if where["fallback_ops"] else "")
-    also_kept = [Path(model)] * bool(activation_bits(flow.precision) and not job.already_quantized)
-    return Lowered(artifact=Path(made["path"]), nodes=nodes, also_kept=also_kept, **where)
+    nodes = _placed(
+        model,
+        {name: each[0] for name, each in origins.items() if each},
+        assigned,
+        verbose_log(until_placed=True) if where["fallback_ops"] else "",
+    )
+    also_kept = [Path(model)] * bool(quantizes)
+    return Lowered(artifact=Path(made["path"]), nodes=nodes, also_kept=also_kept, setup=setup, **where)
+
+
+def fused_nodes(flow: Flow, job: Job) -> set[str]:
+    if not job.onnx_model or not activation_bits(flow.precision) or job.already_quantized:
+        return set()
+    path = Lowering(flow.snippets(Setup.of(job)), job, path=job.onnx_model).run("prepare")["path"]
+    left = {name for node in _graph(path).node for name in node.output}
+    return {node.name for node in _graph(job.onnx_model).node if node.output[0] not in left}
 
 
 def load(flow: Flow, job: Job, lowered: Lowered) -> Runner:
     if flow.control:
         return sessions.cpu_runner(lowered.artifact, optimize=True)
     return sessions.runner(
-        _on_htp(Lowering(flow.snippets(Setup.of(job)), job, path=lowered.artifact), "load")
+        _on_htp(Lowering(flow.snippets(lowered.setup or Setup.of(job)), job, path=lowered.artifact), "load")
     )
 
 
@@ -116,9 +136,8 @@ def _check_settings(flow: Flow, job: Job) -> None:
     ):
         job.warn(
             f"symbolic dimensions were fixed for this run: {fixed}. As the file stands, ONNX Runtime runs "
-            "every "
-            "node with a symbolic size on the CPU. Fix them with `python -m "
-            "onnxruntime.tools.make_dynamic_shape_fixed`"
+            "every node with a symbolic size on the CPU. Fix them with "
+            "`python -m onnxruntime.tools.make_dynamic_shape_fixed`"
         )
 
 
@@ -146,10 +165,48 @@ def _export(job: Job, lowering: Lowering) -> None:
         job.warn("the CPU provider has no kernel for this ONNX model, so the export was not checked apart")
 
 
-def _quantize(job: Job, lowering: Lowering) -> None:
+def _prepare(job: Job, lowering: Lowering) -> onnx.GraphProto:
     before = lowering.names["path"]
     if (path := lowering.run("prepare")["path"]) != before:
         job.rung("graph prepared for quantization", list(map(sessions.cpu_runner(path), job.calls)))
+    return _graph(path)
+
+
+def _origins(
+    exported: onnx.GraphProto, graph: onnx.GraphProto, name_of: Callable[[onnx.NodeProto], str]
+) -> dict[str, list[str]]:
+    """The model's nodes that each of `graph`'s stands for. A fusion keeps only the name of its last value."""
+    makers = {value: node for node in exported.node for value in node.output}
+    left = {value for node in graph.node for value in node.output}
+    origins: dict[str, list[str]] = {}
+    read_by: dict[str, list[str]] = {}
+    for node in reversed(graph.node):
+        fused = [makers[node.output[0]]] if node.output[0] in makers else []
+        for each in fused:
+            fused += [
+                makers[e] for e in each.input if e in makers and e not in left and makers[e] not in fused
+            ]
+        origins[node.name] = [*map(name_of, fused)] or read_by.get(node.output[0], [])
+        read_by |= dict.fromkeys(node.input, origins[node.name])
+    return origins
+
+
+def _with_recipe(job: Job, graph: onnx.GraphProto, origins: Mapping[str, Sequence[str]]) -> Setup:
+    """In this graph's own names."""
+    chosen = [
+        (node, next(filter(None, map(job.recipe.precisions.get, origins[node.name])), None))
+        for node in graph.node
+    ]
+    if cpu_ops := sorted({node.op_type for node, precision in chosen if precision == "cpu"} - {"Constant"}):
+        job.warn(f"ONNX Runtime keeps only whole op types on the CPU, so every {', '.join(cpu_ops)} is there")
+    types = {each.name: each.type.tensor_type.elem_type for each in (*graph.value_info, *graph.output)}
+    wide = [name for node, precision in chosen if precision == "16" for name in node.output]
+    precisions = {name: "16" for name in wide if types.get(name) == onnx.TensorProto.FLOAT}
+    precisions |= {node.name: "float" for node, precision in chosen if precision in ("float", "cpu")}
+    return replace(Setup.of(job), recipe=replace(job.recipe, precisions=precisions), cpu_ops=cpu_ops)
+
+
+def _quantize(job: Job, lowering: Lowering) -> None:
     run = sessions.cpu_runner(path := lowering.run("quantize")["path"])
     job.simulation(
         lambda calls: [run(inputs) for inputs in calls],
@@ -167,10 +224,13 @@ def _assignment(session: ort.InferenceSession) -> list[tuple[str, str, int | Non
     return [(node.op_type, node.name, number) for subgraph, number in parts for node in subgraph.get_nodes()]
 
 
-def _placed(job: Job, model: str, assigned: list[tuple[str, str, int | None]], log: str) -> list[PlacedNode]:
+def _placed(
+    model: str, origins: Mapping[str, str], assigned: list[tuple[str, str, int | None]], log: str
+) -> list[PlacedNode]:
     graph, reader = _graph(model), log_reader()
     nodes = {node.name: node for node in graph.node}
-    values = [*graph.input, *graph.output, *graph.value_info]
+    stored = {each.name for each in graph.initializer}
+    values = [each for each in (*graph.input, *graph.output, *graph.value_info) if each.name not in stored]
     slots = {each.name: compiled.slot(each) for each in values if each.type.tensor_type.elem_type}
     reasons = {name: reader.one_line(reason) for _, name, reason in logs.refusals(log, reader.errors_in)}
     placed = []
@@ -179,7 +239,7 @@ def _placed(job: Job, model: str, assigned: list[tuple[str, str, int | None]], l
         node = (
             nodes.get(name) or nodes.get(re.sub(r"_token_\d+$|/\w+Fusion/?$", "", name)) or onnx.NodeProto()
         )
-        origin = node.name if job.onnx_model else places.onnx_origin(node)
+        origin = origins.get(node.name, "")
         reason = htp.decode_dtypes(reasons.get(name, ""))
         tensors = [slots[each] for each in (*node.input, *node.output) if each in slots]
         placed.append(

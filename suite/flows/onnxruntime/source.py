@@ -5,7 +5,7 @@ from typing import Any
 
 from suite.flows.base import SWITCH, Flow, activation_bits
 from suite.flows.htp import SOCS
-from suite.flows.lowering import Setup, Snippet, lines
+from suite.flows.lowering import Setup, Snippet, lines, listing
 
 PROVIDER = "QNNExecutionProvider"
 CONTEXT_FILE = "model_ctx.onnx"
@@ -38,6 +38,10 @@ def snippets(flow: Flow, setup: Setup) -> dict[str, Snippet]:
     return found | _lower_for_htp(setup)
 
 
+def saving(flow: Flow, path: str) -> Snippet:
+    return Snippet(stage="serialize", code=f"shutil.copy(path, {path})", imports=["import shutil"])
+
+
 def _judged(rung: str, setup: Setup) -> dict[str, Any]:
     picks = [f"torch.as_tensor(outputs[{index}])" for index in range(setup.outputs)]
     return {"rung": rung, "call": f"session.run(None, {_FEED})", "picks": picks}
@@ -66,7 +70,24 @@ session = ort.InferenceSession(path, plain, providers=["CPUExecutionProvider"])"
 def _quantize(flow: Flow, setup: Setup) -> dict[str, Snippet]:
     feeds = f"{_FEED} for inputs in {setup.calibration}" if setup.calibration else _FEED
     bits = activation_bits(flow.precision)
-    weights = "QInt8, per_channel=True" if setup.is_on("per_channel") else "QUInt8"
+    weights = (
+        "QInt8, per_channel=True" if setup.recipe.per_channel or setup.is_on("per_channel") else "QUInt8"
+    )
+    # Its 16-bit entries name tensors, and its float ones nodes.
+    wide, in_float = setup.recipe.nodes("16") if bits == 8 else [], setup.recipe.nodes("float")
+    clips = setup.recipe.calibration == "histogram"
+    more = {
+        "calibrate_method=CalibrationMethod.Percentile": clips,
+        "nodes_to_exclude=in_float": in_float,
+        'init_overrides={name: [{"quant_type": QuantType.QUInt16}] for name in in_16_bits}': wide,
+    }
+    lists = lines(
+        f"in_16_bits = {listing(wide)}" * bool(wide), f"in_float = {listing(in_float)}" * bool(in_float)
+    )
+    arguments = lines(
+        f"    path, Calibration(), activation_type=QuantType.QUInt{bits}, weight_type=QuantType.{weights},",
+        *(f"    {each}," for each, wanted in more.items() if wanted),
+    )
     prepare = """\
 if qnn_preprocess_model(path, f"{folder}/prepared.onnx"):
     path = f"{folder}/prepared.onnx\""""
@@ -79,21 +100,21 @@ class Calibration(CalibrationDataReader):
         return next(self.remaining, None)
 
 
-config = get_qnn_qdq_config(
-    path, Calibration(), activation_type=QuantType.QUInt{bits}, weight_type=QuantType.{weights}
+{lines(lists, "config = get_qnn_qdq_config(", arguments)}
 )
 quantize(path, f"{{folder}}/model_qdq.onnx", config)
 path = f"{{folder}}/model_qdq.onnx\""""
     imports = [
         "import os",
-        "from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize",
+        "from onnxruntime.quantization import "
+        f"CalibrationDataReader, {'CalibrationMethod, ' * clips}QuantType, quantize",
         "from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config, "
         "qnn_preprocess_model",
     ]
     return {
         "prepare": Snippet(stage="quantize", code=prepare, imports=imports, preamble=_ORT["preamble"]),
         "check prepared": _on_cpu("quantize", "graph prepared for quantization", setup),
-        "quantize": Snippet(stage="quantize", code=code),
+        "quantize": Snippet(stage="quantize", code=code, imports=imports),
         "simulate": _on_cpu("quantize", "quantizer's simulation", setup),
     }
 
@@ -110,6 +131,12 @@ provider = {{
     "soc_model": "{SOCS[setup.soc]}",  # {setup.soc}
 {lines(*(f"    {json.dumps(key)}: {json.dumps(value)}," for key, value in pairs))}
 }}"""
+    if setup.cpu_ops:
+        provider += f"""
+# The provider can keep only a whole op type on the CPU.
+provider["op_affinity"] = f"{{folder}}/op_affinity.json"
+with open(provider["op_affinity"], "w") as file:
+    json.dump({{"op_type": dict.fromkeys({listing(setup.cpu_ops)}, "CPU")}}, file)"""
     options = lines(
         "options = ort.SessionOptions()",
         "options.add_provider_for_devices(devices, provider)",
@@ -120,6 +147,12 @@ provider = {{
     compiled = lines(
         options,
         'options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")' * setup.in_flow,
+        (
+            "# Or it would quantize the weights of a float node that lies between quantized ones.\n"
+            'options.add_session_config_entry("optimization.disable_specified_optimizers", '
+            '"WeightBiasQuantization")'
+        )
+        * bool(setup.recipe.nodes("float")),
         'options.add_session_config_entry("ep.context_enable", "1")',
         'options.add_session_config_entry("ep.context_embed_mode", "1")',
         f'options.add_session_config_entry("ep.context_file_path", context := f"{{folder}}/{CONTEXT_FILE}")',
@@ -139,7 +172,9 @@ provider = {{
             preamble=_ORT["preamble"],
         ),
         "provider": Snippet(
-            stage="lower", code=provider, imports=[*_ORT["imports"], "import onnxruntime_qnn"]
+            stage="lower",
+            code=provider,
+            imports=[*_ORT["imports"], "import onnxruntime_qnn", *["import json"] * bool(setup.cpu_ops)],
         ),
         "lower": Snippet(stage="lower", code=compiled),
         "load": Snippet(stage="load", code=loaded, **_judged("backend", setup)),

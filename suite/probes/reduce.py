@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from suite.graph.nodes import Cut, Graph
+from suite.probes.failure import Failure
 from suite.probes.prober import OutOfTime, Prober, ProbeResult
 from suite.probes.symptom import is_marginal, wrong_output
 from suite.records.result import Status
-from suite.triage.failures import Failure
 
 Nodes = tuple[int, ...]
 
@@ -58,11 +58,14 @@ class Reduction:
         statuses = {attempt.status for attempt in failure.result.attempts}
         self.tries = _TRIES_IF_INTERMITTENT if len(statuses) > 1 else 1
 
-    def narrow(self, prober: Prober, hints: Sequence[Cut] = ()) -> None:
-        """Find the culprit. A hint is the cut that another flow's failure of this case came down to."""
+    def is_alike(self, seen: ProbeResult) -> bool:
+        return seen.symptom.same_way(self.failure.symptom)
+
+    def narrow(self, prober: Prober, hints: Sequence[Cut] = (), shrink_hint: bool = False) -> None:
+        """Find the culprit. A hint is a likely cut, such as what another flow's failure came down to."""
         with self._timed():
             hinted = any(self._accept(prober, hint) for hint in hints if hint != self.cut)
-            if not hinted:
+            if not hinted or shrink_hint:
                 fewest_nodes(self.cut.nodes, lambda nodes: self._accept(prober, Cut(nodes)))
             if self.seen.symptom.status is Status.MISMATCH and not is_marginal(self.seen.result):
                 if not hinted:
@@ -101,7 +104,7 @@ class Reduction:
                 return False
             for attempt in range(self.tries):
                 seen = prober.probe(self.failure, cut, attempt=attempt, within=left)
-                if seen.symptom.same_way(self.failure.symptom) and not is_marginal(seen.result):
+                if self.is_alike(seen) and not is_marginal(seen.result):
                     if len(cut.nodes) < len(self.cut.nodes) and len(self.graph.nodes) > 4 * _FEW:
                         self._say(f"{len(cut.nodes)} of {len(self.graph.nodes)} nodes still fail")
                     self.cut, self.seen, self.proven = cut, seen, True

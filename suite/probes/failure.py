@@ -1,0 +1,41 @@
+"""A pair that failed, with what it takes to run it again."""
+
+from dataclasses import dataclass, replace
+
+from suite.probes.prober import ProbeResult, Target
+from suite.probes.symptom import Symptom
+from suite.records.result import Result
+from suite.records.runs import Settings
+from suite.sources import SUITES, CaseRef
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    result: Result
+    log: str
+    symptom: Symptom
+    settings: Settings
+    # None where the pair cannot be run here; `problem` then says why.
+    case: CaseRef | None = None
+    problem: str = ""
+    fingerprint: str = ""
+
+    @classmethod
+    def of(cls, target: Target, seen: ProbeResult) -> "Failure":
+        # A cut is of the model alone, so it is the same whatever the recipe.
+        settings = replace(target.settings, require={}, recipe=None)
+        return cls(seen.result, seen.log, seen.symptom, settings, target.case, fingerprint=target.fingerprint)
+
+    @property
+    def flow(self) -> str:
+        return self.result.flow
+
+    @property
+    def private(self) -> bool:
+        return self.result.target not in SUITES and not (
+            self.case and self.case.location.startswith("suite.")
+        )
+
+    @property
+    def nodes(self) -> int:
+        return sum(self.result.graph_ops.values())

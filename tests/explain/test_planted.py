@@ -1,0 +1,71 @@
+"""`explain` ranks a planted culprit first, and `tune` mends it with most ops still on HTP."""
+
+from contextlib import closing
+
+import pytest
+
+from suite.explain.explainer import Explainer
+from suite.probes.prober import Prober, Target
+from suite.records.runs import Settings
+from suite.sources import CaseRef
+from suite.tune.deliver import deliver
+from suite.tune.search import Search
+from tests.conftest import ROOT
+
+QUICK = [
+    ("outlier", "ort_qnn_8a8w", "outlier"),
+    ("small_mask", "qnn_8a8w", "mask"),
+    ("overflow", "ort_qnn", "overflow"),
+    ("resize", "qnn", "backend"),
+]
+MORE = [
+    ("outlier", "qnn_8a8w", "outlier"),
+    ("mask", "ort_qnn_16a8w", "mask"),
+    ("overflow", "qnn", "overflow"),
+    ("weights", "ort_qnn_16a8w", "weights"),
+    ("weights", "qnn_16a8w", "weights"),
+    ("resize", "ort_qnn", "backend"),
+    ("pool", "ort_qnn", "backend"),
+    ("conv", "qnn", "backend"),
+    ("argmax", "qnn", "backend"),
+]
+
+
+@pytest.fixture(scope="module")
+def prober(tmp_path_factory):
+    flows = sorted({flow for _, flow, _ in QUICK + MORE})
+    with closing(Prober(flows, ["suite.explain.analysis"], tmp_path_factory.mktemp("cache"), {})) as shared:
+        yield shared
+
+
+def first_run(prober, culprit, flow, **settings):
+    file = str(ROOT / "tests/fixtures/planted.py")
+    case = CaseRef(name=f"net_{culprit}", dtype="float32", target=file, location=file)
+    return prober.first_run(Target(case, flow, Settings(**settings)))
+
+
+@pytest.mark.parametrize(
+    ("culprit", "flow", "cause"), QUICK + [pytest.param(*each, marks=pytest.mark.full) for each in MORE]
+)
+def test_a_planted_culprit_is_named_and_mended(prober, tmp_path, culprit, flow, cause):
+    require = {"sqnr": 20.0} if cause in ("outlier", "mask", "weights") else {}
+    target, seen = first_run(prober, culprit, flow, require=require)
+    assert seen.result.status not in ("pass", "fallback")
+    explanation = Explainer(prober, print).explain(target, seen, 300)
+    (first,) = (layer for layer in explanation.layers if layer.blame == 1)
+    assert (first.module.split(".")[0], first.cause) == ("planted", cause)
+    assert first.source.startswith("planted.py:")
+
+    search = Search(prober, target, seen, 600, print)
+    result, _ = deliver(search, search.run(), tmp_path)
+    on_htp, on_cpu = (sum(each.values()) for each in (result.delegated_ops, result.fallback_ops))
+    assert result.status in ("pass", "fallback") and on_htp >= 9 * on_cpu
+    assert "suite" not in (tmp_path / "build.py").read_text()
+
+
+def test_a_sound_network_has_no_culprit_and_needs_no_recipe(prober):
+    target, seen = first_run(prober, "nothing", "ort_qnn")
+    explanation = Explainer(prober, print).explain(target, seen, 300)
+    assert not explanation.culprits and not explanation.caveats
+    assert all(layer.placement == "htp" and layer.backend_db > 45 for layer in explanation.layers)
+    assert not Search(prober, target, seen, 600, print).run().recipe.layers
