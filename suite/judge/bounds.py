@@ -55,12 +55,15 @@ class Bound:
     element: Array
     # Where rounding can flip a decision (a floor, a comparison, a chosen index), the size of the jump.
     jump: Array
+    # A backend that truncates where its simulation rounds may be this far off in every value alike.
+    offset: float = 0.0
 
     def violation(self, actual: Array, target: Array) -> Violation | None:
         """An element is named by its flat index."""
         error = actual - target
         error[(self.jump > 0) & (np.abs(error) <= 1.5 * self.jump + self.element)] = 0.0
-        if rms(error) > self.allowed:
+        centred = error - np.clip(error.mean(), -self.offset, self.offset) if self.offset else error
+        if rms(centred) > self.allowed or rms(error) > self.far:
             if not self.scale:
                 return Violation(kind=Check.ZEROS, measured=float(np.abs(actual).max()))
             measured, needed = (decibels(self.scale, each) for each in (rms(actual - target), self.allowed))
@@ -106,7 +109,7 @@ def bound_for(
         """Less over the noise as that nears the signal."""
         return max(floor * scale, min(noises * noise, 1.6 * noise + 0.03 * scale))
 
-    allowed = limit(_NOISES)
+    allowed, step = limit(_NOISES), 0.0
     if bits and reference.size >= _GAIN_ELEMENTS:
         # A backend's own requantizing is up to one step off, however exact the simulation is. An op that
         # shares its input's range has a wider step than its own range would give.
@@ -115,4 +118,4 @@ def bound_for(
         allowed = min(allowed, max(limit(_SIMULATED_NOISES), step))
     element = limit(_NOISES) * (reach / scale if scale else np.full_like(reference, _ELEMENT_SPREAD))
     jump = np.where(envelope > element / 2, envelope, 0.0)
-    return Bound(scale, noise, allowed, limit(_NOISES), element, jump)
+    return Bound(scale, noise, allowed, limit(_NOISES), element, jump, step)

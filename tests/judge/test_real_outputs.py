@@ -48,6 +48,11 @@ def test_htps_own_ways_with_small_values_are_no_mismatch(attempt, name):
     assert result.status == "pass", result.message
 
 
+def test_a_chain_of_additions_that_drifts_by_a_step_is_no_mismatch(attempt):
+    result = attempt("suite.ops.", "resize_area_down", "ort_qnn_8a8w").result
+    assert result.status == "fallback" and result.sqnr_db < result.outputs[0].simulation_db - 6
+
+
 def test_a_16_bit_table_is_no_mismatch(attempt):
     assert attempt("delicate.py", "wide_gelu", "ort_qnn_16a8w").result.status == "pass"
 
