@@ -61,10 +61,10 @@ class Evidence:
     def add_rung(self, name: str, stage: Stage, outputs: Sequence[Tensors]) -> None:
         self._rungs.append((name, stage, for_judge(outputs)))
 
-    def add_simulation(self, run: Model, quantized: bool) -> Sequence[Tensors]:
-        """Returns its outputs."""
-        outputs = run(self._subject.calls)
-        self._simulation = (run, for_judge(outputs)) if quantized else None
+    def add_simulation(self, run: Model, quantized: bool) -> Sequence[Tensors] | None:
+        """Returns its outputs, if anything was quantized."""
+        outputs = run(self._subject.calls) if quantized else None
+        self._simulation = None if outputs is None else (run, for_judge(outputs))
         return outputs
 
     def judge(self, outputs: Outputs, stand_in: bool = False) -> Verdict:

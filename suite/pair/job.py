@@ -96,9 +96,10 @@ class PairJob:
 
     def simulation(self, run: Callable[[Sequence[Tensors]], Sequence[Tensors]], quantized: bool) -> None:
         self.clock.send(quantized=quantized)
-        self.on_simulation(outputs := self.evidence.add_simulation(run, quantized))
+        if (outputs := self.evidence.add_simulation(run, quantized)) is not None:
+            self.on_simulation(outputs)
         if self._only_simulates:
-            raise Simulated(outputs)
+            raise Simulated(outputs or run(self.calls))
 
     def warn(self, message: str) -> None:
         if message not in self._warnings:

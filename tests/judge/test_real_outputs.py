@@ -49,7 +49,7 @@ def test_htps_own_ways_with_small_values_are_no_mismatch(attempt, name):
 
 
 def test_a_chain_of_additions_that_drifts_by_a_step_is_no_mismatch(attempt):
-    result = attempt("suite.ops.", "resize_area_down", "ort_qnn_8a8w").result
+    result = attempt("suite.ops.resampling", "resize_area_down", "ort_qnn_8a8w").result
     assert result.status == "fallback" and result.sqnr_db < result.outputs[0].simulation_db - 6
 
 

@@ -165,10 +165,15 @@ def test_kept_artifacts_pass_against_their_reference(run, tmp_path, flow, compil
 
 
 def test_a_devices_raw_files_have_mutated_inputs_first(attempt, tmp_path):
-    def judged(path):
-        return attempt("plain.py", "writes_its_input", "qnn", device_outputs=str(path)).result
+    def run(**settings):
+        # ExecuTorch cannot lower a write to an input inside the delegate.
+        options = {"skip_ops": "aten.copy.default"}
+        return attempt("plain.py", "writes_its_input", "qnn", flow_options=options, **settings)
 
-    folder = unpack(attempt("plain.py", "writes_its_input", "qnn", keep_artifacts=True), tmp_path)
+    def judged(path):
+        return run(device_outputs=str(path)).result
+
+    folder = unpack(run(keep_artifacts=True), tmp_path)
     subprocess.run(["sh", "-n", folder / "run_on_device.sh"], check=True)
     x, scratch = (
         np.fromfile(folder / name, "f") for name in (folder / "input_list.txt").read_text().split()[2:]

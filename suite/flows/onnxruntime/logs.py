@@ -62,7 +62,7 @@ def refusals(log: str, errors_in: Callable[[str], list[str]]) -> Iterator[tuple[
     for found in re.finditer(r"(Operator type: \w+ .*(?:\s+Operator type: .*)*)(?:\s+REASON ?: ?(.*))?", log):
         if found[2] is not None:
             before, start = log[start : found.start()], found.end()
-            reason = [*errors_in(before), re.sub(r"(?<=QNN EP)\..*", "", found[2])][0]
+            reason = [*errors_in(before), re.sub(r"(?<=QNN EP\.).*", "", found[2])][0]
             for line in found[1].splitlines():
                 op, _, rest = line.strip().removeprefix("Operator type: ").partition(" ")
                 yield op, rest.removeprefix("Node name: ").partition(" Node index")[0], reason
