@@ -1,6 +1,7 @@
 """Tells the error that a node makes from the error that it inherits, and finds its effect. In the child."""
 
 import math
+import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -14,6 +15,7 @@ from suite.explain.layers import Analysis, Culprit, Layer, Tapping
 from suite.explain.measure import BACKEND, SIMULATION, open_taps
 from suite.flows import flow_named
 from suite.flows.base import Tensors, activation_bits
+from suite.graph.nodes import Step
 from suite.graph.taps import Taps, Values
 from suite.isolation.child import Send
 from suite.judge.bounds import decibels, rms
@@ -31,10 +33,10 @@ _SPREAD_DB, _MOST_CULPRITS = 20.0, 12
 
 def analyse(tapping: Tapping, send: Send) -> None:
     job, taps, inputs = open_taps(tapping, send)
-    exact, _ = taps.evaluate(inputs, {})
+    exact, right = taps.evaluate(inputs, {})
     deadline = time.monotonic() + tapping.seconds
     simulation, backend = (
-        _Tapped(job, taps, inputs, exact, Path(tapping.folder, e)) for e in (SIMULATION, BACKEND)
+        _Tapped(taps, inputs, exact, Path(tapping.folder, e)) for e in (SIMULATION, BACKEND)
     )
     # The backend's own error includes the simulation's, so it counts only where it is the larger by far.
     faulty = {
@@ -44,7 +46,7 @@ def analyse(tapping: Tapping, send: Send) -> None:
     wanted = [(backend if name in faulty else simulation, name) for name in {*faulty, *simulation.own}]
     for source, name in sorted(wanted, key=lambda each: (each[0].typical_error(each[1]), each[1])):
         if time.monotonic() < deadline and source.typical_error(name) < _NEGLIGIBLE_DB:
-            effects[name] = source.effect(name)
+            effects[name] = job.evidence.sqnr_between(inputs, source.outputs_with_error(name), right)
 
     _blame_first_faults(taps, effects, {name for name in faulty if backend.own[name] < _GROSS_DB})
 
@@ -90,14 +92,16 @@ def _blame_first_faults(taps: Taps, effects: dict[str, float], gross: Collection
 class _Tapped:
     """The values of one tapped run, against the float model's."""
 
-    def __init__(self, job: PairJob, taps: Taps, inputs: Tensors, exact: Values, file: Path) -> None:
-        self._job, self._taps, self._inputs, self._exact = job, taps, inputs, exact
+    def __init__(self, taps: Taps, inputs: Tensors, exact: Values, file: Path) -> None:
+        self._taps, self._inputs, self._exact = taps, inputs, exact
         loaded = torch.load(file) if file.exists() else {}
         self._values = {
             name: _fills_restored(value.to(exact[name].dtype), exact[name])
             for name, value in loaded.items()
             if value is not None and value.shape == exact[name].shape
         }
+        for name in _clipped_early(taps, self._values, exact):
+            del self._values[name]
         # What each node would give in float, from the very values that it was given in that run.
         self._due = taps.evaluate(inputs, self._values)[0] if self._values else {}
         self._results = {s.name: e for s in taps.steps if (e := [r for r in s.results if r in self._values])}
@@ -121,16 +125,31 @@ class _Tapped:
             self._typical[node] = min(self.own[node], decibels(1.0, max(shares)))
         return self._typical[node]
 
-    def effect(self, node: str) -> float:
-        """The outputs' SQNR where this node alone makes its error."""
+    def outputs_with_error(self, node: str) -> Tensors:
+        """The model's, where this node alone makes its error."""
         given = {}
         for name in self._results[node]:
             got, due, exact = self._values[name], self._due[name], self._exact[name]
             # A difference of two huge numbers would lose the error itself.
             unmoved = torch.isclose(due, exact, rtol=0.01) & (exact.abs() > 1e4) | ~due.isfinite()
             given[name] = torch.where(unmoved, got, exact + (got - due))
-        outputs = self._taps.evaluate(self._inputs, given)[1]
-        return self._job.evidence.sqnr_of(self._inputs, outputs)
+        return self._taps.evaluate(self._inputs, given)[1]
+
+
+def _clipped_early(taps: Taps, values: Values, exact: Values) -> list[str]:
+    """A quantizer may fold a ReLU into the range of the value before it, which is then no error."""
+    readers = defaultdict(list)
+    for step in taps.steps:
+        for name in step.reads():
+            readers[name].append(step)
+
+    def is_clipped(name: str, step: Step) -> bool:
+        after = step.results[0]
+        if not re.search("(?i)relu|clip|clamp|hardtanh", step.op) or after not in values:
+            return False
+        return _sqnr(values[after], exact[after]) > _sqnr(values[name], exact[name]) + _FAULT_DB
+
+    return [name for name in values if readers[name] and all(is_clipped(name, e) for e in readers[name])]
 
 
 def _fills_restored(got: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:

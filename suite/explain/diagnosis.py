@@ -73,7 +73,7 @@ class Diagnosis:
         cause, start, detail = found or (
             Cause.ROUNDING,
             [step],
-            f"it rounds to {own_db:.0f} dB, and the outputs are sensitive to that",
+            f"its rounding gives {own_db:.0f} dB",
         )
         return Culprit(cause=cause, nodes=[each.name for each in start], detail=detail)
 

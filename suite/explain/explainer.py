@@ -57,11 +57,15 @@ class Explainer:
         ran = bool(result.outputs) and result.rung in (None, "backend", REQUIREMENT)
         self._say("Tapping every value" + " on the backend" * ran)
         analysis = self.analyse(target, result, on_backend=ran)
-        if ran and all(layer.backend_db is None for layer in analysis.layers):
+        if ran and result.accuracy and all(layer.backend_db is None for layer in analysis.layers):
             caveats.append(
                 "The backend could not run the graph with its values tapped, so they are not known."
             )
-        if Stage.QUANTIZE in result.stage_seconds and all(e.simulation_db is None for e in analysis.layers):
+        if (
+            any(row.simulation for row in result.accuracy)
+            and Stage.QUANTIZE in result.stage_seconds
+            and all(e.simulation_db is None for e in analysis.layers)
+        ):
             caveats.append(
                 "The graph could not be quantized with its values tapped, so it was not simulated."
             )
@@ -81,6 +85,9 @@ class Explainer:
             and _level(result) >= _NOTHING_LOST_DB
         ):
             culprits = []
+        elif result.status in (Status.PASS, Status.FALLBACK):
+            # An error that the untapped model does not show came of the tapping.
+            culprits = [each for each in culprits if (each.effect_db or 0.0) > _level(result) - _AGREES_DB]
         if culprits and not culprits[0].reproduced and ran:
             level = culprits[0].effect_db or 0.0
             if (
@@ -90,8 +97,7 @@ class Explainer:
             ):
                 caveats.append(
                     f"Alone, the first would leave {level:.0f} dB, and the model has {_level(result):.0f} "
-                    "dB. So no one "
-                    "node explains it: the loss is spread out, or comes of a fusion that tapping undoes."
+                    "dB. So the loss is spread out, or comes of a fusion that tapping undoes."
                 )
         return Explanation(result, _ranked(_placed(analysis.layers, seen), culprits), culprits, caveats)
 
@@ -148,7 +154,7 @@ class Explainer:
                 return replace(tapped, nodes=nodes, reach=reach, reproduced=True)
         result = reduction.seen.result
         how = "gives a wrong answer" if result.status is Status.MISMATCH else f"fails to {result.stage}"
-        alone = "by itself it" if len(nodes) == 1 else f"with {len(nodes) - 1} more nodes and no others it"
+        alone = "by itself it" if len(nodes) == 1 else f"in a cut of {len(nodes)} nodes it"
         return Culprit(
             cause=Cause.BACKEND,
             nodes=nodes,

@@ -37,6 +37,7 @@ def sentences(explanation: Explanation) -> list[str]:
     lines = [f"{said}." + f" The cause: {result.message}." * bool(result.message and not result.missed)]
     for number, culprit in enumerate(explanation.culprits[:_SHOWN], 1):
         lines.append(f"{number}. {_culprit(culprit, layers)}")
+    lines += [result.hint] * bool(result.hint)
     if not explanation.culprits and not result.status.fails and not explanation.caveats:
         lines.append("No node loses enough to be blamed.")
     if on_cpu := [layer for layer in explanation.layers if layer.placement == "cpu" and not result.control]:

@@ -118,16 +118,12 @@ class Evidence:
         shown = [self._shown(each) if each and self._fits(each) else None for each in (floats, simulation)]
         return accuracy(self._names(), self._shown(backend), *shown)
 
-    def sqnr_of(self, inputs: Tensors, outputs: Tensors) -> float:
-        """The worst of these outputs of one of the calls, after any postprocess."""
-        call = next(number for number, each in enumerate(self._subject.calls) if each is inputs)
-        got = for_judge([outputs])[0][: self._subject.returned]
-        got = self._postprocess(inputs, got) if self._postprocess else got
-        pairs = [
-            [[replace(e, values=e.values.astype(float)) for e in each[: len(got)]]]
-            for each in (got, self._reference[call])
-        ]
-        rows = accuracy(self._names()[: len(got)], pairs[0], pairs[1], None)
+    def sqnr_between(self, inputs: Tensors, outputs: Tensors, right: Tensors) -> float:
+        """The worst of two sets of outputs of one call, after any postprocess."""
+        both = [each[: self._subject.returned] for each in for_judge([outputs, right])]
+        both = [self._postprocess(inputs, each) for each in both] if self._postprocess else both
+        got, due = ([[replace(e, values=e.values.astype(float)) for e in each]] for each in both)
+        rows = accuracy(self._names()[: len(got[0])], got, due, None)
         return min((row.backend["sqnr"] for row in rows), default=EXACT_DB)
 
     def _judge(self, rungs: Sequence[Rung]) -> tuple[Verdict, list[str]]:

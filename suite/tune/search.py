@@ -12,6 +12,7 @@ from suite.flows.base import activation_bits
 from suite.probes.prober import OutOfTime, Prober, ProbeResult, Target
 from suite.records.recipe import Entry, Precision, Recipe
 from suite.records.result import EXACT_DB, Stage, Status
+from suite.report.text import plural
 
 # With no --require, a simulation below this would be checked too coarsely to be called right.
 _SOUND_DB = 20.0
@@ -168,9 +169,12 @@ class Search:
             raised = {name for entry in best.recipe.layers for name in entry.nodes}
             culprits = [each for each in self._analyse(best).culprits if not raised.issuperset(each.reach)]
             while culprits:
-                entries = [_entry(each, "float", each.reach) for each in culprits[:count]]
-                added = len({name for each in entries for name in each.nodes} - raised)
-                what = f"with {added} more nodes in float, from {culprits[0].nodes[0]}"
+                entries = [
+                    _entry(each, "float", [name for name in each.reach if name not in raised])
+                    for each in culprits[:count]
+                ]
+                added = len({name for each in entries for name in each.nodes})
+                what = f"with {plural(added, 'more node')} in float, from {culprits[0].nodes[0]}"
                 tried = self._try(replace(best.recipe, layers=[*best.recipe.layers, *entries]), what, True)
                 slow = not _gains(tried, best, 3.0)
                 if _gains(tried, best, _GAIN_DB) or (count >= len(culprits) and tried.level > best.level):
@@ -259,7 +263,7 @@ _LOSS, _FAULT = "The loss starts at", "The toolchain's fault is at"
 
 
 def _entry(culprit: Culprit, precision: Precision, nodes: Sequence[str]) -> Entry:
-    start = culprit.nodes[0] if culprit.nodes[0] in nodes else nodes[0]
+    start = nodes[0] if culprit.cause is Cause.BACKEND and len(nodes) == 1 else culprit.nodes[0]
     reason = f"{_FAULT if culprit.cause is Cause.BACKEND else _LOSS} {start}: {culprit.detail}."
     return Entry(precision=precision, nodes=list(nodes), reason=reason)
 

@@ -69,3 +69,16 @@ def test_a_sound_network_has_no_culprit_and_needs_no_recipe(prober):
     assert not explanation.culprits and not explanation.caveats
     assert all(layer.placement == "htp" and layer.backend_db > 45 for layer in explanation.layers)
     assert not Search(prober, target, seen, 600, print).run().recipe.layers
+
+
+def test_a_relu_that_the_quantizer_folds_is_no_error_of_the_node_before_it(prober):
+    explanation = Explainer(prober, print).explain(*first_run(prober, "nothing", "ort_qnn_8a8w"), 300)
+    levels = [each.own_simulation_db for each in explanation.layers if each.own_simulation_db is not None]
+    assert len(levels) >= 16 and min(levels) > 25
+
+
+def test_inputs_past_the_calibrated_range_are_named(prober):
+    file = str(ROOT / "tests/fixtures/plain.py")
+    case = CaseRef(name="calibrated_too_narrowly", dtype="float32", target=file, location=file)
+    run = prober.first_run(Target(case, "ort_qnn_8a8w", Settings()))
+    assert Explainer(prober, print).explain(*run, 300).culprits[0].cause == "calibration"

@@ -25,7 +25,7 @@ const svg = (tag, attributes = {}, ...children) =>
 const number = (value) => value.toLocaleString("en");
 const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const decibels = (value) =>
-  value == null ? "" : value >= data.exact ? "exact" : value <= -data.exact ? "no signal" : `${value.toFixed(0)} dB`;
+  value == null ? "" : value >= data.exact ? "exact" : value <= -data.exact ? "no signal" : `${Math.round(value)} dB`;
 const look = (status, classes) => ({ "data-status": status, class: `${classes} ${failing.has(status) ? "fails" : ""}` });
 const badge = (status, text = status) => h("span", look(status, "badge"), text);
 const explain = (text) => h("p", { class: "explain" }, text);
