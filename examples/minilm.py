@@ -33,17 +33,14 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copy(hf_hub_download(MODEL, "onnx/model.onnx"), folder / "minilm.onnx")
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.enable_padding(length=TOKENS)
-    tokenizer.enable_truncation(TOKENS)
     for name, sentences in SENTENCES.items():
-        encoded = tokenizer.encode_batch(sentences)
-        # One call a sentence, each a batch of one.
-        np.savez(
-            folder / f"{name}.npz",
-            input_ids=[[each.ids] for each in encoded],
-            attention_mask=[[each.attention_mask] for each in encoded],
-            token_type_ids=[[each.type_ids] for each in encoded],
-        )
+        # One call a sentence, each a batch of one. The padding token is 0.
+        ids = np.zeros((len(sentences), 1, TOKENS), np.int64)
+        for row, sentence in zip(ids, sentences, strict=True):
+            tokens = list(tokenizer.encode(sentence).ids)[:TOKENS]
+            row[0, : len(tokens)] = tokens
+        mask = (ids != 0).astype(np.int64)
+        np.savez(folder / f"{name}.npz", input_ids=ids, attention_mask=mask, token_type_ids=0 * ids)
 
 
 if __name__ == "__main__":

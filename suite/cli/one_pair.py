@@ -39,7 +39,7 @@ def say(text: str) -> None:
 def first_run(
     args: argparse.Namespace, command: str, writes: list[str]
 ) -> Iterator[tuple["Prober", "Target", "ProbeResult", Path]]:
-    """Gives the prober, the pair, what it did, and the folder."""
+    """Gives the prober, the pair, what it did, and the folder. `writes` are patterns of file names."""
     from suite.flows import flow_named
     from suite.isolation.launcher import Launcher
     from suite.planning.discovery import Discovery, preload_for
@@ -65,20 +65,19 @@ def first_run(
                 f"{others[0].item}. Narrow --flow, --soc or --filter."
             )
         folder = args.out or Path("reports", f"{command}-{pair.id[:200]}")
-        if not (folder / ".cache").is_dir() and (
-            clash := [name for name in writes if (folder / name).exists()]
-        ):
-            raise UsageError(f"{command} would overwrite {folder / clash[0]}. Give another --out.")
-        (folder / ".cache").mkdir(parents=True, exist_ok=True)
+        cache = folder / ".cache" / f"lowercheck-{command}"
+        if not cache.is_dir() and (clash := [file for pattern in writes for file in folder.glob(pattern)]):
+            raise UsageError(f"{command} might overwrite {clash[0]}. Give another --out.")
+        cache.mkdir(parents=True, exist_ok=True)
         preload = [*preload_for([pair.case]), "suite.explain.analysis"]
-        with closing(Prober([pair.flow], preload, folder / ".cache", HERE.environment(), launcher)) as prober:
+        with closing(Prober([pair.flow], preload, cache, HERE.environment(), launcher)) as prober:
             say(f"Running {pair.id}")
             target, seen = prober.first_run(Target(pair.case, pair.flow, request.settings))
             if seen.result.status in (Status.SKIP, Status.INVALID):
                 raise UsageError(f"{pair.id} is {seen.result.status}: {seen.result.message}")
             if seen.result.was_compiled:
                 raise UsageError(
-                    f"{pair.case.target} is compiled, and has no layers. Give the model that it was made "
-                    "from."
+                    f"{pair.case.target} is compiled, and has no layers. "
+                    "Give the model that it was made from."
                 )
             yield prober, target, seen, folder

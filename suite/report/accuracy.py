@@ -20,8 +20,7 @@ HEADER = (
 )
 LEGEND = (
     "SQNR, cosine and top-1 are the backend's against the float model, and `simulated` is the quantized "
-    "model's "
-    "SQNR against it on the CPU. `quantizer` and `backend` are their shares of the error. "
+    "model's SQNR against it on the CPU. `quantizer` and `backend` are their shares of the error. "
     "Top-1 is over all calls, and the others are the worst call's."
 )
 NO_FLOAT_MODEL = "A model that came quantized needs --reference to be measured against its float model."

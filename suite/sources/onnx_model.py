@@ -155,8 +155,7 @@ def load(path: Path, settings: Settings, any_dims: bool) -> Subject:
         if value.type is not None and not _is_numeric(value):
             raise UsageError(
                 f"the output {value.name} of {path.name} is {value.type}, and HTP gives only numeric "
-                "tensors. "
-                "Cut the model before it, with onnx.utils.extract_model."
+                "tensors. Cut the model before it, with onnx.utils.extract_model."
             )
     for number, node in enumerate(graph):
         node.name = node.name or f"{node.op_type}_{number}"

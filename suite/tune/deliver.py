@@ -15,7 +15,7 @@ from suite.report.text import one_line, plural
 from suite.tune.search import Attempt, Search
 
 RECIPE = "recipe.toml"
-FILES = [RECIPE, BUILD_SCRIPT]
+FILES = [RECIPE, BUILD_SCRIPT, "calibration.pt", "float_model.*", "model.*", "model_*"]
 
 
 def deliver(search: Search, best: Attempt, folder: Path) -> tuple[Result, list[str]]:

@@ -89,3 +89,10 @@ def test_a_bad_recipe_is_refused_with_its_cause(tmp_path, text, said):
     (file := tmp_path / "recipe.toml").write_text(text)
     with pytest.raises(RecipeError, match=said):
         Recipe.load(str(file))
+
+
+def test_tune_overwrites_no_model_of_the_users(lowercheck, tmp_path):
+    (tmp_path / "model.pte").write_text("mine")
+    done = lowercheck("tune", *save_masked(tmp_path), "--out", ".")
+    assert done.returncode == 2 and "might overwrite model.pte" in done.stderr
+    assert (tmp_path / "model.pte").read_text() == "mine"

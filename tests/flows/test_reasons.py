@@ -19,7 +19,7 @@ def test_a_fallback_has_its_reason_place_and_remedy(attempt, flow):
 
 def test_onnx_runtime_says_why_it_has_no_builder(attempt):
     result = attempt("suite.ops.activations", "act_celu", "ort_qnn").result
-    assert result.fallback_reasons == {"Celu": "Operators of type `Celu` are not supported by QNN EP"}
+    assert result.fallback_reasons == {"Celu": "Operators of type `Celu` are not supported by QNN EP."}
 
 
 @pytest.mark.parametrize(("flow", "status"), [("qnn", "error"), ("ort_qnn", "fallback")])

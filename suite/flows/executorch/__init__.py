@@ -40,8 +40,8 @@ class ExecuTorch(Framework):
             return None
         wanted, wheel = _QAIRT[release]
         return (
-            f"ExecuTorch and QAIRT do not match: ExecuTorch {release} needs QAIRT {wanted}, and this is "
-            f"{qairt}. "
+            f"ExecuTorch and QAIRT do not match: ExecuTorch {release} needs QAIRT {wanted}, "
+            f"and this is {qairt}. "
             f"Install onnxruntime-qnn=={wheel} and unset QNN_SDK_ROOT, or point it at that QAIRT."
         )
 

@@ -57,11 +57,10 @@ LOGS = LogPatterns(
         "parameters.",
         r"\b6005\b": "QNN error 6005: HTP accepted an op, then refused its node in the graph.",
         r"\b6007\b": "QNN error 6007: HTP could not add a node, often for its quantization parameters.",
-        r"\b14001\b|socModel 0": "QNN error 14001: the device was not created. ExecuTorch and QAIRT "
-        "probably do "
-        "not match; run `lowercheck doctor`.",
-        r"SocModel doesn't support FP16": "This SoC has no fp16, and some op was left in float. Quantize it "
-        "too.",
+        r"\b14001\b|socModel 0": "QNN error 14001: the device was not created. "
+        "ExecuTorch and QAIRT probably do not match; run `lowercheck doctor`.",
+        r"SocModel doesn't support FP16": "This SoC has no fp16, and some op was left in float. "
+        "Quantize it too.",
     },
 )
 

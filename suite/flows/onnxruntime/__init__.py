@@ -21,8 +21,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 _EXPORTER_IS_WRONG = {
     "invalid": "ONNX's own checker rejects the model that the exporter wrote.",
     "wrong alike": "The exported model gives the same wrong answer on ONNX Runtime's CPU provider and in "
-    "ONNX's "
-    "reference evaluator, so the translation is wrong.",
+    "ONNX's reference evaluator, so the translation is wrong.",
     "wrong": "The exported model is wrong in ONNX's reference evaluator too.",
     "raises": "The exported model does not run in ONNX's reference evaluator either.",
 }
