@@ -7,7 +7,7 @@ from enum import StrEnum
 from suite.baseline.expect import Kind, compare
 from suite.baseline.outcome import Outcome
 from suite.core.fingerprints import differing_file
-from suite.records.result import Result, Status
+from suite.records.result import Result
 
 # One bit of precision.
 DEFAULT_DROP_DB = 6.0
@@ -121,7 +121,7 @@ def _settings(old: Result, new: Result) -> list[str]:
 def _difference(old: Result, new: Result, drop_db: float) -> Difference | None:
     assessment = compare(Outcome.of(old), Outcome.of(new))
     # Only with the same placement: an op that moves from the CPU to the backend is meant to lose accuracy.
-    still_right = assessment.kind is Kind.EXPECTED and new.status in (Status.PASS, Status.FALLBACK)
+    still_right = assessment.kind is Kind.EXPECTED and new.status.is_right
     if still_right and (loss := _accuracy_loss(old, new, drop_db)):
         return Difference(Change.LOST_ACCURACY, new, loss)
     change = _FROM_KIND.get(assessment.kind)

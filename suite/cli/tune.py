@@ -4,7 +4,6 @@ import argparse
 
 from suite.cli import one_pair
 from suite.core.errors import Exit
-from suite.records.result import Status
 
 _LEAST_BUDGET, _RUNS = 900.0, 30
 
@@ -23,4 +22,4 @@ def main(args: argparse.Namespace) -> int:
         )
         result, lines = deliver.deliver(search, search.run(), folder)
     print("\n" + "\n".join(lines))
-    return Exit.OK if result.status in (Status.PASS, Status.FALLBACK) else Exit.FAILURES
+    return Exit.OK if result.status.is_right else Exit.FAILURES

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from suite.explain.diagnosis import FP16_MAX, Diagnosis, fill_of, peak
+from suite.explain.diagnosis import Diagnosis, fill_of, peak
 from suite.explain.layers import Analysis, Culprit, Layer, Tapping
 from suite.explain.measure import BACKEND, SIMULATION, open_taps
 from suite.flows import flow_named
@@ -19,6 +19,7 @@ from suite.graph.nodes import Step
 from suite.graph.taps import Taps, Values
 from suite.isolation.child import Send
 from suite.judge.bounds import decibels, rms
+from suite.judge.outputs import FP16_MAX
 from suite.pair.job import PairJob
 from suite.records.result import EXACT_DB
 
@@ -55,10 +56,11 @@ def analyse(tapping: Tapping, send: Send) -> None:
         taps, exact, _calibrated_peaks(job, taps) if bits else {}, bits, simulation.own.keys()
     )
     steps = {step.name: step for step in taps.steps}
+    blamed_below = min(max(min(effects.values(), default=0.0), 0.0) + _SPREAD_DB, _NEGLIGIBLE_DB)
     found = {
         name: diagnosis.of(steps[name], (backend if name in faulty else simulation).own[name], name in faulty)
         for name in sorted((name for name in steps if name in effects), key=effects.__getitem__)
-        if effects[name] < min(max(min(effects.values()), 0.0) + _SPREAD_DB, _NEGLIGIBLE_DB)
+        if effects[name] < blamed_below
     }
     layers = [
         Layer(

@@ -8,8 +8,8 @@ import torch
 from suite.explain.layers import Cause, Culprit
 from suite.graph.nodes import Step
 from suite.graph.taps import Taps, Values
+from suite.judge.outputs import FP16_MAX
 
-FP16_MAX = 65504.0
 # The largest channel over the median one, from which they cannot share a scale.
 _UNEVEN, _UNEVEN_WEIGHTS = 12.0, 8.0
 _FILL, _PAST_CALIBRATION = 100.0, 1.5

@@ -85,7 +85,7 @@ class Explainer:
             and _level(result) >= _NOTHING_LOST_DB
         ):
             culprits = []
-        elif result.status in (Status.PASS, Status.FALLBACK):
+        elif result.status.is_right:
             # An error that the untapped model does not show came of the tapping.
             culprits = [each for each in culprits if (each.effect_db or 0.0) > _level(result) - _AGREES_DB]
         if culprits and not culprits[0].reproduced and ran:

@@ -26,7 +26,7 @@ from suite.records.result import Check, Region, Violation
 _LOST_SHARE = 0.25
 _FILL_RATIO = 16
 _PART_APART_DB = 10.0
-_FP16_MAX = 65504.0
+FP16_MAX = 65504.0
 # From this many values on, a simulation's own error is a good measure of its noise.
 _STEADY_VALUES = 32
 
@@ -183,10 +183,10 @@ def _held(got: Array, expected: Expectation, answers: Sequence[Array]) -> Mask:
     for answer in answers:
         held &= same_class(answer, reference)
     if expected.clamps:
-        held &= ~(np.abs(reference) >= _FP16_MAX) | (got == reference)
+        held &= ~(np.abs(reference) >= FP16_MAX) | (got == reference)
     if held.mean() < 0.5:
         # The rest went through the same overflow. A backend may give Inf there, or saturate and shrink them.
-        held &= ~(np.abs(got) >= _FP16_MAX) & ~((got * reference > 0) & (np.abs(got) < np.abs(reference)))
+        held &= ~(np.abs(got) >= FP16_MAX) & ~((got * reference > 0) & (np.abs(got) < np.abs(reference)))
         if any(np.isnan(each).any() for each in answers) and not np.isnan(got).all():
             held &= ~np.isnan(got)
     return held

@@ -93,7 +93,7 @@ class Recipe:
         names = {
             "node": {name: [name] for name in nodes},
             "op": {name: [op, *op.split(".")[1:2]] for name, (op, _) in nodes.items()},
-            "module": {name: _enclosing(module) for name, (_, module) in nodes.items()},
+            "module": {name: enclosing(module) for name, (_, module) in nodes.items()},
         }
         precisions: dict[str, str] = {}
         for entry in self.layers:
@@ -123,7 +123,7 @@ def _entry(data: Mapping[str, Any]) -> Entry:
     return entry
 
 
-def _enclosing(module: str) -> list[str]:
+def enclosing(module: str) -> list[str]:
     parts = module.split(".") if module else []
     return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
 

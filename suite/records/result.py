@@ -29,6 +29,10 @@ class Status(StrEnum):
         return _SEVERITY[self]
 
     @property
+    def is_right(self) -> bool:
+        return self in (Status.PASS, Status.FALLBACK)
+
+    @property
     def fails(self) -> bool:
         return self.severity >= Status.INVALID.severity
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from suite.core.files import write_whole
 from suite.explain.layers import Layer
 from suite.pair.spec import BUILD_SCRIPT, Pair, PairRequest
-from suite.records.recipe import Entry, Recipe
-from suite.records.result import Result, Status
+from suite.records.recipe import Entry, Recipe, enclosing
+from suite.records.result import Result
 from suite.records.runs import rerun_command
 from suite.report.text import one_line, plural
 from suite.tune.search import Attempt, Search
@@ -26,7 +26,7 @@ def deliver(search: Search, best: Attempt, folder: Path) -> tuple[Result, list[s
     search.say(f"Running {BUILD_SCRIPT}, and judging the model that it makes")
     request = PairRequest(Pair(target.case, target.flow), target.settings, build_in=folder.absolute())
     result = search.prober.executor.attempt(request).result
-    verified = result.status in (Status.PASS, Status.FALLBACK)
+    verified = result.status.is_right
 
     figures = ", ".join(f"{name} {value:.5g}" for name, value in result.metrics.items())
     lines = [f"Verified: {result.status}, {figures}."]
@@ -68,9 +68,8 @@ def _by_module(entry: Entry, layers: Sequence[Layer]) -> Entry:
     """A module's name outlives a new export, so it stands for its nodes wherever it holds no others."""
     inside = defaultdict(set)
     for layer in layers:
-        parts = layer.module.split(".") if layer.module else []
-        for end in range(1, len(parts) + 1):
-            inside[".".join(parts[:end])].add(layer.name)
+        for module in enclosing(layer.module):
+            inside[module].add(layer.name)
     modules, left = list(entry.modules), set(entry.nodes)
     for module, names in inside.items():
         if names <= left:

@@ -11,7 +11,7 @@ from suite.explain.layers import Analysis, Cause, Culprit, Layer
 from suite.flows.base import activation_bits
 from suite.probes.prober import OutOfTime, Prober, ProbeResult, Target
 from suite.records.recipe import Entry, Precision, Recipe
-from suite.records.result import EXACT_DB, Stage, Status
+from suite.records.result import EXACT_DB, Stage
 from suite.report.text import plural
 
 # With no --require, a simulation below this would be checked too coarsely to be called right.
@@ -36,7 +36,7 @@ class Attempt:
 
     @property
     def is_right(self) -> bool:
-        return self.seen.result.status in (Status.PASS, Status.FALLBACK)
+        return self.seen.result.status.is_right
 
     @property
     def cost(self) -> tuple[int, int]:
@@ -153,17 +153,7 @@ class Search:
             before = best
             if best.level > free_tried_at + 10:
                 free_tried_at = best.level
-                for what, change in (
-                    ("per-channel weights", {"per_channel": True}),
-                    ("histogram calibration", {"calibration": "histogram"}),
-                ):
-                    if not self._is_sound(best) and (recipe := replace(best.recipe, **change)) != best.recipe:
-                        tried = self._try(recipe, f"with {what}", True)
-                        if _gains(tried, best, 2 * _GAIN_DB):
-                            gain = f"With {what} it goes from {best.level:.1f} dB to {tried.level:.1f} dB."
-                            best = replace(
-                                tried, recipe=replace(recipe, reason=f"{recipe.reason} {gain}".strip())
-                            )
+                best = self._with_free_moves(best)
                 if self._is_sound(best):
                     break
             raised = {name for entry in best.recipe.layers for name in entry.nodes}
@@ -185,6 +175,19 @@ class Search:
                 count *= 2
             if best is before:
                 break
+        return best
+
+    def _with_free_moves(self, best: Attempt) -> Attempt:
+        for what, change in (
+            ("per-channel weights", {"per_channel": True}),
+            ("histogram calibration", {"calibration": "histogram"}),
+        ):
+            if self._is_sound(best) or (recipe := replace(best.recipe, **change)) == best.recipe:
+                continue
+            tried = self._try(recipe, f"with {what}", True)
+            if _gains(tried, best, 2 * _GAIN_DB):
+                gain = f"With {what} it goes from {best.level:.1f} dB to {tried.level:.1f} dB."
+                best = replace(tried, recipe=replace(recipe, reason=f"{recipe.reason} {gain}".strip()))
         return best
 
     def _cheapened(self, recipe: Recipe) -> Recipe:
