@@ -13,7 +13,9 @@ torch:_C._set_print_stack_traces_on_fatal_signal
 torch:_C._dispatch_get_registrations_for_dispatch_key
 torch:_C._jit_get_schemas_for_operator
 torch:_ops.OpOverload.has_kernel_for_dispatch_key
-torch:_ops.Callable
+torch:_ops.OperatorBase.py_impl
+torch.fx:GraphModule._recompile_submodules
+executorch.exir.program._program:_pybind_schema_to_native_schema
 torch.utils._python_dispatch:TorchDispatchMode
 torch.utils._pytree:tree_flatten_with_path
 torch._export.utils:_materialize_cpp_cia_ops

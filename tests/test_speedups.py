@@ -11,7 +11,7 @@ SPEEDUPS = [*FOR_EVERY_EXPORT, *(each for flow in FLOWS for each in BUILT_IN[flo
 
 
 def test_each_speedup_is_on_for_the_pinned_toolchain():
-    assert [each.applies() for each in SPEEDUPS] == [True] * 4
+    assert [each.applies() for each in SPEEDUPS] == [True] * 5
 
 
 @pytest.mark.parametrize("other", ["2.16.0", "2.150.0", "2.15.0.dev20261101", "2.15.0a0+git1234", None])
@@ -46,3 +46,8 @@ def test_a_fresh_process_has_no_speedups_and_the_same_result(attempt):
         fresh.result.outputs,
         fresh.result.delegated_ops,
     )
+
+
+def test_a_graphs_code_is_there_whenever_it_is_asked_for(attempt):
+    result = attempt("speed.py", "edits_and_pickles_a_graph", "portable").result
+    assert (result.status, list(result.graph_ops)) == ("pass", ["aten.relu.default", "aten.neg.default"])

@@ -1,8 +1,8 @@
 """Stops torch repeating itself at each export. Runs in the warm parent; `--isolation fresh` has none."""
 
 import copy
-import typing
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -47,14 +47,75 @@ def override_for_present_devices_only() -> None:
     """Each decomposition pass overrides 550 ops for 21 device keys, and a child sees no accelerator."""
     from torch.export import exported_program
 
-    # Each override evaluates an annotation, and only `typing` remembers its subscripts.
-    torch._ops.Callable = typing.Callable
+    py_impl = torch._ops.OperatorBase.py_impl
 
+    def quick_py_impl(operator: Any, key: Any) -> Any:
+        """Without the closure and the checks of every other kind of key."""
+        if type(key) is not torch._C.DispatchKey or key in operator.py_kernels or key == python_key:
+            return py_impl(operator, key)
+        return partial(register, operator, key)
+
+    def register(operator: Any, key: Any, kernel: Any) -> Any:
+        operator.py_kernels[key] = kernel
+        operator._dispatch_cache.clear()
+        return kernel
+
+    python_key = torch._C.DispatchKey.Python
+    torch._ops.OperatorBase.py_impl = quick_py_impl
     for keys in (
         exported_program._AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE,
         exported_program._BACKEND_KEYS_TO_OVERRIDE,
     ):
         keys[:] = [key for key in keys if key.name.removeprefix("Autograd") in ("CPU", "Meta")]
+
+
+class _Unwritten:
+    """Stands for something that `recompile` makes, on the class that each graph module has to itself."""
+
+    def __init__(self, write: Callable[[], Any], name: str) -> None:
+        self._write, self._name = write, name
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        self._write()
+        return getattr(owner if instance is None else instance, self._name)
+
+    def __getattr__(self, name: str) -> Any:
+        """It is also what `recompile` returns."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._write(), name)
+
+
+def write_fx_code_when_needed() -> None:
+    """torch.fx writes and compiles a graph's source after each pass, 300 times a lowering, and runs few."""
+    recompile, made = torch.fx.GraphModule.recompile, ("forward", "_code", "_lineno_map", "_prologue_start")
+
+    def recompile_later(module: Any) -> Any:
+        kind = type(module)
+        if kind.recompile is not recompile_later:
+            return recompile(module)
+        if info := getattr(module._graph._codegen, "pytree_info", None):
+            module._in_spec, module._out_spec = info.in_spec, info.out_spec
+
+        def write() -> Any:
+            for name in made:
+                if isinstance(vars(kind).get(name), _Unwritten):
+                    delattr(kind, name)
+            return recompile(module)
+
+        for name in made:
+            setattr(kind, name, _Unwritten(write, name))
+        for name in made[1:]:
+            vars(module).pop(name, None)
+        module._recompile_submodules()
+        return _Unwritten(write, "")
+
+    def written_first(pickler: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda module, *rest: module.code and pickler(module, *rest)
+
+    torch.fx.GraphModule.recompile = recompile_later
+    for name in ("__reduce__", "__reduce_package__"):
+        setattr(torch.fx.GraphModule, name, written_first(getattr(torch.fx.GraphModule, name)))
 
 
 def build_onnx_registry_once() -> None:
@@ -93,4 +154,5 @@ def build_onnx_registry_once() -> None:
 FOR_EVERY_EXPORT = (
     Speedup(f"{__name__}:materialize_composite_ops_once", {"torch": "2.15"}),
     Speedup(f"{__name__}:override_for_present_devices_only", {"torch": "2.15"}),
+    Speedup(f"{__name__}:write_fx_code_when_needed", {"torch": "2.15"}),
 )

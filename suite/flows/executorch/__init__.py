@@ -62,7 +62,7 @@ class ExecuTorchFlow(htp.BuiltInFlow):
             self.error_model, self.uses_qairt = htp.ERROR_MODEL, True
             self.options = {**_OPTIONS, "skip_ops": r"[\w.]+(,[\w.]+)*", **options}
             self.model_options = ("skip_ops", "block_size")
-            self.speedups = [Speedup(f"{__name__}.internals:cache_option_parsing", {"executorch": "1.6"})]
+            self.speedups = [Speedup(f"{__name__}.internals:parse_once", {"executorch": "1.6"})]
         if activation_bits(precision):
             self.options = {**self.options, "per_channel_conv": SWITCH, "per_channel_linear": SWITCH}
             self.rehearsals.insert(0, f"{__name__}.lower:rehearse_quantizer")

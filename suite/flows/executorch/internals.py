@@ -65,9 +65,16 @@ def send_sdk_facts(_: None, send: Callable[..., None]) -> None:
     send(backend_opinfo=bool(backend_opinfo_adapter._HAS_BACKEND_OPINFO))
 
 
-def cache_option_parsing() -> None:
-    """One lowering starts `flatc` nine times to parse the same few bytes."""
+def parse_once() -> None:
+    """One lowering starts `flatc` nine times for the same few bytes, and parses 30 ops' schemas thrice."""
+    from executorch.backends.qualcomm.partition.utils import get_skip_decomp_table
     from executorch.backends.qualcomm.serialization import qc_schema_serialize
+    from executorch.exir.program import _program
+
+    native, schemas = _program._pybind_schema_to_native_schema, {}
+    for operator in get_skip_decomp_table():
+        schemas[str(operator._schema)] = native(operator._schema)
+    _program._pybind_schema_to_native_schema = lambda schema: schemas.get(str(schema)) or native(schema)
 
     parse = cache(qc_schema_serialize._convert_to_object)
     qc_schema_serialize._convert_to_object = lambda data, kind, schema: copy.deepcopy(
