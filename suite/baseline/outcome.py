@@ -5,7 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from suite.flows.causes import crash_site, normalise
-from suite.records.result import REQUIREMENT, Output, Problem, Result, Stage, Status, stable_problem
+from suite.records.result import (
+    NOTHING_TO_QUANTIZE,
+    REQUIREMENT,
+    Output,
+    Problem,
+    Result,
+    Stage,
+    Status,
+    stable_problem,
+)
 
 _SIGNATURE_LENGTH = 400
 # A known wrong answer is worse once its error has doubled. Another CPU or thread count moves it far less.
@@ -21,6 +30,8 @@ class Outcome:
     fallback_ops: Mapping[str, int] = field(default_factory=dict)
     # A mismatch's wrong outputs, each with its SQNR.
     wrong_outputs: Mapping[str, float] = field(default_factory=dict)
+    # A skip that earlier releases recorded as `inconclusive`.
+    nothing_to_quantize: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, result: Result) -> "Outcome":
@@ -33,6 +44,8 @@ class Outcome:
                     row.name: round(max(row.backend.get("sqnr", 0.0), 0.0), 1) for row in result.accuracy
                 }
             return cls(result.status, result.stage, _signature(result), wrong_outputs=wrong)
+        if result.status is Status.SKIP:
+            return cls(result.status, nothing_to_quantize=result.message.startswith(NOTHING_TO_QUANTIZE))
         return cls(result.status, fallback_ops=dict(result.fallback_ops))
 
     def fails_like(self, other: "Outcome") -> bool:

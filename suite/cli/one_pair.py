@@ -73,7 +73,7 @@ def first_run(
         with closing(Prober([pair.flow], preload, cache, HERE.environment(), launcher)) as prober:
             say(f"Running {pair.id}")
             target, seen = prober.first_run(Target(pair.case, pair.flow, request.settings))
-            if seen.result.status in (Status.SKIP, Status.INVALID):
+            if seen.result.status in (Status.SKIP, Status.INVALID) and not seen.result.outputs:
                 raise UsageError(f"{pair.id} is {seen.result.status}: {seen.result.message}")
             if seen.result.was_compiled:
                 raise UsageError(

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "targets",
         nargs="*",
         metavar="TARGET",
-        help="models, ops, opinfo, a .py, .pt2, .onnx or .pte file, or a folder",
+        help="models, ops, opinfo, onnx, a .py, .pt2, .onnx or .pte file, or a folder",
     )
     options.add_to(parser, options.GROUPS)
     workers = parser.add_argument_group("workers")

@@ -132,6 +132,9 @@ class Job(Protocol):
     def simulation(self, run: Callable[[Sequence[Tensors]], Sequence[Tensors]], quantized: bool) -> None:
         """Give the judge the quantizer's CPU simulation, and say whether anything was quantized."""
 
+    def quantizes_edges(self) -> bool:
+        """Ask once the quantizer has left the whole model alone. If so, quantize its inputs and outputs."""
+
     def warn(self, message: str) -> None:
         """Add to the result's warnings."""
 

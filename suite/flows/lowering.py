@@ -37,6 +37,8 @@ class Setup:
     # Its nodes have the names that the snippets see.
     recipe: Choices = field(default_factory=Choices)
     cpu_ops: Sequence[str] = ()
+    # Whether the float inputs and outputs are quantized, as the layers round an op would have them.
+    quantized_edges: bool = False
     # Whether a flow runs the source, and so needs more of it than a script does.
     in_flow: bool = False
     verbose: bool = False

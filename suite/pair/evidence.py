@@ -16,7 +16,7 @@ from suite.judge.outputs import Trials
 from suite.judge.rounding import jitter
 from suite.pair.postprocess import Postprocess
 from suite.pair.trials import Budget, Series
-from suite.records.result import EXACT_DB, Accuracy, Stage, Status
+from suite.records.result import EXACT_DB, NOTHING_TO_QUANTIZE, Accuracy, Stage, Status
 from suite.sources.subject import Subject
 
 Model = Callable[[Sequence[Tensors]], Sequence[Tensors]]
@@ -67,6 +67,12 @@ class Evidence:
         self._simulation = None if outputs is None else (run, for_judge(outputs))
         return outputs
 
+    def has_quantizable_edges(self) -> bool:
+        """No scale holds NaN or Inf."""
+        calls = [*for_judge(self._subject.calls), *self._raw_reference]
+        floats = [each.values for tensors in calls for each in tensors if each.dtype == "float32"]
+        return bool(floats) and all(each.size and np.isfinite(each).all() for each in floats)
+
     def judge(self, outputs: Outputs, stand_in: bool = False) -> Verdict:
         """With `stand_in`, the simulation is another quantizer's, and only shows a level of noise."""
         subject, bits = self._subject, activation_bits(self.precision)
@@ -93,10 +99,9 @@ class Evidence:
         if verdict.status is Status.MISMATCH:
             return verdict
         if bits and not (self._simulation or subject.quantized_bits):
-            message = f"the quantizer quantized nothing, so this run says nothing of {self.precision}"
-            return replace(
-                verdict, status=Status.INCONCLUSIVE, stage=Stage.QUANTIZE, message=message, blind=True
-            )
+            why = "no float tensor of this model is one that the quantizer takes"
+            message = f"{NOTHING_TO_QUANTIZE}: {why}, so it says nothing of {self.precision}"
+            return replace(verdict, status=Status.SKIP, stage=Stage.QUANTIZE, message=message, blind=True)
         if hidden and not subject.shows_state:
             message = f"{hidden[0]} is inside the backend, and no later call shows it; add more_inputs"
             return replace(

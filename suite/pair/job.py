@@ -101,6 +101,11 @@ class PairJob:
         if self._only_simulates:
             raise Simulated(outputs or run(self.calls))
 
+    def quantizes_edges(self) -> bool:
+        if wanted := not self.recipe.precisions and self.evidence.has_quantizable_edges():
+            self.clock.send(quantized_edges=True)
+        return wanted
+
     def warn(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings.append(message)

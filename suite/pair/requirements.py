@@ -30,6 +30,9 @@ def with_accuracy(
         doubt = f"it is at {metrics['sqnr']:.1f} dB from --reference: "
         doubt += "quantization has lost the signal, or that is another model"
         fields |= {"status": Status.INCONCLUSIVE, "stage": Stage.COMPARE, "message": doubt}
+    if verdict.status is Status.SKIP and job.recipe.precisions:
+        doubt = f"the recipe leaves nothing quantized, so this run says nothing of {job.evidence.precision}"
+        fields |= {"status": Status.INCONCLUSIVE, "message": doubt}
     is_wrong = verdict.status is Status.MISMATCH
     if not required or (is_wrong and (verdict.stage is not Stage.RUN or not rows)):
         return fields

@@ -15,12 +15,13 @@ import platformdirs
 from suite.core import machine
 from suite.core.errors import UsageError, disk_full
 from suite.core.files import write_whole
+from suite.flows import PACKAGES
 from suite.isolation import watch
 from suite.isolation.launcher import Launcher, ParentKeepsDying
 from suite.pair.execute import out_of_room
 from suite.records.codec import decode
 from suite.records.runs import Settings
-from suite.sources import PACKAGE, SUITES, CaseRef, ModelFile, Source, expand
+from suite.sources import PACKAGE, CaseRef, ModelFile, Source, expand, is_suite
 
 _LISTING_SECONDS = 600.0
 
@@ -44,7 +45,7 @@ class Discovery:
         found = [] if is_alone or not files else self._model_files(files)
         for target, source in sources:
             if is_alone or not source.is_model_file:
-                listed = self._cached(target, source) if target in SUITES else self._list(target, source)
+                listed = (self._cached if is_suite(target, self._directory) else self._list)(target, source)
                 if not listed:
                     raise UsageError(
                         f"{target} has no cases. Mark each with @case, after `from suite import case`."
@@ -96,14 +97,14 @@ class Discovery:
         return self.ask("suite.sources.jobs:list_cases", (target, source, self._settings), target)["cases"]
 
     def _cached(self, target: str, source: Source) -> list[dict[str, Any]]:
-        """A built-in suite's listing is a function of this package's source and torch's version."""
-        digest = hashlib.sha256(
-            f"{self._launcher.toolchain.version('torch')} {self._settings.all_samples}".encode()
-        )
+        """A built-in suite's listing is a function of this package's source and the toolchain's versions."""
+        versions = list(map(self._launcher.toolchain.version, PACKAGES))
+        digest = hashlib.sha256(f"{versions} {self._settings.all_samples}".encode())
         sources = [
             PACKAGE / "core/cases.py",
             *PACKAGE.glob("sources/*.py"),
             *(PACKAGE / target).rglob("*.py"),
+            *[source.file] * source.holds_onnx,
         ]
         for file in sorted(sources):
             digest.update(file.name.encode() + file.read_bytes())

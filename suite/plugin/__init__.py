@@ -61,9 +61,9 @@ def _targets(config: pytest.Config) -> list[str]:
     for argument in config.args:
         path = Path(config.invocation_params.dir, argument).resolve()
         if path == PACKAGE:
-            targets += SUITES
-        elif path.parent == PACKAGE and path.name in SUITES:
-            targets.append(path.name)
+            targets += [name for name in SUITES if (PACKAGE / name).is_dir()]
+        elif path.parent == PACKAGE and path.name in (*SUITES, "node_tests"):
+            targets.append(path.name.replace("node_tests", "onnx"))
         elif PACKAGE in path.parents or config.option.flow or config.option.backend:
             targets.append(argument)
         else:

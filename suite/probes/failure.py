@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from suite.probes.prober import ProbeResult, Target
 from suite.probes.symptom import Symptom
-from suite.records.result import Result
+from suite.records.result import GENERATED, Result
 from suite.records.runs import Settings
-from suite.sources import SUITES, CaseRef
+from suite.sources import CaseRef
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +32,7 @@ class Failure:
 
     @property
     def private(self) -> bool:
-        return self.result.target not in SUITES and not (
-            self.case and self.case.location.startswith("suite.")
-        )
+        return self.result.from_own_file and GENERATED not in self.result.tags
 
     @property
     def nodes(self) -> int:

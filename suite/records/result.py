@@ -111,6 +111,9 @@ class Violation:
 EXACT_DB = 300.0
 # The `rung` of a mismatch that is only a missed --require.
 REQUIREMENT = "requirement"
+# The tags of a case that is one of ONNX's node tests, and of one that `fuzz` made.
+NODE_TEST, GENERATED = "node_test", "fuzz"
+NOTHING_TO_QUANTIZE = "nothing to quantize"
 
 
 @dataclass(frozen=True, slots=True)
@@ -223,6 +226,7 @@ class Result:
     missed: Sequence[str] = ()
     on_device: bool = False
     calls: int = 0
+    quantized_edges: bool = False
 
     @property
     def key(self) -> Key:
@@ -236,7 +240,7 @@ class Result:
     @property
     def from_own_file(self) -> bool:
         """Whether its case is the user's. A built-in case is known by its id, in every release."""
-        built_in = self.target in ("", "ops", "operators", "models", "opinfo")
+        built_in = self.target in ("", "ops", "operators", "models", "opinfo") or NODE_TEST in self.tags
         return not (built_in or Path(self.target).match("suite/*/*.py"))
 
     @property

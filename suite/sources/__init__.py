@@ -22,7 +22,7 @@ from suite.records.runs import Settings
 if TYPE_CHECKING:
     from suite.sources.subject import Subject
 
-SUITES = {"models": "suite.models", "ops": "suite.ops", "opinfo": "opinfo"}
+SUITES = {"models": "suite.models", "ops": "suite.ops", "opinfo": "opinfo", "onnx": "onnx"}
 SUITE_ALIASES = {"operators": "ops"}
 PACKAGE = Path(__file__).resolve().parent.parent
 _MAX_CASES = 200_000
@@ -135,6 +135,19 @@ class OpInfoSuite(CaseFile):
         return import_module("suite.opinfo").find(ref.name, ref.dtype)
 
 
+class NodeTestSuite(Source):
+    file = PACKAGE / "node_tests/__init__.py"
+    preload = ("suite.sources.node_test",)
+    default_flow = "ort_qnn"
+    holds_onnx = True
+
+    def cases(self, target: str, settings: Settings) -> Iterator[CaseRef]:
+        return import_module(self.preload[0]).cases(target, self.location)
+
+    def load(self, ref: CaseRef, settings: Settings) -> Subject:
+        return import_module(self.preload[0]).load(ref.name)
+
+
 class ModelFile(Source):
     """One model."""
 
@@ -223,32 +236,35 @@ def reference_subject(settings: Settings) -> Subject:
     return source.read(settings)
 
 
+def is_suite(target: str, directory: Path | None = None) -> bool:
+    """Model repositories keep their files in a folder named onnx, and there the name means that folder."""
+    return target in SUITES and not (target == "onnx" and _models_in(Path(directory or "", target)))
+
+
 def expand(target: str, directory: Path | None = None) -> list[Source]:
     """A folder is the model files in it, at any depth."""
     folder = Path(directory or "", target).absolute()
-    if target in SUITES or not folder.is_dir():
+    if is_suite(target, directory) or not folder.is_dir():
         return [locate(target, directory)]
+    if not (found := _models_in(folder)):
+        raise UsageError(
+            f"{target} is a folder with no .pt2, .onnx or .pte file in it. Name a .py file by itself."
+        )
+    return [locate(str(path)) for path in found]
+
+
+def _models_in(folder: Path) -> list[Path]:
     found = []
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(each for each in folders if not each.startswith("."))
         paths = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
-        found += [
-            locate(str(path)) for path in paths if FILES.get(path.suffix.lower(), CaseFile).is_model_file
-        ]
-    if not found:
-        raise UsageError(
-            f"{target} is a folder with no .pt2, .onnx or .pte file in it. Name a .py file by itself."
-        )
+        found += [path for path in paths if FILES.get(path.suffix.lower(), CaseFile).is_model_file]
     return found
 
 
 def source_at(location: str) -> Source:
-    kind = (
-        OpInfoSuite
-        if location == SUITES["opinfo"]
-        else FILES.get(Path(location).suffix.lower(), BuiltInSuite)
-    )
-    return kind(location)
+    named: dict[str, type[Source]] = {SUITES["opinfo"]: OpInfoSuite, SUITES["onnx"]: NodeTestSuite}
+    return (named.get(location) or FILES.get(Path(location).suffix.lower(), BuiltInSuite))(location)
 
 
 def locate(target: str, directory: Path | None = None) -> Source:

@@ -65,6 +65,7 @@ class _Script:
             from_onnx=onnx,
             already_quantized=model.quantized,
             dynamic=model.dynamic,
+            quantized_edges=result.quantized_edges,
             mutated_inputs=model.mutated_inputs,
             mutated_buffers=model.mutated_buffers,
             outputs=len(model.outputs) + (0 if flow.keeps_state else mutated),

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -123,11 +124,17 @@ def _quantize(flow: Flow, job: Job, lowering: Lowering) -> None:
         job.rung("graph prepared for quantization", job.run_module(module, calls))
 
     made["run"] = judge_prepared
+    observed = lowering.run("prepare")["prepared"].graph.nodes
+    if all(node.op != "call_module" for node in observed) and job.quantizes_edges():
+        lowering.snippets = flow.snippets(replace(Setup.of(job), quantized_edges=True))
+        made["program"] = job.program()
+        lowering.run("quantizer")
+        lowering.run("prepare")
     if job.calibration is not job.calls:
         # The observers must see the calibration inputs alone, and a prepared graph cannot always be copied.
-        judge_prepared(lowering.run("prepare")["prepared"], job.calls)
+        judge_prepared(made["prepared"], job.calls)
         made.update(module=job.program().module(check_guards=False), run=job.run_module)
-    lowering.run("prepare")
+        lowering.run("prepare")
     converted = lowering.run("convert")["converted"]
     job.simulation(
         lambda calls: job.run_module(converted, calls),

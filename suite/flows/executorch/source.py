@@ -31,6 +31,18 @@ whole = {node.target for node in program.graph.nodes if origin(node) in on_cpu}
 table = torch.export.default_decompositions()
 program = program.run_decompositions({op: table[op] for op in whole if op in table})
 """
+_QUANTIZE_EDGES = """
+
+def quantize_edges(module):
+    \"""The quantizer leaves this model alone. In a network, its neighbours would quantize these values.\"""
+    (output,) = module.graph.find_nodes(op="output")
+    spec = quantizer.default_quant_config.quant_config.output_activation
+    for node in (*module.graph.find_nodes(op="placeholder"), *output.all_input_nodes):
+        if node.users and getattr(node.meta.get("val"), "dtype", None) == torch.float32:
+            node.meta[Q_ANNOTATION_KEY] = QuantizationAnnotation(output_qspec=spec, _annotated=True)
+
+
+quantizer.add_custom_quant_annotations([quantize_edges])"""
 _FOR_SDK = ["import importlib.util", "import os", "import tempfile", "from pathlib import Path"]
 
 
@@ -111,10 +123,13 @@ linear_config = ModuleQConfig(quant_dtype={config})"""
         f"wide = ModuleQConfig(QuantDtype.use_16a8w{rest})" * bool(wide),
         "unquantized = ModuleQConfig()\nunquantized.quant_config = None" * bool(in_float),
         f"quantizer.set_submodule_qconfig_list([\n{rules}])" * bool(rules),
+        _QUANTIZE_EDGES * setup.quantized_edges,
     )
     classes = "ModuleQConfig, " * bool(rules) + "QnnQuantizer, QuantDtype"
     imports = [*_FOR_SDK, f"{_QUALCOMM}.quantizer.quantizer import {classes}", _CHIPSET]
     imports += [f"{_PT2E} import {observer}"] * bool(observer)
+    if setup.quantized_edges:
+        imports.append(f"{_PT2E}.quantizer.quantizer import Q_ANNOTATION_KEY, QuantizationAnnotation")
     calibrate = f"run(prepared, {setup.calibration})" if setup.calibration else "prepared(*inputs)"
     return {
         "quantizer": Snippet(stage="quantize", code=quantizer, imports=imports, preamble=_FIND_SDK),

@@ -47,7 +47,7 @@ def lower(flow: Flow, job: Job) -> Lowered:
     setup = _with_recipe(job, graph, origins)
     lowering.snippets = flow.snippets(setup)
     if quantizes:
-        _quantize(job, lowering)
+        setup = _quantize(flow, job, lowering, setup)
 
     job.stage("lower")
     if flow.control:
@@ -206,12 +206,19 @@ def _with_recipe(job: Job, graph: onnx.GraphProto, origins: Mapping[str, Sequenc
     return replace(Setup.of(job), recipe=replace(job.recipe, precisions=precisions), cpu_ops=cpu_ops)
 
 
-def _quantize(job: Job, lowering: Lowering) -> None:
-    run = sessions.cpu_runner(path := lowering.run("quantize")["path"])
-    job.simulation(
-        lambda calls: [run(inputs) for inputs in calls],
-        quantized=any(node.op_type == "DequantizeLinear" for node in _graph(path).node),
-    )
+def _quantize(flow: Flow, job: Job, lowering: Lowering, setup: Setup) -> Setup:
+    def quantize() -> bool:
+        graph = _graph(lowering.run("quantize")["path"])
+        return any(node.op_type == "DequantizeLinear" for node in graph.node)
+
+    in_float = lowering.names["path"]
+    if not (quantized := quantize()) and job.quantizes_edges():
+        setup = replace(setup, quantized_edges=True)
+        lowering.snippets, lowering.names["path"] = flow.snippets(setup), in_float
+        quantized = quantize()
+    run = sessions.cpu_runner(lowering.names["path"])
+    job.simulation(lambda calls: [run(inputs) for inputs in calls], quantized)
+    return setup
 
 
 def _assignment(session: ort.InferenceSession) -> list[tuple[str, str, int | None]]:

@@ -25,6 +25,14 @@ _ORT: dict[str, Any] = {
     "imports": ["import os", "import onnxruntime as ort"],
     "preamble": 'os.environ["ORT_DISABLE_TELEMETRY"] = "1"',
 }
+_QUANTIZE_EDGES = """\
+# The quantizer leaves this model alone. In a network, the layers before it would quantize its inputs.
+edged = onnx.load(path)
+for name in [each.name for each in edged.graph.input if each.type.tensor_type.elem_type == 1]:
+    for node in edged.graph.node:
+        node.input[:] = [f"{name}_in" if each == name else each for each in node.input]
+    edged.graph.node.insert(0, onnx.helper.make_node("Identity", [name], [f"{name}_in"], f"{name}_edge"))
+onnx.save(edged, path := f"{folder}/edged.onnx")"""
 _FEED = "{name: x.numpy() for name, x in zip(names, inputs)}"
 
 
@@ -79,6 +87,7 @@ def _quantize(flow: Flow, setup: Setup) -> dict[str, Snippet]:
     more = {
         "calibrate_method=CalibrationMethod.Percentile": clips,
         "nodes_to_exclude=in_float": in_float,
+        "keep_removable_activations=True": setup.quantized_edges,
         'init_overrides={name: [{"quant_type": QuantType.QUInt16}] for name in in_16_bits}': wide,
     }
     lists = lines(
@@ -91,7 +100,7 @@ def _quantize(flow: Flow, setup: Setup) -> dict[str, Snippet]:
     prepare = """\
 if qnn_preprocess_model(path, f"{folder}/prepared.onnx"):
     path = f"{folder}/prepared.onnx\""""
-    code = f"""
+    code = f"""{_QUANTIZE_EDGES * setup.quantized_edges}
 
 class Calibration(CalibrationDataReader):
     remaining = iter([{feeds}])
@@ -106,6 +115,7 @@ quantize(path, f"{{folder}}/model_qdq.onnx", config)
 path = f"{{folder}}/model_qdq.onnx\""""
     imports = [
         "import os",
+        *["import onnx"] * setup.quantized_edges,
         "from onnxruntime.quantization import "
         f"CalibrationDataReader, {'CalibrationMethod, ' * clips}QuantType, quantize",
         "from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config, "
