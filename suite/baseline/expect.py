@@ -84,8 +84,8 @@ def _change(was: Outcome, now: Outcome) -> Kind:
         if not was.status.fails:
             return Kind.BROKE
         return Kind.KNOWN if now.fails_like(was) else Kind.DIFFERENT
-    if now.nothing_to_quantize and was.status is Status.INCONCLUSIVE:
-        return Kind.EXPECTED
+    if now.left_alone and was.status is Status.INCONCLUSIVE:
+        return Kind.FIXED if now.status.is_right else Kind.EXPECTED
     if now.status in (Status.INCONCLUSIVE, Status.SKIP) and now.status is not was.status:
         return Kind.UNCHECKED
     if was.status.fails:

@@ -30,8 +30,8 @@ class Outcome:
     fallback_ops: Mapping[str, int] = field(default_factory=dict)
     # A mismatch's wrong outputs, each with its SQNR.
     wrong_outputs: Mapping[str, float] = field(default_factory=dict)
-    # A skip that earlier releases recorded as `inconclusive`.
-    nothing_to_quantize: bool = field(default=False, compare=False)
+    # Whether the quantizer took nothing of the model, which earlier releases recorded as `inconclusive`.
+    left_alone: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, result: Result) -> "Outcome":
@@ -45,8 +45,8 @@ class Outcome:
                 }
             return cls(result.status, result.stage, _signature(result), wrong_outputs=wrong)
         if result.status is Status.SKIP:
-            return cls(result.status, nothing_to_quantize=result.message.startswith(NOTHING_TO_QUANTIZE))
-        return cls(result.status, fallback_ops=dict(result.fallback_ops))
+            return cls(result.status, left_alone=result.message.startswith(NOTHING_TO_QUANTIZE))
+        return cls(result.status, fallback_ops=dict(result.fallback_ops), left_alone=result.quantized_edges)
 
     def fails_like(self, other: "Outcome") -> bool:
         """Whether this is the failure that `other` records. What `other` leaves out matches anything."""

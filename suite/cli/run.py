@@ -2,10 +2,13 @@
 
 import argparse
 import os
+import sys
 from contextlib import closing
 
-from suite.core.errors import Exit
+from suite.core.errors import CannotLoad, Exit, Stop, UsageError
 from suite.planning import options
+
+_GIT_SKIP, _GIT_ABORT = 125, 128
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="models, ops, opinfo, onnx, a .py, .pt2, .onnx or .pte file, or a folder",
     )
     options.add_to(parser, options.GROUPS)
+    parser.add_argument(
+        "--git-bisect",
+        action="store_true",
+        help="exit as `git bisect run` wants: 0 good, 1 bad, 125 cannot be tested",
+    )
     workers = parser.add_argument_group("workers")
     workers.add_argument(
         "-n", "--jobs", type=jobs, metavar="N", help="pairs at a time (default: from cores and free memory)"
@@ -36,6 +44,19 @@ def jobs(text: str) -> int | None:
 
 
 def main(args: argparse.Namespace) -> int:
+    if not args.git_bisect:
+        return _run(args)
+    try:
+        status = _run(args)
+    except (Stop, OSError) as stop:
+        print(f"lowercheck: {stop}", file=sys.stderr)
+        # A mistake in the command would mark every commit as bad, so it ends the search.
+        is_mistake = isinstance(stop, UsageError) and not isinstance(stop, CannotLoad)
+        return _GIT_ABORT if is_mistake else _GIT_SKIP
+    return _GIT_SKIP if status in (Exit.USAGE, Exit.INCOMPLETE) else status
+
+
+def _run(args: argparse.Namespace) -> int:
     request = options.request_from(args, args.targets, args.command)
 
     from suite.core import machine

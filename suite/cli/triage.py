@@ -3,16 +3,18 @@
 import argparse
 import fcntl
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from suite.core.errors import Exit, Stop, UsageError
-from suite.planning.options import compile_filter, positive
+from suite.bisection import toolchains
+from suite.core.errors import Exit, Stop, ToolchainError, UsageError
+from suite.planning.options import compile_filter, count, positive
 
 if TYPE_CHECKING:
     from suite.baseline import Baseline
+    from suite.triage.finding import Finding
 
 DEFAULT_BUDGET = 300.0
 
@@ -22,36 +24,61 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("run", type=Path, metavar="RUN", help="a run's folder; the findings go into RUN/triage")
     add("-f", "--filter", metavar="REGEX", help="only failing ids in which this regular expression is found")
     add("--baseline", type=Path, metavar="DIR", help="only failures that this baseline does not expect")
+    add_limits(parser)
+    add("--export", type=Path, metavar="DIR", help="also write the verified drafts there, with an index")
+    add("--recheck", action="store_true", help="only list the stored findings whose scripts no longer fail")
+    add("-n", "--jobs", type=positive(int), metavar="N", help="default: from cores and free memory")
+    toolchains.add_arguments(parser)
+
+
+def add_limits(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add(
         "--budget",
         type=positive(float),
         default=DEFAULT_BUDGET,
         metavar="SECONDS",
-        help=f"for reducing each finding (default: {DEFAULT_BUDGET:.0f})",
+        help=f"for reducing each failure (default: {DEFAULT_BUDGET:.0f})",
     )
-    add("--max-findings", type=positive(int), metavar="N", help="draft this many, and only list the rest")
-    add("--export", type=Path, metavar="DIR", help="also write the verified drafts there, with an index")
-    add("-n", "--jobs", type=positive(int), metavar="N", help="default: from cores and free memory")
+    add("--max-findings", type=count, metavar="N", help="draft this many, and only list the rest")
+    add(
+        "--known",
+        nargs="+",
+        action="extend",
+        default=[],
+        type=Path,
+        metavar="DIR",
+        help="earlier findings, which get no second draft: a triaged run, or what --export wrote",
+    )
+
+
+def say(text: str) -> None:
+    from suite.report.text import one_line
+
+    # One write, since several threads speak.
+    sys.stderr.write("  " * text.startswith(" ") + one_line(text, 400) + "\n")
 
 
 def main(args: argparse.Namespace) -> int:
     from suite.baseline import Baseline
     from suite.core import machine
     from suite.records.runs import load_run
-    from suite.report.text import one_line
     from suite.report.write import report_of, write_formats
     from suite.triage import failures, index
     from suite.triage.pipeline import Limits, Triage
-    from suite.triage.titles import title
+    from suite.triage.stored import Known
 
-    def say(text: str) -> None:
-        print("  " * text.startswith(" ") + one_line(text, 400), file=sys.stderr, flush=True)
-
+    candidates = toolchains.candidates(args)
+    if args.recheck or (not (args.run / "run.json").exists() and any(args.run.glob("*-*.md"))):
+        return _recheck(args, candidates)
     run = load_run(args.run)
     pattern = compile_filter(args.filter) if args.filter is not None else None
     baseline = Baseline.load(args.baseline) if args.baseline else None
     chosen = failures.select(run, pattern, baseline)
-    triage = Triage(run, Limits(args.budget, args.jobs or machine.default_jobs(), args.max_findings), say)
+    limits = Limits(
+        args.budget, args.jobs or machine.default_jobs(), args.max_findings, Known.load(args.known)
+    )
+    triage = Triage(run, limits, say)
     if args.export:
         _prepare_export(args.export)
     if run.missing:
@@ -62,8 +89,10 @@ def main(args: argparse.Namespace) -> int:
             say(f"warning: the run had {name} {version}, and this is {here[name]}; a fault may not reproduce")
 
     try:
-        with _alone_in(triage.folder):
+        with alone_in(triage.folder):
             findings = triage.run(chosen)
+            if candidates:
+                triage.date(findings, candidates)
             baseline = baseline or _own_baseline(run.manifest.baseline, run.manifest.directory)
             write_formats(report_of(run, baseline), run.path)
             if args.export:
@@ -73,13 +102,46 @@ def main(args: argparse.Namespace) -> int:
         raise Stop(
             f"cannot write the findings ({error}). Free some space, or copy the run elsewhere."
         ) from None
+    show(findings, triage.folder)
+    return Exit.OK
+
+
+def show(findings: Sequence["Finding"], folder: Path) -> None:
+    from suite.report.text import one_line
+    from suite.triage import index
+    from suite.triage.titles import title
 
     for number, finding in enumerate(findings, 1):
         print(f"{number:3}. {finding.status:9}{finding.owner.name:16}{one_line(title(finding))}")
         where = f"; {finding.folder}/issue.md" if finding.drafted else ""
-        print(" " * 30 + one_line(f"{len(finding.members)} failing; {index.state(finding)}{where}"))
+        facts = {"root": finding.root.text, "workaround": finding.workaround, "versions": finding.versions}
+        lines = [f"{name}: {text}" for name, text in facts.items() if text]
+        for line in (*lines, f"{len(finding.members)} failing; {index.state(finding)}{where}"):
+            print(" " * 30 + one_line(line))
     print(index.summary(findings) if findings else "No failure to triage.")
-    print(f"Findings: {triage.folder / 'README.md'}")
+    print(f"Findings: {folder / 'README.md'}")
+
+
+def _recheck(args: argparse.Namespace, candidates: Sequence[toolchains.Candidate]) -> int:
+    from suite.report.text import one_line, plural
+    from suite.triage.recheck import recheck, versions
+    from suite.triage.stored import scripts_in
+
+    pattern = compile_filter(args.filter or "")
+    scripts = [each for each in scripts_in(args.run) if pattern.search(f"{each.folder.name} {each.title}")]
+    if not scripts:
+        raise UsageError(f"--filter {args.filter!r} is in no draft's name or title. Loosen it.")
+    checked = list(
+        zip(scripts, recheck(scripts, candidates or [toolchains.Candidate(sys.executable)], say), strict=True)
+    )
+    ran = [(script, outcomes) for script, outcomes in checked if outcomes]
+    mended = [(script, outcomes) for script, outcomes in ran if not [*outcomes.values()][-1]]
+    for script, outcomes in mended:
+        print(one_line(f"no longer fails: {script.draft}: {script.title} ({versions(outcomes)})", 600))
+    unrun = f"; {len(checked) - len(ran)} could not run" * (len(ran) < len(checked))
+    print(f"{len(mended)} of {plural(len(ran), 'script')} no longer fail{unrun}.")
+    if not ran:
+        raise ToolchainError("no script could run in these toolchains. Run `lowercheck doctor` in each.")
     return Exit.OK
 
 
@@ -104,7 +166,7 @@ def _prepare_export(folder: Path) -> None:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def alone_in(folder: Path) -> Iterator[None]:
     folder.mkdir(exist_ok=True)
     with (folder / ".lock").open("w") as lock:
         try:

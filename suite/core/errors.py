@@ -28,6 +28,10 @@ class UsageError(Stop):
     exit = Exit.USAGE
 
 
+class CannotLoad(UsageError):
+    """A target raises or dies when it is loaded, which may be its own fault or the toolchain's."""
+
+
 class ToolchainError(Stop):
     """The toolchain cannot lower anything, so no result would mean anything."""
 

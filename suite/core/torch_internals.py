@@ -1,6 +1,7 @@
 """Every use of a private torch name, but OpInfo's and the speed-ups'. tests/test_internals.py guards them."""
 
 import copy
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -69,3 +70,22 @@ def size_range(size: torch.SymInt) -> tuple[str | None, int, int | None]:
     bounds = size.node.shape_env.bound_sympy(expression)
     low, high = (int(each) if each.is_Integer else None for each in (bounds.lower, bounds.upper))
     return str(expression) if expression.is_Symbol else None, low or 0, high
+
+
+def real_tensors() -> AbstractContextManager[Any]:
+    """Inside a pass, where tensors would otherwise be fake."""
+    return torch._subclasses.fake_tensor.unset_fake_temporarily()
+
+
+def watch_onnx_translations() -> dict[str, Any]:
+    """From now on, it gains the function that translates each node, by the node's name."""
+    from torch.onnx._internal.exporter import _dispatching
+
+    dispatch, used = _dispatching.dispatch, {}
+
+    def recorded(node: torch.fx.Node, registry: Any) -> Any:
+        used[node.name], _ = found = dispatch(node, registry)
+        return found
+
+    _dispatching.dispatch = recorded
+    return used

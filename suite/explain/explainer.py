@@ -142,7 +142,7 @@ class Explainer:
             return None
         reduction = _Search(failure, graph, budget, lambda text: self._say(f"  {text}"))
         reduction.cut = Cut(tuple(index for index in graph.nodes if graph.steps[index].name not in without))
-        reduction.narrow(self._prober, _hints(graph, analysis, without), shrink_hint=True)
+        reduction.narrow(self._prober, hints_from(graph, analysis, without), shrink_hint=True)
         if len(reduction.cut.nodes) > _FEW_NODES or not reduction.prove(self._prober):
             return None
         own = {layer.name: layer.own_backend_db for layer in analysis.layers}
@@ -176,7 +176,7 @@ def _matters(culprit: Culprit, result: Result) -> bool:
     )
 
 
-def _hints(graph: Graph, analysis: Analysis, without: Collection[str]) -> list[Cut]:
+def hints_from(graph: Graph, analysis: Analysis, without: Collection[str] = ()) -> list[Cut]:
     """The likeliest nodes alone, and then with their neighbours, since a fault may need a fusion."""
     indices = {
         graph.steps[index].name: index for index in graph.nodes if graph.steps[index].name not in without

@@ -113,6 +113,9 @@ class Job(Protocol):
     recipe: Choices
     keep_artifacts: bool
     verbose: bool
+    # Where to leave the files for `Framework.inspection`, and whether to run the graph after each pass.
+    inspect_in: Path | None
+    inspects_values: bool
     # The positions of the inputs, and the names of the buffers, that the model mutates.
     mutated_inputs: Sequence[int]
     mutated_buffers: Sequence[str]

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
+from suite.records.inspection import Inspection
+from suite.records.result import Result
+
 
 @dataclass(frozen=True, kw_only=True)
 class LogPatterns:
@@ -80,6 +83,13 @@ class Framework:
     hides_causes: bool = False
     # For a framework that starts from ONNX: the function that tells a wrong export from a wrong runtime.
     arbiter: str = ""
+    # What a file of it is, by a pattern for its path: "pass", "builder". A traceback through one names the
+    # root.
+    parts: Mapping[str, str] = {}
+    # The root of a failure whose message fits a pattern. It may use the pattern's groups.
+    roots: Mapping[str, str] = {}
+    # The root of a fault that needs a mutated buffer, and no particular op.
+    state_root: str = ""
 
     @staticmethod
     def named(name: str) -> "Framework":
@@ -101,6 +111,18 @@ class Framework:
 
     def issue_form(self, tracker: str, environment: Mapping[str, Any]) -> Mapping[str, Any]:
         """The fields that a tracker's form has. With none, a draft lists the versions."""
+        return {}
+
+    def inspection(self, files: Mapping[str, bytes]) -> Inspection:
+        """From the files that a flow left in `Job.inspect_in`."""
+        return Inspection()
+
+    def remedies(self, result: Result) -> Sequence[Mapping[str, str]]:
+        """The flow options that are worth a try against this failure."""
+        return ()
+
+    def companions(self, package: str, version: str) -> Mapping[str, str]:
+        """The versions of other packages that this release works with, where only those will do."""
         return {}
 
     def owner_of_export(self, arbiter_says: str, wrong_answer: bool) -> Owner:

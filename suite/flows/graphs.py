@@ -1,7 +1,9 @@
 """What both frameworks' flows ask of an exported graph. Runs in the child."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +12,8 @@ from suite.core import torch_internals
 from suite.flows.base import Skip
 
 _STANDARD = {"aten", "prims", "quantized_decomposed", "torchao", "dim_order_ops"}
+# Export spells these arguments out, and on one CPU they mean nothing.
+NOISE = ("device", "pin_memory", "layout")
 _QUANTIZATION = ("quantize_", "dequantize_", "choose_qparams")
 
 
@@ -30,6 +34,27 @@ def op_name(operator: Any) -> str:
     """Such as aten.add.Tensor, for ATen and edge operators alike."""
     name = str(operator.__name__)
     return name if name.startswith(f"{operator.namespace}.") else f"{operator.namespace}.{name}"
+
+
+def bind(node: torch.fx.Node) -> tuple[dict[str, Any], dict[str, Any]]:
+    """An operator's required arguments, and the others that are not at their defaults."""
+    required: dict[str, Any] = {}
+    optional: dict[str, Any] = {}
+    for position, parameter in enumerate(torch_internals.parameters_of(node.target)):
+        if position >= len(node.args) and parameter.name not in node.kwargs:
+            continue
+        value = node.args[position] if position < len(node.args) else node.kwargs[parameter.name]
+        if not parameter.has_default_value():
+            (optional if parameter.kwarg_only else required)[parameter.name] = value
+        elif parameter.name not in NOISE and value != parameter.default_value:
+            optional[parameter.name] = value
+    return required, optional
+
+
+def package_path(file: str) -> str:
+    """A toolchain's file, from its package on."""
+    found = re.search(r".*?/((?:executorch|torchao|torch|onnxscript)/.*)", file.rpartition("-packages")[2])
+    return found[1] if found else Path(file).name
 
 
 def count_ops(module: torch.fx.GraphModule) -> Counter[str]:

@@ -42,6 +42,8 @@ class Setup:
     # Whether a flow runs the source, and so needs more of it than a script does.
     in_flow: bool = False
     verbose: bool = False
+    # Where the framework is to write the graph that it gives QNN.
+    dump_in: str = ""
 
     @classmethod
     def of(cls, job: Job) -> Setup:
@@ -58,6 +60,7 @@ class Setup:
             recipe=job.recipe,
             in_flow=True,
             verbose=job.verbose,
+            dump_in=str(job.inspect_in) if job.inspects_values else "",
         )
 
     def is_on(self, option: str, default: bool = False) -> bool:

@@ -2,12 +2,23 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 # How a step's text refers to a value.
 REFERENCE = re.compile(r"\$\{(\w+)\}")
 MAGNITUDE = "values up to"
+
+
+@dataclass(frozen=True)
+class Respelling:
+    """Another way to write a step: what to do, what that avoids, and the change to its code."""
+
+    advice: str
+    avoids: str
+    replaced: Mapping[str, str] = field(default_factory=dict)
+    keywords: Mapping[str, str] = field(default_factory=dict)
+    suffix: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,14 +41,37 @@ class Step:
     choices: Sequence[str] = ()
     # It computes a size or another number. A cut takes it along where needed, and it counts as no node.
     glue: bool = False
+    mutates: bool = False
+    suffix: str = ""
     name: str = ""
     module: str = ""
     line: str = ""
+    # As `flows.features` gives them.
+    facts: Sequence[str] = ()
+    respellings: Sequence[Respelling] = ()
+
+    def respelled(self, advice: str) -> "Step":
+        if not (way := next((each for each in self.respellings if each.advice == advice), None)):
+            return self
+
+        def changed(text: str) -> str:
+            for old, new in way.replaced.items():
+                text = text.replace(old, new)
+            return text
+
+        keywords = {name: changed(text) for name, text in self.keywords.items()} | dict(way.keywords)
+        step = replace(
+            self,
+            function=changed(self.function),
+            arguments=[*map(changed, self.arguments)],
+            keywords=keywords,
+        )
+        return replace(step, suffix=way.suffix)
 
     def code(self, without: Iterable[str] = ()) -> str:
         keywords = [f"{name}={text}" for name, text in self.keywords.items() if name not in without]
         arguments = ", ".join([*self.arguments, *keywords])
-        return f"{self.function}({arguments})" if self.function else arguments
+        return f"{self.function}({arguments}){self.suffix}" if self.function or self.suffix else arguments
 
     def reads(self, without: Iterable[str] = ()) -> list[str]:
         return REFERENCE.findall(self.code(without))
@@ -89,6 +123,8 @@ class Cut:
     tidy: bool = False
     # Each call works on a copy of the mutated buffers.
     stateless: bool = False
+    # The advice of the respelling to use, in each step that has it.
+    respelled: str = ""
 
     def dropped(self, index: int) -> list[str]:
         return [name for step, name in self.without if step == index]
@@ -133,6 +169,29 @@ def boundary(graph: Graph, cut: Cut) -> Boundary:
     return Boundary(steps, needs, cut.outputs or outputs or made[-1:])
 
 
+def has_dead_node(graph: Graph, cut: Cut) -> bool:
+    """Nobody writes a model with one."""
+    edge = boundary(graph, cut)
+    used = {
+        *edge.outputs,
+        *(name for index in edge.steps for name in graph.steps[index].reads(cut.dropped(index))),
+    }
+    return any(
+        not (graph.steps[index].mutates or used.intersection(graph.steps[index].results))
+        for index in cut.nodes
+    )
+
+
+def trigger_of(graph: Graph, cut: Cut) -> dict[str, Sequence[str]]:
+    """Without the facts of the arguments that the fault was seen not to need."""
+    return {
+        graph.steps[index].op: [
+            e for e in graph.steps[index].facts if e.partition(":")[0] not in cut.dropped(index)
+        ]
+        for index in cut.nodes
+    }
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReducedModel:
     """A cut as a model of its own. The probes run it, and repro.py holds the same source."""
@@ -147,6 +206,8 @@ class ReducedModel:
     outputs: Sequence[str] = ()
     # Each tensor that goes in, as [name, dtype, shape].
     tensors: Sequence[Sequence[Any]] = ()
+    # How many of those are inputs. The rest are stored.
+    inputs: int = 1
     # What is unusual about those tensors, in words.
     traits: Sequence[str] = ()
     calls: int = 1

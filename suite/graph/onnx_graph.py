@@ -1,5 +1,6 @@
 """Reads, taps and cuts an ONNX graph, as `torch_graph` and `torch_cut` do an exported one."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import onnx_ir as ir
 import onnx_ir.passes.common
 import torch
 
-from suite.flows import onnx_on_cpu
+from suite.flows import features, onnx_on_cpu
 from suite.flows.places import onnx_place
 from suite.graph import literals
 from suite.graph.nodes import Graph, ReducedModel, Step, boundary
@@ -43,6 +44,8 @@ def read(subject: OnnxSubject, folder: Path) -> Graph:
             results=[keys[value] for value in node.outputs],
             function=node.op_type,
             arguments=[f"${{{key}}}" for key in reads],
+            keywords=_optional_attributes(node, model.opset_imports),
+            facts=features.of_onnx_node(node),
             modes=[each for each in modes if isinstance(each, str) and each != "NOTSET"],
             glue=node.op_type == "Constant",
             name=node.name,
@@ -60,6 +63,19 @@ def read(subject: OnnxSubject, folder: Path) -> Graph:
         state={keys[value]: "parameter" for value in model.graph.initializers.values()},
         varying=sorted(varying),
     )
+
+
+def _optional_attributes(node: ir.Node, opsets: Mapping[str, int]) -> dict[str, str]:
+    """Those that are not at their defaults. Only a string's text matters to anyone."""
+    if not onnx.defs.has(node.op_type, opsets[node.domain], node.domain):
+        return {}
+    declared = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain).attributes
+    return {
+        name: json.dumps(each.value).replace("$", "") if isinstance(each.value, str) else "..."
+        for name, each in node.attributes.items()
+        if name in declared and not declared[name].required
+        if not (default := declared[name].default_value).type or ir.from_proto(default).value != each.value
+    }
 
 
 def _has_subgraph(node: ir.Node) -> bool:
@@ -115,6 +131,7 @@ def cut_out(request: CutRequest, stored: Mapping[str, Any]) -> ReducedModel:
         lines=[node.op_type for node in model.graph],
         outputs=edge.outputs,
         tensors=literals.described(zip(names, calls[0], strict=True)),
+        inputs=len(inputs),
         traits=literals.traits(calls[0], []),
         finite_outputs=literals.all_finite(reference),
         calls=len(calls),
@@ -164,10 +181,12 @@ def _keep_only(
             new.const_value = tensor
             graph.register_initializer(new)
     kept = set(edge.steps)
+    for index, name in request.cut.without:
+        del nodes[index].attributes[name]
     graph.remove([node for index, node in enumerate(nodes) if index not in kept])
     graph.outputs.extend(fresh.get(key, values[key]) for key in edge.outputs)
     for value in (value for node in graph for value in node.outputs):
-        value.shape = None if smaller else value.shape
+        value.shape = None if smaller or request.cut.without else value.shape
     ir.passes.common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     # An exporter's notes hold its user's paths and source.
     ir.passes.common.ClearMetadataAndDocStringPass()(model)

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from suite.core import torch_internals
+from suite.flows.graphs import bind
 from suite.graph.nodes import REFERENCE
 
 # A function's text, the positional arguments and the keywords.
@@ -19,10 +19,9 @@ Call = tuple[str, list[str], dict[str, str]]
 _INFIX = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
     "matmul": "@", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
-    "__and__": "&", "__or__": "|", "__xor__": "^", "and_": "&", "or_": "|",
+    "__and__": "&", "__or__": "|", "__xor__": "^", "and_": "&", "or_": "|", "floor_divide": "//",
+    "remainder": "%",
 }  # fmt: skip
-# Export spells these out, and on one CPU they mean nothing.
-_NOISE = ("device", "pin_memory", "layout")
 _UNNAMED = 5
 
 
@@ -53,21 +52,6 @@ def text(value: Any) -> str:
     ):
         return repr(value)
     raise Unwritable(f"an argument of type {type(value).__name__}")
-
-
-def bind(node: torch.fx.Node) -> tuple[dict[str, Any], dict[str, Any]]:
-    """An operator's required arguments, and the others that are not at their defaults."""
-    required: dict[str, Any] = {}
-    optional: dict[str, Any] = {}
-    for position, parameter in enumerate(torch_internals.parameters_of(node.target)):
-        if position >= len(node.args) and parameter.name not in node.kwargs:
-            continue
-        value = node.args[position] if position < len(node.args) else node.kwargs[parameter.name]
-        if not parameter.has_default_value():
-            (optional if parameter.kwarg_only else required)[parameter.name] = value
-        elif parameter.name not in _NOISE and value != parameter.default_value:
-            optional[parameter.name] = value
-    return required, optional
 
 
 def plain_call(node: torch.fx.Node) -> Call:

@@ -6,12 +6,13 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
 import torch
 
+from suite.flows.base import Tensors
 from suite.flows.graphs import is_quantization
 from suite.graph import literals
 from suite.graph.nodes import REFERENCE, Boundary, Cut, Graph, ReducedModel, boundary
@@ -33,7 +34,8 @@ _KNOWN_SPACES = ("aten", "prims", "higher_order", "torchvision", "quantized_deco
 _TAKEN = {
     *dir(builtins), *keyword.kwlist, *dir(torch.nn.Module()),
     "torch", "F", "math", "operator", "self", "model", "inputs", "calls", "calibration", "saved", "program",
-    "expected", "actual", "options", "session", "method", "edge", "ort", "os", "sys", "sdk", "folder",
+    "expected", "actual", "right", "answer", "outputs", "options", "session", "method", "edge", "ort", "os",
+    "sys", "sdk", "folder",
 }  # fmt: skip
 _INDICES = ("index", "indices")
 
@@ -66,7 +68,14 @@ def cut_out(request: CutRequest, send: Send) -> None:
     # A size may be written in the code too, as in a view's shape. Or that number may mean something else.
     for resize_code in (False, True) if cut.sizes else (False,):
         with suppress(Exception):
-            send(reduced=_as_model(request, edge, feed, resize_code))
+            if cut.respelled:
+                original = _as_model(
+                    replace(request, cut=replace(cut, respelled="")), edge, feed, resize_code
+                )[1]
+            model, reference = _as_model(request, edge, feed, resize_code)
+            if cut.respelled:
+                torch.testing.assert_close(reference, original, equal_nan=True)
+            send(reduced=model)
             return
 
 
@@ -87,7 +96,10 @@ def _feed(graph: Graph, cut: Cut, edge: Boundary, stored: Mapping[str, Any]) -> 
     return _Feed(inputs, state, fed, calibrated)
 
 
-def _as_model(request: CutRequest, edge: Boundary, feed: _Feed, resize_code: bool) -> ReducedModel:
+def _as_model(
+    request: CutRequest, edge: Boundary, feed: _Feed, resize_code: bool
+) -> tuple[ReducedModel, Sequence[Tensors]]:
+    """With its outputs."""
     graph, cut = request.graph, request.cut
     names = _names(graph, edge, feed)
     copied = [name for name in feed.state if cut.stateless and name in graph.varying]
@@ -146,7 +158,7 @@ def _as_model(request: CutRequest, edge: Boundary, feed: _Feed, resize_code: boo
     tensors = {**dict(zip(feed.inputs, feed.calls[0], strict=True)), **feed.state}
     roles = {name: role for index in edge.steps for name, role in graph.steps[index].roles.items()}
     indices = [each for name, each in tensors.items() if roles.get(name) in _INDICES]
-    return ReducedModel(
+    model = ReducedModel(
         source=source([] if request.keeps_state else echoed),
         imports=imports,
         side_files=side_files,
@@ -163,7 +175,9 @@ def _as_model(request: CutRequest, edge: Boundary, feed: _Feed, resize_code: boo
         quantized=any("." in (op := graph.steps[index].op) and is_quantization(op) for index in edge.steps),
         real_values=writer.real_values,
         custom_op=custom,
+        inputs=len(feed.inputs),
     )
+    return model, reference
 
 
 def _names(graph: Graph, edge: Boundary, feed: _Feed) -> dict[str, str]:
@@ -198,7 +212,7 @@ def _statements(
     smaller = {str(old): str(new) for old, new in cut.sizes} if resize_code else {}
     lines = []
     for index in edge.steps:
-        step = graph.steps[index]
+        step = graph.steps[index].respelled(cut.respelled)
         code = step.code(cut.dropped(index))
         code = re.sub(r"(?<![\w.])\d+(?![\w.])", lambda found: smaller.get(found[0], found[0]), code)
         code = REFERENCE.sub(lambda found: shown[found[1]], code)

@@ -13,10 +13,12 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from suite.core import torch_internals
 from suite.core.errors import UsageError
-from suite.flows.graphs import op_name
+from suite.flows import features
+from suite.flows.graphs import bind, op_name
 from suite.flows.places import Place
 from suite.graph import spelling
 from suite.graph.nodes import REFERENCE, Graph, Step
+from suite.graph.respelling import respellings
 from suite.isolation.child import Send
 from suite.records.runs import Settings
 from suite.sources import CaseRef
@@ -68,6 +70,10 @@ def _steps_of(subject: TorchSubject) -> tuple[Graph, dict[str, torch.Tensor]]:
 
     scope, speller, steps, helpers = spelling.namespace(), spelling.Speller(), [], {}
     varying = {*inputs, *(spec.arg.name for spec in held if spec.target in subject.mutated_buffers)}
+
+    def value_of(node: torch.fx.Node) -> Any:
+        return values.get(node.name)
+
     with torch.no_grad():
         for node in program.graph.nodes:
             if node.op == "get_attr":
@@ -76,6 +82,9 @@ def _steps_of(subject: TorchSubject) -> tuple[Graph, dict[str, torch.Tensor]]:
                 values[node.name] = scope[node.name]
             elif _computes(node):
                 step = _step(node, speller.call(node, values), set(helpers), subject.places[node.name])
+                if step.op.startswith("aten."):
+                    facts = features.of_node(node, value_of, lambda each: each.name in varying)
+                    step = replace(step, facts=facts, respellings=[*respellings(node, facts, value_of)])
                 run_step(step, values, scope)
                 steps.append(step)
                 if varying.intersection(step.reads()):
@@ -148,7 +157,7 @@ def _step(node: torch.fx.Node, call: spelling.Call, helpers: set[str], place: Pl
         items = {user.args[1]: user.name for user in node.users if user.target is operator.getitem}
         results = [items.get(index, f"{node.name}_unused_{index}") for index in range(len(value))]
     is_operator = getattr(node.target, "namespace", "higher_order") != "higher_order"
-    required, optional = spelling.bind(node) if is_operator else ({}, {})
+    required, optional = bind(node) if is_operator else ({}, {})
     given = required | optional
     return Step(
         op=op_name(node.target) if hasattr(node.target, "namespace") else node.target.__name__,
@@ -161,6 +170,7 @@ def _step(node: torch.fx.Node, call: spelling.Call, helpers: set[str], place: Pl
         modes=[each for each in given.values() if isinstance(each, str)],
         choices=_choices(node, required),
         glue=value is not None and not tensors_of(value),
+        mutates=bool(_written(node)),
         name=node.name,
         module=place[0],
         line=place[1],

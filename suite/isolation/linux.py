@@ -6,9 +6,14 @@ import os
 import select
 import signal
 from contextlib import suppress
+from pathlib import Path
+
+import psutil
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+# As /proc gives the system calls of x86-64.
+_WAIT4, _FUTEX = "61", "202"
 
 
 def signal_when_closed(lifeline: int, owner: int, number: int) -> None:
@@ -34,3 +39,16 @@ def adopt_orphans() -> None:
 def kill_group(leader: int) -> None:
     with suppress(ProcessLookupError):
         os.killpg(leader, signal.SIGKILL)
+
+
+def all_wait_for_each_other(pid: int) -> bool:
+    """Whether every thread of a process and of its descendants waits, with no timeout, for a lock or a
+    child."""
+
+    def waits(process: psutil.Process) -> bool:
+        calls = [file.read_text().split() for file in Path(f"/proc/{process.pid}/task").glob("*/syscall")]
+        return bool(calls) and all(each[0] == _WAIT4 or each[:5:4] == [_FUTEX, "0x0"] for each in calls)
+
+    with suppress(OSError, psutil.Error):
+        return waits(root := psutil.Process(pid)) and all(map(waits, root.children(recursive=True)))
+    return False

@@ -22,6 +22,7 @@ _POLL_SECONDS = 0.05
 _POLLS_A_CENSUS = 5
 # torch's stack printer deadlocks on a corrupt heap. This long after Python's report, it is given up on.
 _STACK_SECONDS = 3.0
+_DEADLOCK_SECONDS = 5
 _FAULT_BYTES = 64 * 1024
 _FAULTS = {
     "Segmentation fault": "SIGSEGV",
@@ -63,9 +64,10 @@ class Crashed:
 @dataclass(frozen=True)
 class TimedOut:
     seconds: float
+    deadlocked: bool = False
 
     def __str__(self) -> str:
-        return f"was still running after {self.seconds:g} s"
+        return "deadlocked" if self.deadlocked else f"was still running after {self.seconds:g} s"
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,8 @@ def watch(pid: int, parent: Connection, log: int, events: int, faults: int, limi
         faults: lambda data: fault.extend(data[: _FAULT_BYTES - len(fault)]),
     }
     memory = _Memory(pid)
-    started = time.monotonic()
+    started = checked_at = time.monotonic()
+    stuck = 0
     faulted_at: float | None = None
     stopped: Ending | None = None
     with selectors.DefaultSelector() as selector:
@@ -127,6 +130,9 @@ def watch(pid: int, parent: Connection, log: int, events: int, faults: int, limi
                 stopped = TimedOut(limits.seconds)
             elif memory.poll(now) > limits.memory_mb:
                 stopped = OutOfMemory(limits.memory_mb)
+            elif now - checked_at > 1:
+                checked_at, stuck = now, (stuck + 1) * linux.all_wait_for_each_other(pid)
+                stopped = TimedOut(limits.seconds, deadlocked=True) if stuck > _DEADLOCK_SECONDS else None
             if stopped:
                 linux.kill_group(pid)
 

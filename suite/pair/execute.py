@@ -18,9 +18,11 @@ from suite.flows.causes import LogReader
 from suite.flows.htp import decode_dtypes
 from suite.isolation import watch
 from suite.isolation.launcher import Launcher, ParentKeepsDying
+from suite.pair import known
 from suite.pair.spec import Pair, PairRequest
 from suite.records.codec import decode
-from suite.records.result import Attempt, Result, Stage, Status
+from suite.records.inspection import INSPECTION_FILE, Inspection
+from suite.records.result import DEADLOCKED, Attempt, Result, Stage, Status
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 from suite.toolchain import HERE, INSTALL, Toolchain
@@ -39,6 +41,7 @@ class Record:
     artifacts: Mapping[str, bytes] = field(default_factory=dict)
     # For each lowered node: the exported node that it was made from, and its partition.
     placement: Sequence[tuple[str, int | None]] = ()
+    inspection: Inspection | None = None
 
 
 class Executor:
@@ -143,16 +146,21 @@ def _attempt(launcher: Launcher, request: PairRequest) -> Record:
                 raise disk_full()
             artifacts = {file.name: file.read_bytes() for file in sorted(folder.glob("artifacts/*"))}
     except ParentKeepsDying:
-        fields = {"status": Status.ERROR, "message": "its parent process was killed each time that it ran"}
-        return Record(_result(request, fields), b"")
+        message = "its parent process was killed each time that it ran"
+        return Record(_result(request, {"status": Status.ERROR, "message": message}), b"")
     if outcome.fields.get("refused"):
         raise UsageError(outcome.fields["message"])
-    fields = _fields(outcome, log_reader(framework_of(flow_named(request.pair.flow))))
+    framework = framework_of(flow_named(request.pair.flow))
+    fields = _fields(outcome, log_reader(framework))
     for name in ("message", "raised", "native_stack", "python_stack"):
         if text := fields.get(name):
             # The same failure reads the same in every run.
             fields[name] = re.sub(rf"{re.escape(str(folder.parent))}(/tmp\w{{8}})*", "<tmp>", text)
-    return Record(_result(request, fields), outcome.log, artifacts, outcome.fields.get("placement", ()))
+    if inspection := framework.inspection(artifacts) if request.inspect else None:
+        fields["passes"] = [each for each, changed in inspection.passes.items() if changed]
+    result = known.linked(_result(request, fields), outcome.fields.get("suspects", ()))
+    kept = {k: v for k, v in artifacts.items() if request.keep_artifacts and k != INSPECTION_FILE}
+    return Record(result, outcome.log, kept, outcome.fields.get("placement", ()), inspection)
 
 
 def out_of_room(folder: Path, outcome: watch.ChildReport) -> bool:
@@ -187,6 +195,8 @@ def _fields(outcome: watch.ChildReport, logs: LogReader) -> dict[str, Any]:
         case watch.ExitedEarly():
             message = f"the process {outcome.ending} before it had a result"
             fields |= {"status": Status.ERROR, "message": logs.with_last_words(message, log)}
+        case watch.TimedOut(deadlocked=True):
+            fields |= {"status": Status.TIMEOUT, "message": f"{DEADLOCKED}: every thread waits for another"}
         case watch.TimedOut():
             fields |= {"status": Status.TIMEOUT, "message": f"the process {outcome.ending} (--timeout)"}
         case watch.OutOfMemory():

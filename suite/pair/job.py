@@ -78,6 +78,10 @@ class PairJob:
         self.keep_artifacts, self.verbose = request.keep_artifacts, request.verbose
         self.mutated_inputs, self.mutated_buffers = subject.mutated_inputs, subject.mutated_buffers
         self.recipe = recipe
+        self.inspect_in, self.inspects_values = None, request.inspect == "values"
+        if request.inspect:
+            self.inspect_in = Path(tempfile.gettempdir(), "artifacts")
+            self.inspect_in.mkdir(exist_ok=True)
         self.on_simulation: Callable[[Sequence[Tensors]], None] = lambda _: None
 
     def program(self) -> torch.export.ExportedProgram:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from suite.records.result import pair_id
 from suite.records.runs import Settings
@@ -44,6 +45,8 @@ class PairRequest:
     simulate: bool = False
     # Write a script there that lowers the model, and judge the file that it makes.
     build_in: Path | None = None
+    # Watch the lowering. With "values", the graph is also run after each pass.
+    inspect: Literal["", "passes", "values"] = ""
 
     @property
     def seconds(self) -> float:

@@ -11,7 +11,7 @@ from suite.core.errors import UsageError
 from suite.flows import flow_named
 from suite.flows.base import Flow, Lowered, Runner, Skip, Tensors, activation_bits
 from suite.isolation.child import Send
-from suite.pair import building, compiled, heap, kept, placement
+from suite.pair import building, compiled, heap, kept, known, placement
 from suite.pair.evidence import Evidence, Outputs
 from suite.pair.job import Clock, PairJob
 from suite.pair.postprocess import Postprocess
@@ -74,6 +74,7 @@ def prepare(request: PairRequest, flow: Flow, clock: Clock) -> tuple[PairJob, Se
     clock.announce(Stage.EXPORT)
     subject.export()
     clock.send(graph_ops=subject.ops, quantized=subject.quantized_bits is not None)
+    clock.send(suspects=known.suspects(case, subject.uses))
     clock.send(dynamic_sizes=subject.dynamic_sizes, calls=len(subject.calls))
     if recipe not in (None, Recipe()) and (subject.compiled or not flow.takes_recipes):
         raise Skip(f"a recipe does not apply to {'a compiled file' if subject.compiled else flow.name}")

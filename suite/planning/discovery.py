@@ -13,7 +13,7 @@ from typing import Any
 import platformdirs
 
 from suite.core import machine
-from suite.core.errors import UsageError, disk_full
+from suite.core.errors import CannotLoad, UsageError, disk_full
 from suite.core.files import write_whole
 from suite.flows import PACKAGES
 from suite.isolation import watch
@@ -86,11 +86,11 @@ class Discovery:
     def ask(self, function: str, argument: Any, subject: str) -> dict[str, Any]:
         outcome = self._child(function, argument, subject)
         if not isinstance(outcome.ending, watch.Finished):
-            raise UsageError(
+            raise CannotLoad(
                 f"cannot load {subject}: the process {outcome.ending}. Check that it loads alone."
             )
         if problem := outcome.fields.get("problem"):
-            raise UsageError(problem)
+            raise CannotLoad(problem)
         return outcome.fields
 
     def _list(self, target: str, source: Source) -> list[dict[str, Any]]:

@@ -28,6 +28,12 @@ def positive(kind: Callable[[str], Any]) -> Callable[[str], Any]:
     return number
 
 
+def count(text: str) -> int:
+    if int(text) < 0:
+        raise argparse.ArgumentTypeError(f"{text} must be 0 or more")
+    return int(text)
+
+
 def seed(text: str) -> int:
     if not text.isdecimal() or int(text) >= 2**63:
         raise argparse.ArgumentTypeError(f"{text} must be a whole number from 0 to 2^63 - 1")
@@ -162,10 +168,13 @@ class Request:
     strict: bool = False
     fail_on: Sequence[str] = ()
     max_fail: int | None = None
+    is_sample: bool = False
 
     @property
     def narrowed(self) -> bool:
-        return bool(self.filter or self.tag or self.skip_tag or self.sample or self.only is not None)
+        return bool(
+            self.filter or self.tag or self.skip_tag or self.sample or self.only is not None or self.is_sample
+        )
 
 
 def compile_filter(pattern: str) -> re.Pattern[str]:

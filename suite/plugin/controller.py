@@ -16,13 +16,15 @@ from suite.flows import SDK_FACTS, flow_named
 from suite.flows.htp.qairt import user_sdk
 from suite.isolation.launcher import Launcher
 from suite.pair.execute import Executor, Record
+from suite.pair.spec import Pair
 from suite.planning.discovery import Discovery, preload_for
 from suite.planning.options import Request
-from suite.planning.selection import in_running_order, select
+from suite.planning.selection import Selection, in_running_order, select
 from suite.plugin.display import Display
 from suite.plugin.plan import Plan, stage_file
 from suite.plugin.recorder import REPORTS, Recorder, check_out
 from suite.plugin.summary import show_summary
+from suite.records.result import Result
 from suite.records.runs import Manifest, Run, load_run
 from suite.toolchain import HERE
 
@@ -32,8 +34,18 @@ class EnoughFailures(Stop):
 
 
 class Controller:
-    def __init__(self, request: Request, jobs: int, record: bool = True, live: bool = False) -> None:
-        """`live` shows progress and failures as they come; under pytest's own terminal, that does."""
+    def __init__(
+        self,
+        request: Request,
+        jobs: int,
+        record: bool = True,
+        live: bool = False,
+        selection: Selection | None = None,
+    ) -> None:
+        """`live` shows progress and failures as they come; under pytest's own terminal, that does.
+
+        With a `selection`, the request's targets are only a name, and `add` brings more pairs.
+        """
         self.request = request
         self.display = Display(live)
         self.stop: Stop | None = None
@@ -42,10 +54,10 @@ class Controller:
         self._failures = 0
         with ExitStack() as cleanup:
             cleanup.enter_context(interruptible())
-            self._prepare(cleanup, jobs, record)
+            self._prepare(cleanup, jobs, record, selection)
             self._cleanup = cleanup.pop_all()
 
-    def _prepare(self, cleanup: ExitStack, jobs: int, record: bool) -> None:
+    def _prepare(self, cleanup: ExitStack, jobs: int, record: bool, selection: Selection | None) -> None:
         request = self.request
         out = request.out or (REPORTS / "latest" if request.resume else None)
         check_out(out, request.resume)
@@ -64,7 +76,7 @@ class Controller:
         cleanup.enter_context(self.display.heartbeat(lambda item: stage_file(scratch, item)))
         launcher = cleanup.enter_context(Launcher(scratch))
         discovery = Discovery(launcher, request.settings)
-        selection = select(request, discovery)
+        selection = selection or select(request, discovery)
         manifest = self._manifest(discovery, selection.digest)
         pairs = selection.pairs
         if record:
@@ -124,18 +136,32 @@ class Controller:
             self._recorder.begin(ids, narrowed=len(ids) < len(self.plan.pairs))
             self.display.begin(self._recorder.manifest, len(ids), len(self._recorder.done), self.jobs)
 
+    @property
+    def folder(self) -> Path:
+        assert self._recorder
+        return self._recorder.path
+
+    def add(self, pairs: Sequence[Pair]) -> None:
+        assert self._recorder
+        self._begun = True
+        self._recorder.begin([pair.item for pair in pairs], narrowed=False)
+
     def finished(self, records: list[Record] | Stop) -> None:
         if isinstance(records, Stop):
             raise records
         assert self._recorder
-        if self.is_done(item := self._recorder.item(records[0].result)):
-            return
+        if not self.is_done(self._recorder.item(records[0].result)):
+            self.record(records)
+
+    def record(self, records: Sequence[Record]) -> Result:
+        assert self._recorder
         result = self._recorder.add(records)
         assessment = assess(result, self.plan.baseline, self.plan.fail_on)
-        self.display.finished(item, result, assessment)
+        self.display.finished(self._recorder.item(result), result, assessment)
         self._failures += assessment.unexpected
         if self._failures == self.request.max_fail:
             raise EnoughFailures(f"stopped after {self._failures} unexpected failure(s), as --max-fail asks.")
+        return result
 
     def abort(self, interrupted: bool) -> None:
         """End the workers now: left alone, each would first finish its pair."""

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from suite.baseline import Baseline
 from suite.pair.spec import Pair
@@ -25,6 +26,7 @@ class Plan:
     share_mb: float
     # The run's temporary folder. None on a remote worker, which shares no disk.
     scratch: Path | None
+    inspect: Literal["", "passes"] = ""
 
 
 def stage_file(scratch: Path, item: str) -> Path:

@@ -63,7 +63,7 @@ class Worker:
             _check_same_toolchain(plan)
         settings = replace(plan.settings, soc=pair.soc or plan.settings.soc)
         progress = plan.scratch and stage_file(plan.scratch, pair.item)
-        request = PairRequest(pair, settings, plan.keep_artifacts, progress=progress)
+        request = PairRequest(pair, settings, plan.keep_artifacts, progress=progress, inspect=plan.inspect)
         with self._turn(pair):
             records = [self.executor.run(request) for _ in range(plan.repeat)]
             result = worst_of([record.result for record in records])

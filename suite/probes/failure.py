@@ -20,6 +20,12 @@ class Failure:
     problem: str = ""
     fingerprint: str = ""
 
+    def behind(self, seen: ProbeResult) -> "Failure":
+        """Another fault of the same pair, which a cut of its graph shows."""
+        same = ("id", "case", "dtype", "target", "tags", "seconds", "graph_ops")
+        result = replace(seen.result, **{name: getattr(self.result, name) for name in same})
+        return replace(self, result=result, log=seen.log, symptom=seen.symptom)
+
     @classmethod
     def of(cls, target: Target, seen: ProbeResult) -> "Failure":
         # A cut is of the model alone, so it is the same whatever the recipe.
@@ -33,6 +39,10 @@ class Failure:
     @property
     def private(self) -> bool:
         return self.result.from_own_file and GENERATED not in self.result.tags
+
+    @property
+    def seconds(self) -> float | None:
+        return self.result.seconds
 
     @property
     def nodes(self) -> int:

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
@@ -13,10 +12,10 @@ from suite.sources import CaseRef
 from suite.sources.jobs import load_subject
 
 
-def run_script(request: tuple[Path, Mapping[str, str]], send: Send) -> None:
+def run_script(request: tuple[str, Path, Mapping[str, str]], send: Send) -> None:
     """In a new interpreter. As a child's child it has the limits and clean-up of any pair."""
-    script, environment = request
-    command = [sys.executable, "-X", "faulthandler", script.name]
+    python, script, environment = request
+    command = [python, "-X", "faulthandler", script.name]
     send(
         code=subprocess.call(command, cwd=script.parent, env={**environment, "TMPDIR": os.environ["TMPDIR"]})
     )
@@ -27,5 +26,5 @@ def arbitrate(request: tuple[str, CaseRef, Settings], send: Send) -> None:
     subject = load_subject(case, settings)
     expected = subject.reference(keeps_state=False)[0]
     subject.export()
-    for verdict in resolve_name(arbiter)(subject.program, subject.calls[0], expected):
-        send(verdict=verdict)
+    for fields in resolve_name(arbiter)(subject.program, subject.calls[0], expected):
+        send(**fields)

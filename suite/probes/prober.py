@@ -3,10 +3,9 @@
 import ast
 import hashlib
 import json
-import os
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,15 +23,20 @@ from suite.pair.execute import Executor
 from suite.pair.spec import DEFAULT_SECONDS, Pair, PairRequest
 from suite.probes.symptom import Symptom
 from suite.records.codec import decode, plain
+from suite.records.inspection import Inspection, Root
+from suite.records.recipe import Entry, Recipe
 from suite.records.result import Result, Status
 from suite.records.runs import Settings
 from suite.sources import CaseRef
+from suite.toolchain import HERE, Toolchain
 
 # Raise it when a cached outcome would no longer be what the code gives.
-_CACHE_FORMAT = 4
+_CACHE_FORMAT = 5
 # These settings speak of the whole model, and mean nothing for a part of it.
 _OF_THE_WHOLE: dict[str, Any] = {"reference": None, "postprocess": None, "require": {}, "recipe": None}
 _LOG_CHARS = 60_000
+# A probe of a pair that ended by itself gets this many seconds, and this many times that pair's.
+_LEAST_SECONDS, _PATIENCE = 30.0, 10
 
 
 class Probed(Protocol):
@@ -48,6 +52,8 @@ class Probed(Protocol):
     def fingerprint(self) -> str: ...
     @property
     def private(self) -> bool: ...
+    @property
+    def seconds(self) -> float | None: ...
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,8 @@ class Target:
     private: bool = True
     # The positions of the calls to judge, if not all.
     calls: Sequence[int] | None = None
+    # How long it took, where that limits a probe.
+    seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,7 @@ class ProbeResult:
     result: Result
     log: str
     placement: Sequence[tuple[str, int | None]] = ()
+    inspection: Inspection | None = None
 
     @cached_property
     def symptom(self) -> Symptom:
@@ -82,6 +91,19 @@ class ScriptRun:
 
     code: int | None
     output: str
+
+
+def run_script(
+    launcher: Launcher, script: Path, limits: watch.Limits, toolchain: Toolchain = HERE
+) -> ScriptRun:
+    """In the user's own environment, with none of what the runner sets up for its children."""
+    argument = (toolchain.python, script, {**toolchain.variables(), "PYTHONUNBUFFERED": "1"})
+    with (
+        suppress(ParentKeepsDying),
+        launcher.run("suite.probes.jobs:run_script", argument, limits) as (report, _),
+    ):
+        return ScriptRun(report.fields.get("code"), _trimmed(report.log).replace(f"{script.parent}/", ""))
+    return ScriptRun(None, "")
 
 
 class OutOfTime(Exception):
@@ -132,9 +154,9 @@ class Prober:
             self._graphs = {key: decode(Graph, fields["graph"]) if "graph" in fields else problem}
         return self._graphs[key]
 
-    def reduced(self, probed: Probed, cut: Cut) -> ReducedModel | None:
+    def reduced(self, probed: Probed, cut: Cut, within: float | None = None) -> ReducedModel | None:
         """None where the cut is no valid model."""
-        fields = self.remembered(self.key("reduced", probed, cut), lambda: self._cut_out(probed, cut))
+        fields = self.remembered(self.key("reduced", probed, cut), lambda: self._cut_out(probed, cut, within))
         return fields and decode(ReducedModel, fields)
 
     def side_files(self, probed: Probed, cut: Cut, reduced: ReducedModel) -> list[Path]:
@@ -153,18 +175,31 @@ class Prober:
         verbose: bool = False,
         attempt: int = 0,
         simulate: bool = False,
+        inspect: bool = False,
+        options: Mapping[str, str] | None = None,
+        on_cpu: Sequence[str] = (),
         within: float | None = None,
     ) -> ProbeResult:
-        """Run a cut, or with None the case itself. Raises OutOfTime if it takes longer than `within`."""
+        """Run a cut, or with None the case itself. Raises OutOfTime if it takes longer than `within`.
+
+        `options` are more flow options, and `on_cpu` ops that a recipe keeps there.
+        """
         name = flow or probed.flow
 
         def run() -> dict[str, Any]:
-            limit = _seconds(probed)
+            limit = _seconds(probed, patient=name != probed.flow or fresh)
             if within is not None and within <= 0:
                 raise OutOfTime
             case, settings = self._target(probed, cut)
             seconds = min(limit, within or limit)
             settings = replace(settings, timeout=seconds, isolation="fresh" if fresh else "fork")
+            settings = replace(settings, flow_options={**settings.flow_options, **(options or {})})
+            if on_cpu:
+                write_whole(
+                    file := self.scratch / "recipe.toml",
+                    Recipe(layers=[Entry(precision="cpu", ops=on_cpu)]).to_toml(),
+                )
+                settings = replace(settings, recipe=str(file))
             record = self.executor.attempt(
                 PairRequest(
                     Pair(case, name),
@@ -172,16 +207,17 @@ class Prober:
                     verbose=verbose,
                     calls=getattr(probed, "calls", None),
                     simulate=simulate,
+                    inspect="values" if inspect else "",
                 )
             )
-            if record.result.status is Status.TIMEOUT and seconds < limit:
+            if record.result.status is Status.TIMEOUT and seconds <= min(record.result.seconds, limit - 1e-9):
                 raise OutOfTime
-            return plain(ProbeResult(record.result, _trimmed(record.log), record.placement))
+            return plain(
+                ProbeResult(record.result, _trimmed(record.log), record.placement, record.inspection)
+            )
 
-        return decode(
-            ProbeResult,
-            self.remembered(self.key("probe", probed, cut, name, fresh, verbose, attempt, simulate), run),
-        )
+        how = (name, fresh, verbose, attempt, simulate, inspect, options, on_cpu)
+        return decode(ProbeResult, self.remembered(self.key("probe", probed, cut, *how), run))
 
     def exported(self, probed: Probed, cut: Cut, control: str) -> tuple[CaseRef, Settings, str] | None:
         """The ONNX model that the `control` flow makes of a cut, with its settings and fingerprint."""
@@ -207,14 +243,15 @@ class Prober:
             key,
         )
 
-    def arbitrate(self, probed: Probed, cut: Cut | None, arbiter: str) -> str:
-        """What a framework's arbiter makes of the exported model."""
+    def arbitrate(self, probed: Probed, cut: Cut | None, arbiter: str) -> tuple[str, Root]:
+        """What a framework's arbiter makes of the exported model, and the part of the exporter at fault."""
 
-        def run() -> str:
+        def run() -> dict[str, Any]:
             argument = (arbiter, *self._target(probed, cut))
-            return self.job("suite.probes.jobs:arbitrate", argument, probed)[0].get("verdict", "")
+            return self.job("suite.probes.jobs:arbitrate", argument, probed)[0]
 
-        return self.remembered(self.key("arbiter", probed, cut), run)
+        fields = self.remembered(self.key("arbiter", probed, cut), run)
+        return fields.get("verdict", ""), decode(Root, fields.get("root", {}))
 
     def run_script(
         self, probed: Probed, cut: Cut, reduced: ReducedModel, script: str, attempt: int
@@ -224,12 +261,9 @@ class Prober:
                 for file in self.side_files(probed, cut, reduced):
                     shutil.copy(file, folder)
                 Path(folder, "repro.py").write_text(script, encoding="utf-8")
-                # The user's own environment, and none of what the runner sets up for its children.
-                environment = {**os.environ, "PYTHONUNBUFFERED": "1"}
-                fields, log = self.job(
-                    "suite.probes.jobs:run_script", (Path(folder, "repro.py"), environment), probed
+                return plain(
+                    run_script(self.executor.warm(), Path(folder, "repro.py"), self._limits(probed, 120.0))
                 )
-                return {"code": fields.get("code"), "output": _trimmed(log).replace(f"{folder}/", "")}
 
         # A new docstring or comment does not change what a script does.
         program = [ast.dump(statement) for statement in ast.parse(script).body[1:]]
@@ -239,10 +273,11 @@ class Prober:
     def _folder(self) -> Path:
         return self.scratch / "cut"
 
-    def _cut_out(self, probed: Probed, cut: Cut) -> dict[str, Any] | None:
+    def _cut_out(self, probed: Probed, cut: Cut, within: float | None = None) -> dict[str, Any] | None:
         key, graph = self.key("reduced", probed, cut), self.graph(probed)
         assert probed.case and isinstance(graph, Graph)
         if self._last_cut[0] != key:
+            self._last_cut = "", None
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder.mkdir()
             source = self.cache / self._graph_key(probed)
@@ -250,7 +285,10 @@ class Prober:
             asked = request.CutRequest(
                 probed.case, probed.settings, graph, cut, probed.private, keeps_state, source, self._folder
             )
-            self._last_cut = key, self.job("suite.graph.torch_cut:cut_out", asked, probed)[0].get("reduced")
+            self._last_cut = (
+                key,
+                self.job("suite.graph.torch_cut:cut_out", asked, probed, within)[0].get("reduced"),
+            )
         return self._last_cut[1]
 
     def _target(self, probed: Probed, cut: Cut | None) -> tuple[CaseRef, Settings]:
@@ -271,14 +309,19 @@ class Prober:
         self, function: str, argument: Any, probed: Probed, within: float | None = None
     ) -> tuple[dict[str, Any], bytes]:
         """Calls "module:function" in a child. Raises OutOfTime if it takes longer than `within`."""
-        limit = max(_seconds(probed), DEFAULT_SECONDS)
-        memory = probed.settings.memory_limit or machine.default_memory_limit_mb()
-        limits = watch.Limits(limit if within is None else min(within, limit), memory)
+        whole = self._limits(probed, DEFAULT_SECONDS)
+        if within is not None and within <= 0:
+            raise OutOfTime
+        limits = replace(whole, seconds=min(within or whole.seconds, whole.seconds))
         with suppress(ParentKeepsDying), self.executor.warm().run(function, argument, limits) as (report, _):
-            if isinstance(report.ending, watch.TimedOut) and limits.seconds < limit:
+            if isinstance(report.ending, watch.TimedOut) and limits != whole:
                 raise OutOfTime
             return report.fields, report.log
         return {}, b""
+
+    def _limits(self, probed: Probed, least_seconds: float) -> watch.Limits:
+        memory = probed.settings.memory_limit or machine.default_memory_limit_mb()
+        return watch.Limits(max(_seconds(probed), least_seconds), memory)
 
     def _graph_key(self, probed: Probed) -> str:
         assert probed.case
@@ -301,9 +344,15 @@ class Prober:
         return value
 
 
-def _seconds(probed: Probed) -> float:
+def _seconds(probed: Probed, patient: bool = False) -> float:
+    """Another flow, or a new interpreter, may rightly take far longer than the pair did."""
     assert probed.case
-    return probed.settings.timeout or probed.case.timeout or DEFAULT_SECONDS
+    limit = probed.settings.timeout or probed.case.timeout or DEFAULT_SECONDS
+    return (
+        limit
+        if patient or probed.seconds is None
+        else min(limit, _LEAST_SECONDS + _PATIENCE * probed.seconds)
+    )
 
 
 def _digest(*parts: Any) -> str:

@@ -6,13 +6,31 @@ from dataclasses import dataclass, replace
 
 from suite.flows import FRAMEWORKS, causes, framework_for, log_reader
 from suite.flows.framework import Framework
-from suite.records.result import REQUIREMENT, Check, Output, Problem, Result, Stage, Status, stable_problem
+from suite.records.result import (
+    DEADLOCKED,
+    REQUIREMENT,
+    Check,
+    Output,
+    Problem,
+    Result,
+    Stage,
+    Status,
+    stable_problem,
+)
 
 _TOP_FRAMES = 3
 # Right answers come this close to the judge's bound, so a miss by less proves no fault.
 MARGIN_DB = 6.0
 _START = "Traceback (most recent call last):\n"
 _CAUSED = "The above exception was the direct cause of the following exception:"
+_GLIBC_SAYS = re.compile(
+    r"\b(malloc|free|realloc|munmap_chunk|malloc_consolidate)\(\):|corrupted|double free|sysmalloc"
+)
+_ALLOCATOR = re.compile(
+    r"frame #\d+: (__libc_)?(c?free|[cm]alloc|realloc|posix_memalign|operator (new|delete))\b"
+)
+# QNN numbers its nodes in hex.
+_NODE_ID = re.compile(r"\bnode (?=\w*\d)[0-9a-f]+\b")
 _FRAME = re.compile(r'^  File "(.*)", line \d+,? in (.*)$', re.MULTILINE)
 
 
@@ -63,6 +81,8 @@ class Symptom:
     signal: str = ""
     library: str = ""
     frames: tuple[str, ...] = ()
+    # It died in the allocator, or deadlocked: where and how then says nothing of the fault.
+    corrupt_heap: bool = False
     # An error. The site is empty where the cause comes from a native log.
     site: str = ""
     cause: str = ""
@@ -74,6 +94,10 @@ class Symptom:
     @classmethod
     def of(cls, result: Result, log: str) -> "Symptom":
         base = cls(status=result.status, stage=result.stage)
+        if result.message.startswith(DEADLOCKED) or (
+            result.status is Status.CRASH and _in_the_allocator(result)
+        ):
+            return cls(status=Status.CRASH, corrupt_heap=True)
         if result.status is Status.CRASH:
             library, frames = causes.crash_site(result.native_stack)
             return replace(
@@ -87,17 +111,26 @@ class Symptom:
         if result.status in (Status.ERROR, Status.INVALID):
             trace, framework = trace_of(result, log), framework_of_result(result)
             site = "" if log_reader(framework).is_generic_error(trace.exception) else trace.site(framework)
-            return replace(base, site=site, cause=causes.normalise(result.cause))
+            return replace(base, site=site, cause=_NODE_ID.sub("node N", causes.normalise(result.cause)))
         return base
 
     def same_way(self, other: "Symptom") -> bool:
         def essence(symptom: Symptom) -> Symptom:
             return replace(symptom, frames=symptom.frames[:1], problem=stable_problem(symptom.problem))
 
+        if self.corrupt_heap or other.corrupt_heap:
+            return self.status is other.status
         if self.status is other.status is Status.CRASH and not (self.library and other.library):
             # A corrupt heap can keep the stack from being printed.
             return (self.signal, self.stage) == (other.signal, other.stage)
         return essence(self) == essence(other)
+
+
+def _in_the_allocator(result: Result) -> bool:
+    own = re.split(
+        r"libQnn|PyQnn|onnxruntime|libtorch|libpython", (result.native_stack or "").partition("\n")[2]
+    )[0]
+    return bool(_GLIBC_SAYS.search(result.message) or _ALLOCATOR.search(own))
 
 
 def framework_of_result(result: Result) -> Framework:

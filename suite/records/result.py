@@ -113,7 +113,8 @@ EXACT_DB = 300.0
 REQUIREMENT = "requirement"
 # The tags of a case that is one of ONNX's node tests, and of one that `fuzz` made.
 NODE_TEST, GENERATED = "node_test", "fuzz"
-NOTHING_TO_QUANTIZE = "nothing to quantize"
+# How the message of such a skip begins, and that of a timeout which was cut short.
+NOTHING_TO_QUANTIZE, DEADLOCKED = "nothing to quantize", "the process deadlocked"
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,6 +159,14 @@ class FallbackNode:
     @property
     def place(self) -> str:
         return ", ".join(filter(None, [self.module, self.source])) or self.node
+
+
+@dataclass(frozen=True, slots=True)
+class KnownFinding:
+    title: str
+    # In lowercheck's repository.
+    link: str
+    workaround: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -227,6 +236,8 @@ class Result:
     on_device: bool = False
     calls: int = 0
     quantized_edges: bool = False
+    passes: Sequence[str] = ()
+    finding: KnownFinding | None = None
 
     @property
     def key(self) -> Key:

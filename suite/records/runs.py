@@ -14,6 +14,8 @@ from suite.records.result import Result
 
 FORMAT = 1
 DEFAULT_SOC = "SM8650"
+# The folder of a run that holds the cases that `fuzz` wrote.
+GRAPHS = "cases"
 _PATHS = ("inputs", "calibration", "reference", "postprocess", "device_outputs", "recipe")
 
 

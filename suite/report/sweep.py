@@ -12,8 +12,8 @@ from suite.baseline.review import manifests_for
 from suite.core.errors import UsageError
 from suite.core.fingerprints import differing_file
 from suite.records.codec import decode
-from suite.records.result import Attempt, Key, Result, worst_of
-from suite.records.runs import Manifest, Run, Settings, load_run
+from suite.records.result import GENERATED, Attempt, Key, Result, worst_of
+from suite.records.runs import GRAPHS, Manifest, Run, Settings, load_run
 from suite.report.findings import StoredFinding, read_findings
 from suite.report.sources import Sources
 from suite.report.text import plural
@@ -141,6 +141,9 @@ def gather(runs: Sequence[Run]) -> Sweep:
             for log in {result.log, *(attempt.log for attempt in result.attempts)}:
                 if log:
                     sweep.sources.add(prefix, folder, log)
+            if GENERATED in result.tags:
+                # Its name holds its digest, so two runs cannot differ on it.
+                sweep.sources.add("", folder, f"{GRAPHS}/{Path(result.target).name}")
             by_key[result.key].append(_moved(result, prefix) if prefix else result)
         for finding in findings:
             for name in finding.files:

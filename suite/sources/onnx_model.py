@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,12 @@ import onnx_ir.passes.common
 import torch
 
 from suite.core.errors import UsageError
-from suite.flows import onnx_on_cpu
+from suite.flows import features, onnx_on_cpu
 from suite.flows.base import ErrorModel, Tensors
 from suite.flows.places import onnx_place
 from suite.judge.rounding import OFFSET_ERROR, Rounding
 from suite.records.runs import Settings
+from suite.records.triggers import Use
 from suite.sources import npz
 from suite.sources.model_files import read_onnx
 from suite.sources.subject import Subject
@@ -53,6 +54,11 @@ class OnnxSubject(Subject):
         if any(name.startswith(_QUANTIZED) for name in self.ops):
             types = {node.outputs[0].dtype for node in nodes if node.op_type == "QuantizeLinear"}
             self.quantized_bits = 16 if types and types <= {ir.DataType.UINT16, ir.DataType.INT16} else 8
+
+    def uses(self, ops: Collection[str]) -> list[Use]:
+        return [
+            (node.op_type, features.of_onnx_node(node)) for node in self.model.graph if node.op_type in ops
+        ]
 
     @cached_property
     def _exact(self) -> Callable[[Tensors], Tensors]:
@@ -91,7 +97,16 @@ class OnnxSubject(Subject):
         if half and not self._halved:
             self._halved = self._in_half(errors)
         run, rounded = (half and self._halved) or self._exact, Rounding(half, errors, trial).round
-        return [list(map(rounded, run(list(map(rounded, inputs))))) for inputs in self.calls]
+        calls = [list(map(rounded, run(list(map(rounded, inputs))))) for inputs in self.calls]
+        for index, value in enumerate(self.model.graph.outputs if half and trial else ()):
+            # Such integers are a float in steps, and a backend's own requantizing is up to one step off.
+            if (maker := value.producer()) and maker.op_type.startswith(("QuantizeLinear", "QLinear")):
+                for outputs in calls:
+                    limits = torch.iinfo(dtype := outputs[index].dtype)
+                    outputs[index] = (
+                        (outputs[index].int() + (-1) ** trial).clamp(limits.min, limits.max).to(dtype)
+                    )
+        return [*calls]
 
 
 def _rescales(node: ir.Node) -> bool:

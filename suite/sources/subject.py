@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,11 @@ import numpy as np
 import torch
 
 from suite.core.torch_internals import pytree
-from suite.flows import graphs
+from suite.flows import features, graphs
 from suite.flows.base import ErrorModel, Tensors
 from suite.flows.places import Place, mark
 from suite.judge.rounding import Rounding
+from suite.records.triggers import Use
 
 
 class Subject(ABC):
@@ -74,6 +75,10 @@ class Subject(ABC):
 
     @abstractmethod
     def export(self) -> None: ...
+
+    def uses(self, ops: Collection[str]) -> list[Use]:
+        """After `export`, its nodes that have one of these ops."""
+        return []
 
     @abstractmethod
     def run(self, calls: Sequence[Tensors]) -> list[Tensors]: ...
@@ -264,6 +269,26 @@ class TorchSubject(Subject):
         self.uses_half = bool(dtypes & {torch.float16, torch.bfloat16})
         if any(map(graphs.is_quantization, self.ops)):
             self.quantized_bits = _activation_bits(program)
+
+    def uses(self, ops: Collection[str]) -> list[Use]:
+        assert self.program
+        stored, signature = (
+            {**self.program.state_dict, **self.program.constants},
+            self.program.graph_signature,
+        )
+        real = {spec.arg.name: stored[spec.target] for spec in signature.input_specs if spec.target in stored}
+        varying = dict(zip(signature.user_inputs, self.calls[0], strict=False))
+        real |= varying
+        found: list[Use] = []
+        for node in self.program.graph.nodes:
+            if any(each.name in varying for each in node.all_input_nodes):
+                varying[node.name] = None
+            if node.name in self.nodes and (op := self.nodes[node.name][0]) in ops:
+                facts = features.of_node(
+                    node, lambda e: real.get(e.name, e.meta.get("val")), lambda e: e.name in varying
+                )
+                found.append((op, facts))
+        return found
 
     def run(self, calls: Sequence[Tensors]) -> list[Tensors]:
         return self.run_module(self.flat, calls)

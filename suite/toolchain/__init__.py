@@ -25,12 +25,20 @@ class Toolchain:
     """Another interpreter needs lowercheck's requirements, and not lowercheck itself."""
 
     python: str = sys.executable
+    # Folders of packages that stand in for the interpreter's own.
+    overlays: tuple[Path, ...] = ()
+
+    def variables(self) -> dict[str, str]:
+        """The environment in which to start the interpreter."""
+        path = os.pathsep.join(filter(None, [*map(str, self.overlays), os.environ.get("PYTHONPATH")]))
+        return {**os.environ, **({"PYTHONPATH": path} if self.overlays else {})}
 
     def _ask(self, packages: Iterable[str]) -> dict[str, Any]:
-        if self.python == sys.executable:
+        if self == HERE:
             return facts.facts(list(packages))
         try:
-            return json.loads(subprocess.check_output([self.python, "-P", facts.__file__, *packages]))
+            command = [self.python, "-P", facts.__file__, *packages]
+            return json.loads(subprocess.check_output(command, env=self.variables()))
         except (OSError, ValueError, subprocess.CalledProcessError) as error:
             raise ToolchainError(f"{self.python} is not a working Python 3.11 or newer ({error}).") from None
 
@@ -65,7 +73,7 @@ class Toolchain:
     def child_environment(self, scratch: Path) -> dict[str, str]:
         """The environment of a process that runs pairs."""
         return {
-            **os.environ,
+            **self.variables(),
             **qairt.child_environment(self._wheel, scratch),
             # One thread makes a fork safe, and a reference the same on any number of cores.
             **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),

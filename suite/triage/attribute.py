@@ -1,15 +1,17 @@
-"""Names a fault's owner from the rung that departed and from how other flows fare. No rule names an op."""
-
-from collections.abc import Mapping
+"""Names a fault's owner and its root, from the evidence. No rule names an op."""
 
 from suite.flows import FRAMEWORKS, htp, siblings
 from suite.flows.base import Flow, framework_of
 from suite.flows.framework import Owner
 from suite.probes.prober import ProbeResult
 from suite.probes.symptom import framework_of_result, same_wrong_answer, trace_of
+from suite.records.inspection import Root
 from suite.records.result import Problem, Stage, Status
+from suite.triage.roots import Evidence, differences, faulty_pass, python_root, root_for, same_ops
 
 _LIBRARIES = {**htp.LIBRARIES, "libtorch": "pytorch", "libc10": "pytorch"}
+# A control is held to 80 dB, so it may miss that by a rounding while the backend is far off.
+_ALIKE_DB = 20.0
 
 
 def comparisons(flow: Flow, onnx: bool) -> dict[str, str]:
@@ -21,6 +23,8 @@ def comparisons(flow: Flow, onnx: bool) -> dict[str, str]:
         ours = [each for each in siblings(flow) if each.backend == flow.backend]
         theirs = [each for each in siblings(flow) if each not in ours]
         roles["float"] = ours[0].name
+        if flow is ours[0] and (wide := [each for each in ours if each.precision == "16a8w"]):
+            roles["precision"] = wide[0].name
         if theirs and not onnx:
             roles["other"] = next((e for e in theirs if e.precision == flow.precision), theirs[-1]).name
     return {role: name for role, name in roles.items() if name != flow.name}
@@ -36,19 +40,36 @@ def needs_arbiter(seen: ProbeResult) -> bool:
     )
 
 
-def owner_of(
-    seen: ProbeResult,
-    others: Mapping[str, ProbeResult],
-    arbiter: str = "",
-    extreme: bool = False,
-    in_both: bool = False,
-) -> Owner:
-    """`others` are the results of `comparisons` for the same model, by role.
+def attribute(evidence: Evidence) -> tuple[Owner, Root]:
+    if root := python_root(evidence):
+        if faulty_pass(evidence):
+            raises = evidence.inspection.unfinished == root
+            reason = (
+                "That pass raises."
+                if raises
+                else "On the CPU, the graph is right before that pass and not after."
+            )
+        elif evidence.needs_state:
+            reason = (
+                "The same ops are right on a copy of the buffer, so the fault is in how the buffer is kept."
+            )
+        elif evidence.export_root.text:
+            reason = _of_export(evidence).reason
+        else:
+            reason = "The failure comes from that code, and not from QNN."
+        return Owner(root.owner, reason), root
+    owner = owner_of(evidence)
+    return owner, root_for(owner.name, evidence)
 
-    `extreme` is the model's. `in_both` says that the case had one wrong answer through both frameworks.
-    """
+
+def owner_of(evidence: Evidence) -> Owner:
+    seen, others = evidence.seen, evidence.others
     result, symptom = seen.result, seen.symptom
     parts = framework_of_result(result)
+    if evidence.corrupts_heap and evidence.ops and result.stage in (Stage.LOWER, Stage.LOAD, Stage.RUN):
+        return Owner(
+            "qairt", "The heap is corrupt once QNN has had the graph, so the process dies in any way, later."
+        )
     if result.status is Status.CRASH:
         known = [each.libraries for each in (parts, *FRAMEWORKS.values())]
         for prefix, name in (pair for libraries in (*known, _LIBRARIES) for pair in libraries.items()):
@@ -58,14 +79,13 @@ def owner_of(
     if result.status not in (Status.ERROR, Status.MISMATCH) or result.stage in (Stage.BUILD, Stage.REFERENCE):
         return Owner("unknown", "Nothing shows whether the model or the toolchain is at fault.")
     if result.stage is Stage.EXPORT:
-        return _of_export(seen, arbiter)
+        return _of_export(evidence)
     if not parts.control:
         return Owner("unknown", "The flow comes from a plugin, and has no control.")
     framework, name, bridge = parts.name, parts.title, parts.bridge or parts.name
     if result.stage is Stage.QUANTIZE:
         return Owner(framework, f"It goes wrong in {name}'s quantizer, before QNN is loaded.")
-    control = others.get("control")
-    if result.control or (control and control.symptom.same_way(symptom)):
+    if result.control or ("control" in others and fails_alike(others["control"], seen)):
         return Owner(framework, f"{name} fails in this way without QNN.")
     if symptom.site and parts.bridge:
         return Owner(bridge, f"{name} itself raises, but only with the QNN provider.")
@@ -79,21 +99,22 @@ def owner_of(
         return Owner(framework, f"{name}'s runtime refuses a program that {name} made.")
     if "bad scale" in result.message and not result.precision.startswith("fp"):
         return Owner(framework, f"QNN refuses a scale that {name}'s quantizer chose.")
-    # What a quantizer leaves alone runs in fp16.
-    in_half = result.precision == "fp16" or (
-        "float" in others and same_wrong_answer(result, others["float"].result)
-    )
-    if result.status is Status.MISMATCH and in_half and extreme:
+    if evidence.wide_integers and result.status is Status.MISMATCH:
+        return Owner(bridge, f"HTP has no 64-bit arithmetic, and {name} casts to 32 bits without a check.")
+    if evidence.ignored:
         return Owner(
-            "unknown",
-            "The op's inputs and outputs fit fp16, but at these magnitudes a step inside it may not. "
-            f"That step may be QNN's, or come of how {name} decomposes the op.",
+            bridge, f"`{evidence.ignored}` changes the right answer, and not the graph that {name} gives QNN."
         )
-    return _of_backend(seen, others.get("other"), in_both)
+    return _by_the_other_framework(evidence) or _by_itself(evidence)
 
 
-def _of_export(seen: ProbeResult, arbiter: str) -> Owner:
-    framework = framework_of_result(seen.result)
+def fails_alike(one: ProbeResult, other: ProbeResult) -> bool:
+    levels = [max(each.result.sqnr_db or 0.0, 0.0) for each in (one, other)]
+    return one.symptom.same_way(other.symptom) and abs(levels[0] - levels[1]) <= _ALIKE_DB
+
+
+def _of_export(evidence: Evidence) -> Owner:
+    seen, framework = evidence.seen, framework_of_result(evidence.seen.result)
     if not needs_arbiter(seen):
         frames = trace_of(seen.result, seen.log).framework_frames(framework)
         if any(each.startswith(("torch/onnx/", "onnxscript/")) for each in frames):
@@ -101,35 +122,77 @@ def _of_export(seen: ProbeResult, arbiter: str) -> Owner:
         if seen.result.status is Status.MISMATCH:
             return Owner("pytorch", "The graph from `torch.export` already differs from eager mode.")
         return Owner("unknown", "`torch.export` refuses the model, which may or may not be exportable.")
-    return framework.owner_of_export(arbiter, seen.result.status is Status.MISMATCH)
+    return framework.owner_of_export(evidence.arbiter, seen.result.status is Status.MISMATCH)
 
 
-def _of_backend(seen: ProbeResult, other: ProbeResult | None, in_both: bool) -> Owner:
+def _by_the_other_framework(evidence: Evidence) -> Owner | None:
     """QNN gave the error or the answer. It may have been asked the wrong thing."""
-    result = seen.result
+    seen, other = evidence.seen, evidence.others.get("other")
     if other is None:
-        return Owner("unknown", "No other framework ran this model, so nothing tells this one from QAIRT.")
-    framework = framework_of_result(result)
+        return None
+    result, framework = seen.result, framework_of_result(seen.result)
     ours, theirs = framework.title, framework_of_result(other.result).title
+    graphs = evidence.ops, evidence.graph_of("other")
+    differ = differences(*graphs) if same_ops(*graphs) else None
     alike = other.symptom.same_way(seen.symptom)
-    if alike and (result.status is Status.ERROR or in_both or same_wrong_answer(result, other.result)):
+    if alike and differ == {}:
+        return Owner("qairt", "Both frameworks give QNN the same ops and parameters, and both fail.")
+    if alike and (
+        result.status is Status.ERROR or evidence.in_both or same_wrong_answer(result, other.result)
+    ):
         return Owner(
-            "qairt",
-            "It fails in the same way through both frameworks, so in QAIRT, "
-            "unless both ask it the same wrong thing.",
+            "qairt", "It fails in the same way through both frameworks, which build their QNN graphs apart."
         )
-    if in_both and result.status is Status.MISMATCH:
+    if evidence.in_both and result.status is Status.MISMATCH:
         return Owner(
             "qairt",
             "The original case gave the same wrong answer through both frameworks, so it is in QAIRT, "
             f"unless both ask it the same wrong thing. This smaller model shows it through {ours} only.",
         )
-    if other.result.status is Status.PASS and other.result.precision == result.precision:
+    # It may keep some other op on the CPU.
+    on_htp = other.result.status is Status.PASS or (other.result.status.is_right and differ is not None)
+    if not on_htp or other.result.precision != result.precision:
+        return None
+    bridge = framework.bridge or framework.name
+    if differ:
+        values = ", ".join(f"`{name}` is {one} and not {two}" for name, (one, two) in differ.items())
         return Owner(
-            framework.bridge or framework.name,
-            f"HTP gets this model right through {theirs}, so the difference lies in what {ours} asks of QNN. "
-            "That does not rule out a fault in the QNN op that it picks.",
+            bridge, f"HTP is right through {theirs}, with the same QNN ops. Through {ours}, {values}."
         )
-    if other.result.status.fails:
-        return Owner("unknown", f"It fails through {theirs} too, but differently.")
-    return Owner("unknown", f"{theirs} does not show HTP computing it right, so it may be {ours} or QAIRT.")
+    if differ is not None:
+        return Owner(
+            bridge,
+            f"HTP is right through {theirs}, with the same QNN ops and parameters, so {ours} gives them "
+            "other tensors.",
+        )
+    return Owner(
+        bridge,
+        f"HTP gets this model right through {theirs}, so the difference lies in what {ours} asks of QNN. "
+        "That does not rule out a fault in the QNN op that it picks.",
+    )
+
+
+def _by_itself(evidence: Evidence) -> Owner:
+    """No other framework shows HTP computing it."""
+    result, ops = evidence.seen.result, evidence.ops
+    if ops and result.status is Status.ERROR:
+        return Owner(
+            "qairt", f"HTP accepted each op when asked, and then failed to {result.stage} the graph."
+        )
+    if ops and result.unwritten_memory:
+        return Owner("qairt", "HTP leaves a part of its output unwritten, and reports success.")
+    for role in ("float", "precision"):
+        theirs = evidence.graph_of(role)
+        if (
+            same_ops(ops, theirs)
+            and not differences(ops, theirs)
+            and evidence.others[role].result.status.is_right
+        ):
+            precision = evidence.others[role].result.precision
+            return Owner("qairt", f"The same QNN ops, with the same parameters, are right in {precision}.")
+    name = framework_of_result(result).title
+    if evidence.extreme and result.status is Status.MISMATCH:
+        return Owner(
+            "unknown", "At these magnitudes a step inside the op may not fit fp16, whoever chose that step."
+        )
+    return Owner("unknown", f"No other graph shows HTP computing it right, so it may be {name} or QAIRT.")

@@ -14,6 +14,7 @@ from suite.records.result import Problem, Result, Stage, Status
 from suite.records.runs import Settings, rerun_command
 from suite.report.text import plural, span
 from suite.triage.finding import Finding
+from suite.triage.group import STATE
 from suite.triage.markup import fence, render
 from suite.triage.titles import title
 
@@ -37,6 +38,8 @@ def issue(finding: Finding, settings: Settings, environment: Mapping[str, Any]) 
     form = framework.issue_form(tracker, environment) if tracker in framework.trackers.values() else {}
     # A built-in case that is one function has no layers to point at.
     has_layers = original.private or any(step.module for step in finding.steps)
+    has_layers &= finding.lead.culprit != STATE
+    others = finding.evidence.others if finding.evidence else {}
     layers = finding.steps if has_layers and finding.nodes_before > finding.nodes_after else []
     return render(
         "issue.md.jinja",
@@ -64,7 +67,11 @@ def issue(finding: Finding, settings: Settings, environment: Mapping[str, Any]) 
         commands=_commands(finding, environment),
         side_files=reduced.side_files if reduced else (),
         excerpts=[(heading, _short(text)) for heading, text in _excerpts(finding) if text.strip()],
-        flows=[_flow_row(each.result) for each in (finding.seen, *finding.comparisons.values())],
+        flows=[
+            _flow_row(each.result)
+            for each in (finding.evidence.seen if finding.evidence else finding.seen, *others.values())
+        ],
+        graphs=list(_graphs(finding)),
         also=_also(finding),
         also_shown=_ROWS,
         rerun=rerun_command(original.result, settings),
@@ -78,7 +85,7 @@ def rate(finding: Finding) -> str:
         return "not confirmed"
     verb = "crashed" if finding.status is Status.CRASH else "failed"
     once = "" if finding.reproduced else ", so it was seen only in the run"
-    return f"{verb} {finding.reproduced} of {finding.attempts} times in a fresh process{once}"
+    return f"{verb} {finding.reproduced} of {finding.attempts} times, each in a process of its own{once}"
 
 
 def _verification(finding: Finding) -> str:
@@ -120,7 +127,7 @@ def _expected(finding: Finding) -> str:
     result, reduction = finding.seen.result, finding.lead.reduction
     reference = "the CPU provider" if reduction and reduction.graph.onnx else "eager PyTorch"
     output = wrong_output(result)
-    if result.status is Status.CRASH:
+    if finding.status is Status.CRASH:
         return "a result, a fallback to the CPU or an error, and never the death of the process."
     if result.status is not Status.MISMATCH or not output:
         fallback = " An op that HTP cannot take should stay on the CPU."
@@ -183,6 +190,28 @@ def _short(text: str) -> str:
     room = _EXCERPT_CHARS - sum(len(line) + 1 for line in lines[:3])
     kept = sum(size <= room for size in accumulate(len(line) + 1 for line in reversed(lines[3:])))
     return "\n".join([*lines[:3], "  [...]", *lines[len(lines) - kept :]])
+
+
+def _graphs(finding: Finding) -> Iterator[tuple[str, str]]:
+    """What QNN was given.
+
+    The other framework's graph is of the model before it was polished, so ours is too.
+    """
+    evidence = finding.evidence
+    other = evidence and evidence.others.get("other")
+    theirs = other.inspection.qnn if other and other.inspection else []
+    ours = evidence.inspection.qnn if evidence and theirs else finding.qnn
+    polished = " for a model of the same ops" * (bool(theirs) and ours != finding.qnn)
+    if ours and (finding.owner.name == "qairt" or not finding.root.whole):
+        title = framework_of_result(finding.seen.result).title
+        yield f"The graph that {title} gives QNN{polished}:", "\n".join(map(str, ours[:_ROWS]))
+        if evidence and other and theirs:
+            how = f" (to have it delegated: {evidence.respelled})" * bool(evidence.respelled)
+            outcome = "which is right" if other.result.status.is_right else "which fails too"
+            yield (
+                f"{framework_of_result(other.result).title}'s{how}, {outcome}:",
+                "\n".join(map(str, theirs[:_ROWS])),
+            )
 
 
 def _flow_row(result: Result) -> list[str]:

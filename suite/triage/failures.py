@@ -14,8 +14,8 @@ from suite.isolation.launcher import Launcher
 from suite.planning.discovery import Discovery
 from suite.probes.failure import Failure
 from suite.probes.symptom import Symptom
-from suite.records.result import REQUIREMENT, Result
-from suite.records.runs import Run
+from suite.records.result import GENERATED, REQUIREMENT, Result
+from suite.records.runs import GRAPHS, Run
 from suite.sources import CaseRef
 
 
@@ -29,10 +29,13 @@ def select(run: Run, pattern: re.Pattern[str] | None, baseline: Baseline | None)
         )
     if baseline:
         chosen = [result for result in chosen if assess(result, baseline).unexpected]
-    return [_failure(run, result) for result in sorted(chosen, key=lambda result: result.key)]
+    return [failure_of(run, result) for result in sorted(chosen, key=lambda result: result.key)]
 
 
-def _failure(run: Run, result: Result) -> Failure:
+def failure_of(run: Run, result: Result) -> Failure:
+    if GENERATED in result.tags and not (_folder(run, result.target) / result.target).is_file():
+        # The run has moved, and its graphs with it.
+        result = replace(result, target=str((run.path / GRAPHS / Path(result.target).name).absolute()))
     file = (run.path / (result.log or "")).resolve()
     readable = file.is_file() and file.is_relative_to(run.path.resolve())
     log = file.read_text(encoding="utf-8", errors="replace") if readable else ""

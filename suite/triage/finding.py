@@ -2,15 +2,18 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from suite.flows.framework import Owner
 from suite.graph.nodes import ReducedModel, Step
 from suite.probes.prober import ProbeResult, ScriptRun
 from suite.probes.symptom import same_wrong_answer
+from suite.records.inspection import QnnOp, Root
 from suite.records.result import Status
-from suite.triage.group import Member, signature
+from suite.triage.common import is_common
+from suite.triage.group import STATE, Member, signature
+from suite.triage.roots import Evidence
 
 _RANKS = (Status.CRASH, Status.MISMATCH, Status.ERROR, Status.TIMEOUT, Status.OOM, Status.INVALID)
 
@@ -26,7 +29,15 @@ class Finding:
     drafted: bool = False
     # The model in the draft; None where the failure could not be written out as one.
     reduced: ReducedModel | None = None
-    comparisons: Mapping[str, ProbeResult] = field(default_factory=dict)
+    evidence: Evidence | None = None
+    root: Root = field(default_factory=Root)
+    # The graph that QNN is given for `reduced`.
+    qnn: Sequence[QnnOp] = ()
+    workaround: str = ""
+    cured_by_avoiding: str = ""
+    versions: str = ""
+    # The title of the earlier finding that it is.
+    known_as: str = ""
     reproduced: int = 0
     attempts: int = 0
     script: str = ""
@@ -35,7 +46,27 @@ class Finding:
 
     @property
     def status(self) -> Status:
-        return self.lead.failure.result.status
+        """A deadlock counts as a crash."""
+        return self.lead.failure.symptom.status
+
+    @property
+    def within_fp16(self) -> bool:
+        return self.lead.within_fp16 or bool(self.evidence and self.evidence.within_fp16)
+
+    @property
+    def is_bug(self) -> bool:
+        return not (self.lead.marginal or self.within_fp16)
+
+    @property
+    def likelihood(self) -> int:
+        """0 where a whole model hit it, 1 where it needs only what models commonly hold, and 2 for the
+        rest."""
+        results = (each.failure.result for each in self.members)
+        if any(e.target == "models" or (e.from_own_file and e.from_model_file) for e in results):
+            return 0
+        reduced = self.lead.reduced
+        unusual = not reduced or reduced.traits or self.status is Status.INVALID
+        return 2 if unusual or not all(is_common(step.op, step.facts) for step in self.steps) else 1
 
     @property
     def seen(self) -> ProbeResult:
@@ -62,7 +93,8 @@ class Finding:
     @property
     def folder(self) -> str:
         """The same for the same fault in every run."""
-        words = [step.family for step in self.steps[:2]] or [self.lead.failure.result.case]
+        words = ["state"] if self.lead.culprit == STATE else [step.family for step in self.steps[:2]]
+        words = words or [self.lead.failure.result.case]
         slug = re.sub(r"[^a-z0-9]+", "-", "-".join([self.status, *dict.fromkeys(words)]).lower())[:60]
         return f"{slug.strip('-')}-{hashlib.sha256(self.signature.encode(errors='replace')).hexdigest()[:6]}"
 
@@ -70,12 +102,29 @@ class Finding:
     def rank(self) -> tuple[object, ...]:
         """Crashes, then silent wrong answers, then errors; within each, what affects most cases."""
         cases = {member.failure.result.case for member in self.members}
-        return (self.lead.marginal, _RANKS.index(self.status), not self.verified, -len(cases), self.signature)
+        return (not self.is_bug, _RANKS.index(self.status), not self.verified, -len(cases), self.signature)
 
 
-def twins(one: Finding, other: Finding) -> bool:
-    """Whether two drafts came down to one model with one wrong answer."""
-    if not (one.reduced and other.reduced and one.reduced.source == other.reduced.source):
+def one_each(findings: Sequence[Finding]) -> list[Finding]:
+    """Findings with one root, or with one reduced model and one wrong answer, become the plainest of them."""
+    kept: list[Finding] = []
+    by_lead = {each.lead: each for each in findings}
+    for finding in map(by_lead.__getitem__, plainest_first(list(by_lead))):
+        if twin := next((each for each in kept if _are_one(each, finding)), None):
+            twin.members = [*twin.members, *finding.members]
+        else:
+            kept.append(finding)
+    return kept
+
+
+def _are_one(one: Finding, other: Finding) -> bool:
+    if one.root.text and other.root.text:
+        return one.root == other.root
+    models = one.lead.reduced, other.lead.reduced
+    if (
+        not (models[0] and models[1] and models[0].source == models[1].source)
+        or one.owner.name != other.owner.name
+    ):
         return False
     return same_wrong_answer(one.seen.result, other.seen.result)
 
@@ -84,11 +133,13 @@ def plainest_first(members: Sequence[Member]) -> list[Member]:
     def complexity(member: Member) -> tuple[object, ...]:
         result, reduction = member.failure.result, member.reduction
         return (
-            bool(member.note),
-            member.marginal,
+            bool(member.note) or bool(reduction and reduction.out_of_time),
+            member.marginal or member.within_fp16,
+            result.status is Status.TIMEOUT,
             # A script cannot hold a custom op.
             any("." in op and not op.startswith("aten.") for op in result.graph_ops),
             len(reduction.cut.nodes) if reduction else member.failure.nodes,
+            len(member.reduced.traits) if member.reduced else 0,
             not result.precision.startswith("fp"),
             result.dtype != "float32",
             member.failure.nodes,

@@ -3,11 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 
 from suite.flows import log_reader
-from suite.graph.nodes import ReducedModel
+from suite.graph.nodes import ReducedModel, trigger_of
 from suite.probes.failure import Failure
 from suite.probes.prober import ProbeResult
 from suite.probes.reduce import Reduction
@@ -21,6 +21,7 @@ from suite.probes.symptom import (
     wrong_output,
 )
 from suite.records.result import Problem, Result, Stage, Status, stable_problem
+from suite.records.triggers import Trigger
 
 STATE = "a mutated buffer"
 
@@ -43,6 +44,19 @@ class Member:
     lowered: str = ""
     # The run at a higher log level, where that said more.
     explained: ProbeResult | None = None
+    lowered_trigger: Trigger = field(default_factory=dict)
+    # Whether the exported model is as wrong on the CPU in fp16.
+    within_fp16: bool = False
+
+    @property
+    def trigger(self) -> Trigger:
+        found = self.reduction
+        is_few = found and not found.out_of_time and (found.proven or len(found.cut.nodes) == 1)
+        return trigger_of(found.graph, found.cut) if found and is_few else {}
+
+    @property
+    def corrupts_heap(self) -> bool:
+        return self.reduction.corrupts_heap if self.reduction else self.failure.symptom.corrupt_heap
 
     @property
     def seen(self) -> ProbeResult:
@@ -58,10 +72,10 @@ class Member:
 
     @property
     def needs_culprit(self) -> bool:
-        """Whether its symptom alone cannot say which fault it is."""
+        """Whether its symptom alone cannot say which fault it is, or that it is the only one."""
         symptom = self.failure.symptom
         if symptom.status is Status.ERROR:
-            return has_generic_error(self.failure.result)
+            return self.failure.nodes > 1 or has_generic_error(self.failure.result)
         return symptom.status in (Status.CRASH, Status.MISMATCH)
 
 
@@ -89,7 +103,7 @@ def culprit_of(reduction: Reduction) -> str:
     for index in cut.nodes:
         step = graph.steps[index]
         needed = [name for name in step.keywords if name not in cut.dropped(index)]
-        modes = [mode for mode in step.modes if f'"{mode}"' in step.code(cut.dropped(index)) or graph.onnx]
+        modes = [mode for mode in step.modes if f'"{mode}"' in step.code(cut.dropped(index))]
         details = sorted({*modes, *needed, *step.choices}) if by_values else []
         ops.add(step.family + (f"({', '.join(details)})" if details else ""))
     return " + ".join(sorted(ops)) or "no op"
@@ -108,6 +122,8 @@ def signature(member: Member) -> str:
     # Without a culprit, nothing shows that two cases share a fault.
     culprit = member.culprit or f"case {result.case}"
     parts: list[object]
+    if member.corrupts_heap:
+        return f"crash | the heap is corrupted | {result.framework} | {culprit}"
     if symptom.status is Status.CRASH:
         parts = [symptom.signal, symptom.library, " < ".join(symptom.frames) or culprit]
     elif symptom.status is Status.ERROR:
@@ -126,6 +142,7 @@ def signature(member: Member) -> str:
         inputs = sorted({kind_of(each[1]) for each in member.reduced.tensors[:1]}) if member.reduced else []
         parts = [
             "near the bound" * member.marginal,
+            "within fp16" * member.within_fp16,
             result.framework,
             "without QNN" * (result.control and symptom.stage is Stage.RUN),
             symptom.rung,

@@ -2,25 +2,23 @@
 
 import json
 import shutil
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from suite.core.files import write_whole
+from suite.pair import known
+from suite.records import triggers
 from suite.records.result import Status
 from suite.report.text import clean, plural, span
+from suite.triage.common import is_common
 from suite.triage.finding import Finding
 from suite.triage.markup import render
 from suite.triage.titles import title
 
-_SECTIONS = {
-    Status.CRASH: "Crashes",
-    Status.MISMATCH: "Silent wrong answers",
-    Status.ERROR: "Errors",
-    Status.TIMEOUT: "Timeouts",
-    Status.OOM: "Out of memory",
-    Status.INVALID: "Invalid cases",
-}
+_FIRST, _NO_BUG, _UNWORKED = "What real models would hit", "Explained by the precision", "Not worked on"
+_MOST_TRIGGER_OPS = 4
 
 
 def write_index(findings: Sequence[Finding], folder: Path, environment: Mapping[str, Any]) -> None:
@@ -40,16 +38,21 @@ def export(findings: Sequence[Finding], source: Path, folder: Path, environment:
             (folder / finding.folder).mkdir(exist_ok=True)
             for name in ("repro.py", *side_files):
                 shutil.copy(draft.with_name(name), folder / finding.folder)
-    pairs = plural(sum(len(finding.members) for finding in verified), "failing pair")
+    pairs = plural(len({id_ for finding in verified for id_ in _keys(finding)}), "failing pair")
     text = f"{plural(len(verified), 'verified finding')}, from {pairs}. Each draft holds its script."
     write_whole(folder / "README.md", _readme(verified, environment, text, lambda each: f"{each.folder}.md"))
+    write_whole(
+        folder / "findings.json", "[\n" + ",\n".join(json.dumps(_entry(each)) for each in verified) + "\n]\n"
+    )
     return len(verified)
 
 
 def summary(findings: Sequence[Finding]) -> str:
-    pairs = plural(sum(len(finding.members) for finding in findings), "failing pair")
+    pairs = plural(len({key for finding in findings for key in _keys(finding)}), "failing pair")
     verified = sum(finding.verified for finding in findings)
-    return f"{plural(len(findings), 'finding')} from {pairs}; {verified} with a verified script."
+    old = sum(bool(finding.known_as) for finding in findings)
+    outcome = f"{old} known already, " * bool(old) + f"{verified} with a verified script"
+    return f"{plural(len(findings), 'finding')} from {pairs}; {outcome}."
 
 
 def state(finding: Finding) -> str:
@@ -57,11 +60,37 @@ def state(finding: Finding) -> str:
         verb = "crashed" if finding.status is Status.CRASH else "failed"
         rate = f"{verb} {finding.reproduced} of {finding.attempts}"
         return f"verified, {rate}" if finding.verified else f"not verified, {rate}: {finding.note}"
-    return f"unconfirmed: {finding.note}"
+    return f"{'listed' if finding.known_as or not finding.is_bug else 'unconfirmed'}: {finding.note}"
+
+
+def _keys(finding: Finding) -> set[object]:
+    return {member.failure.result.key for member in finding.members}
 
 
 def _flows(finding: Finding) -> list[str]:
     return sorted({member.failure.result.flow for member in finding.members})
+
+
+def _recognised_by(finding: Finding) -> list[triggers.Trigger]:
+    """Most models hold a common op, so one of those must have all of its facts."""
+    found = [each for member in finding.members for each in (member.trigger, member.lowered_trigger) if each]
+    loose = [
+        {
+            op: facts if is_common(op) and not _has_mode(facts) else triggers.essential(facts)
+            for op, facts in each.items()
+        }
+        for each in found
+        if len(each) <= _MOST_TRIGGER_OPS
+    ]
+    return [json.loads(each) for each in dict.fromkeys(map(json.dumps, loose))]
+
+
+def _has_mode(facts: Sequence[str]) -> bool:
+    """A word that chooses an algorithm, or an unusual input, sets a use apart by itself."""
+    said = [each.partition(": ") for each in triggers.essential(facts)]
+    return any(
+        name != "dtype" and fact not in ("None", "False", "a number", "int64") for name, _, fact in said
+    )
 
 
 def _entry(finding: Finding) -> dict[str, Any]:
@@ -72,6 +101,9 @@ def _entry(finding: Finding) -> dict[str, Any]:
         "cause": clean(finding.seen.result.message),
         "owner": finding.owner.name,
         "owner_reason": finding.owner.reason,
+        "root": finding.root.text,
+        "workaround": finding.workaround,
+        "versions": finding.versions,
         "ids": sorted({member.failure.result.id for member in finding.members}),
         "flows": _flows(finding),
         "precisions": sorted({member.failure.result.precision for member in finding.members}),
@@ -83,26 +115,68 @@ def _entry(finding: Finding) -> dict[str, Any]:
         "layers": [{"op": e.op, "module": e.module, "source": clean(e.line)} for e in finding.steps[:20]],
         "verified": finding.verified,
         "note": clean(finding.note),
+        "is_bug": finding.is_bug,
+        "known_as": finding.known_as,
+        "culprits": [
+            {
+                "id": each.failure.result.id,
+                "flow": each.failure.flow,
+                "status": each.failure.symptom.status,
+                "trigger": each.trigger,
+            }
+            for each in finding.members
+            if 0 < len(each.trigger) <= _MOST_TRIGGER_OPS
+        ],
+        "recognised_by": _recognised_by(finding),
+        "marks": sorted({clean(known.mark(member.failure.result)) for member in finding.members}),
     }
 
 
 def _readme(
     findings: Sequence[Finding], environment: Mapping[str, Any], text: str, link: Callable[[Finding], str]
 ) -> str:
-    sections: dict[str, list[list[str]]] = {}
-    for finding in findings:
-        before, after = finding.nodes_before, finding.nodes_after
+    """A finding that real models would hit is listed first, and again under its owner."""
+    bugs = [each for each in findings if each.is_bug and (each.evidence or each.status is Status.CRASH)]
+    owners = Counter(each.owner.name for each in bugs)
+    likely = sorted((each for each in bugs if each.likelihood < 2), key=lambda each: each.likelihood)
+    sections = {_FIRST: likely * (len(owners) > 1 or len(likely) < len(bugs))}
+    for owner, _ in owners.most_common():
+        own = [each for each in bugs if each.owner.name == owner]
+        sections[f"Owner: {owner}"] = sorted(own, key=lambda each: (not each.root.text, each.root.text))
+    sections[_NO_BUG] = [each for each in findings if not each.is_bug]
+    sections[_UNWORKED] = [each for each in findings if each.is_bug and each not in bugs]
+
+    def row(finding: Finding, heading: str) -> list[str]:
         said, _, note = state(finding).partition(": ")
-        row = [
+        return [
             title(finding) + (f" ([draft]({link(finding)}))" if finding.drafted else ""),
-            finding.owner.name,
+            f"{finding.owner.name}: {finding.root.text}".rstrip(": ")
+            if heading == _FIRST
+            else finding.root.text,
             ", ".join(map(span, _flows(finding))),
-            str(len(finding.members)),
-            f"{after} of {before}" if after < before else str(before or ""),
+            str(len(_keys(finding))),
             f"{said}: {span(note, 200)}" if note else said,
         ]
-        heading = "Near the bound" if finding.lead.marginal else _SECTIONS[finding.status]
-        sections.setdefault(heading, []).append(row)
+
     packages = [f"{name} {each}" for name, each in environment["packages"].items() if name != "lowercheck"]
-    versions = [*packages, f"QAIRT {environment['qairt']}"]
-    return render("index.md.jinja", summary=text, versions=versions, sections=sections.items())
+    return render(
+        "index.md.jinja",
+        summary=text,
+        versions=[*packages, f"QAIRT {environment['qairt']}"],
+        owners=[
+            [
+                name,
+                count,
+                *(
+                    sum(map(bool, each))
+                    for each in zip(
+                        *[(e.root.text, e.workaround) for e in sections[f"Owner: {name}"]], strict=True
+                    )
+                ),
+            ]
+            for name, count in owners.most_common()
+        ],
+        sections=[
+            (heading, [row(each, heading) for each in group]) for heading, group in sections.items() if group
+        ],
+    )

@@ -1,34 +1,39 @@
 """Takes a run's failures through triage, on as many probers as there are jobs, and writes what it learns."""
 
-import queue
 import re
 import shutil
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
+from suite.bisection.toolchains import Candidate
 from suite.core.files import write_whole
 from suite.flows import flow_named
 from suite.isolation.launcher import Launcher
 from suite.planning.discovery import preload_for
 from suite.probes.failure import Failure
+from suite.probes.pool import Item, Pool
 from suite.probes.prober import Prober
 from suite.records.runs import Run
 from suite.report.text import plural
 from suite.toolchain import HERE
-from suite.triage import attribute, draft, index
+from suite.triage import adoption, attribute, draft, index
 from suite.triage.failures import with_cases
-from suite.triage.finding import Finding, twins
-from suite.triage.group import Member, group, members_of
+from suite.triage.finding import Finding, one_each
+from suite.triage.group import Member, group, members_of, signature
 from suite.triage.investigate import Investigator, listed, obstacle
+from suite.triage.locate import Locator
+from suite.triage.recheck import recheck, versions
+from suite.triage.stored import Known, scripts_in
 from suite.triage.titles import title
 
-Item = TypeVar("Item")
-
 # Under --max-findings, a graph this small is still searched, so that the list shows faults and not pairs.
-_CHEAP_NODES = 12
+_CHEAP_NODES = 24
+# The culprits of this many cases are found before any of them serves as a guess for others.
+_WAVE = 32
 _PENDING = "triage stopped before it; run triage again to carry on"
 
 
@@ -37,134 +42,167 @@ class Limits:
     budget: float
     jobs: int
     max_findings: int | None = None
+    # These are listed, and not drafted again.
+    known: Known = field(default_factory=Known)
+
+
+def open_pool(run_folder: Path, flows: Iterable[str], preload: Sequence[str], jobs: int) -> Pool:
+    """For these flows and those that they are compared with. Its cache is in the run's folder."""
+    chosen = [flow_named(name) for name in flows]
+    HERE.require({name for flow in chosen for name in flow.packages})
+    names = {name for flow in chosen for name in (flow.name, *attribute.comparisons(flow, False).values())}
+    toolchain = {key: HERE.environment()[key] for key in ("packages", "qairt")}
+    (cache := run_folder / "triage/.cache").mkdir(parents=True, exist_ok=True)
+    preload = [*preload, "suite.graph.onnx_graph", "suite.probes.jobs"]
+    return Pool([Prober(sorted(names), preload, cache, toolchain) for _ in range(jobs)])
+
+
+def by_case(members: Iterable[Member]) -> list[list[Member]]:
+    """In each, float flows come first: their probes cost less."""
+    cases = defaultdict(list)
+    for member in sorted(members, key=lambda each: not each.failure.result.precision.startswith("fp")):
+        result = member.failure.result
+        cases[result.target, result.case, result.dtype, result.seed].append(member)
+    return [cases[key] for key in sorted(cases)]
 
 
 class Triage:
-    def __init__(self, run: Run, limits: Limits, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, run: Run, limits: Limits, say: Callable[[str], None], pool: Pool | None = None
+    ) -> None:
+        """`pool` is one that is warm already."""
         self.folder = run.path / "triage"
         self.environment: Mapping[str, Any] = HERE.environment()
         self._run, self._limits, self._say = run, limits, say
-        self._investigator = Investigator(limits.budget, say)
-        self._probers: list[Prober] = []
+        self._locator = Locator(limits.budget, say)
+        self._investigator = Investigator(self._locator)
+        self._pool = pool or Pool([])
         self._members: list[Member] = []
-        self._done: list[Finding] = []
+        self._findings: list[Finding] = []
         self._writing = threading.Lock()
 
-    def run(self, failures: Sequence[Failure]) -> list[Finding]:
-        """However it ends, the index lists every failure."""
-        self._members, note = members_of(failures, self._run.results), _PENDING
+    def run(self, failures: Sequence[Failure], located: Sequence[Member] = ()) -> list[Finding]:
+        """However it ends, the index lists every failure. `located` are more, whose culprits are known."""
+        self._members, note = [*members_of(failures, self._run.results), *located], _PENDING
         try:
             with Launcher() as launcher:
                 failures = with_cases(failures, self._run, launcher)
-            self._members = members_of(failures, self._run.results)
-            self._open_probers([each for each in failures if each.case])
+            self._members = [*members_of(failures, self._run.results), *located]
+            if not self._pool.probers:
+                cases = [each.case for each in failures if each.case]
+                flows = {each.flow for each in failures if each.case}
+                self._pool = open_pool(self._run.path, flows, preload_for(cases), self._limits.jobs)
             self._investigate()
             note = "left out by --max-findings"
         finally:
             findings = self._write(note)
-            for prober in self._probers:
-                prober.close()
+            self._pool.close()
         return findings
 
-    def _open_probers(self, failures: Sequence[Failure]) -> None:
-        flows = [flow_named(name) for name in sorted({each.result.flow for each in failures})]
-        HERE.require({name for flow in flows for name in flow.packages})
-        names = {name for flow in flows for name in (flow.name, *attribute.comparisons(flow, False).values())}
-        preload = preload_for(each.case for each in failures if each.case)
-        versions = {key: self.environment[key] for key in ("packages", "qairt")}
-        cache = self.folder / ".cache"
-        cache.mkdir(exist_ok=True)
-        self._probers = [Prober(sorted(names), preload, cache, versions) for _ in range(self._limits.jobs)]
+    def date(self, findings: Sequence[Finding], candidates: Sequence[Candidate]) -> None:
+        """Fills each verified finding's `versions`."""
+        stored = (
+            {each.folder.name: each for each in scripts_in(self.folder)}
+            if any(e.verified for e in findings)
+            else {}
+        )
+        verified = [each for each in findings if each.verified]
+        for finding, outcomes in zip(
+            verified, recheck([stored[e.folder] for e in verified], candidates, self._say), strict=True
+        ):
+            finding.versions = versions(outcomes)
+            self._write_draft(finding)
+        index.write_index(findings, self.folder, self.environment)
 
     def _investigate(self) -> None:
         most = self._limits.max_findings
-        unknown = [each for each in self._members if each.needs_culprit and each.failure.case]
-        self._locate([each for each in unknown if not most or each.failure.nodes <= _CHEAP_NODES])
+        unknown = [
+            each for each in self._members if each.needs_culprit and each.failure.case and not each.located
+        ]
+        self._locate([each for each in unknown if most is None or each.failure.nodes <= _CHEAP_NODES])
         while True:
-            findings = [listed(members, _PENDING) for members in group(self._members)]
-            chosen = varied([each for each in findings if not obstacle(each)])[:most]
+            findings = varied([listed(members, _PENDING) for members in group(self._members)])
+            findings = [each for each in findings if not obstacle(each)]
+            chosen = [each for n, each in enumerate(findings) if most is None or n < most or _is_cheap(each)]
             waiting = [each for finding in chosen for each in finding.members if each.needs_culprit]
             if not (waiting := [each for each in waiting if each.failure.case and not each.located]):
                 break
             self._locate(waiting)
-        self._say(f"{plural(len(findings), 'finding')}. Reducing, confirming and verifying {len(chosen)}.")
-        self._each(sorted(chosen, key=lambda finding: finding.rank), self._draft)
+        self._say(f"Looking for the root of {plural(len(chosen), 'group')} of failures.")
+        self._each(chosen, self._attribute)
+        self._findings = one_each(chosen)
+        for finding in self._findings:
+            finding.known_as = self._limits.known.title_of(
+                [*map(signature, finding.members)], finding.root.text
+            )
+            finding.note = obstacle(finding) or finding.note
+        drafted = varied([each for each in self._findings if not obstacle(each)])[:most]
+        self._say(
+            f"{plural(len(self._findings), 'finding')}. Polishing, confirming and verifying {len(drafted)}."
+        )
+        self._each(sorted(drafted, key=lambda finding: finding.rank), self._draft)
 
     def _locate(self, members: Sequence[Member]) -> None:
-        cases = defaultdict(list)
-        for member in members:
-            result = member.failure.result
-            cases[result.target, result.case, result.dtype, result.seed].append(member)
+        cases, earlier = by_case(members), [each for each in self._members if each.located]
+        further: dict[Member, list[Member]] = {}
 
         def locate(prober: Prober, same_case: list[Member]) -> str:
-            # A float flow's probes cost less.
-            same_case.sort(key=lambda each: not each.failure.result.precision.startswith("fp"))
-            self._investigator.locate(prober, same_case)
-            culprits = dict.fromkeys(each.culprit or each.note for each in same_case)
+            further[same_case[0]] = more = self._locator.locate(prober, same_case, earlier)
+            culprits = dict.fromkeys(each.culprit or each.note for each in (*same_case, *more))
             return f"{same_case[0].failure.result.case}: {'; '.join(culprits)}"
 
         if members:
             self._say(f"Finding the culprit of {plural(len(members), 'failure')}.")
-            self._each(list(cases.values()), locate)
+        for start in range(0, len(cases), _WAVE):
+            self._each(wave := cases[start : start + _WAVE], locate, start, len(cases))
+            self._members += [each for same_case in wave for each in further[same_case[0]]]
+            earlier = [each for each in self._members if each.located]
+
+    def _attribute(self, prober: Prober, finding: Finding) -> str:
+        self._investigator.attribute(prober, finding)
+        culprit = finding.lead.culprit or finding.lead.failure.result.case
+        return f"{culprit}: {finding.root.text or finding.owner.name}"
 
     def _draft(self, prober: Prober, finding: Finding) -> str:
         self._investigator.draft(prober, finding)
-        with self._writing:
-            if twin := next((each for each in self._done if twins(each, finding)), None):
-                twin.members = [*twin.members, *finding.members]
-            else:
-                self._done.append(finding)
-            if finding.drafted:
-                self._save(prober, twin or finding)
-        self._write(_PENDING)
-        return f"{title(finding)} ({'the same as an earlier one' if twin else index.state(finding)})"
-
-    def _save(self, prober: Prober, finding: Finding) -> None:
         folder = self.folder / finding.folder
         folder.mkdir(exist_ok=True)
         if finding.script and finding.reduced and (reduction := finding.lead.reduction):
             write_whole(folder / "repro.py", finding.script)
             for file in prober.side_files(reduction.failure, reduction.cut, finding.reduced):
                 shutil.copy(file, folder)
-        write_whole(folder / "issue.md", draft.issue(finding, self._run.manifest.settings, self.environment))
+            if not (reduction.graph.onnx or finding.reduced.side_files):
+                write_whole(
+                    folder / adoption.CASE_FILE,
+                    adoption.as_case(finding.folder, title(finding), finding.reduced),
+                )
+        self._write_draft(finding)
+        self._write(_PENDING)
+        return f"{title(finding)} ({index.state(finding)})"
+
+    def _write_draft(self, finding: Finding) -> None:
+        text = draft.issue(finding, self._run.manifest.settings, self.environment)
+        write_whole(self.folder / finding.folder / "issue.md", text)
 
     def _write(self, note: str) -> list[Finding]:
         with self._writing:
-            done = list(self._done)
-            taken = {member for finding in done for member in finding.members}
+            for finding in self._findings:
+                finding.note = note if finding.note == _PENDING and not finding.drafted else finding.note
+            taken = {member for finding in self._findings for member in finding.members}
             rest = [listed(members, note) for members in group([m for m in self._members if m not in taken])]
-            findings = sorted([*done, *rest], key=lambda finding: finding.rank)
+            findings = sorted([*self._findings, *rest], key=lambda finding: finding.rank)
             index.write_index(findings, self.folder, self.environment)
             return findings
 
-    def _each(self, items: Sequence[Item], work: Callable[[Prober, Item], str]) -> None:
-        """On an interrupt the threads are left behind: their children end with this process."""
-        waiting: queue.SimpleQueue[Item] = queue.SimpleQueue()
-        finished: queue.SimpleQueue[str | BaseException] = queue.SimpleQueue()
-        stop = threading.Event()
-        for item in items:
-            waiting.put(item)
+    def _each(
+        self, items: Sequence[Item], work: Callable[[Prober, Item], str], done: int = 0, total: int = 0
+    ) -> None:
+        for number, said in enumerate(self._pool.each(items, work), done + 1):
+            self._say(f"[{number}/{total or len(items)}] {said}")
 
-        def serve(prober: Prober) -> None:
-            try:
-                while not stop.is_set():
-                    finished.put(work(prober, waiting.get_nowait()))
-            except queue.Empty:
-                pass
-            except BaseException as error:
-                finished.put(error)
 
-        for prober in self._probers[: len(items)]:
-            threading.Thread(target=serve, args=[prober], daemon=True).start()
-        try:
-            for number in range(1, len(items) + 1):
-                if isinstance(said := finished.get(), BaseException):
-                    raise said
-                self._say(f"[{number}/{len(items)}] {said}")
-        except BaseException:
-            stop.set()
-            self._probers = []
-            raise
+def _is_cheap(finding: Finding) -> bool:
+    return finding.lead.failure.nodes <= _CHEAP_NODES
 
 
 def varied(findings: Sequence[Finding]) -> list[Finding]:

@@ -17,7 +17,6 @@ from suite.probes.symptom import Trace, framework_of_result, trace_of, wrong_out
 from suite.records.result import Check, Output, Result, Stage, Status, Violation
 from suite.triage.markup import render
 
-_STAGES = list(Stage)
 _TELLING_CHARS = 120
 # As the script's own assertion prints it.
 _SQNR = re.compile(r"SQNR is (\S+) dB")
@@ -36,15 +35,22 @@ def can_write(result: Result) -> bool:
     return result.soc in SOCS and bool(flow_named(result.flow).snippets(Setup(soc=result.soc)))
 
 
-def write(seen: ProbeResult, model: ReducedModel, onnx: bool, summary: str) -> str:
-    """It follows the flow as far as the stage that fails."""
+def write(
+    seen: ProbeResult, model: ReducedModel, onnx: bool, summary: str, corrupts_heap: bool = False
+) -> str:
+    """It follows the flow to its end, and checks the answer. An exporter's fault needs no backend."""
     result, flow = seen.result, flow_named(seen.result.flow)
     wrong = wrong_output(result) if result.status is Status.MISMATCH else None
     script = _Script(flow, result, model, onnx, wrong.violation if wrong else None)
     docstring = textwrap.fill(
         re.sub(r'[\\"]', "", summary), 96, break_long_words=False, break_on_hyphens=False
     )
-    docstring += "\n\nThis script fails while the fault is there, and exits 0 once it is mended.\n"
+    docstring += (
+        "\n\nThis script fails while the fault is there, and exits 0 only once the answer is right.\n"
+    )
+    docstring += (
+        "The heap is corrupted, so it dies of any signal, hangs, or now and then survives.\n" * corrupts_heap
+    )
     return standalone(docstring, script.snippets())
 
 
@@ -84,32 +90,59 @@ class _Script:
         parts = [Snippet(stage="build", code=lines(model.source, calls, run), imports=model.imports)]
         lowering = list(self.flow.snippets(self.setup).values())
         if not self.onnx:
-            parts.append(self._judged(Snippet(stage="reference", code="", module="model"), "expected"))
+            eager = Snippet(stage="reference", code="", module="model")
+            parts += [self._judged(eager, "expected")] * bool(self.found)
             export = f"program = {self.setup.export('model')}"
             lowering.insert(
                 0, Snippet(stage="export", code=export, rung="exported graph", module="program.module()")
             )
+        judged = [
+            each
+            for each in lowering
+            if each.rung and (result.stage is not Stage.EXPORT or each.stage == Stage.EXPORT)
+        ]
+        last = next(
+            (each for each in judged if (each.stage, each.rung) == (Stage.EXPORT, result.rung)), judged[-1]
+        )
+        # The check that failed is the whole answer's, unless the model has more than that.
+        ends = not self.found or last.rung != result.rung or (not self.several and self.setup.outputs > 1)
+        if ends and not self.onnx:
+            parts.append(self._whole(eager, "right"))
 
-        last = _STAGES.index(result.stage or Stage.RUN)
-        for snippet in (each for each in lowering if _STAGES.index(Stage(each.stage)) <= last):
-            runs = (
-                snippet.rung == result.rung if self.found else bool(snippet.rung) and self._may_raise(snippet)
-            )
-            if runs:
+        for snippet in lowering[: lowering.index(last) + 1]:
+            bare = replace(snippet, code="")
+            if self.onnx and snippet.aside and snippet.stage == Stage.EXPORT and snippet is not last:
+                parts += [
+                    snippet,
+                    *[self._judged(bare, "expected")] * bool(self.found),
+                    *[self._whole(bare, "right")] * ends,
+                ]
+            elif self.found and snippet.rung == result.rung:
                 parts += [_POISON] * result.unwritten_memory + [self._judged(snippet, "actual")]
-                if self.found:
-                    return [*parts, Snippet(stage="compare", code=self._check(self.found))]
-            elif self.onnx and self.found and snippet.aside and snippet.stage == Stage.EXPORT:
-                parts.append(self._judged(snippet, "expected"))
-            elif not snippet.aside:
+                parts.append(Snippet(stage="compare", code=self._check(self.found)))
+            elif snippet is not last and not self.found and snippet.rung and snippet.stage == result.stage:
+                parts.append(self._judged(snippet, "actual"))
+            elif snippet is last or not snippet.aside:
                 parts.append(snippet)
+        if ends:
+            bits = activation_bits(self.flow.precision) if last.rung == "backend" else None
+            share = 0.2 if bits or model.quantized else 0.03
+            end = render("end.py.jinja", share=share, quantized=bool(bits), finite=model.finite_outputs)
+            parts += [self._whole(replace(last, code=""), "answer"), Snippet(stage="end", code=end)]
         return parts
 
-    def _may_raise(self, snippet: Snippet) -> bool:
-        """Whether the failure may come of running this snippet's model."""
-        if snippet.rung == "backend":
-            return self.result.stage in (Stage.RUN, Stage.COMPARE)
-        return snippet.stage == self.result.stage
+    def _whole(self, snippet: Snippet, name: str) -> Snippet:
+        """With the lines that call its model, and give `name` what the last call returns and writes to its
+        inputs."""
+        count = self.setup.outputs + len(self.model.mutated_inputs) * self.flow.keeps_state
+        if snippet.module:
+            outputs = f"run({snippet.module}, calls)[-1]" if self.several else f"{snippet.module}(*inputs)"
+            listed = f"{outputs}[:{count}]" if self.listed else outputs if count > 1 else f"[{outputs}]"
+            return replace(snippet, code=f"{name} = {listed}")
+        loop = "for inputs in calls:\n    " * self.several
+        return replace(
+            snippet, code=f"{loop}outputs = {snippet.call}\n{name} = [{', '.join(snippet.picks[:count])}]"
+        )
 
     def _judged(self, snippet: Snippet, name: str) -> Snippet:
         """With the lines that call its model, and give `name` the tensor that was wrong."""
@@ -120,8 +153,7 @@ class _Script:
             outputs += f"[{call}]" * bool(self.several and found)
             if index is not None and (self.listed or self.setup.outputs > 1):
                 outputs += f"[{index}]"
-            remark = "  # Eager mode has no trouble with it." * (name == "expected")
-            code = f"{name} = {outputs}" if found else outputs + remark
+            code = f"{name} = {outputs}" if found else outputs
         else:
             loop = f"for inputs in calls{f'[:{call + 1}]' * bool(found)}:\n    " * self.several
             picked = f"{name} = {'outputs' if index is None else snippet.picks[index]}"
@@ -160,9 +192,11 @@ def _as_far_off(assertion: str, output: Output | None) -> bool:
     return abs(levels[0] - levels[1]) <= 3 or (max(levels) < -10 and min(levels) > -math.inf)
 
 
-def shows_the_fault(ran: ScriptRun, seen: ProbeResult) -> bool:
+def shows_the_fault(ran: ScriptRun, seen: ProbeResult, corrupts_heap: bool = False) -> bool:
     """An import error, or any failure but the finding's, verifies nothing."""
     result, trace = seen.result, Trace.last_in(ran.output)
+    if corrupts_heap:
+        return ran.code is None or ran.code < 0
     if result.status is Status.CRASH:
         ours, theirs = (_CRASHED_IN.search(text) for text in (ran.output, result.python_stack or ""))
         # The script calls at its top level what the flow calls in a function.

@@ -30,7 +30,12 @@ def title(finding: Finding) -> str:
     doing, what = _DOING.get(result.stage or Stage.RUN, "run"), _subject(finding)
     precisions = {member.failure.result.precision for member in finding.members}
     precision = f" in {span(result.precision)[1:-1]}" if _plain(result.precision, precisions) else ""
-    if result.status is Status.CRASH:
+    if finding.lead.corrupts_heap:
+        text = f"{what} corrupts the heap{precision}: the process then crashes or hangs"
+    elif finding.lead.culprit == STATE:
+        holds = "holds uninitialised memory" if result.unwritten_memory else "loses its value"
+        text = f"A mutated buffer, such as a KV cache, {holds} on HTP"
+    elif result.status is Status.CRASH:
         library = f" in {span(symptom.library)}" if symptom.library else ""
         text = f"{what} crashes at the {doing} stage, with {span(symptom.signal)}{library}"
     elif result.rung == REQUIREMENT:
@@ -69,16 +74,16 @@ def _subject(finding: Finding) -> str:
     if not reduced or not 0 < len(set(names)) <= _OPS_NAMED:
         return span(finding.lead.failure.result.case, 80)
     shown = [
-        name + f"({', '.join(step.choices)})" * bool(step.choices and finding.status is Status.MISMATCH)
-        for name, step in zip(names, finding.steps, strict=True)
+        name + f"({', '.join(details)})" * bool(details and finding.status is Status.MISMATCH)
+        for name, details in zip(names, _details(finding), strict=True)
     ]
     if len(names) == 1 and finding.steps[0].op != names[0] and len(reduced.lines) <= 2:
         call = re.sub(r"^return |^[\w, ()]+ = |self\.|torch\.ops\.", "", reduced.lines[0])
         shown = [call] if len(call) <= _CALL_CHARS else shown
-    needs_state = finding.lead.reduction and finding.lead.reduction.needs_state
     # An export sees no values, so they cannot be why it fails.
     blind = finding.status is not Status.MISMATCH and finding.seen.result.stage is Stage.EXPORT
     telling = [each for each in reduced.traits if not (blind and each.startswith(_OF_VALUES))]
+    telling = list(dict.fromkeys([*_triggers(finding), *telling]))
     if (
         not telling
         and reduced.tensors
@@ -86,8 +91,43 @@ def _subject(finding: Finding) -> str:
     ):
         # Nothing else says what is special about this use of a common op.
         telling = [f"input shape {list(reduced.tensors[0][2])}"]
-    traits = " and ".join([*[STATE] * bool(needs_state), *telling][:2])
+    traits = " and ".join(telling[:2])
     return " + ".join(map(span, dict.fromkeys(shown))) + (f" with {traits}" if traits else "")
+
+
+def _details(finding: Finding) -> list[list[str]]:
+    """For each node, what its required arguments choose, and the optional ones that the fault needs."""
+    assert finding.lead.reduction
+    cut = finding.lead.reduction.cut
+    return [
+        [
+            *step.choices,
+            *(
+                f"{k}={v}" if v.startswith('"') else k
+                for k, v in step.keywords.items()
+                if k not in cut.dropped(index)
+            ),
+        ]
+        for index, step in zip(cut.nodes, finding.steps, strict=True)
+    ]
+
+
+def _triggers(finding: Finding) -> list[str]:
+    """What an equal spelling showed to matter, and what is unusual about the arguments that the fault
+    needs."""
+    words = [finding.cured_by_avoiding]
+    facts = [fact for each in finding.lead.trigger.values() for fact in each]
+    for name, _, fact in (each.partition(": ") for each in facts):
+        is_axis = any(f"{name}: {each}" in facts for each in ("first", "last", "inner")) or name.startswith(
+            "dim"
+        )
+        if fact == "unbatched":
+            words.append("an unbatched input")
+        elif name in ("index", "indices") and fact in ("int32", "negative"):
+            words.append("int32 indices" if fact == "int32" else "a negative index")
+        elif fact == "negative" and not is_axis and name not in ("self", "input", "other", "tensors"):
+            words.append(f"a negative {span(name)}")
+    return list(filter(None, words))
 
 
 def _wrongness(finding: Finding) -> str:

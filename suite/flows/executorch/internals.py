@@ -4,6 +4,7 @@ The Qualcomm backend is imported where it is used: the controls must work withou
 """
 
 import copy
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -32,6 +33,79 @@ def has_builder(op_name: str) -> bool:
     from executorch.backends.qualcomm.builders import node_visitor_manager
 
     return op_name in node_visitor_manager._node_visitor_dict
+
+
+def builders() -> list[str]:
+    from executorch.backends.qualcomm.builders import node_visitor_manager
+
+    return sorted(node_visitor_manager._node_visitor_dict)
+
+
+def watch_passes(
+    around: Callable[[Any, Any, Callable[[], Any]], Any], in_use: Callable[[Any], object]
+) -> None:
+    """`around(what, module, run)` runs each pass. `in_use` gets each program whose graph is asked for."""
+    from torch.fx.passes.infra.pass_base import PassBase
+    from torchao.quantization.pt2e import quantize_pt2e
+
+    program = torch.export.ExportedProgram
+    call, decompose = PassBase.__call__, program.run_decompositions
+    PassBase.__call__ = lambda each, module: around(type(each), module, lambda: call(each, module))
+    program.run_decompositions = lambda each, *more, **named: around(
+        decompose, each.graph_module, lambda: decompose(each, *more, **named)
+    )
+    program.graph_module = property(lambda each: in_use(each) or each._graph_module)
+    for name in ("_fuse_conv_bn_", "_fuse_linear_bn_"):
+        if fuse := getattr(quantize_pt2e, name, None):
+            setattr(quantize_pt2e, name, lambda module, fuse=fuse: around(fuse, module, lambda: fuse(module)))
+
+
+def watch_builders(
+    partition: Callable[..., None], tensor: Callable[..., None], built: Callable[..., None]
+) -> None:
+    """They get each partition's graph, each tensor with its dtype, shape and data, and the partition's
+    ops."""
+    from executorch.backends.qualcomm.python import PyQnnManagerAdaptor as adaptor
+    from executorch.backends.qualcomm.qnn_preprocess import QnnBackend
+
+    plain_tensor, build = adaptor.TensorWrapper, QnnBackend._build_op_wrappers
+
+    class Op(adaptor.PyQnnOpWrapper):
+        def __init__(self, name: str, package: str, kind: str) -> None:
+            super().__init__(name, package, kind)
+            self.kind, self.file = kind, sys._getframe(1).f_code.co_filename
+            self.params: dict[str, Any] = {}
+            self.inputs: list[Any] = []
+            self.outputs: list[Any] = []
+
+        def AddInputTensors(self, tensors: list[Any]) -> None:
+            super().AddInputTensors(tensors)
+            self.inputs = tensors
+
+        def AddOutputTensors(self, tensors: list[Any]) -> None:
+            super().AddOutputTensors(tensors)
+            self.outputs = tensors
+
+        def AddScalarParam(self, name: str, dtype: Any, value: dict[str, Any]) -> None:
+            super().AddScalarParam(name, dtype, value)
+            self.params[name] = value["data"]
+
+        def AddTensorParam(self, name: str, *rest: Any) -> None:
+            super().AddTensorParam(name, *rest)
+            self.params[name] = rest[3]
+
+    def make_tensor(*arguments: Any) -> Any:
+        made = plain_tensor(*arguments)
+        tensor(made, int(arguments[2]), arguments[6], arguments[8] if arguments[9] else None)
+        return made
+
+    def build_ops(program: Any, *more: Any) -> Any:
+        partition(program.graph_module)
+        built(ops := build(program, *more))
+        return ops
+
+    adaptor.PyQnnOpWrapper, adaptor.TensorWrapper = Op, make_tensor
+    QnnBackend._build_op_wrappers = staticmethod(build_ops)
 
 
 def lower_without_qnn(program: torch.export.ExportedProgram) -> Any:

@@ -27,7 +27,9 @@ from suite.flows.base import (
     activation_bits,
 )
 from suite.flows.executorch import internals, source
+from suite.flows.executorch.inspection import Inspector
 from suite.flows.lowering import Lowering, Setup
+from suite.records.result import Stage
 
 # Importing the runtime's extension module takes a while, so the warm parent does it.
 _RUNTIME = Runtime.get()
@@ -63,14 +65,18 @@ def lower(flow: Flow, job: Job) -> Lowered:
             "QNN builder and no kernel in the ExecuTorch runtime",
         )
         logging.getLogger("executorch.backends.qualcomm.partition").addHandler(_Warnings(job))
-    also_kept = []
+    also_kept, inspector = [], job.inspect_in and Inspector(job, flow.control)
     if activation_bits(flow.precision) and not job.already_quantized:
         _quantize(flow, job, lowering)
         if job.keep_artifacts:
             torch.export.save(lowering.names["program"], quantized := job.folder / "model_quantized.pt2")
             also_kept.append(quantized)
 
+    if inspector:
+        inspector.enter(Stage.LOWER)
     where = _placement(lowering.run("lower")["edge"], job)
+    if inspector:
+        inspector.enter(Stage.SERIALIZE)
     if flow.name == "portable":
         where = {"delegated_ops": where["fallback_ops"]}
     made = lowering.run("serialize")

@@ -1,9 +1,10 @@
 """What is known of Qualcomm's HTP, through either framework. Imports no torch."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from suite.flows.base import ErrorModel, Flow, Job, Lowered, PlacedNode, Runner, Skip, activation_bits
 from suite.flows.framework import LogPatterns
@@ -26,6 +27,8 @@ _DTYPES = {
     for bits in ("4", "8", "16", "32", "64")
 }
 _DTYPES[0x508] = "bool"
+# The QNN ops that frameworks put round the op that they mean, to change its layout or its dtype.
+PLUMBING = ("Transpose", "Reshape", "Squeeze", "ExpandDims", "Cast", "Quantize", "Dequantize", "Convert")
 LIBRARIES = {"libQnn": "qairt", "libHtp": "qairt"}
 
 # As measured on the simulator. docs/judge.md has the figures.
@@ -108,6 +111,22 @@ def decode_dtypes(text: str) -> str:
     start = re.search(r"(?i)data ?type|dtype", text)
     numbers = r"(?<!error )(?<!code )(?<![\[\w])(0x[0-9a-f]{1,4}|[1-9]\d{1,3})\b"
     return text[: start.end()] + re.sub(numbers, named, text[start.end() :]) if start else text
+
+
+def tensor_text(dtype: int, shape: Sequence[int]) -> str:
+    name = (
+        _DTYPES.get(dtype, str(dtype))
+        .replace("unsigned fixed-point ", "uq")
+        .replace("signed fixed-point ", "q")
+    )
+    return f"{name}[{','.join(map(str, shape))}]"
+
+
+def value_text(value: Any) -> str:
+    """A parameter, written alike for either framework."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(value_text, value))}]"
+    return f"{float(value):.6g}" if isinstance(value, int | float) else str(value)
 
 
 def obstacle(node: PlacedNode, dynamic_sizes: str) -> tuple[str, str]:

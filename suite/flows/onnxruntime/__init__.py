@@ -1,7 +1,7 @@
 """ONNX Runtime and its flows. This module, `source` and `logs` import no torch."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +13,9 @@ from suite.flows.base import Runner as Runner
 from suite.flows.framework import Framework, Owner, Speedup
 from suite.flows.lowering import Setup as Setup
 from suite.flows.lowering import Snippet as Snippet
-from suite.flows.onnxruntime import logs, source
+from suite.flows.onnxruntime import graph_dump, logs, source
+from suite.records.inspection import Inspection
+from suite.records.result import Result, Stage, Status
 
 # The Linux wheel sends telemetry unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -23,7 +25,7 @@ _EXPORTER_IS_WRONG = {
     "wrong alike": "The exported model gives the same wrong answer on ONNX Runtime's CPU provider and in "
     "ONNX's reference evaluator, so the translation is wrong.",
     "wrong": "The exported model is wrong in ONNX's reference evaluator too.",
-    "raises": "The exported model does not run in ONNX's reference evaluator either.",
+    "raises": "ONNX's reference evaluator has every op of the exported model, and refuses it too.",
 }
 
 
@@ -37,7 +39,11 @@ class OnnxRuntime(Framework):
     )
     packages = ("torch", "onnx", "onnxscript", "onnxruntime", "onnxruntime-qnn")
     python_packages = ("onnxscript", "onnxruntime", "onnx_ir", "onnx")
-    trackers: Mapping[str, str] = {name: "microsoft/onnxruntime", bridge: "onnxruntime/onnxruntime-qnn"}
+    trackers: Mapping[str, str] = {
+        name: "microsoft/onnxruntime",
+        bridge: "onnxruntime/onnxruntime-qnn",
+        "onnxscript": "microsoft/onnxscript",
+    }
     libraries: Mapping[str, str] = {
         "libonnxruntime_providers_qnn": bridge,
         "libonnxruntime": name,
@@ -47,6 +53,35 @@ class OnnxRuntime(Framework):
     logs = logs.PATTERNS
     hides_causes = True
     arbiter = f"{__name__}.arbiter:verdicts"
+    parts: Mapping[str, str] = {
+        r"onnxscript/function_libs/|torch/onnx/_internal/exporter/_torchlib/": "translation",
+        r"onnxscript/(optimizer|rewriter)/": "optimizer",
+        r"onnxruntime/quantization/": "quantizer",
+    }
+    roots: Mapping[str, str] = {
+        r"No ONNX function found for <\w+\(op='([\w.]+)'": (
+            r"the missing translation of `\1`, in `onnxscript/function_libs`"
+        ),
+        r"OpType:(\w+) with domain:com.ms.internal.nhwc": (
+            r"the QNN provider's builder for `\1`, which accepts the node before the change of layout "
+            "and refuses it after"
+        ),
+    }
+
+    def inspection(self, files: Mapping[str, bytes]) -> Inspection:
+        return Inspection(qnn=graph_dump.qnn_ops(files))
+
+    def remedies(self, result: Result) -> Sequence[Mapping[str, str]]:
+        quantized = not result.precision.startswith("fp")
+        worth = {
+            ("offload_graph_io_quantization", "0"): quantized,
+            ("per_channel", "1"): quantized and result.status is Status.MISMATCH,
+            ("enable_htp_fp16_clamp_overflow", "1"): not quantized and result.status is Status.MISMATCH,
+            ("htp_graph_finalization_optimization_mode", "1"): result.status is not Status.MISMATCH,
+        }
+        return [
+            dict([option]) for option, holds in worth.items() if holds and result.stage is not Stage.EXPORT
+        ]
 
     def version_advice(self, environment: Mapping[str, Any]) -> str | None:
         wheel, used = environment["qairt_in_wheel"], environment["qairt"] or "unknown"
@@ -55,6 +90,8 @@ class OnnxRuntime(Framework):
         return f"onnxruntime-qnn needs QAIRT {wheel}, and QNN_SDK_ROOT has {used}. Unset or change it."
 
     def issue_form(self, tracker: str, environment: Mapping[str, Any]) -> Mapping[str, Any]:
+        if "onnxruntime" not in tracker:
+            return {}
         versions = environment["packages"]
         qnn = {"ONNX Runtime QNN Version": versions.get(self.bridge), "QAIRT Version": environment["qairt"]}
         return {
@@ -70,11 +107,15 @@ class OnnxRuntime(Framework):
     def owner_of_export(self, arbiter_says: str, wrong_answer: bool) -> Owner:
         if arbiter_says in _EXPORTER_IS_WRONG:
             return Owner("pytorch", _EXPORTER_IS_WRONG[arbiter_says])
-        if arbiter_says == "right" and wrong_answer:
+        fails = "is wrong on" if wrong_answer else "is refused by"
+        if arbiter_says == "right":
             return Owner(
-                self.name, "The model is right in ONNX's reference evaluator, and wrong on the CPU provider."
+                self.name, f"The model is right in ONNX's reference evaluator, and {fails} the CPU provider."
             )
-        return Owner("unknown", "The CPU provider refuses the exported model, and ONNX's checker does not.")
+        return Owner(
+            "unknown",
+            f"The exported model {fails} the CPU provider, and ONNX's reference evaluator cannot run it.",
+        )
 
 
 class OnnxRuntimeFlow(htp.BuiltInFlow):

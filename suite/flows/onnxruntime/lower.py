@@ -58,7 +58,10 @@ def lower(flow: Flow, job: Job) -> Lowered:
 
     def verbose_log(until_placed: bool) -> str:
         again = Lowering(
-            flow.snippets(replace(setup, verbose=True)), job, path=model, folder=tempfile.mkdtemp()
+            flow.snippets(replace(setup, verbose=True, dump_in="")),
+            job,
+            path=model,
+            folder=tempfile.mkdtemp(),
         )
         seconds = _PATIENCE * (time.monotonic() - started + 1)
 

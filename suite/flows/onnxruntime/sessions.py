@@ -28,7 +28,13 @@ def feed(names: Sequence[str], inputs: Tensors) -> dict[str, Any]:
 
 def runner(session: ort.InferenceSession) -> Callable[[Tensors], Tensors]:
     names = [each.name for each in session.get_inputs()]
-    return lambda inputs: [torch.from_numpy(np.array(out)) for out in session.run(None, feed(names, inputs))]
+    return lambda inputs: list(map(_tensor, session.run(None, feed(names, inputs))))
+
+
+def _tensor(output: Any) -> torch.Tensor:
+    """Of NumPy's two 64-bit unsigned types, torch takes only the one that the name gives."""
+    array = np.array(output)
+    return torch.from_numpy(array.view(array.dtype.name))
 
 
 def cpu_runner(model: Path | bytes, optimize: bool = False) -> Callable[[Tensors], Tensors]:

@@ -131,6 +131,7 @@ path = f"{{folder}}/model_qdq.onnx\""""
 
 def _lower_for_htp(setup: Setup) -> dict[str, Snippet]:
     given = {key: value for key, value in setup.options.items() if key in PROVIDER_OPTIONS}
+    given |= {"dump_json_qnn_graph": "1", "json_qnn_graph_dir": setup.dump_in} if setup.dump_in else {}
     pairs = {"enable_htp_fp16_precision": "1", **given}.items()
     provider = f"""\
 devices = [device for device in ort.get_ep_devices() if device.ep_name == "{PROVIDER}"]

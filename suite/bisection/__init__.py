@@ -1,0 +1,1 @@
+"""Other toolchains, and the releases between which an outcome changes."""
