@@ -3,6 +3,7 @@
 import argparse
 import gc
 import time
+from itertools import chain
 from pathlib import Path
 
 from suite.core.errors import Stop, UsageError
@@ -44,7 +45,7 @@ def _report(args: argparse.Namespace) -> int:
     from suite.report.executorch_csv import write_csv
     from suite.report.merged import write_merged
     from suite.report.model import Report
-    from suite.report.sweep import join_trends, open_sweep
+    from suite.report.sweep import open_sweep, trend_with
     from suite.report.text import one_line, qualified
     from suite.report.write import write_formats
 
@@ -56,8 +57,8 @@ def _report(args: argparse.Namespace) -> int:
     absent = [path for path in args.expect if not (path / "run.json").exists()]
     sweep = open_sweep(path for path in [*args.runs, *args.expect] if path not in absent)
     sweep.absent += [f"the run {path.name}" for path in absent]
-    earlier = [open_sweep([path]).trend for path in args.history] + ([against.trend] if against else [])
-    sweep.trend = join_trends(*earlier, sweep.trend)[-_TREND_POINTS:]
+    history = chain((open_sweep([path]) for path in args.history), [against] if against else [])
+    sweep.trend = trend_with(sweep, history)[-_TREND_POINTS:]
 
     report = Report(sweep, baseline, against, strict=args.strict, gate=not args.no_gate)
     try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from suite.records.result import EXACT_DB, Accuracy, Result, Status
+from suite.records.result import EXACT_DB, GENERATED, Accuracy, Result, Status
 from suite.report.text import plural, qualified
 
 HEADER = (
@@ -32,7 +32,7 @@ _FEW_CASES, _MOST_ROWS = 8, 60
 def models_among(results: Sequence[Result]) -> list[Result]:
     """Every result of a run of a few cases, and those of the user's own model files in any run."""
     few = len({(result.case, result.dtype) for result in results}) <= _FEW_CASES
-    return [result for result in results if few or result.from_model_file]
+    return [each for each in results if (few and GENERATED not in each.tags) or each.from_model_file]
 
 
 def destroyed(results: Sequence[Result]) -> list[Result]:

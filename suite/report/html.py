@@ -3,9 +3,11 @@
 import base64
 import hashlib
 import json
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +15,30 @@ from suite.baseline import Assessment, Kind
 from suite.records.codec import plain
 from suite.records.result import EXACT_DB, Output, Problem, Result, Stage, Status
 from suite.report.accuracy import HEADER
+from suite.report.drafts import shown_draft
+from suite.report.excerpts import log_excerpt
 from suite.report.model import Report
 from suite.report.support import Support
-from suite.report.text import clean, head, log_excerpt, one_line, plural, tail
+from suite.report.text import clean, conditions, head, one_line, plural, qualified, shell_line, tail
 
 _TEMPLATES = Path(__file__).parent / "templates"
-_SCRIPTS = ("core.js", "detail.js", "views.js", "charts.js", "main.js")
+_SCRIPTS = ("core.js", "address.js", "detail.js", "findings.js", "views.js", "charts.js", "main.js")
 # Details are compressed this many results at a time, and the page unpacks a block when one is opened.
 _BLOCK = 200
 _OUTPUTS = 64
+_MEANINGS = {
+    Status.PASS: "The outputs are right, and every op ran on the backend.",
+    Status.FALLBACK: "The outputs are right, but some or all ops ran on the CPU.",
+    Status.COMPILED: "It was lowered and loaded, and not run.",
+    Status.SKIP: "The flow does not apply to this case.",
+    Status.INCONCLUSIVE: "It ran, but the comparison cannot tell right from wrong.",
+    Status.INVALID: "The case itself raises, before any backend is involved.",
+    Status.ERROR: "The toolchain raised an error.",
+    Status.TIMEOUT: "It passed its time limit, or deadlocked.",
+    Status.OOM: "It passed its memory limit.",
+    Status.MISMATCH: "The outputs are wrong, or miss a requirement.",
+    Status.CRASH: "A signal killed the process.",
+}
 
 
 def write_html(report: Report, file: Path) -> None:
@@ -32,6 +49,7 @@ def write_html(report: Report, file: Path) -> None:
     script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True)
     environment.filters["clean"] = lambda value: clean(str(value))
+    environment.filters["shell_line"] = shell_line
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     socs = sorted({result.soc for result in sweep.results})
     started = min((each.started for each in sweep.manifests), default="")
@@ -50,6 +68,7 @@ def write_html(report: Report, file: Path) -> None:
         ],
         data=_index(report),
         blocks=_blocks(report),
+        drafts=_drafts(report),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     ).dump(str(file), encoding="utf-8")
@@ -73,6 +92,7 @@ def _index(report: Report) -> dict[str, Any]:
             None if (sqnr := result.sqnr_db) is None else round(sqnr, 1),
             strings[" ".join(filter(None, [result.signal, result.message]))],
             strings[" ".join([*result.graph_ops, *result.fallback_ops, *result.tags])],
+            strings[_setup_words(result)],
             len(result.warnings),
             strings[_gist(result)],
         ]
@@ -82,7 +102,7 @@ def _index(report: Report) -> dict[str, Any]:
     for index, result in enumerate(results):
         by_id[result.id].append(index)
     return {
-        "statuses": [[status, status.fails] for status in Status],
+        "statuses": [[status, status.fails, _MEANINGS[status]] for status in Status],
         "stages": list(Stage),
         "exact": EXACT_DB,
         "block": _BLOCK,
@@ -93,11 +113,23 @@ def _index(report: Report) -> dict[str, Any]:
         "changes": list(_changes(report)),
         "support": _support(report),
         "findings": [
-            _cleaned(plain(finding)) | {"pairs": [index for each in finding.ids for index in by_id[each]]}
+            _cleaned(plain(replace(finding, ids=(), blames=())))
+            | {"pairs": [n for each in finding.ids for n in by_id[each] if finding.covers(results[n])]}
             for finding in report.sweep.findings
         ],
         "trend": _cleaned(plain(report.sweep.trend)),
     }
+
+
+def _setup_words(result: Result) -> str:
+    """What someone may search for, beside the id."""
+    stage = result.stage if result.status.fails else ""
+    words = [result.framework, result.soc, result.precision, _quantized(result.precision), stage]
+    return " ".join([*map(str, filter(None, words)), conditions(result)])
+
+
+def _quantized(precision: str) -> str:
+    return f"int{bits[1]} quantized" if (bits := re.match(r"(\d+)a\d", precision)) else ""
 
 
 def _gist(result: Result) -> str:
@@ -120,7 +152,9 @@ def _changes(report: Report) -> Iterator[dict[str, Any]]:
         groups = [[kind, Assessment(kind).unexpected, items[kind]] for kind in Kind if items[kind]]
         if stale := report.review.stale:
             groups.append(["stale", False, [[one_line(each), "no longer a case"] for each in stale]])
-        yield {"title": "Against the baseline", "versions": [], "groups": groups}
+        new = plural(report.unexpected, "unexpected result") if report.unexpected else "nothing broke"
+        summary = f"{plural(len(report.assessments), 'pair')} held to the baseline, and {new}."
+        yield {"title": "Against the baseline", "summary": summary, "versions": [], "groups": groups}
     if report.diff:
         places = {id(result): index for index, result in enumerate(report.sweep.results)}
         groups = [
@@ -128,14 +162,18 @@ def _changes(report: Report) -> Iterator[dict[str, Any]]:
                 change,
                 change.regression,
                 [
-                    [places.get(id(each.result), one_line(each.result.id)), one_line(each.reason, 700)]
+                    [
+                        places.get(id(each.result), qualified(each.result.id, each.result)),
+                        one_line(each.reason, 700),
+                    ]
                     for each in group
                 ],
             ]
             for change, group in report.diff.groups()
         ]
         versions = list(map(one_line, report.changed_versions))
-        yield {"title": "Against the earlier run", "versions": versions, "groups": groups}
+        summary = one_line(report.comparison, 700)
+        yield {"title": "Against the earlier run", "summary": summary, "versions": versions, "groups": groups}
 
 
 def _support(report: Report) -> dict[str, Any]:
@@ -147,7 +185,7 @@ def _support(report: Report) -> dict[str, Any]:
         cases = {shows: found.cases[shows] for shows in Support if shows in found.cases}
         rows[op][columns[column]] = {"support": found.support, "alone": found.alone, "cases": cases}
     return {
-        "columns": [_cleaned(column._asdict()) for column in columns],
+        "columns": [_cleaned(each._asdict()) | {"words": _quantized(each.precision)} for each in columns],
         "rows": [[one_line(op), cells] for op, cells in rows.items()],
     }
 
@@ -155,8 +193,18 @@ def _support(report: Report) -> dict[str, Any]:
 def _blocks(report: Report) -> Iterator[str]:
     assessed = list(report.assessed())
     for start in range(0, len(assessed), _BLOCK):
-        details = [_detail(report, *each) for each in assessed[start : start + _BLOCK]]
-        yield base64.b64encode(zlib.compress(json.dumps(details).encode(), 2)).decode()
+        yield _packed([_detail(report, *each) for each in assessed[start : start + _BLOCK]])
+
+
+def _drafts(report: Report) -> Iterator[tuple[int, str]]:
+    for number, finding in enumerate(report.sweep.findings):
+        for name in finding.files:
+            if name.endswith("/issue.md") and (data := report.sweep.sources.read(name)):
+                yield number, _packed(shown_draft(data))
+
+
+def _packed(value: Any) -> str:
+    return base64.b64encode(zlib.compress(json.dumps(value).encode(), 2)).decode()
 
 
 def _detail(report: Report, result: Result, assessment: Assessment) -> dict[str, Any]:
@@ -180,7 +228,7 @@ def _detail(report: Report, result: Result, assessment: Assessment) -> dict[str,
         "python": result.python_stack and tail(result.python_stack),
     }
     if (result.status.fails or assessment.unexpected) and (log := report.sweep.sources.read(result.log)):
-        detail["excerpt"] = log_excerpt(log)
+        detail["excerpt"] = log_excerpt(log, result.native_stack)
     entry = report.baseline and report.baseline.entry(result)
     texts = {
         "options": result.flow_options,

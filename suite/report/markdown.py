@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from suite.baseline import Assessment, Kind
+from suite.baseline.diff import Change, Difference
+from suite.baseline.expect import without_outcome
 from suite.records.result import Result, Status
 from suite.report.accuracy import HEADER
 from suite.report.model import Report
-from suite.report.text import code_span, plural, qualified, span
+from suite.report.text import code_span, plural, prose, qualified, span
 
 _ITEMS = 20
 _ROWS = 60
@@ -18,8 +20,8 @@ def write_markdown(report: Report, file: Path) -> None:
     mark = {"bad": "❌", "doubt": "⚠️", "good": "✅", "plain": "📋"}[report.tone]
     blocks = [
         f"## {mark} {report.headline}",
-        *_section("Missing", [span(gap, 600) for gap in report.gaps]),
-        *_section("Warnings", [span(warning, 600) for warning in report.warnings]),
+        *_section("Missing", [prose(gap, 600) for gap in report.gaps]),
+        *_section("Warnings", [prose(warning, 600) for warning in report.warnings]),
         *(_unexpected(report) if report.gate else _table(report)),
         *_accuracy(report),
         *_findings(report),
@@ -53,9 +55,9 @@ def _failure(report: Report, result: Result, assessment: Assessment) -> str:
     what = f"{result.status} at {result.stage}" if result.status.fails and result.stage else result.status
     lines = [f"**{what}** {span(qualified(result.id, result))}"]
     if result.message:
-        lines.append(span(result.message))
-    if report.baseline or not result.message:
-        lines.append(span(assessment.reason))
+        lines.append(prose(result.message))
+    if reason := without_outcome(assessment.reason, result) if result.message else assessment.reason:
+        lines.append(prose(reason))
     # Half a command would be worse than none.
     if len(command := report.rerun(result)) < 1000:
         lines.append(code_span(command.replace("\n", " ")))
@@ -88,7 +90,9 @@ def _accuracy(report: Report) -> Iterator[str]:
 
 def _findings(report: Report) -> Iterator[str]:
     items = [
-        f"{span(each.title)} ({span(each.owner)}, {plural(len(each.ids), 'pair')}, {span(each.evidence)})"
+        f"{prose(each.title)} ({prose(each.owner)}, {plural(len(each.ids), 'pair')}, {prose(each.evidence)})"
+        + f"\n  - Root: {prose(each.root)}" * bool(each.root)
+        + f"\n  - Workaround: {prose(each.workaround)}" * bool(each.workaround)
         for each in report.sweep.findings
     ]
     return _section("Findings", items)
@@ -98,19 +102,24 @@ def _diff(report: Report) -> Iterator[str]:
     if report.diff is None:
         return
     changed = ", ".join(map(span, report.changed_versions[:_ITEMS])) or "none"
-    regressions = plural(report.diff.regressions, "regression")
     yield "### Against the earlier run"
-    yield f"{regressions} in {plural(report.diff.compared, 'pair')}. Changed: {changed}."
+    yield f"{prose(report.comparison, 600)} Changed: {changed}."
     for change, group in report.diff.groups():
-        items = [
-            f"{span(qualified(each.result.id, each.result))} {span(each.reason)}" for each in group[:_ITEMS]
-        ]
+        items = [_difference(each, change is not Change.REMOVED) for each in group[:_ITEMS]]
         yield from _section(change.capitalize(), items, len(group), folded=True)
+
+
+def _difference(difference: Difference, is_of_this_run: bool) -> str:
+    """The cause of this run's failure is given with the failures."""
+    result, reason = difference.result, difference.reason
+    if is_of_this_run and result.status.fails and (before := without_outcome(reason, result)) != reason:
+        reason = f"{before}, now {result.status}" if before else result.status
+    return f"{span(qualified(result.id, result))} {prose(reason)}"
 
 
 def _flow_warnings(report: Report) -> list[str]:
     counts = Counter(warning for result in report.sweep.results for warning in result.warnings)
-    return [f"{span(warning)} ({plural(count, 'pair')})" for warning, count in counts.most_common()]
+    return [f"{prose(warning)} ({plural(count, 'pair')})" for warning, count in counts.most_common()]
 
 
 def _section(title: str, items: Sequence[str], total: int = 0, folded: bool = False) -> Iterator[str]:

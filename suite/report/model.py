@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from suite.baseline import Assessment, Baseline, Kind, Review, assess
-from suite.baseline.diff import Diff, diff
+from suite.baseline.diff import Change, Diff, diff
 from suite.baseline.review import review_results, version_changes
 from suite.core.errors import Exit
 from suite.records.result import Result, Status
@@ -15,7 +15,9 @@ from suite.records.runs import rerun_command
 from suite.report.accuracy import accuracy_table, doubts
 from suite.report.support import Matrix, support_matrix
 from suite.report.sweep import Sweep
-from suite.report.text import clean, conditions, plural
+from suite.report.text import conditions, plural, shell_line
+
+_UNCOMPARED = (Change.ADDED_FAILING, Change.ADDED, Change.REMOVED)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,17 @@ class Report:
     def diff(self) -> Diff | None:
         return diff(self.against.results, self.sweep.results) if self.against else None
 
+    @property
+    def comparison(self) -> str:
+        """What `diff` compared, and its verdict."""
+        assert self.against and self.diff
+        started = min((each.started for each in self.against.manifests), default="")[:16].replace("T", " ")
+        found = f"{plural(self.diff.regressions, 'regression')}" if self.diff.regressions else "nothing broke"
+        pairs = f"{plural(self.diff.compared, 'pair')} compared" + f", and {found}" * bool(self.diff.compared)
+        alone = sum(each.change in _UNCOMPARED for each in self.diff.differences)
+        rest = f" Only one of the runs has {plural(alone, 'other pair')}." * bool(alone)
+        return f"The earlier run is {self.against.name}, started {started}: {pairs}.{rest}"
+
     @cached_property
     def changed_versions(self) -> list[str]:
         if not (self.against and self.diff):
@@ -52,7 +65,7 @@ class Report:
 
     @cached_property
     def support(self) -> Matrix:
-        return support_matrix(self.sweep.results)
+        return support_matrix(self.sweep.results, self.sweep.findings)
 
     @cached_property
     def gaps(self) -> list[str]:
@@ -159,9 +172,4 @@ class Report:
         ]
 
     def rerun(self, result: Result) -> str:
-        command = rerun_command(result, self.sweep.settings(result))
-        if clean(command) == command:
-            return command
-        # Word by word, since a shell would take a bare <path> for a redirection, and not expand a quoted ~.
-        words = map(clean, shlex.split(command))
-        return " ".join(f"~/{shlex.quote(w[2:])}" if w.startswith("~/") else shlex.quote(w) for w in words)
+        return shell_line(shlex.split(rerun_command(result, self.sweep.settings(result))))

@@ -10,7 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from suite.records.op_names import bare
 from suite.records.result import Result, Status
+from suite.report.findings import StoredFinding
 from suite.report.text import cell
 
 # Bookkeeping in an exported graph, which no backend runs.
@@ -75,9 +77,13 @@ class Cell:
 Matrix = dict[tuple[str, Column], Cell]
 
 
-def support_matrix(results: Sequence[Result]) -> Matrix:
-    """A many-op case that passes vouches for every op in it. One that fails blames none."""
+def support_matrix(results: Sequence[Result], findings: Sequence[StoredFinding] = ()) -> Matrix:
+    """A many-op case that passes vouches for each of its ops. One that fails blames only its culprit."""
     matrix: Matrix = defaultdict(Cell)
+    blames = defaultdict(list)
+    for finding in findings:
+        for blame in finding.blames:
+            blames[blame.id].append((finding, blame))
     together = []
     for index, result in enumerate(results):
         if result.control or result.status not in _SHOWS:
@@ -92,16 +98,24 @@ def support_matrix(results: Sequence[Result]) -> Matrix:
             found = matrix[ops[0], column]
             found.cases[shows].append(index)
             found.alone |= shows not in (Support.UNCLEAR, Support.COMPILES)
-        else:
-            together.append((index, column, shows, ops))
+            continue
+        blamed = {
+            blame.op: _SHOWS[Status(blame.status)]
+            for finding, blame in blames.get(result.id, ())
+            if finding.covers(result) and blame.op in ops and blame.status in _SHOWS
+        }
+        for op, fault in blamed.items():
+            matrix[op, column].cases[fault].append(index)
+            matrix[op, column].alone = True
+        together.append((index, column, shows, ops, blamed))
 
     faulty = {key for key, found in matrix.items() if found.support in _FAULTS}
-    for index, column, shows, ops in together:
+    for index, column, shows, ops, blamed in together:
         unexplained = shows in _FAULTS and not any((op, column) in faulty for op in ops)
-        on_cpu = set(map(_bare, results[index].fallback_ops))
-        for op in ops:
+        on_cpu = set(map(bare, results[index].fallback_ops))
+        for op in (each for each in ops if each not in blamed):
             # A framework renames and decomposes ops, so one that is not named may still have fallen back.
-            unproven = shows in _FAULTS or (shows is Support.FALLS_BACK and _bare(op) not in on_cpu)
+            unproven = shows in _FAULTS or (shows is Support.FALLS_BACK and bare(op) not in on_cpu)
             found = matrix[op, column]
             found.cases[Support.UNCLEAR if unproven else shows].append(index)
             found.suspect |= unexplained
@@ -122,10 +136,3 @@ def write_support(matrix: Matrix, results: Sequence[Result], file: Path) -> None
 @cache
 def _is_op(name: str) -> bool:
     return not _NOT_AN_OP.search(name)
-
-
-@cache
-def _bare(name: str) -> str:
-    """The same for aten.avg_pool2d.default, aten::avg_pool2d and aten_avg_pool2d_default."""
-    name = re.sub(r"^aten(?:\.|::|_)|(?:\.\w+|_default|_Tensor|_Scalar)$", "", name)
-    return name.removesuffix("_copy").replace("_", "").lower()

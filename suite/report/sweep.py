@@ -37,6 +37,8 @@ class Point:
     started: str
     counts: Mapping[str, int]
     toolchain: Mapping[str, str]
+    # Whether it is of the run that is reported, and not of its history.
+    own: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Merge:
 
 @dataclass
 class Sweep:
+    # Of its runs' folders.
+    name: str = ""
     results: list[Result] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     trend: list[Point] = field(default_factory=list)
@@ -124,19 +128,26 @@ def open_sweep(paths: Iterable[Path]) -> Sweep:
 def gather(runs: Sequence[Run]) -> Sweep:
     """A key that several runs hold gets the worst of its results: a later pass never erases a crash."""
     _refuse_namesakes(runs)
-    sweep = Sweep()
+    sweep = Sweep(", ".join(run.path.resolve().name for run in runs))
     by_key: dict[Key, list[Result]] = defaultdict(list)
-    plain_runs = []
+    plain_runs, single_passes = [], []
     for number, run in enumerate(sorted(runs, key=lambda run: run.manifest.started), 1):
         folder = run.path.resolve()
         # Two runs use the same names for different logs.
         prefix = f"parts/{number}/" if len(runs) > 1 else ""
-        findings = read_findings(run.path)
+        findings = read_findings(run.path, run.results)
         if (run.path / MERGED).exists():
-            findings += _reopen(run, sweep)
+            merge = _reopen(run, sweep)
+            # A triage of the merged run speaks of the same pairs as those of its parts.
+            newer = {each for finding in findings for each in finding.ids}
+            findings += [each for each in merge.findings if not newer.issuperset(each.ids)]
+            own = [point for point in merge.trend if point.own] or merge.trend[-1:]
+            sweep.trend += [point for point in merge.trend if point not in own or own[1:]]
+            single_passes += [(run, [part.manifest for part in merge.parts])] * (not own[1:])
         else:
             sweep.parts.append(Part(run.manifest, run.missing))
             plain_runs.append(run)
+            single_passes.append((run, [run.manifest]))
         for result in run.results:
             for log in {result.log, *(attempt.log for attempt in result.attempts)}:
                 if log:
@@ -155,7 +166,7 @@ def gather(runs: Sequence[Run]) -> Sweep:
     sweep.absent = [each for each in sweep.absent if each not in arrived]
     sweep.results = [_worst(group) for _, group in sorted(by_key.items())]
     sweep.repeated = sum(len(group) > 1 for group in by_key.values())
-    sweep.trend = join_trends(sweep.trend, _passes(plain_runs))
+    sweep.trend = _joined(sweep.trend, _passes(single_passes))
     return sweep
 
 
@@ -174,12 +185,21 @@ def _refuse_namesakes(runs: Sequence[Run]) -> None:
                 )
 
 
-def join_trends(*trends: Iterable[Point]) -> list[Point]:
+def trend_with(sweep: Sweep, history: Iterable[Sweep]) -> list[Point]:
+    """A run of the history that is also a part of `sweep` gets no point of its own."""
+    earlier = []
+    for other in history:
+        shared = {manifest.started for manifest in other.manifests if manifest in sweep.manifests}
+        earlier += [replace(each, own=False) for each in other.trend if each.started not in shared]
+    return _joined(earlier, sweep.trend)
+
+
+def _joined(*trends: Iterable[Point]) -> list[Point]:
     distinct = {(point.started, *sorted(point.counts.items())): point for trend in trends for point in trend}
-    return sorted(distinct.values(), key=lambda point: point.started)
+    return sorted(distinct.values(), key=lambda point: (point.own, point.started))
 
 
-def _reopen(run: Run, sweep: Sweep) -> list[StoredFinding]:
+def _reopen(run: Run, sweep: Sweep) -> Merge:
     file = run.path / MERGED
     lost = set(run.manifest.ids) - {result.id for result in run.results}
     try:
@@ -195,29 +215,29 @@ def _reopen(run: Run, sweep: Sweep) -> list[StoredFinding]:
                 ),
             )
         )
-    sweep.trend += merge.trend
     sweep.absent += merge.absent
     if len(run.results) < merge.results and not lost:
         sweep.absent.append(f"part of {run.path.name}/results.jsonl")
-    return merge.findings
+    return merge
 
 
-def _passes(runs: Sequence[Run]) -> list[Point]:
+def _passes(runs: Sequence[tuple[Run, list[Manifest]]]) -> list[Point]:
     """Runs in order of time make one pass, until one of them repeats a key."""
-    groups: list[list[Run]] = []
+    groups: list[list[tuple[Run, list[Manifest]]]] = []
     seen: set[Key] = set()
-    for run in runs:
+    for run, manifests in runs:
         keys = {result.key for result in run.results}
         if not groups or keys & seen:
             groups.append([])
             seen = set()
-        groups[-1].append(run)
+        groups[-1].append((run, manifests))
         seen |= keys
     return [
         Point(
-            group[0].manifest.started,
-            dict(Counter(str(result.status) for run in group for result in run.results)),
-            _toolchain([run.manifest for run in group]),
+            group[0][0].manifest.started,
+            dict(Counter(str(result.status) for run, _ in group for result in run.results)),
+            _toolchain([each for _, manifests in group for each in manifests]),
+            own=True,
         )
         for group in groups
     ]

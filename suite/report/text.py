@@ -1,6 +1,9 @@
 """Text from logs and users, made fit to go into any report."""
 
 import re
+import shlex
+from collections.abc import Iterable
+from itertools import groupby
 
 from suite.records.result import Result
 from suite.records.runs import DEFAULT_SOC
@@ -9,8 +12,11 @@ from suite.report.scrub import scrub
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # What XML forbids, lone surrogates, and the controls that a terminal would obey or that reorder text.
 _UNFIT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_TAIL_BYTES = 3000
-_ERROR_LINES = 8
+# A word or a number in which Markdown and GitHub see nothing, with the marks that a sentence puts round it.
+_PLAIN = re.compile(
+    r"""[("']?([A-Za-z]+([-'][A-Za-z]+)*|[a-z\d]{1,6}|-?\d+([.,/]\d+)*%?|[A-Z]+\d+)[)"']?[.,;:?]?"""
+)
+_WORD = re.compile(r"(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)([.,;:]?)(?!\S)|\S+")
 
 
 def clean(text: str) -> str:
@@ -38,20 +44,6 @@ def tail(text: str | None, limit: int = 5000) -> str:
     )
 
 
-def log_excerpt(data: bytes) -> str:
-    """The log's end, after the last ERROR lines before it: a stack trace often pushes those far up."""
-    if len(data) > _TAIL_BYTES:
-        # At a line's start, since half a path would get past the scrubber.
-        cut = data.find(b"\n", -_TAIL_BYTES, -1) + 1 or len(data) - _TAIL_BYTES
-        errors: list[bytes] = []
-        start = cut
-        while len(errors) < _ERROR_LINES and (found := data.rfind(b"ERROR", 0, start)) >= 0:
-            start = data.rfind(b"\n", 0, found) + 1
-            errors.append(data[start : start + 400].partition(b"\n")[0])
-        data = b"\n".join([*reversed(errors), b"[...]", data[cut:]])
-    return clean(data.decode(errors="replace")).strip()
-
-
 def conditions(result: Result) -> str:
     """What sets a result apart from others with its id. Empty for the defaults."""
     words = [result.soc] if result.soc != DEFAULT_SOC else []
@@ -77,6 +69,32 @@ def plural(count: int, noun: str) -> str:
 
 def span(text: object, limit: int = 300) -> str:
     return code_span(one_line(str(text), limit) or "none")
+
+
+def prose(text: str, limit: int = 300) -> str:
+    """A sentence as Markdown. Its code spans stay, and any word that could be markup gets one."""
+    words = list(_WORD.finditer(one_line(text, limit)))
+    parts: list[str] = []
+    for kind, group in groupby(words, lambda e: "code" if e[1] else bool(_PLAIN.fullmatch(e[0]))):
+        if kind == "code":
+            parts += [code_span(each[2].strip() or " ") + each[3] for each in group]
+            continue
+        line = " ".join(each[0] for each in group)
+        if kind and (parts or not re.match(r"\d+[.)]", line)):
+            parts.append(line)
+        else:
+            body = line.rstrip(".,;:") or line
+            parts.append(code_span(body) + line[len(body) :])
+    return " ".join(parts) or "none"
+
+
+def shell_line(words: Iterable[str]) -> str:
+    """Scrubbed by the word: a shell takes a bare <path> for a redirection, and leaves a quoted ~ alone."""
+    quoted = ((word, clean(word)) for word in words)
+    return " ".join(
+        f"~/{shlex.quote(new[2:])}" if new != old and new.startswith("~/") else shlex.quote(new)
+        for old, new in quoted
+    )
 
 
 def code_span(line: str) -> str:

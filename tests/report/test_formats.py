@@ -13,6 +13,7 @@ from suite.records.runs import load_run
 from suite.report.executorch_csv import write_csv
 from suite.report.scrub import scrub
 from suite.report.support import support_matrix
+from suite.report.text import prose
 from suite.report.write import report_of, write_formats
 from tests.report.builders import command, result, write_findings, write_run
 
@@ -78,6 +79,20 @@ def test_what_is_new_leads_and_what_is_known_does_not_fail(tmp_path):
     assert "test_known" not in summary
     cases = ElementTree.parse(new / "junit.xml").iter("testcase")
     assert [case[0].tag for case in cases] == ["skipped", "error"]
+
+
+@pytest.mark.parametrize(
+    ("text", "markdown"),
+    [
+        ("SQNR is -3.5 dB, and fp16 needs 30.", None),
+        ("`sum` crashes on `x[1]`.", None),
+        ("ask @ann about #12 at www.example.com.", "ask `@ann` about `#12` at `www.example.com`."),
+        ("1. a_b *c* :smile: GH-1", "`1.` `a_b *c* :smile: GH-1`"),
+        ("an odd ` <b> ``", "an odd ``` ` <b> `` ```"),
+    ],
+)
+def test_prose_has_code_spans_only_where_it_needs_them(text, markdown):
+    assert prose(text) == (markdown or text)
 
 
 def test_the_summary_stays_short(tmp_path):

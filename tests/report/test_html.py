@@ -1,8 +1,7 @@
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.report.builders import command, result, write_findings, write_run
-from tests.report.tools import program
 
 MARKUP = "</script><!--<img src=x onerror=alert(1)>"
 
@@ -20,31 +19,10 @@ def report(tmp_path_factory):
         b"[ERROR] the cause\n" + b"noise \xff /home/ann/x\n" * 900 + b"the end"
     )
     write_findings(new, crash)
+    (new / "triage/one/issue.md").write_text(f"# {MARKUP}\n\n[a](javascript:alert(1)) ![b](http://c.invalid)")
     command("baseline", old, "--out", folder / "base")
     command("report", new, "--baseline", folder / "base", "--against", old)
     return new / "index.html"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = program("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def page(browser, report):
-    page = browser.new_page(offline=True)
-    problems = []
-    page.on("pageerror", problems.append)
-    page.on("console", lambda message: problems.append(message.text))
-    page.on(
-        "request", lambda request: request.url.startswith(report.as_uri()) or problems.append(request.url)
-    )
-    page.goto(report.as_uri())
-    yield page
-    page.close()
-    assert not problems
 
 
 def test_what_is_new_comes_first_and_opens_by_keyboard(page):
@@ -109,3 +87,12 @@ def test_the_theme_follows_the_system_and_the_button(page):
     expect(page.locator("body")).to_have_css("background-color", "rgb(15, 19, 24)")
     page.locator("#theme").click()
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_markup_in_a_draft_stays_text(page):
+    page.get_by_role("tab", name="Findings").click()
+    page.get_by_role("link", name="Draft").click()
+    expect(page.locator(".draft")).to_contain_text(MARKUP)
+    expect(page.locator("img, .draft a")).to_have_count(0)

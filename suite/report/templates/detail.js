@@ -1,87 +1,83 @@
-// The side panel: one pair in full, or a list of pairs.
+// The side panel: one pair in full, a list of pairs, a finding or its draft.
 
 const panel = document.getElementById("detail");
-const blocks = new Map();
 let opener = null;
-let wanted = null;
+let shown = "";
 
-async function detailOf(pair) {
-  const block = Math.floor(pair.index / data.block);
-  if (!blocks.has(block)) {
-    const bytes = Uint8Array.from(atob(document.getElementById(`block-${block}`).textContent), (c) => c.charCodeAt(0));
-    blocks.set(block, new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"))).json());
-  }
-  return (await blocks.get(block))[pair.index % data.block];
-}
-
-function openPanel(top, ...content) {
-  if (!panel.contains(document.activeElement)) {
+// Each panel that the address names lies over the next, and Back takes it off.
+async function renderPanel() {
+  const at = address();
+  const named = pairs.filter((pair) => pair.id === at.get("pair"));
+  const [kind, ...key] = (at.get("list") ?? "").split(":");
+  const layers = [
+    ["draft", document.getElementById(`draft-${at.get("draft")}`) && data.findings[at.get("draft")], draftPanel],
+    ["pair", named.find((pair) => String(pair.column) === at.get("column")) ?? named[0], pairPanel],
+    ["finding", data.findings.find((finding) => String(finding.number) === at.get("finding")), findingPanel],
+    ["list", kind === "op" ? supportList(...key) : kind === "sqnr" && accuracyList(...key), listPanel],
+  ].filter(([, item]) => item);
+  const wanted = layers.length ? Object.keys(NO_PANEL).map((name) => at.get(name)).join("|") : "";
+  if (wanted === shown) return;
+  shown = wanted;
+  if (!wanted) {
+    panel.hidden = true;
     opener?.removeAttribute("aria-current");
-    opener = document.activeElement;
-    opener.setAttribute("aria-current", "true");
+    opener?.focus({ preventScroll: true });
+    return;
   }
-  const close = h("button", { class: "plain-button push", onclick: closePanel }, "Close (Esc)");
-  panel.replaceChildren(h("div", { class: "row" }, top, close), h("div", {}, content));
+  const [name, item, make] = layers[0];
+  const [top, ...content] = await make(item);
+  if (shown !== wanted) return;
+  if (main.contains(document.activeElement)) {
+    opener?.removeAttribute("aria-current");
+    (opener = document.activeElement).setAttribute("aria-current", "true");
+  }
+  const back = layers[1] && h("button", { class: "plain-button", onclick: () => go({ [name]: null, ...(name === "pair" && { column: null }) }) }, "← Back");
+  const close = h("button", { class: "plain-button push", onclick: () => go(NO_PANEL) }, "Close (Esc)");
+  panel.replaceChildren(h("div", { class: "row" }, back, top, close), h("div", {}, content));
+  panel.className = `of-${name}`;
   panel.hidden = false;
   panel.scrollTop = 0;
   panel.focus({ preventScroll: true });
 }
 
-function closePanel() {
-  if (panel.hidden) return;
-  panel.hidden = true;
-  wanted = null;
-  opener?.removeAttribute("aria-current");
-  opener?.focus();
-  remember({ pair: null, column: null });
-}
+const listPanel = ({ top, title, note, listed }) =>
+  [top, h("h2", {}, title), explain(note), pairList(listed.map((pair) => [pair, pair.gist || decibels(pair.sqnr)]))];
 
-function showList(top, title, note, listed) {
-  wanted = null;
-  const again = () => showList(top, title, note, listed);
-  openPanel(top, h("h2", {}, title), explain(note), pairList(listed.map((pair) => [pair, pair.gist || decibels(pair.sqnr)]), again));
-}
-
-async function showPair(pair, back) {
-  wanted = pair;
-  const detail = await detailOf(pair);
-  if (wanted !== pair) return;
-  remember({ pair: pair.id, column: pair.column });
+async function pairPanel(pair) {
+  const detail = (await unpack(`block-${Math.floor(pair.index / data.block)}`))[pair.index % data.block];
   const facts = [
     data.columns[pair.column][0], detail.soc, `seed ${detail.seed ?? 0}`,
     ...Object.entries(detail.options ?? {}).map((option) => option.join("=")),
     `${(detail.seconds ?? 0).toFixed(1)} s`, detail.memory && `${detail.memory.toFixed(0)} MB`,
   ];
   const where = [detail.signal, detail.stage && `at ${detail.stage}`, detail.rung && `(${detail.rung})`];
-  const found = data.findings.filter((finding) => finding.pairs.includes(pair.index));
-  openPanel(
-    [
-      back && h("button", { class: "plain-button", onclick: back }, "← Back"),
-      badge(pair.status),
-      failing.has(pair.status) && h("b", {}, where.filter(Boolean).join(" ")),
-    ],
+  return [
+    [badge(pair.status), failing.has(pair.status) && h("b", {}, where.filter(Boolean).join(" "))],
     h("h2", {}, pair.id),
     h("p", { class: "muted" }, facts.filter(Boolean).join(" · ")),
+    h("p", {}, meaning.get(pair.status)),
     section(failing.has(pair.status) ? "Cause" : "Reason", detail.message && h("pre", { class: "wrap" }, detail.message)),
-    detail.hint && h("p", {}, detail.hint),
+    detail.hint && h("p", {}, inline(detail.hint)),
     (detail.warnings ?? []).map((warning) => h("p", { class: "notice" }, warning)),
     data.baseline && section("Baseline", [
       h("p", {}, h("b", { class: pair.unexpected ? "worse" : null }, pair.kind), detail.reason && `: ${detail.reason}`),
       Object.entries(detail.notes ?? {}).map(([key, text]) => h("p", {}, h("span", { class: "muted" }, `${key}: `), webLink(text))),
     ]),
-    section("Finding", found.length > 0 && found.map((finding) => h("p", {}, `${finding.title} (${finding.owner})`))),
+    section("Finding", pair.findings.length > 0 && pair.findings.map((finding) => [
+      h("p", {}, link({ ...NO_PANEL, finding: finding.number }, inline(finding.title))), findingFacts(finding), findingLinks(finding),
+    ])),
     section("Stages", stages(pair, detail)),
     section("Outputs", outputs(detail)),
     section("Op placement", placement(detail)),
     section("Attempts", detail.attempts && table(["status", "stage", "process", "cause"], detail.attempts.map(
       ([status, stage, isolation, ...cause]) => [td(badge(status)), td(stage), td(isolation), td(cause.filter(Boolean).join(" "), "text")]))),
     section("Run it again", command(detail.rerun)),
-    folded("Native stack", detail.native, true),
-    folded("Python stack", detail.python, !detail.native),
     folded("Log excerpt", detail.excerpt, true),
+    folded("Native stack", detail.native, !detail.excerpt),
+    folded("Python stack", detail.python, !detail.native),
     detail.log && h("p", {}, fileLink(detail.log, "Whole log")),
     detail.source && h("p", {}, "Source: ", webLink(detail.source)),
-  );
+  ];
 }
 
 const section = (title, content) => content && h("section", {}, h("h3", {}, title), content);
@@ -89,13 +85,8 @@ const folded = (title, text, open) => text && h("details", { open }, h("summary"
 const webLink = (text) => (/^https?:\/\/\S+$/.test(text) ? h("a", { href: text, rel: "noreferrer" }, text) : text);
 
 function command(text) {
-  const shown = h("pre", { class: "wrap" }, text);
-  const onclick = async ({ target }) => {
-    getSelection().selectAllChildren(shown);
-    await navigator.clipboard.writeText(text);
-    target.textContent = "Copied";
-  };
-  return [shown, h("button", { class: "plain-button", onclick }, "Copy")];
+  const code = h("pre", { class: "wrap" }, text);
+  return [code, copyButton(text, "Copy", code)];
 }
 
 function stages(pair, detail) {

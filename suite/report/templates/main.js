@@ -1,41 +1,45 @@
-// Tabs, keys and the address, which names the open view and pair so that a link can be shared.
+// Tabs, keys and the theme. `render` makes the page show what the address says.
 
+const main = document.getElementById("view");
 const views = [
-  ["Results", () => [resultsView(), document.getElementById("accuracy").content.cloneNode(true)], true],
+  ["Results", resultsView, true],
   ["Changes", changesView, data.changes.length],
   ["Op support", supportView, data.support.rows.length],
   ["Findings", findingsView, data.findings.length],
   ["Accuracy", accuracyView, pairs.some((pair) => pair.sqnr != null)],
   ["Trend", trendView, data.trend.length > 1],
-  ["Environment", environmentView, true],
-].filter(([, , present]) => present).map(([name, make]) => {
-  const view = { name, make };
-  view.tab = h("button", { role: "tab", "aria-controls": "view", onclick: () => select(view) }, name);
+  ["Environment", () => document.getElementById("environment").content.cloneNode(true), true],
+].filter(([, , present]) => present).map(([name, make], index) => {
+  // Each keeps its own filters and scroll position.
+  const view = { name, make, hash: hashWith({ view: index ? name : null }, new URLSearchParams()), scroll: [0, 0] };
+  view.tab = h("button", { role: "tab", "aria-controls": "view", onclick: () => visit(view.hash) }, name);
   return view;
 });
+let current = null;
 
-function remember(changes) {
-  const address = new URLSearchParams(location.hash.slice(1));
-  for (const [key, value] of Object.entries(changes)) value == null ? address.delete(key) : address.set(key, value);
-  history.replaceState(null, "", `#${address}`);
-}
+// In a narrow window the whole page scrolls.
+const scroller = () => (getComputedStyle(main).overflowY === "auto" ? main : document.scrollingElement);
 
-function select(view) {
-  opener = null;
-  closePanel();
-  for (const { tab } of views) {
-    tab.setAttribute("aria-selected", tab === view.tab);
-    tab.tabIndex = tab === view.tab ? 0 : -1;
+function render() {
+  const view = views.find((each) => each.name === address().get("view")) ?? views[0];
+  const switched = view !== current;
+  if (switched) {
+    if (current) current.scroll = [scroller().scrollLeft, scroller().scrollTop];
+    current = view;
+    for (const { tab } of views) {
+      tab.setAttribute("aria-selected", tab === view.tab);
+      tab.tabIndex = tab === view.tab ? 0 : -1;
+    }
+    main.replaceChildren((view.content ??= h("div", {}, view.make((draw) => (view.draw = draw)))));
   }
-  document.getElementById("view").replaceChildren((view.content ??= h("div", {}, view.make())));
-  remember({ view: view === views[0] ? null : view.name });
-}
-
-function followAddress() {
-  const address = new URLSearchParams(location.hash.slice(1));
-  select(views.find((view) => view.name === address.get("view")) ?? views[0]);
-  const named = pairs.filter((pair) => pair.id === address.get("pair"));
-  if (named.length) showPair(named.find((pair) => String(pair.column) === address.get("column")) ?? named[0]);
+  view.hash = hashWith(NO_PANEL);
+  if (view.drawn !== view.hash) {
+    view.drawn = view.hash;
+    setControls(view.content);
+    view.draw?.();
+  }
+  if (switched) scroller().scrollTo(...view.scroll);
+  renderPanel();
 }
 
 build(document.getElementById("tabs"), {
@@ -43,24 +47,31 @@ build(document.getElementById("tabs"), {
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (!step) return;
     const next = views.at((views.findIndex((view) => view.tab === event.target) + step) % views.length);
-    select(next);
+    visit(next.hash);
     next.tab.focus();
   },
 }, views.map((view) => view.tab));
 
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") closePanel();
+  if (event.key === "Escape") go(NO_PANEL);
   if (event.key === "/" && event.target.tagName !== "INPUT") {
     event.preventDefault();
     document.querySelector("input")?.focus();
   }
 });
 
+// A sandboxed page, as CI servers give, may have no storage.
+function stored(use) {
+  try { return use(localStorage); } catch { return null; }
+}
+const { dataset } = document.documentElement;
+dataset.theme = stored((storage) => storage.getItem("lowercheck-theme")) ?? "";
 document.getElementById("theme").addEventListener("click", () => {
-  const { dataset } = document.documentElement;
   const dark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   dataset.theme = dark ? "light" : "dark";
+  stored((storage) => storage.setItem("lowercheck-theme", dataset.theme));
 });
 
-addEventListener("hashchange", followAddress);
-followAddress();
+history.scrollRestoration = "manual";
+addEventListener("popstate", render);
+render();
