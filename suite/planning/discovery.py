@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -97,6 +97,31 @@ class Discovery:
         return self.ask("suite.sources.jobs:list_cases", (target, source, self._settings), target)["cases"]
 
     def _cached(self, target: str, source: Source) -> list[dict[str, Any]]:
+        file = self._cache_file(target, source)
+        if (listed := _read(file)) is None:
+            _keep(file, listed := self._list(target, source))
+        return listed
+
+    def ops(self, cases: Sequence[CaseRef]) -> list[Sequence[str] | None]:
+        """The ops that each case uses. None where that cannot be known, as for one that dies."""
+        files = {
+            target: self._cache_file(target, expand(target)[0]).with_suffix(".ops.json")
+            for target in {case.target for case in cases}
+            if is_suite(target, self._directory)
+        }
+        known: dict[str, dict[str, Any]] = defaultdict(dict, {t: _read(f) or {} for t, f in files.items()})
+        waiting = [case for case in cases if f"{case.name} {case.dtype}" not in known[case.target]]
+        while waiting:
+            found = self._child("suite.sources.used_ops:list_ops", (waiting, self._settings), "the cases")
+            done = sum(map(str.isdecimal, found.fields))
+            for number, case in enumerate(waiting[: done + 1]):
+                known[case.target][f"{case.name} {case.dtype}"] = found.fields.get(str(number))
+            waiting = waiting[done + 1 :]
+            for target, file in files.items():
+                _keep(file, known[target])
+        return [known[case.target][f"{case.name} {case.dtype}"] for case in cases]
+
+    def _cache_file(self, target: str, source: Source) -> Path:
         """A built-in suite's listing is a function of this package's source and the toolchain's versions."""
         versions = list(map(self._launcher.toolchain.version, PACKAGES))
         digest = hashlib.sha256(f"{versions} {self._settings.all_samples}".encode())
@@ -108,11 +133,16 @@ class Discovery:
         ]
         for file in sorted(sources):
             digest.update(file.name.encode() + file.read_bytes())
-        file = platformdirs.user_cache_path("lowercheck") / f"{target}-{digest.hexdigest()[:24]}.json"
-        with suppress(OSError, ValueError):
-            return json.loads(file.read_bytes())
-        listed = self._list(target, source)
-        with suppress(OSError):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(file, json.dumps(listed))
-        return listed
+        return platformdirs.user_cache_path("lowercheck") / f"{target}-{digest.hexdigest()[:24]}.json"
+
+
+def _read(file: Path) -> Any:
+    with suppress(OSError, ValueError):
+        return json.loads(file.read_bytes())
+    return None
+
+
+def _keep(file: Path, value: Any) -> None:
+    with suppress(OSError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(file, json.dumps(value))

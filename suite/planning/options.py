@@ -86,6 +86,7 @@ SELECTION: _Table = {
     ("-f", "--filter"): _option("only ids in which this regular expression is found", "REGEX"),
     ("--tag",): _option("only cases with one of these tags, such as smoke", "TAG", **_MANY),
     ("--skip-tag",): _option("leave out cases with one of these tags, such as slow", "TAG", **_MANY),
+    ("--op",): _option("only cases that use one of these ops, such as conv2d", "NAME", **_MANY),
     ("--all-samples",): _option("take every OpInfo sample, and not a few for each op"),
     ("--sample",): _option("only this many cases, chosen by a stable hash", "N", type=positive(int)),
     ("--shard",): _option("only part K of N, split by a stable hash", "K/N", type=_shard),
@@ -156,6 +157,7 @@ class Request:
     filter: re.Pattern[str] | None = None
     tag: Sequence[str] = ()
     skip_tag: Sequence[str] = ()
+    op: Sequence[str] = ()
     sample: int | None = None
     shard: tuple[int, int] | None = None
     only: frozenset[str] | None = None
@@ -172,9 +174,8 @@ class Request:
 
     @property
     def narrowed(self) -> bool:
-        return bool(
-            self.filter or self.tag or self.skip_tag or self.sample or self.only is not None or self.is_sample
-        )
+        chosen = (self.filter, self.tag, self.skip_tag, self.op, self.sample, self.is_sample)
+        return any(chosen) or self.only is not None
 
 
 def compile_filter(pattern: str) -> re.Pattern[str]:
@@ -199,9 +200,8 @@ def request_from(args: argparse.Namespace, targets: Sequence[str], command: Sequ
         flow_names = flow_names or ([] if "backend" in given else [result.flow for result in failed])
     if not targets:
         raise UsageError(
-            "no target. Give ops, models, opinfo, onnx, a .py, .pt2, .onnx or .pte file, or a folder, ahead "
-            "of "
-            "the options."
+            "no target. Give ops, models, opinfo, onnx, a .py, .pt2, .onnx or .pte file, or a folder, "
+            "ahead of the options."
         )
     targets = list(dict.fromkeys(SUITE_ALIASES.get(target, target) for target in targets))
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from suite.core.errors import UsageError, unknown
+from suite.core.errors import UsageError, nearest, unknown
 from suite.pair.spec import Pair
 from suite.planning.discovery import Discovery
 from suite.planning.options import Request
+from suite.records.op_names import is_named
 from suite.records.recipe import Recipe
 from suite.sources import CaseRef, expand
 
@@ -49,6 +50,8 @@ def select(request: Request, discovery: Discovery) -> Selection:
             raise UsageError(f"no id matches --filter {request.filter.pattern!r}. Ids look like {example}.")
     if not pairs:
         raise UsageError("nothing is selected. Widen the targets, tags or flows; `list` prints a selection.")
+    if request.op:
+        pairs = _using(request.op, pairs, discovery)
     if request.sample:
         names = {f"{pair.case.name} {pair.case.dtype}" for pair in pairs}
         sampled = set(sorted(names, key=stable_hash)[: request.sample])
@@ -109,6 +112,23 @@ def _tagged(cases: Sequence[CaseRef], request: Request) -> list[CaseRef]:
     return [
         case for case in cases if (not wanted or wanted & set(case.tags)) and not unwanted & set(case.tags)
     ]
+
+
+def _using(names: Sequence[str], pairs: Sequence[Pair], discovery: Discovery) -> list[Pair]:
+    """A case whose ops cannot be known is kept, so that it is not passed over in silence."""
+    cases = {id(pair.case): pair.case for pair in pairs}
+    ops = dict(zip(cases, discovery.ops(list(cases.values())), strict=True))
+    used = {op for each in ops.values() for op in each or ()}
+    wanted = set()
+    for name in names:
+        if not (meant := {op for op in used if is_named(op, name)}):
+            near = nearest(name, sorted({*used, *(op.split(".")[1] for op in used if "." in op)}))
+            raise UsageError(
+                f"no selected case uses the op {name!r}.{near} Name one as conv2d or aten.conv2d.default, "
+                "or widen the targets."
+            )
+        wanted |= meant
+    return [pair for pair in pairs if (own := ops[id(pair.case)]) is None or wanted.intersection(own)]
 
 
 def _refuse_duplicates(pairs: Sequence[Pair]) -> None:
