@@ -7,6 +7,7 @@ export NIGHTLY_SUITES := $(value SUITES)
 export NIGHTLY_SHARDS := $(value SHARDS)
 export NIGHTLY_FILTER := $(value FILTER)
 export NIGHTLY_BASELINE := $(value BASELINE)
+export NIGHTLY_MINUTES := $(value MINUTES)
 export NIGHTLY_PART := $(value PART)
 unexport FILTER
 

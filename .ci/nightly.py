@@ -11,19 +11,22 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
-# What baselines/ covers. Written out, so that deleting a baseline file cannot turn a gate off.
-GATED_FLOWS = ("qnn", "qnn_8a8w", "ort_qnn", "ort_qnn_8a8w")
-GATED_SUITES = ("ops", "smoke-models")
-FLOWS = (*GATED_FLOWS, "qnn_16a8w", "qnn_16a16w", "qnn_16a4w", "qnn_16a4w_block", "ort_qnn_16a8w")
-# Each suite's selection, and its shards for one flow.
+USUAL = ("qnn", "qnn_8a8w", "ort_qnn", "ort_qnn_8a8w")
+WIDE = ("qnn_16a8w", "ort_qnn_16a8w")
+FLOWS = (*USUAL, *WIDE, "qnn_16a16w", "qnn_16a4w", "qnn_16a4w_block")
+# Each suite's selection, its shards for one flow, and the flows that baselines/ covers. Those are written
+# out, so that deleting a baseline file cannot turn a gate off.
 SUITES = {
-    "ops": (["ops"], 2),
-    "smoke-models": (["models", "--tag", "smoke"], 1),
-    "other-models": (["models", "--skip-tag", "smoke"], 2),
-    "opinfo": (["opinfo"], 2),
+    "ops": (["ops"], 2, (*USUAL, *WIDE)),
+    "smoke-models": (["models", "--tag", "smoke"], 1, USUAL),
+    "other-models": (["models", "--skip-tag", "smoke"], 2, ()),
+    "opinfo": (["opinfo"], 2, ("qnn", "ort_qnn")),
+    "onnx": (["onnx"], 1, ("ort_qnn", "ort_cpu")),
 }
+FUZZ, KNOWN_FINDINGS = "fuzz", "reports/findings"
 TRIAGE_LIMITS = ["--budget", "180", "--max-findings", "10"]
 
 
@@ -40,6 +43,7 @@ class Part:
     name: str
     arguments: list[str]
     gated: bool
+    command: str = "run"
 
     @property
     def folder(self) -> Path:
@@ -48,22 +52,28 @@ class Part:
 
 def plan() -> list[Part]:
     suites, flows, shards = setting("SUITES").split(), setting("FLOWS").split(), setting("SHARDS")
-    if wrong := [each for each in suites if each not in SUITES]:
-        sys.exit(f"unknown suite {wrong[0]!r}. Choose SUITES from: {', '.join(SUITES)}.")
+    if wrong := [each for each in suites if each not in (*SUITES, FUZZ)]:
+        sys.exit(f"unknown suite {wrong[0]!r}. Choose SUITES from: {', '.join(SUITES)}, {FUZZ}.")
     if wrong := [each for each in flows if not each.isidentifier()]:
         sys.exit(f"{wrong[0]!r} is no flow's name. Give FLOWS as names with spaces between them.")
     if shards and not (shards.isdecimal() and int(shards)):
         sys.exit(f"SHARDS is {shards!r}. Give a whole number above 0.")
     parts = []
-    for suite in suites or SUITES:
-        selection, usual = SUITES[suite]
+    for suite in (each for each in suites or SUITES if each != FUZZ):
+        selection, usual, gated = SUITES[suite]
         count = int(shards or (1 if setting("FILTER") else usual))
         narrowing = [f"--filter={setting('FILTER')}"] if setting("FILTER") else []
-        for flow in flows or FLOWS:
-            gated = suite in GATED_SUITES and flow in GATED_FLOWS
-            for k in range(1, count + 1):
+        for flow in flows or dict.fromkeys([*FLOWS, *gated]):
+            # Only ONNX Runtime's flows take an ONNX model.
+            for k in range(1, count + 1) if suite != "onnx" or flow.startswith("ort_") else ():
                 arguments = [*selection, "--flow", flow, "--shard", f"{k}/{count}", *narrowing]
-                parts.append(Part(f"{suite}-{flow}-{k}of{count}", arguments, gated))
+                parts.append(Part(f"{suite}-{flow}-{k}of{count}", arguments, flow in gated))
+    if FUZZ in suites or not (suites or setting("FILTER")):
+        arguments = ["--flow", *(flows or USUAL), "--minutes", setting("MINUTES") or "60"]
+        arguments += ["--seed", f"{datetime.now(UTC):%Y%m%d}", "--known", KNOWN_FINDINGS, *TRIAGE_LIMITS]
+        parts.append(Part(FUZZ, arguments, gated=False, command=FUZZ))
+    if not parts:
+        sys.exit("none of these FLOWS takes these SUITES. Give the onnx suite an ort_* flow.")
     return parts
 
 
@@ -81,9 +91,21 @@ def remove(folder: Path) -> None:
 def run_part(lowercheck: list[str], part: Part) -> int:
     remove(part.folder)
     baseline = ["--baseline", BASELINE] if part.gated else []
-    status = call(*lowercheck, "run", *part.arguments, *baseline, "--out", part.folder)
+    status = call(*lowercheck, part.command, *part.arguments, *baseline, "--out", part.folder)
     # Failures are for the merged report to judge, and so is whatever an ungated part left undone.
     return status if part.gated and status != 1 else 0
+
+
+def fuzz_summary(part: Part) -> str:
+    """Titles are Markdown already."""
+    index = part.folder / "triage/findings.json"
+    if not index.exists():
+        return "## The fuzzer left no findings: see its log\n"
+    new = [each for each in json.loads(index.read_bytes()) if each["is_bug"] and not each["known_as"]]
+    new.sort(key=lambda each: not each["verified"])
+    lines = [f"- {each['title']} ({each['owner']}{', verified' * each['verified']})" for each in new[:30]]
+    where = f"They fail nothing. The drafts are in `parts/{part.name}/triage`.\n\n" * bool(new)
+    return f"## New findings of the fuzzer: {len(new)}\n\n{where}" + "".join(f"{each}\n" for each in lines)
 
 
 def report(lowercheck: list[str], parts: list[Part]) -> int:
@@ -91,18 +113,25 @@ def report(lowercheck: list[str], parts: list[Part]) -> int:
     gate, whole = OUT / "gate", OUT / "all"
     for folder in (gate, whole):
         remove(folder)
+    fuzzed = [fuzz_summary(part) for part in parts if part.command == FUZZ]
+    parts = [part for part in parts if part.command != FUZZ]
     gated = [part.folder for part in parts if part.gated]
+
+    def summarise() -> None:
+        files = [each / "summary.md" for each in (gate, whole) if (each / "summary.md").exists()]
+        texts = [each.read_text(encoding="utf-8") for each in files]
+        missing = ["## No report was written: see the log\n"] * bool(parts and not texts)
+        (OUT / "summary.md").write_text("\n---\n\n".join([*missing, *texts, *fuzzed]), encoding="utf-8")
 
     def merge(out: Path, *arguments: object) -> int:
         previous = OUT / "previous" / out.name
         against = ["--against", previous] if previous.exists() else []
         status = call(*lowercheck, "report", *arguments, *against, "--out", out, "-r", out / "results.csv")
-        summaries = [each / "summary.md" for each in (gate, whole) if (each / "summary.md").exists()]
-        text = "\n---\n\n".join(each.read_text(encoding="utf-8") for each in summaries)
-        (OUT / "summary.md").write_text(text or "## No report was written: see the log\n", encoding="utf-8")
+        summarise()
         return status
 
     OUT.mkdir(parents=True, exist_ok=True)
+    summarise()
     status = merge(gate, "--expect", *gated, "--baseline", BASELINE) if gated else 0
     if len(gated) < len(parts):
         ungated = merge(whole, "--expect", *(part.folder for part in parts), "--no-gate")

@@ -9,7 +9,7 @@ on:
       flows:
         description: Flows, with spaces between them (empty for all)
       suites:
-        description: Any of ops, smoke-models, other-models, opinfo (empty for all)
+        description: Any of ops, smoke-models, other-models, opinfo, onnx, fuzz (empty for all)
       filter:
         description: A regex on ids
 
@@ -66,7 +66,7 @@ jobs:
         timeout-minutes: 240
         env:
           PART: ${{ matrix.part }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: part-${{ matrix.part }}
@@ -84,13 +84,13 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: part-*
           merge-multiple: true
           path: reports/nightly/parts
       - name: Restore the previous night, for the diff and the trend
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: reports/nightly/previous
           key: previous-night-${{ github.run_id }}-${{ github.run_attempt }}
@@ -101,17 +101,18 @@ jobs:
       - name: Write the step summary
         if: ${{ !cancelled() }}
         run: cat reports/nightly/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: reports
           path: |
             reports/nightly/gate
             reports/nightly/all
+            reports/nightly/parts/fuzz
           retention-days: 30
           overwrite: true
       # A run started by hand may be narrowed, and would put a dip in the trend.
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v5
         if: ${{ !cancelled() && github.event_name == 'schedule' }}
         with:
           path: reports/nightly/previous

@@ -38,7 +38,7 @@ jobs:
       - name: Write the step summary
         if: ${{ !cancelled() }}
         run: cat reports/nightly/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ failure() }}
         with:
           name: reports

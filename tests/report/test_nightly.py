@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
+import runpy
 import shlex
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -20,7 +23,7 @@ from tests.report.builders import command, result, write_findings
 here, (name, *arguments) = pathlib.Path(__file__).parent, sys.argv[1:]
 with (here / "calls").open("a") as calls:
     print(json.dumps(sys.argv[1:]), file=calls)
-if name == "run":
+if name in ("run", "fuzz"):
     shutil.copytree(here / "prepared" / pathlib.Path(arguments[-1]).name, arguments[-1])
     sys.exit(1)
 if name == "triage":
@@ -60,9 +63,11 @@ def make(tmp_path):
 def test_green_with_ungated_failures_then_red_for_a_new_fault(tmp_path, make):
     prepared, summary = tmp_path / "prepared", tmp_path / "out" / "summary.md"
     gated = write_run(prepared / "ops-qnn-1of1", [result("a", "crash"), result("b")])
-    write_run(prepared / "opinfo-qnn-1of1", [result("sample", "crash", target="opinfo")], targets=["opinfo"])
+    write_run(
+        prepared / "other-models-qnn-1of1", [result("net", "crash", target="models")], targets=["models"]
+    )
     pattern = "^test_(a|b)'s $(x)$"
-    narrowed = ("nightly", "FLOWS=qnn", "SUITES=ops opinfo", f"FILTER={pattern}")
+    narrowed = ("nightly", "FLOWS=qnn", "SUITES=ops other-models", f"FILTER={pattern}")
 
     assert make(*narrowed).returncode == 0
     assert summary.read_text().startswith("## ✅ Nothing new in 2 pairs (1 known failure)")
@@ -77,6 +82,26 @@ def test_green_with_ungated_failures_then_red_for_a_new_fault(tmp_path, make):
         assert text in summary.read_text()
 
 
+def test_the_fuzzer_reports_what_is_new_and_stays_green(tmp_path, make):
+    (folder := tmp_path / "prepared/fuzz/triage").mkdir(parents=True)
+    finding = {"title": "`new`", "owner": "qairt", "verified": True, "is_bug": True, "known_as": ""}
+    old, noise = finding | {"title": "old", "known_as": "old"}, finding | {"title": "noise", "is_bug": False}
+    (folder / "findings.json").write_text(json.dumps([finding, old, noise]))
+    assert make("nightly", "FLOWS=qnn", "SUITES=fuzz", "MINUTES=2").returncode == 0
+    (words,) = map(json.loads, (tmp_path / "calls").read_text().splitlines())
+    assert re.match(r"fuzz --flow qnn --minutes 2 --seed 20\d{6} --known reports/findings", " ".join(words))
+    summary = (tmp_path / "out/summary.md").read_text()
+    assert summary.startswith("## New findings of the fuzzer: 1") and summary.endswith(
+        "`new` (qairt, verified)\n"
+    )
+
+
+def test_each_gate_has_a_baseline():
+    for selection, _, flows in runpy.run_path(ROOT / ".ci/nightly.py")["SUITES"].values():
+        for flow in flows:
+            assert tomllib.loads((ROOT / f"baselines/SM8650-{flow}.toml").read_text())["pass"][selection[0]]
+
+
 def test_a_gated_part_that_never_arrived_is_red(tmp_path, make):
     assert "Error 3" in make("nightly-report", "FLOWS=qnn", "SUITES=smoke-models").stderr
     assert "smoke-models-qnn-1of1 is missing" in (tmp_path / "out" / "summary.md").read_text()
@@ -84,7 +109,8 @@ def test_a_gated_part_that_never_arrived_is_red(tmp_path, make):
 
 def test_the_plan_fits_a_github_matrix(make):
     parts = json.loads(make("nightly-plan").stdout)
-    assert "ops-qnn-1of2" in parts
+    assert {"ops-qnn-1of2", "onnx-ort_cpu-1of1", "fuzz"} <= {*parts}
+    assert "onnx-qnn-1of1" not in parts and "ops-ort_cpu-1of2" not in parts
     assert len(set(parts)) == len(parts) <= 256
     assert "unknown suite" in make("nightly-plan", "SUITES=op").stderr
 

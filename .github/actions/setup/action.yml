@@ -13,7 +13,7 @@ runs:
       uses: actions/setup-python@v6
       with:
         python-version: "3.11"
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
         path: .venv
         key: venv-${{ runner.os }}-${{ steps.python.outputs.python-version }}-${{ hashFiles('constraints.txt', 'pyproject.toml') }}
