@@ -14,6 +14,10 @@ torch:_C._dispatch_get_registrations_for_dispatch_key
 torch:_C._jit_get_schemas_for_operator
 torch:_ops.OpOverload.has_kernel_for_dispatch_key
 torch:_ops.OperatorBase.py_impl
+torch._subclasses.fake_tensor:unset_fake_temporarily
+torch.onnx._internal.exporter._dispatching:dispatch
+torchao.quantization.pt2e.quantize_pt2e:_fuse_conv_bn_
+executorch.backends.qualcomm.qnn_preprocess:QnnBackend._build_op_wrappers
 torch.fx:GraphModule._recompile_submodules
 executorch.exir.program._program:_pybind_schema_to_native_schema
 torch.utils._python_dispatch:TorchDispatchMode

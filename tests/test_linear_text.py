@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from suite.baseline.outcome import Outcome
 from suite.flows import FRAMEWORKS, log_reader
 from suite.isolation.capture import HEAD_BYTES, TAIL_BYTES, Capture
-from suite.probes import prober as prober
-from suite.probes.symptom import Symptom, Trace
+from suite.probes.symptom import Symptom, Trace, trimmed
 from suite.report import text as report_text
+from suite.report.excerpts import log_excerpt
 from suite.triage import draft, markup
 from tests.report import builders
 
@@ -49,8 +49,12 @@ READERS = {
         Symptom.of(failed("error", text), text),
         Trace.last_in(text).site(FRAMEWORKS["executorch"]),
     ),
-    "report": lambda text: (report_text.clean(text), report_text.log_excerpt(text.encode())),
-    "draft": lambda text: (markup.fence(text), draft._short(text), prober._trimmed(text.encode())),
+    "report": lambda text: (
+        report_text.clean(text),
+        report_text.prose(text),
+        log_excerpt(text.encode(), text),
+    ),
+    "draft": lambda text: (markup.fence(text), draft._short(text), trimmed(text.encode())),
     "capture": captured,
 }
 

@@ -37,6 +37,12 @@ class Assessment:
         return self.kind in _UNEXPECTED
 
 
+def without_outcome(reason: str, result: Result) -> str:
+    """An assessment's reason, for a place that has given the result's status and cause already."""
+    now = str(Outcome.of(result))
+    return "" if reason == now else reason.removeprefix(f"{now}; ").removesuffix(f", now {now}")
+
+
 _AS_EXPECTED = Assessment(Kind.EXPECTED)
 
 

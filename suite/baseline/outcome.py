@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from suite.flows.causes import crash_site, normalise
+from suite.flows.htp import WAITING_FRAME
 from suite.records.result import (
     NOTHING_TO_QUANTIZE,
     REQUIREMENT,
@@ -59,7 +60,9 @@ class Outcome:
             return False
         if self.status is Status.CRASH:
             # A corrupt heap can keep the stack from being printed, leaving the signal alone.
-            return all(a == b for a, b in zip(self.signature.split(), other.signature.split(), strict=False))
+            # A baseline may also hold the frame of a thread that only waited for the faulting one.
+            words = zip(self.signature.split(), other.signature.split(), strict=False)
+            return all(old in (new, WAITING_FRAME) for new, old in words)
         return other.signature in ("", self.signature)
 
     def worse_than(self, other: "Outcome") -> str:

@@ -9,8 +9,8 @@ from suite.core.errors import Exit, Stop, UsageError
 from suite.planning import options
 
 _NOT_FOR_GRAPHS = (
-    "tag skip_tag all_samples sample rerun_failed inputs calibration reference dim device_outputs recipe "
-    "postprocess"
+    "op tag skip_tag all_samples sample rerun_failed inputs calibration reference dim device_outputs "
+    "recipe postprocess"
 )
 
 

@@ -102,6 +102,10 @@ class LogReader:
             self.one_line(errors[0]) + f" (QNN error {code and code[1]})" * bool(code) if errors else message
         )
 
+    def is_harmless(self, line: str) -> bool:
+        """Whether passing runs log it too."""
+        return bool(self._harmless.search(line))
+
     def is_generic_error(self, message: str) -> bool:
         """Whether different faults share this message."""
         return any(each.search(message) for each in (self._bare_exception, self._bare_line, self._vague_line))

@@ -23,6 +23,8 @@ from suite.fuzz.choices import CHANNELS, LENGTHS, Choices, Unfit, Value, drawn, 
 from suite.fuzz.layers import FOLLOWERS, LAYERS, Layer
 from suite.fuzz.steering import Guidance, Written, arguments_of
 from suite.graph.spelling import namespace
+from suite.judge.bounds import COARSE_FLOOR
+from suite.judge.outputs import Expectation, Right, Trials, judge_values
 from suite.records.result import GENERATED
 from suite.records.triggers import Use, holds
 from suite.sources.subject import tensors_of
@@ -324,6 +326,8 @@ def _carries_signal(exact: torch.Tensor, twin: torch.Tensor) -> bool:
     if not exact.is_floating_point():
         return bool(varies and peak < 1000 and torch.equal(exact, twin))
     noise = (twin - values).square().mean().sqrt()
-    return bool(
-        varies and size > 0.05 and peak < min(100, 10 * size) and noise < size * 10 ** (-_LEAST_TWIN_DB / 20)
-    )
+    is_clear = size > 0.05 and peak < min(100, 10 * size) and noise < size * 10 ** (-_LEAST_TWIN_DB / 20)
+    if not (varies and is_clear):
+        return False
+    held_to = Expectation(exact.numpy(), COARSE_FLOOR, lambda: iter([Trials(final=True)]), 8, twin.numpy())
+    return isinstance(judge_values(twin.numpy(), held_to), Right)

@@ -5,7 +5,8 @@ import re
 HEAD_BYTES = 64 * 1024
 TAIL_BYTES = 192 * 1024
 _STACK_BYTES = 32 * 1024
-# How torch's handler opens each thread's stack. The faulting thread comes first.
+# How torch's handler opens each thread's stack, and the frame that only the faulting thread has.
+_FAULTING = b"::fatalSignalHandler("
 _STACK_START = re.compile(rb"SIG[A-Z]{2,8}\(\d+\), PID: \d+, Thread \d+")
 
 
@@ -15,6 +16,7 @@ class Capture:
         self._tail = bytearray()
         self._dropped = 0
         self._stack: bytearray | None = None
+        self._is_faulting = False
 
     def feed(self, data: bytes) -> None:
         room = HEAD_BYTES - len(self._head)
@@ -27,9 +29,16 @@ class Capture:
             recent = self._recent(len(data) + 64)
             if found := _STACK_START.search(recent):
                 self._stack = recent[found.start() :][:_STACK_BYTES]
+        if self._stack is not None and not self._is_faulting:
+            self._find_faulting(self._recent(len(data) + _STACK_BYTES))
         if (excess := len(self._tail) - TAIL_BYTES) > 0:
             del self._tail[:excess]
             self._dropped += excess
+
+    def _find_faulting(self, recent: bytearray) -> None:
+        """HTP runs ops on threads of its own, and the first stack is then of the one that waits for them."""
+        if starts := list(_STACK_START.finditer(recent, 0, max(recent.find(_FAULTING), 0))):
+            self._stack, self._is_faulting = recent[starts[-1].start() :][:_STACK_BYTES], True
 
     def _recent(self, count: int) -> bytearray:
         return self._tail[-count:] if len(self._tail) >= count else (self._head + self._tail)[-count:]

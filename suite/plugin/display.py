@@ -13,6 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from rich.table import Column
 
 from suite.baseline import Assessment
+from suite.baseline.expect import without_outcome
 from suite.plugin.summary import TABLE_ROWS, printable, styled
 from suite.records.result import Result
 from suite.records.runs import Manifest
@@ -92,7 +93,8 @@ class Display:
             self._bar.update(TaskID(0), completed=self._done, description=self._progress())
         if self._live and (assessment.unexpected or self._total <= TABLE_ROWS):
             where = f" at {result.stage}" if result.status.fails else ""
-            notes = [result.message, assessment.reason if self._has_baseline else ""]
+            reason = without_outcome(assessment.reason, result) if result.message else assessment.reason
+            notes = [result.message, reason if self._has_baseline else ""]
             self.console.print(
                 f"[{self._done}/{self._total}]",
                 styled(result.status, f"{result.status}{where}"),

@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+import sys
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,6 +21,27 @@ def run_script(request: tuple[str, Path, Mapping[str, str]], send: Send) -> None
     send(
         code=subprocess.call(command, cwd=script.parent, env={**environment, "TMPDIR": os.environ["TMPDIR"]})
     )
+
+
+def import_for_script(statements: str) -> None:
+    """In a parent that only imports."""
+    exec(statements, {})
+
+
+def run_script_here(script: Path, send: Send) -> None:
+    """As `python repro.py` would, once that has done its imports."""
+    os.chdir(script.parent)
+    try:
+        exec(
+            compile(script.read_bytes(), script.name, "exec"),
+            {"__name__": "__main__", "__file__": str(script)},
+        )
+    except Exception as error:
+        sys.stdout.flush()
+        traceback.print_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+        send(code=1)
+    else:
+        send(code=0)
 
 
 def arbitrate(request: tuple[str, CaseRef, Settings], send: Send) -> None:

@@ -14,27 +14,26 @@ from typing import Any, Protocol
 
 from suite.core import machine
 from suite.core.files import write_whole
-from suite.flows import flow_named, log_reader
+from suite.flows import flow_named
 from suite.graph import request
 from suite.graph.nodes import Cut, Graph, ReducedModel
 from suite.isolation import watch
 from suite.isolation.launcher import Launcher, ParentKeepsDying
 from suite.pair.execute import Executor
 from suite.pair.spec import DEFAULT_SECONDS, Pair, PairRequest
-from suite.probes.symptom import Symptom
+from suite.probes.scripts import ScriptRun, ScriptRunner
+from suite.probes.symptom import Symptom, trimmed
 from suite.records.codec import decode, plain
 from suite.records.inspection import Inspection, Root
 from suite.records.recipe import Entry, Recipe
 from suite.records.result import Result, Status
 from suite.records.runs import Settings
 from suite.sources import CaseRef
-from suite.toolchain import HERE, Toolchain
 
 # Raise it when a cached outcome would no longer be what the code gives.
 _CACHE_FORMAT = 5
 # These settings speak of the whole model, and mean nothing for a part of it.
 _OF_THE_WHOLE: dict[str, Any] = {"reference": None, "postprocess": None, "require": {}, "recipe": None}
-_LOG_CHARS = 60_000
 # A probe of a pair that ended by itself gets this many seconds, and this many times that pair's.
 _LEAST_SECONDS, _PATIENCE = 30.0, 10
 
@@ -85,27 +84,6 @@ class ProbeResult:
         return Symptom.of(self.result, self.log)
 
 
-@dataclass(frozen=True)
-class ScriptRun:
-    """One run of a script. `code` is negative for a signal, and None past a limit."""
-
-    code: int | None
-    output: str
-
-
-def run_script(
-    launcher: Launcher, script: Path, limits: watch.Limits, toolchain: Toolchain = HERE
-) -> ScriptRun:
-    """In the user's own environment, with none of what the runner sets up for its children."""
-    argument = (toolchain.python, script, {**toolchain.variables(), "PYTHONUNBUFFERED": "1"})
-    with (
-        suppress(ParentKeepsDying),
-        launcher.run("suite.probes.jobs:run_script", argument, limits) as (report, _),
-    ):
-        return ScriptRun(report.fields.get("code"), _trimmed(report.log).replace(f"{script.parent}/", ""))
-    return ScriptRun(None, "")
-
-
 class OutOfTime(Exception):
     """The budget ended before the probe did, so its outcome is unknown."""
 
@@ -127,15 +105,17 @@ class Prober:
         self.scratch = Path(self._scratch.name)
         self._last_cut: tuple[str, dict[str, Any] | None] = ("", None)
         self._graphs: dict[str, Graph | str] = {}
+        self._scripts = ScriptRunner(self.executor.warm)
 
     def close(self) -> None:
         self.executor.close()
+        self._scripts.close()
         self._scratch.cleanup()
 
     def first_run(self, target: Target) -> tuple[Target, ProbeResult]:
         """Never from the cache: only a run can tell which model its files now hold."""
         record = self.executor.run(PairRequest(Pair(target.case, target.flow), target.settings))
-        seen = ProbeResult(record.result, _trimmed(record.log), record.placement)
+        seen = ProbeResult(record.result, trimmed(record.log), record.placement)
         return replace(target, fingerprint=record.result.fingerprint), seen
 
     def graph(self, probed: Probed) -> Graph | str:
@@ -212,9 +192,7 @@ class Prober:
             )
             if record.result.status is Status.TIMEOUT and seconds <= min(record.result.seconds, limit - 1e-9):
                 raise OutOfTime
-            return plain(
-                ProbeResult(record.result, _trimmed(record.log), record.placement, record.inspection)
-            )
+            return plain(ProbeResult(record.result, trimmed(record.log), record.placement, record.inspection))
 
         how = (name, fresh, verbose, attempt, simulate, inspect, options, on_cpu)
         return decode(ProbeResult, self.remembered(self.key("probe", probed, cut, *how), run))
@@ -254,16 +232,20 @@ class Prober:
         return fields.get("verdict", ""), decode(Root, fields.get("root", {}))
 
     def run_script(
-        self, probed: Probed, cut: Cut, reduced: ReducedModel, script: str, attempt: int
+        self,
+        probed: Probed,
+        cut: Cut,
+        reduced: ReducedModel,
+        script: str,
+        attempt: int,
+        new_heap: bool = False,
     ) -> ScriptRun:
         def run() -> dict[str, Any]:
             with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
                 for file in self.side_files(probed, cut, reduced):
                     shutil.copy(file, folder)
-                Path(folder, "repro.py").write_text(script, encoding="utf-8")
-                return plain(
-                    run_script(self.executor.warm(), Path(folder, "repro.py"), self._limits(probed, 120.0))
-                )
+                (file := Path(folder, "repro.py")).write_text(script, encoding="utf-8")
+                return plain(self._scripts.run(file, self._limits(probed, 120.0), new_heap))
 
         # A new docstring or comment does not change what a script does.
         program = [ast.dump(statement) for statement in ast.parse(script).body[1:]]
@@ -357,9 +339,3 @@ def _seconds(probed: Probed, patient: bool = False) -> float:
 
 def _digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(plain(parts), sort_keys=True).encode()).hexdigest()[:24]
-
-
-def _trimmed(log: bytes) -> str:
-    text = log_reader().without_verbose_lines(log.decode(errors="replace"))
-    half = _LOG_CHARS // 2
-    return text if len(text) <= _LOG_CHARS else f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -19,6 +19,7 @@ from suite.records.result import (
 )
 
 _TOP_FRAMES = 3
+_LOG_CHARS = 60_000
 # Right answers come this close to the judge's bound, so a miss by less proves no fault.
 MARGIN_DB = 6.0
 _START = "Traceback (most recent call last):\n"
@@ -131,6 +132,12 @@ def _in_the_allocator(result: Result) -> bool:
         r"libQnn|PyQnn|onnxruntime|libtorch|libpython", (result.native_stack or "").partition("\n")[2]
     )[0]
     return bool(_GLIBC_SAYS.search(result.message) or _ALLOCATOR.search(own))
+
+
+def trimmed(log: bytes) -> str:
+    text = log_reader().without_verbose_lines(log.decode(errors="replace"))
+    half = _LOG_CHARS // 2
+    return text if len(text) <= _LOG_CHARS else f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
 def framework_of_result(result: Result) -> Framework:

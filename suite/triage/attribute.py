@@ -7,7 +7,15 @@ from suite.probes.prober import ProbeResult
 from suite.probes.symptom import framework_of_result, same_wrong_answer, trace_of
 from suite.records.inspection import Root
 from suite.records.result import Problem, Stage, Status
-from suite.triage.roots import Evidence, differences, faulty_pass, python_root, root_for, same_ops
+from suite.triage.roots import (
+    Evidence,
+    differences,
+    faulty_pass,
+    half_quantized,
+    python_root,
+    root_for,
+    same_ops,
+)
 
 _LIBRARIES = {**htp.LIBRARIES, "libtorch": "pytorch", "libc10": "pytorch"}
 # A control is held to 80 dB, so it may miss that by a rounding while the backend is far off.
@@ -105,6 +113,8 @@ def owner_of(evidence: Evidence) -> Owner:
         return Owner(
             bridge, f"`{evidence.ignored}` changes the right answer, and not the graph that {name} gives QNN."
         )
+    if half := half_quantized(evidence.inspection):
+        return Owner(bridge, f"{name} gives QNN a `{half.type}` that is quantized on one side only.")
     return _by_the_other_framework(evidence) or _by_itself(evidence)
 
 
@@ -190,7 +200,21 @@ def _by_itself(evidence: Evidence) -> Owner:
         ):
             precision = evidence.others[role].result.precision
             return Owner("qairt", f"The same QNN ops, with the same parameters, are right in {precision}.")
-    name = framework_of_result(result).title
+    framework = framework_of_result(result)
+    name = framework.title
+    for other in filter(None, map(evidence.others.get, ("float", "precision"))):
+        if (
+            ops
+            and not evidence.extreme
+            and other.result.partitions
+            and same_wrong_answer(result, other.result)
+        ):
+            return Owner(
+                framework.bridge or framework.name,
+                f"HTP's kernels for {result.precision} and {other.result.precision} agree on the wrong "
+                f"answer, which points at what {name} asks of QNN. That does not rule out a step of QAIRT "
+                "that both share.",
+            )
     if evidence.extreme and result.status is Status.MISMATCH:
         return Owner(
             "unknown", "At these magnitudes a step inside the op may not fit fp16, whoever chose that step."

@@ -7,14 +7,15 @@ from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
-from suite.flows import FRAMEWORKS, causes, flow_named, log_reader
+from suite.flows import FRAMEWORKS, flow_named, log_reader
 from suite.flows.htp import qairt
 from suite.probes.symptom import Trace, framework_of_result, trace_of, wrong_output
 from suite.records.result import Problem, Result, Stage, Status
 from suite.records.runs import Settings, rerun_command
+from suite.report.excerpts import faulting_frames
+from suite.report.findings import STATE
 from suite.report.text import plural, span
 from suite.triage.finding import Finding
-from suite.triage.group import STATE
 from suite.triage.markup import fence, render
 from suite.triage.titles import title
 
@@ -171,11 +172,7 @@ def _excerpts(finding: Finding) -> Iterator[tuple[str, str]]:
         ),
     )
     if finding.status is Status.CRASH:
-        frames = causes.native_frames(seen.result.native_stack)
-        lines = (
-            f"{library}  {re.split(r'[(]', name)[0][:120]} + {offset}" for name, offset, library in frames
-        )
-        yield "The native stack, from the faulting frame:", "\n".join(list(lines)[:_ROWS])
+        yield "The native stack, from the faulting frame:", faulting_frames(seen.result.native_stack)
         current = re.search(r"(?m)^Current thread .*\n((?:  .*\n){1,4})", seen.result.python_stack or "")
         yield "The innermost Python frames:", current[1] if current else ""
         return

@@ -26,7 +26,9 @@ def examine(prober: Prober, finding: Finding, reduction: Reduction | None, secon
     probe = partial(prober.probe, failure, within=seconds)
     results = [member.failure.result for member in finding.members]
     traits = lead.reduced.traits if lead.reduced else ()
+    is_onnx = bool(failure.case and failure.case.origin.holds_onnx)
     evidence = Evidence(
+        in_onnx=is_onnx or bool(lead.lowered),
         seen=finding.seen,
         culprit=lead.lowered.rpartition(", rank-")[0] or lead.culprit,
         needs_state=bool(reduction and reduction.needs_state),
@@ -35,7 +37,6 @@ def examine(prober: Prober, finding: Finding, reduction: Reduction | None, secon
         wide_integers="values past int32" in traits,
         extreme=bool(lead.reduced and lead.reduced.extreme),
     )
-    is_onnx = bool(failure.case and failure.case.origin.holds_onnx)
     if attribute.needs_arbiter(lead.seen) and not is_onnx:
         verdict, root = prober.arbitrate(failure, cut, framework_of_result(failure.result).arbiter)
         evidence = replace(evidence, arbiter=verdict, export_root=root)

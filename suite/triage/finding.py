@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 
 from suite.flows.framework import Owner
 from suite.graph.nodes import ReducedModel, Step
-from suite.probes.prober import ProbeResult, ScriptRun
+from suite.probes.prober import ProbeResult
+from suite.probes.scripts import ScriptRun
 from suite.probes.symptom import same_wrong_answer
 from suite.records.inspection import QnnOp, Root
 from suite.records.result import Status
+from suite.report.findings import STATE
 from suite.triage.common import is_common
-from suite.triage.group import STATE, Member, signature
+from suite.triage.group import Member, signature
 from suite.triage.roots import Evidence
 
 _RANKS = (Status.CRASH, Status.MISMATCH, Status.ERROR, Status.TIMEOUT, Status.OOM, Status.INVALID)

@@ -22,8 +22,7 @@ from suite.probes.symptom import (
 )
 from suite.records.result import Problem, Result, Stage, Status, stable_problem
 from suite.records.triggers import Trigger
-
-STATE = "a mutated buffer"
+from suite.report.findings import STATE
 
 
 @dataclass(eq=False)

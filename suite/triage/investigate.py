@@ -2,12 +2,13 @@
 
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from suite.flows.framework import Owner
 from suite.graph.nodes import Cut
-from suite.probes.prober import Prober, ScriptRun
+from suite.probes.prober import Prober
 from suite.probes.reduce import Reduction
+from suite.probes.scripts import ScriptRun
 from suite.probes.symptom import MARGIN_DB, Trace
 from suite.records.result import Stage, Status
 from suite.triage import attribute, script, workaround
@@ -60,7 +61,19 @@ class Investigator:
 
     def attribute(self, prober: Prober, finding: Finding) -> None:
         """Choose the member to show, and name its owner and its root."""
-        reduction = self._choose_lead(prober, finding)
+        candidates = [each for each in plainest_first(finding.members) if each.failure.case]
+        self._attribute(prober, finding, candidates[:_LEADS_TRIED])
+        # One case may hit a second fault in the flows that it is compared with, and another not.
+        first = finding.lead
+        others = [each for each in candidates if each.failure.result.case != first.failure.result.case]
+        for member in others[: _LEADS_TRIED - 1]:
+            if finding.evidence and finding.owner.name == "unknown":
+                self._attribute(prober, again := replace(finding, evidence=None, note=""), [member])
+                if again.evidence and again.owner.name != "unknown" and not again.note:
+                    vars(finding).update(vars(again))
+
+    def _attribute(self, prober: Prober, finding: Finding, candidates: Sequence[Member]) -> None:
+        reduction = self._choose_lead(prober, finding, candidates)
         if not obstacle(finding):
             finding.evidence = examine(prober, finding, reduction, self._seconds)
         if why := obstacle(finding):
@@ -89,9 +102,10 @@ class Investigator:
         self._confirm(prober, finding, reduction.cut if reduction else None)
         finding.drafted = True
 
-    def _choose_lead(self, prober: Prober, finding: Finding) -> Reduction | None:
-        """The plainest member that still fails once it is written out as source."""
-        candidates = [each for each in plainest_first(finding.members) if each.failure.case][:_LEADS_TRIED]
+    def _choose_lead(
+        self, prober: Prober, finding: Finding, candidates: Sequence[Member]
+    ) -> Reduction | None:
+        """The first that still fails once it is written out as source."""
         for member in candidates:
             self.locator.locate(prober, [member])
             if member.reduction and not member.marginal and member.reduction.prove(prober):
@@ -135,8 +149,11 @@ class Investigator:
         summary = title(finding).replace("`", "") + "."
         finding.script = script.write(seen, reduced, reduction.graph.onnx, summary, reduction.corrupts_heap)
         intermittent = reduction.tries > 1 or finding.status is Status.CRASH
+        new_heap = intermittent or seen.result.unwritten_memory
         for attempt in range(_MOST_RUNS - 1 if intermittent else 1):
-            ran = prober.run_script(reduction.failure, reduction.cut, reduced, finding.script, attempt)
+            ran = prober.run_script(
+                reduction.failure, reduction.cut, reduced, finding.script, attempt, new_heap
+            )
             if script.shows_the_fault(ran, seen, reduction.corrupts_heap):
                 finding.ran, finding.verified = ran, True
                 finding.reproduced, finding.attempts = 1, attempt + 1

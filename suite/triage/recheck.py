@@ -16,7 +16,7 @@ from suite.flows.base import framework_of
 from suite.isolation.watch import Limits
 from suite.pair.execute import Executor
 from suite.pair.spec import DEFAULT_SECONDS
-from suite.probes.prober import run_script
+from suite.probes.scripts import run_script
 from suite.probes.symptom import Trace
 from suite.records.runs import Settings
 from suite.toolchain import Toolchain

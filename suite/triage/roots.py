@@ -34,6 +34,8 @@ class Evidence:
     # An argument that changes the right answer, and not the graph that QNN is given.
     ignored: str = ""
     culprit: str = ""
+    # Whether the culprit is made of ONNX ops.
+    in_onnx: bool = False
     needs_state: bool = False
     corrupts_heap: bool = False
     # Whether the case had one wrong answer through both frameworks.
@@ -72,9 +74,18 @@ def main_ops(inspection: Inspection) -> list[QnnOp]:
     ops = inspection.qnn
     return (
         [op for op in ops if op.type not in htp.PLUMBING]
-        or [e for e in ops if e.type not in htp.PLUMBING[-3:]]
+        or [e for e in ops if e.type not in htp.CONVERSIONS[1:]]
         or ops
     )
+
+
+def half_quantized(inspection: Inspection) -> QnnOp | None:
+    """An op that reads floats and writes quantized values, or the reverse, and is no conversion."""
+    for op in (each for each in inspection.qnn if each.type not in htp.CONVERSIONS and each.inputs):
+        kinds = {re.sub(r"^u|\d.*", "", each) for each in (op.inputs[0], *op.outputs)}
+        if {"float", "q"} <= kinds:
+            return op
+    return None
 
 
 def same_ops(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> bool:
@@ -131,18 +142,8 @@ def python_root(evidence: Evidence) -> Root | None:
     for pattern, text in framework.roots.items():
         if said := re.search(pattern, result.cause):
             return Root(said.expand(text), owner)
-    if result.status is Status.CRASH:
-        frames = [
-            f"{file}:{name}"
-            for file, name in re.findall(
-                r'File ".*?-packages/(.*)", line \d+ in (\w+)', result.python_stack or ""
-            )
-        ]
-        how = f"dies of {result.signal}"
-    else:
-        trace = trace_of(result, seen.log)
-        frames, how = trace.framework_frames(framework)[::-1], f"raises `{trace.exception.partition(':')[0]}`"
-    for frame in frames if seen.symptom.site or result.status is Status.CRASH else ():
+    frames, how = _frames(seen)
+    for frame in frames:
         for pattern, part in framework.parts.items():
             if re.search(pattern, frame):
                 file, _, function = frame.rpartition(":")
@@ -154,12 +155,27 @@ def python_root(evidence: Evidence) -> Root | None:
     return None
 
 
+def _frames(seen: ProbeResult) -> tuple[list[str], str]:
+    """Each as package/file.py:function, the innermost first; and what happens there."""
+    result = seen.result
+    if result.status is Status.CRASH:
+        found = re.findall(r'File ".*?-packages/(.*)", line \d+ in (\w+)', result.python_stack or "")
+        return [f"{file}:{name}" for file, name in found], f"dies of {result.signal}"
+    trace = trace_of(result, seen.log)
+    frames = trace.framework_frames(framework_of_result(result))[::-1] if seen.symptom.site else []
+    return frames, f"raises `{trace.exception.partition(':')[0]}`"
+
+
 def root_for(owner: str, evidence: Evidence) -> Root:
     """For a fault that lies at or below the graph that QNN is given, once its owner is known."""
     result, ops = evidence.seen.result, evidence.ops
     framework = framework_of_result(result)
     if owner == "qairt":
         return Root(_in_qnn(evidence), owner) if 0 < len({op.type for op in ops}) <= _MOST_OPS else Root()
+    if owner != "unknown" and evidence.culprit and half_quantized(evidence.inspection):
+        return Root(
+            f"{framework.title}'s quantizer, which leaves a part of `{evidence.culprit}` in float", owner
+        )
     if result.stage is Stage.QUANTIZE or (result.quantized and "bad scale" in result.message):
         return (
             Root(f"{framework.title}'s quantizer, for `{evidence.culprit}`", owner)
@@ -170,8 +186,21 @@ def root_for(owner: str, evidence: Evidence) -> Root:
         return Root(f"{framework.title}'s declaration of an int64 output that QNN writes as int32", owner)
     if evidence.wide_integers and owner != "unknown":
         return Root(f"{framework.title}'s cast of int64 to int32, which QNN is asked for", owner)
-    if owner != (framework.bridge or framework.name) or not 0 < len({op.type for op in ops}) <= _MOST_OPS:
+    if owner not in (framework.name, framework.bridge):
         return Root()
+    frames, how = _frames(evidence.seen)
+    if (
+        evidence.culprit
+        and not framework.bridge
+        and (own := [e for e in frames if e.startswith(f"{owner}/")])
+    ):
+        file, _, function = own[0].rpartition(":")
+        return Root(f"`{function}` in `{file}`, which {how} for `{evidence.culprit}`", owner)
+    if owner != (framework.bridge or framework.name) or not ops:
+        return Root()
+    if len({op.type for op in ops}) > _MOST_OPS:
+        is_one = evidence.in_onnx and "+" not in evidence.culprit
+        return Root(f"the QNN provider's builder for `{evidence.culprit}`", owner) if is_one else Root()
     files = list(dict.fromkeys(f"`{op.builder}`" for op in ops if op.builder))
     builder = (
         f"the builder in {' or '.join(files)}" if files else f"the QNN provider's builder of {_types(ops)}"

@@ -12,7 +12,8 @@ from suite.flows.base import Flow, activation_bits
 from suite.flows.htp import SOCS
 from suite.flows.lowering import Setup, Snippet, lines, standalone
 from suite.graph.nodes import ReducedModel
-from suite.probes.prober import ProbeResult, ScriptRun
+from suite.probes.prober import ProbeResult
+from suite.probes.scripts import ScriptRun
 from suite.probes.symptom import Trace, framework_of_result, trace_of, wrong_output
 from suite.records.result import Check, Output, Result, Stage, Status, Violation
 from suite.triage.markup import render

@@ -5,9 +5,9 @@ import re
 from suite.graph.nodes import MAGNITUDE
 from suite.probes.symptom import framework_of_result, wrong_output
 from suite.records.result import REQUIREMENT, Problem, Stage, Status
+from suite.report.findings import STATE
 from suite.report.text import span
 from suite.triage.finding import Finding
-from suite.triage.group import STATE
 
 _DOING = {
     Stage.BUILD: "build", Stage.REFERENCE: "run in eager mode", Stage.EXPORT: "export",
@@ -82,8 +82,8 @@ def _subject(finding: Finding) -> str:
         shown = [call] if len(call) <= _CALL_CHARS else shown
     # An export sees no values, so they cannot be why it fails.
     blind = finding.status is not Status.MISMATCH and finding.seen.result.stage is Stage.EXPORT
-    telling = [each for each in reduced.traits if not (blind and each.startswith(_OF_VALUES))]
-    telling = list(dict.fromkeys([*_triggers(finding), *telling]))
+    telling = list(dict.fromkeys([*_triggers(finding), *reduced.traits]))
+    telling = [each for each in telling if not (blind and each.startswith(_OF_VALUES))]
     if (
         not telling
         and reduced.tensors

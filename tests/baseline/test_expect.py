@@ -6,6 +6,7 @@ import pytest
 from suite.baseline import Baseline, Kind, assess, review
 from suite.baseline.files import Entry, File, Scope
 from suite.baseline.outcome import Outcome
+from suite.flows.htp import WAITING_FRAME
 from suite.records.result import Attempt, Output, Problem, Stage, Status
 from suite.records.runs import Settings, load_run
 from tests.report.builders import STACK, command, result, write_run
@@ -46,6 +47,11 @@ def test_a_changed_status_is_accepted_only_when_the_answer_is_right(was, now):
         (having("crash"), having("crash", native_stack=STACK.replace("run_opt", "other")), Kind.DIFFERENT),
         (having("crash"), having("crash", native_stack=STACK.replace("0x7f", "0x55")), Kind.KNOWN),
         (having("crash"), having("crash", native_stack=None), Kind.KNOWN),
+        (
+            having("crash", native_stack=STACK.replace("GraphPrepare::run_optimize_passes", WAITING_FRAME)),
+            having("crash"),
+            Kind.KNOWN,
+        ),
         (having("error"), having("error", message="something else"), Kind.DIFFERENT),
         (
             having("error", message="in /a/b.py at 0x1f"),
@@ -68,6 +74,12 @@ def test_a_changed_status_is_accepted_only_when_the_answer_is_right(was, now):
 )
 def test_changes(was, now, kind):
     assert assess(now, expecting(was)).kind is kind
+
+
+@pytest.mark.parametrize("was", ["inconclusive", "pass", "mismatch"])
+def test_only_an_inconclusive_entry_accepts_nothing_to_quantize(was):
+    now = having("skip", message="nothing to quantize: no float tensor")
+    assert assess(now, expecting(having(was))).unexpected == (was != "inconclusive")
 
 
 def test_fail_on_accepts_only_what_the_baseline_records():

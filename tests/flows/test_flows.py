@@ -128,9 +128,16 @@ def test_the_table_of_a_fused_tanh_is_no_wrong_answer(attempt, name):
     assert result.sqnr_db < 40 and result.status == "pass", result.message
 
 
-def test_a_graph_left_unquantized_proves_nothing(attempt):
+def test_an_op_that_the_quantizer_leaves_alone_runs_between_quantized_edges(attempt):
     result = attempt("plain.py", "lone_permute", "ort_qnn_8a8w").result
-    assert (result.status, result.quantized) == ("inconclusive", False)
+    assert (result.status, result.quantized, result.quantized_edges) == ("pass", True, True)
+    assert 30 < result.sqnr_db < 60
+
+
+@pytest.mark.parametrize("flow", ["qnn_8a8w", "ort_qnn_8a8w"])
+def test_a_model_of_integers_has_nothing_to_quantize(attempt, flow):
+    result = attempt("plain.py", "whole_numbers", flow).result
+    assert result.status == "skip" and result.message.startswith("nothing to quantize")
 
 
 @pytest.mark.parametrize("flow", ["qnn", "ort_qnn"])

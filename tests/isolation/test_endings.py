@@ -46,6 +46,10 @@ def test_a_crash_has_both_stacks(attempt, name):
     assert "frame #0" in result.native_stack and "ctypes" in result.native_stack
 
 
+def test_the_native_stack_is_the_faulting_threads(attempt):
+    assert "ctypes" in attempt("hostile.py", "segfault_in_a_thread", "ort_cpu").result.native_stack
+
+
 def test_an_abort_gives_its_last_words(attempt):
     assert "the heap is corrupt" in attempt("hostile.py", "aborts", "ort_cpu").result.message
 
@@ -53,6 +57,11 @@ def test_an_abort_gives_its_last_words(attempt):
 def test_a_crash_in_calibration_has_that_stage(attempt):
     result = attempt("hostile.py", "crashes_in_calibration", "qnn_8a8w").result
     assert (result.status, result.stage, result.signal) == ("crash", "quantize", "SIGSEGV")
+
+
+def test_a_deadlock_is_noticed_without_waiting_for_the_limit(attempt):
+    result = attempt("hostile.py", "deadlocks", "ort_cpu", timeout=120).result
+    assert result.status == "timeout" and "deadlocked" in result.message
 
 
 def test_a_hang_that_ignores_sigterm_times_out(attempt):

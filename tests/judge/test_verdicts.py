@@ -190,8 +190,8 @@ def test_a_simulation_that_lost_the_signal_supports_no_pass():
     assert quantized(torch.zeros_like, X.tanh()).status == "inconclusive"
 
 
-def test_a_quantized_flow_that_quantized_nothing_is_inconclusive_unless_wrong():
-    assert quantized(None, X.tanh()).status == "inconclusive"
+def test_a_quantized_flow_that_quantized_nothing_is_a_skip_unless_wrong():
+    assert quantized(None, X.tanh()).status == "skip"
     assert quantized(None, -X.tanh()).status == "mismatch"
 
 

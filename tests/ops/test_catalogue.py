@@ -143,13 +143,14 @@ def test_outputs_are_finite_repeatable_and_varied(family):
             assert output.isfinite().all(), label(case)
             if output.is_floating_point():
                 assert output.half().isfinite().all(), label(case)
-            if output.numel() > 1:
+            # A reduced model keeps the values that failed.
+            if output.numel() > 1 and "found" not in case.tags:
                 output = output.double()
                 assert output.std() > 0.1 * output.square().mean().sqrt(), label(case)
 
 
 def test_a_case_uses_the_dtype_in_its_id():
-    for case in RUNNABLE:
+    for case in (each for each in RUNNABLE if "found" not in each.tags):
         dtypes = {x.dtype for x in tree_leaves(build(case)[1]) if isinstance(x, torch.Tensor)}
         assert getattr(torch, case.dtype) in dtypes, label(case)
 
@@ -184,7 +185,9 @@ def test_every_qnn_builder_has_a_case():
 def test_docs_count_each_family_and_name_each_unreachable_builder():
     page = (ROOT / "docs/ops.md").read_text()
     counts = {name: int(count) for name, count in re.findall(r"^\| `(\w+)\.py` \| (\d+) \|", page, re.M)}
-    assert counts == {name: len({case.name for case in cases}) for name, cases in FAMILIES.items()}
+    # `adopt` adds to that one, and edits no page.
+    written = {name: cases for name, cases in FAMILIES.items() if name != "found"}
+    assert counts == {name: len({case.name for case in cases}) for name, cases in written.items()}
     assert all(f"`{target}`" in page for target in UNREACHABLE)
 
 

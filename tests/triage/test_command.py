@@ -52,7 +52,8 @@ def run(triaged, tmp_path):
 def test_each_failure_is_in_one_finding(triaged):
     pooled, broken = findings_of(triaged)
     assert sorted(pooled["ids"] + broken["ids"]) == failing_ids(triaged)
-    assert (len(pooled["ids"]), pooled["owner"], pooled["verified"]) == (2, "pytorch", True)
+    assert (len(pooled["ids"]), pooled["owner"], pooled["verified"]) == (2, "onnxscript", True)
+    assert "aten_avg_pool2d" in pooled["root"]
     assert (pooled["nodes_before"], pooled["nodes_after"]) == (2, 1)
     assert (pooled["reproduced"], pooled["attempts"]) == (2, 2)
     assert (broken["status"], broken["verified"], broken["dir"]) == ("invalid", False, "")
@@ -146,7 +147,7 @@ def test_the_known_faults_after_an_interrupt(tmp_path):
     (crash,) = [finding for finding in findings if finding["status"] == "crash"]
     assert (crash["owner"], len(crash["ids"]), crash["reproduced"]) == ("qairt", 3, 5)
     for case in ("kf_amax_all_dims", "kf_avgpool_divisor"):
-        assert [each["owner"] for each in findings if case in each["ids"][0]] == ["pytorch"]
+        assert [each["owner"] for each in findings if case in each["ids"][0]] == ["onnxscript"]
 
 
 def test_a_case_that_was_edited_since_the_run_is_not_blamed(run, triaged, tmp_path):
@@ -166,3 +167,28 @@ def test_sigterm_leaves_an_index_and_exits_130(run):
         process.terminate()
         assert process.wait() == 130
     assert sorted(each for finding in findings_of(run) for each in finding["ids"]) == failing_ids(run)
+
+
+def test_a_finding_becomes_a_case_that_fails_alike(triaged, tmp_path, attempt, capsys):
+    folder, file = triaged / "triage" / findings_of(triaged)[0]["dir"], tmp_path / "found.py"
+    assert [main(["adopt", str(folder), "--to", str(file)]) for _ in range(2)] == [0, 0]
+    added, again = capsys.readouterr().out.splitlines()
+    assert again == "1 already there."
+    result = attempt(file, added.split()[1], "ort_cpu").result
+    assert (result.status, result.stage) == ("mismatch", "export")
+    assert main(["adopt", str(triaged), "--to", str(file)]) == 2
+
+
+def test_a_known_finding_gets_no_second_draft(run, triaged):
+    assert main(["triage", str(run), "--known", str(triaged.parent / "drafts")]) == 0
+    pooled = findings_of(run)[0]
+    assert (pooled["known_as"], pooled["dir"]) == (findings_of(triaged)[0]["title"], "")
+
+
+def test_a_recheck_lists_the_scripts_that_no_longer_fail(triaged, tmp_path, capsys):
+    (draft,) = (triaged.parent / "drafts").glob("mismatch-*.md")
+    shutil.copy(draft, tmp_path)
+    (tmp_path / "mismatch-mended.md").write_text(draft.read_text().replace(", divisor_override=3", ""))
+    assert main(["triage", str(tmp_path), "--recheck"]) == 0
+    mended, total = capsys.readouterr().out.splitlines()
+    assert "mismatch-mended.md" in mended and total == "1 of 2 scripts no longer fail."

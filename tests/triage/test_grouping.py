@@ -7,8 +7,9 @@ import pytest
 from suite.flows import flow_named
 from suite.graph.nodes import ReducedModel
 from suite.probes.failure import Failure
-from suite.probes.prober import ProbeResult, ScriptRun
+from suite.probes.prober import ProbeResult
 from suite.probes.reduce import fewest_nodes
+from suite.probes.scripts import ScriptRun
 from suite.probes.symptom import Trace
 from suite.records.result import Check, Output, Problem, Result, Stage, Status, Violation, pair_id
 from suite.records.runs import Settings
@@ -17,6 +18,7 @@ from suite.triage.attribute import comparisons, owner_of
 from suite.triage.group import STATE, group, members_of
 from suite.triage.investigate import listed
 from suite.triage.pipeline import varied
+from suite.triage.roots import Evidence
 
 
 def traceback(file, function, exception):
@@ -171,14 +173,17 @@ def test_the_first_few_findings_span_the_kinds():
         (wrong("a", "ort_qnn"), {"other": seen("a", "qnn", "pass")}, "onnxruntime-qnn"),
         (wrong("a", "ort_qnn"), {"other": seen("a", "qnn", "fallback")}, "unknown"),
         (wrong("a", "ort_qnn"), {"control": wrong("a", "ort_cpu")}, "onnxruntime"),
+        # A control that barely misses 80 dB does not share a fault of 3 dB.
+        (wrong("a", "ort_qnn"), {"control": wrong("a", "ort_cpu", sqnr=78.0)}, "unknown"),
     ],
 )
 def test_owners(failure, others, owner):
-    assert owner_of(failure, others).name == owner
+    assert owner_of(Evidence(seen=failure, others=others)).name == owner
 
 
 def test_one_wrong_answer_in_both_frameworks_outweighs_the_reduced_models_pass():
-    assert owner_of(wrong("a"), {"other": seen("a", "ort_qnn", "pass")}, in_both=True).name == "qairt"
+    evidence = Evidence(seen=wrong("a"), others={"other": seen("a", "ort_qnn", "pass")}, in_both=True)
+    assert owner_of(evidence).name == "qairt"
 
 
 def test_the_flows_own_frames_are_not_the_frameworks():
@@ -194,7 +199,10 @@ def test_the_flows_own_frames_are_not_the_frameworks():
 def test_witnesses_of_a_quantized_flow():
     roles = {"control": "portable", "float": "qnn", "other": "ort_qnn_8a8w"}
     assert comparisons(flow_named("qnn_8a8w"), onnx=False) == roles
-    assert comparisons(flow_named("ort_qnn"), onnx=True) == {"control": "ort_cpu"}
+    assert comparisons(flow_named("ort_qnn"), onnx=True) == {
+        "control": "ort_cpu",
+        "precision": "ort_qnn_16a8w",
+    }
 
 
 def test_only_the_same_failure_verifies_a_script():

@@ -1,6 +1,7 @@
 """Reduction and scripts, on the real toolchain."""
 
 import math
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +9,14 @@ import onnx
 import pytest
 
 from suite.graph.nodes import Cut
+from suite.isolation.watch import Limits
 from suite.probes.prober import ProbeResult
 from suite.probes.reduce import Reduction
+from suite.probes.scripts import ScriptRunner
 from suite.records.result import Check, Problem, Region, Stage, Status, Violation
 from suite.triage import script
 from suite.triage.group import STATE, culprit_of, members_of
-from suite.triage.investigate import Investigator
+from suite.triage.locate import Locator
 
 full = pytest.mark.full
 
@@ -121,13 +124,13 @@ def test_a_script_shows_state_that_the_delegate_loses(prober, pair):
     assert culprit_of(reduction) == STATE
     cut = reduction.cut
     seen, reduced = prober.probe(failure, cut), prober.reduced(failure, cut)
-    ran = prober.run_script(failure, cut, reduced, script.write(seen, reduced, False, "A summary."), 0)
+    ran = prober.run_script(failure, cut, reduced, script.write(seen, reduced, False, "A summary."), 0, True)
     assert script.shows_the_fault(ran, seen), ran.output
 
 
 def test_a_wrong_answer_is_traced_to_its_onnx_op(prober, pair):
     (member,) = members_of([pair("buried.py", "truth_of_integers", "ort_qnn")], [])
-    Investigator(600, print).locate(prober, [member])
+    Locator(600, print).locate(prober, [member])
     assert (member.culprit, member.lowered) == ("logical_not", "Cast, rank-2 int to bool")
 
 
@@ -162,7 +165,7 @@ def test_a_script_checks_the_tensor_that_failed_past_a_hidden_buffer(prober, pai
     text = script.write(ProbeResult(second, seen.log), reduced, False, "A summary.")
     assert "mallopt" in text and "run(model, calls)[1][0]" in text
     assert script.shows_the_fault(
-        prober.run_script(failure, cut, reduced, text, 0), ProbeResult(second, seen.log)
+        prober.run_script(failure, cut, reduced, text, 0, new_heap=True), ProbeResult(second, seen.log)
     )
 
 
@@ -212,3 +215,14 @@ def test_each_check_passes_a_right_answer_and_fails_a_wrong_one(prober, pair, ki
     )
     with pytest.raises(AssertionError):
         exec(text.partition("\nactual = ")[2].partition("\n")[2], scope)
+
+
+def test_a_script_ends_alike_with_shared_imports_and_without(prober, tmp_path):
+    runner, limits = ScriptRunner(prober.executor.warm), Limits(60, 4000)
+    endings = {"print(__name__)": 0, "assert not os.sep, 'no'": 1, "os.abort()": -6}
+    with closing(runner):
+        for code, status in endings.items():
+            (file := tmp_path / "repro.py").write_text(f"import os\n{code}\n")
+            alone, shared = (runner.run(file, limits, new_heap) for new_heap in (True, False))
+            assert alone.code == shared.code == status
+            assert status < 0 or alone.output == shared.output

@@ -28,7 +28,8 @@ _DTYPES = {
 }
 _DTYPES[0x508] = "bool"
 # The QNN ops that frameworks put round the op that they mean, to change its layout or its dtype.
-PLUMBING = ("Transpose", "Reshape", "Squeeze", "ExpandDims", "Cast", "Quantize", "Dequantize", "Convert")
+CONVERSIONS = ("Cast", "Quantize", "Dequantize", "Convert")
+PLUMBING = ("Transpose", "Reshape", "Squeeze", "ExpandDims", *CONVERSIONS)
 LIBRARIES = {"libQnn": "qairt", "libHtp": "qairt"}
 
 # As measured on the simulator. docs/judge.md has the figures.
@@ -41,6 +42,9 @@ ERROR_MODEL = ErrorModel(
         "atan", "atan2", "asin", "acos", "sinh", "asinh", "atanh",
     ),
 )  # fmt: skip
+
+# Where the calling thread waits while HTP's own threads run a graph.
+WAITING_FRAME = "continue_execution_fast"
 
 LOGS = LogPatterns(
     errors=[r"^\[\d+\] (\S+:\d+::ERROR:(?!Thread: ).*)"],

@@ -65,3 +65,14 @@ class Negation(nn.Module):
 def truth_of_integers():
     """The fault is in one of the nodes that its op exports to."""
     return Negation(), (torch.randint(-3, 4, (4, 8), dtype=torch.int32),)
+
+
+class Peak(nn.Module):
+    def forward(self, x):
+        return x.amax()
+
+
+@case
+def two_faults():
+    layers = nn.Tanh(), nn.AvgPool2d(2, divisor_override=3), nn.ReLU(), Peak()
+    return nn.Sequential(*layers), (torch.randn(1, 2, 4, 4),)

@@ -1,0 +1,68 @@
+"""Real faults of the pinned toolchain, whose roots were read in its source."""
+
+import pytest
+
+from suite.triage.finding import one_each
+from suite.triage.group import group, members_of
+from suite.triage.investigate import Investigator, listed
+from suite.triage.locate import Locator
+from suite.triage.titles import title
+
+LOCATOR = Locator(300, print)
+
+
+def findings_of(prober, *failures):
+    members = members_of(failures, [each.result for each in failures])
+    for member in list(members):
+        members += LOCATOR.locate(prober, [member])
+    findings = [listed(each, "") for each in group(members)]
+    for finding in findings:
+        Investigator(LOCATOR).attribute(prober, finding)
+    return one_each(findings)
+
+
+@pytest.mark.parametrize(
+    ("case", "flow", "owner", "root"),
+    [
+        ("logic.any_cancelling_values", "qnn", "executorch", "FuseConsecutiveCast"),
+        ("graph_patterns.conv_returned_before_bn", "qnn_8a8w", "torchao", "_fuse_conv_bn_"),
+        ("resampling.resize_nearest_by_1p7", "qnn", "executorch", "half_pixel_centers"),
+        ("pooling.avg_pool2d_ceil_mode", "ort_qnn", "qairt", "PoolAvg2d"),
+        ("shapes.shape_squeeze_no_op", "ort_qnn", "onnxscript", "squeeze"),
+        ("indexing.index_runtime_negative int32", "ort_qnn", "onnxscript", "index"),
+        ("extremes.ints_past_int32 int64", "qnn", "executorch", "cast of int64"),
+        ("mutation.kv_cache_index_copy", "qnn", "executorch", "buffer"),
+    ],
+)
+def test_the_owner_and_the_root(prober, pair, case, flow, owner, root):
+    name, *dtype = case.split()
+    module, _, name = name.partition(".")
+    (finding,) = findings_of(prober, pair(f"suite.ops.{module}", name, flow, *dtype))
+    assert finding.owner.name == owner and root in finding.root.text, finding.owner.reason
+
+
+def test_what_fp16_loses_on_the_cpu_too_is_no_bug(prober, pair):
+    (finding,) = findings_of(prober, pair("suite.ops.extremes", "small_expm1", "qnn"))
+    assert not finding.is_bug and "as wrong in fp16" in finding.note
+
+
+def test_one_model_with_two_faults_is_two_findings(prober, pair):
+    findings = findings_of(prober, pair("buried.py", "two_faults", "ort_qnn"))
+    assert sorted(step.family for each in findings for step in each.steps) == ["amax", "avg_pool"]
+
+
+@pytest.mark.full
+def test_a_workaround_is_one_that_was_seen_to_work(prober, pair):
+    (finding,) = findings_of(prober, pair("suite.ops.mutation", "kv_cache_index_copy", "qnn"))
+    Investigator(LOCATOR).draft(prober, finding)
+    assert finding.verified and "skip_mutable_buffer=1" in finding.workaround
+    assert "index_copy" not in title(finding)
+
+
+@pytest.mark.full
+def test_a_reduced_lstm_is_one_that_somebody_could_write(prober, pair):
+    (finding,) = findings_of(prober, pair("suite.ops.recurrent", "lstm_initial_state", "qnn_8a8w"))
+    Investigator(LOCATOR).draft(prober, finding)
+    reduced = finding.reduced
+    hidden = reduced.tensors[1][2][-1]
+    assert {shape[0] for _, _, shape in reduced.tensors[reduced.inputs :]} == {4 * hidden}
