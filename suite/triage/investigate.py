@@ -67,9 +67,9 @@ class Investigator:
         first = finding.lead
         others = [each for each in candidates if each.failure.result.case != first.failure.result.case]
         for member in others[: _LEADS_TRIED - 1]:
-            if finding.evidence and finding.owner.name == "unknown":
+            if finding.evidence and _doubt(finding):
                 self._attribute(prober, again := replace(finding, evidence=None, note=""), [member])
-                if again.evidence and again.owner.name != "unknown" and not again.note:
+                if again.evidence and _doubt(again) < _doubt(finding) and not again.note:
                     vars(finding).update(vars(again))
 
     def _attribute(self, prober: Prober, finding: Finding, candidates: Sequence[Member]) -> None:
@@ -161,6 +161,16 @@ class Investigator:
             if ran.code != 0:
                 break
         finding.note = _how_it_ended(ran)
+
+
+def _doubt(finding: Finding) -> int:
+    """2 with no owner, and 1 where a second fault spoilt the comparison with the other framework."""
+    assert finding.evidence
+    if finding.owner.name == "unknown":
+        return 2
+    other = finding.evidence.others.get("other")
+    is_spoilt = other and other.result.status is finding.status is Status.MISMATCH
+    return int(bool(is_spoilt) and finding.owner.name != "qairt")
 
 
 def _how_it_ended(ran: ScriptRun) -> str:

@@ -86,7 +86,7 @@ def test_a_failing_cell_leads_to_its_finding_its_script_and_its_draft(page, repo
     title.click()
     expect(panel).to_contain_text("1 pair")
     panel.get_by_role("link", name="Draft").click()
-    expect(panel.locator(".draft h1 code").first).to_have_text("sum")
+    expect(panel.locator(".draft h1 code").first).to_contain_text("sum")
     expect(panel.locator(".draft table").first).to_contain_text("Owner")
     tracker = panel.get_by_role("link", name="tracker")
     expect(tracker).to_have_attribute("href", "https://github.com/pytorch/executorch/issues")

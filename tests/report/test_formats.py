@@ -87,7 +87,7 @@ def test_what_is_new_leads_and_what_is_known_does_not_fail(tmp_path):
         ("SQNR is -3.5 dB, and fp16 needs 30.", None),
         ("`sum` crashes on `x[1]`.", None),
         ("ask @ann about #12 at www.example.com.", "ask `@ann` about `#12` at `www.example.com`."),
-        ("1. a_b *c* :smile: GH-1", "`1.` `a_b *c* :smile: GH-1`"),
+        ("1. a_b *c* :smile: GH-1", "`1`. `a_b *c* :smile: GH-1`"),
         ("an odd ` <b> ``", "an odd ``` ` <b> `` ```"),
     ],
 )

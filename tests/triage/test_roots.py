@@ -26,11 +26,11 @@ def findings_of(prober, *failures):
     [
         ("logic.any_cancelling_values", "qnn", "executorch", "FuseConsecutiveCast"),
         ("graph_patterns.conv_returned_before_bn", "qnn_8a8w", "torchao", "_fuse_conv_bn_"),
-        ("resampling.resize_nearest_by_1p7", "qnn", "executorch", "half_pixel_centers"),
+        ("resampling.resize_nearest_down", "qnn", "executorch", "half_pixel_centers"),
         ("pooling.avg_pool2d_ceil_mode", "ort_qnn", "qairt", "PoolAvg2d"),
         ("shapes.shape_squeeze_no_op", "ort_qnn", "onnxscript", "squeeze"),
         ("indexing.index_runtime_negative int32", "ort_qnn", "onnxscript", "index"),
-        ("extremes.ints_past_int32 int64", "qnn", "executorch", "cast of int64"),
+        ("extremes.ints_past_int32 int64", "qnn", "executorch", "I64toI32"),
         ("mutation.kv_cache_index_copy", "qnn", "executorch", "buffer"),
     ],
 )
@@ -39,6 +39,13 @@ def test_the_owner_and_the_root(prober, pair, case, flow, owner, root):
     module, _, name = name.partition(".")
     (finding,) = findings_of(prober, pair(f"suite.ops.{module}", name, flow, *dtype))
     assert finding.owner.name == owner and root in finding.root.text, finding.owner.reason
+
+
+@pytest.mark.full
+def test_a_case_that_the_other_framework_gets_right_names_the_parameter(prober, pair):
+    names = ("resize_nearest_by_1p7", "resize_nearest_to_size")
+    (finding,) = findings_of(prober, *(pair("suite.ops.resampling", name, "qnn") for name in names))
+    assert "half_pixel_centers" in finding.root.text
 
 
 def test_what_fp16_loses_on_the_cpu_too_is_no_bug(prober, pair):
