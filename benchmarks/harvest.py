@@ -4,7 +4,6 @@ import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-from unittest import SkipTest
 
 import cloudpickle
 import torch
@@ -37,16 +36,19 @@ class Saver:
         (self.folder / f"{self.test}_{self.count}.pickle").write_bytes(cloudpickle.dumps((model, inputs)))
 
 
-def main(folder: Path, families: list[str]) -> None:
+def main(folder: Path, files: list[str]) -> None:
     torch.manual_seed(0)
-    for family in families:
-        module = import_module(f"executorch.backends.test.suite.operators.test_{family}")
+    for file in files:
+        module = import_module(f"executorch.backends.test.suite.operators.{file}")
         cloudpickle.register_pickle_by_value(module)
         for name, test in vars(module).items():
             if name.startswith("test_"):
                 try:
-                    test(Saver(folder, name), *[torch.float32][: test.__code__.co_argcount - 1])
-                except (RuntimeError, SkipTest) as error:
+                    test(
+                        Saver(folder, f"{file}_{name}".replace("test_", "")),
+                        *[torch.float32][: test.__code__.co_argcount - 1],
+                    )
+                except Exception as error:
                     print(f"{name} is skipped in that suite too: {error}", file=sys.stderr)
     (folder / "cases.py").write_text(CASE_FILE)
 

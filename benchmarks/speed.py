@@ -27,7 +27,6 @@ from suite.records.runs import Settings, load_run
 from suite.sources import CaseRef
 from suite.toolchain import HERE
 
-FAMILIES = ("add", "linear", "conv2d", "mean", "cat", "gelu")
 # Files of `ops` whose cases a plain loop survives: it has no isolation.
 LOOP_FILES = re.compile(r"activation|unary|binary|linear|norm|convolution|pooling|reductions|shapes")
 FRESH_CASES = 25
@@ -66,10 +65,10 @@ class Bench:
         return seconds, load_run(Path(out)).results
 
     def executorch(self) -> None:
-        timed(["-m", "benchmarks.harvest", self.folder, *FAMILIES], env=self.env)
         spec = util.find_spec("executorch.backends.test.suite")
         assert spec and spec.origin
-        files = [Path(spec.origin).parent / f"operators/test_{family}.py" for family in FAMILIES]
+        files = sorted(Path(spec.origin).parent.glob("operators/test_*.py"))
+        timed(["-m", "benchmarks.harvest", self.folder, *(file.stem for file in files)], env=self.env)
         pytest = ["-m", "pytest", "-c", os.devnull, "-pno:cacheprovider", "-m", "flow_qnn", "-n", self.jobs]
         # Its package is called `suite` too, so the conftest.py above a venv must not load ours.
         pytest.append(f"--confcutdir={Path(spec.origin).parent}")
@@ -78,7 +77,10 @@ class Bench:
         ours, results = self.lowercheck(self.folder / "cases.py")
         _show("ExecuTorch's suite", theirs, ours, results)
         counts = ElementTree.parse(report).getroot()[0].attrib
-        print("  its tests:", {name: counts[name] for name in ("tests", "skipped", "failures", "errors")})
+        print(
+            f"  its tests, in {len(files)} files:",
+            {name: counts[name] for name in ("tests", "skipped", "failures", "errors")},
+        )
 
     def onnxruntime(self) -> None:
         plain = [case for case in self.ops if LOOP_FILES.search(case.location) and case.dtype == "float32"]
