@@ -25,6 +25,19 @@ def test_the_readmes_quick_commands(lowercheck):
     assert "1 pass, 1 mismatch" in done[2].stdout and "0 unexpected" in done[4].stdout
 
 
+def test_the_nightly_guides_quick_commands(lowercheck):
+    done = [lowercheck(*shlex.split(line)[1:]) for line in block("docs/nightly.md", "sh").splitlines()]
+    assert [each.returncode for each in done] == [1, 0, 0, 0], [each.stdout + each.stderr for each in done]
+    assert "mismatch" in done[0].stdout and "0 unexpected" in done[2].stdout
+
+
+def test_the_hunting_guides_quick_command(lowercheck, tmp_path):
+    done = lowercheck(*shlex.split(block("docs/fuzz.md", "sh"))[1:])
+    assert "Covered" in done.stdout, done.stdout + done.stderr
+    assert len([*tmp_path.glob("reports/hunt/cases/*.py")]) == 4
+    assert (tmp_path / "reports/hunt/triage/README.md").exists()
+
+
 @pytest.mark.parametrize(
     ("name", "dtype"), [("conv_relu", "float32"), ("pool_stride2_no_ceil_mode", "float16")]
 )
