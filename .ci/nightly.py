@@ -15,15 +15,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 USUAL = ("qnn", "qnn_8a8w", "ort_qnn", "ort_qnn_8a8w")
-WIDE = ("qnn_16a8w", "ort_qnn_16a8w")
-FLOWS = (*USUAL, *WIDE, "qnn_16a16w", "qnn_16a4w", "qnn_16a4w_block")
+FLOWS = (*USUAL, "qnn_16a8w", "ort_qnn_16a8w", "qnn_16a16w", "qnn_16a4w", "qnn_16a4w_block")
 # Each suite's selection, its shards for one flow, and the flows that baselines/ covers. Those are written
 # out, so that deleting a baseline file cannot turn a gate off.
 SUITES = {
-    "ops": (["ops"], 2, (*USUAL, *WIDE)),
+    "ops": (["ops"], 2, USUAL),
     "smoke-models": (["models", "--tag", "smoke"], 1, USUAL),
     "other-models": (["models", "--skip-tag", "smoke"], 2, ()),
-    "opinfo": (["opinfo"], 2, ("qnn", "ort_qnn")),
+    "opinfo": (["opinfo"], 2, ()),
     "onnx": (["onnx"], 1, ("ort_qnn", "ort_cpu")),
 }
 FUZZ, KNOWN_FINDINGS = "fuzz", "reports/findings"

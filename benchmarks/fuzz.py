@@ -8,6 +8,7 @@ The second needs `pip install nnsmith==0.1.0`.
 import argparse
 import json
 import math
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -20,17 +21,21 @@ FLOWS = ("qnn", "qnn_8a8w", "ort_qnn")
 TRIAGE = ("--max-findings", 0, "--budget", 60)
 
 
-def lowercheck(out: Path, pairs: int, jobs: int) -> float:
+def lowercheck(out: Path, pairs: int, jobs: int) -> None:
     words = ["-m", "runner", "fuzz", "-l", *FLOWS, "--pairs", pairs, *TRIAGE, "-n", jobs, "--out", out]
-    return timed(words, ok=(0, 1))
+    timed(words, ok=(0, 1))
 
 
-def nnsmith(out: Path, pairs: int, jobs: int) -> float:
+def nnsmith(out: Path, pairs: int, jobs: int) -> None:
     graphs = out.with_name("nnsmith-graphs")
-    # One process generates, so it is charged one core.
-    seconds = timed(["-m", "benchmarks.nnsmith_graphs", graphs, math.ceil(pairs / len(FLOWS))]) / jobs
-    seconds += timed(["-m", "runner", graphs, "-l", *FLOWS, "-n", jobs, "--out", out], ok=(0, 1))
-    return seconds + timed(["-m", "runner", "triage", out, *TRIAGE, "-n", jobs])
+    timed(["-m", "benchmarks.nnsmith_graphs", graphs, math.ceil(pairs / len(FLOWS))])
+    timed(["-m", "runner", graphs, "-l", *FLOWS, "-n", jobs, "--out", out], ok=(0, 1))
+    timed(["-m", "runner", "triage", out, *TRIAGE, "-n", jobs])
+
+
+def cpu_seconds() -> float:
+    """Of every process below this one that has ended."""
+    return os.times().children_user + os.times().children_system
 
 
 def show(run: Path, core_seconds: float) -> None:
@@ -53,7 +58,9 @@ def main() -> None:
     parser.add_argument("-n", "--jobs", type=int, default=machine.default_jobs())
     args = parser.parse_args()
     for name in args.generators:
-        show(args.out / name, args.jobs * generators[name](args.out / name, args.pairs, args.jobs))
+        before = cpu_seconds()
+        generators[name](args.out / name, args.pairs, args.jobs)
+        show(args.out / name, cpu_seconds() - before)
 
 
 if __name__ == "__main__":

@@ -1,23 +1,35 @@
-"""The soak's pairs. A third of them misbehave, and each one's name says how."""
+"""The soak's pairs. Each one's name says how it behaves."""
 
 import ctypes
+import errno
 import os
 import signal
 import time
+from pathlib import Path
 
 import torch
 
-from suite import case
+from suite import Skip, case
 
-COUNT = int(os.environ.get("SOAK_PAIRS", "2000"))
-FAULTS = ("segfault", "hang", "flood", "memory")
+COUNT = int(os.environ.get("SOAK_PAIRS", "20000"))
+# Of each 100 pairs. The others skip, which costs a fork and a record but no export.
+KINDS = ["innocent"] * 4 + ["segfault"] * 2 + ["hang", "flood", "line", "memory"]
 
 
-def numbers(fault: str | None) -> dict[str, list[int]]:
-    return {"n": [n for n in range(COUNT) if (None if n % 3 else FAULTS[n // 3 % len(FAULTS)]) == fault]}
+def numbers(kind: str | None) -> dict[str, list[int]]:
+    return {"n": [n for n in range(COUNT) if (None if n % 10 else KINDS[n // 10 % len(KINDS)]) == kind]}
 
 
 @case(grid=numbers(None))
+def idle() -> None:
+    # The soak leaves this file to ask for one full temporary folder.
+    if (wish := Path(os.environ["SOAK_FULL"])).exists():
+        wish.unlink(missing_ok=True)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    raise Skip("it has nothing to do")
+
+
+@case(grid=numbers("innocent"))
 def innocent() -> tuple[torch.nn.Module, tuple[torch.Tensor]]:
     return torch.nn.Tanh(), (torch.randn(4, 8),)
 
@@ -37,6 +49,12 @@ def hang() -> None:
 def flood() -> tuple[torch.nn.Module, tuple[torch.Tensor]]:
     os.write(2, b"noise\n" * 2_000_000)
     return innocent()
+
+
+@case(grid=numbers("line"))
+def line() -> None:
+    os.write(2, b"[ERROR] " + b"a/b " * 3_000_000)
+    raise RuntimeError("x " * 1_000_000)
 
 
 @case(grid=numbers("memory"))

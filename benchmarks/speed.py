@@ -1,6 +1,6 @@
 """lowercheck against the alternatives, on the same cases and worker count, start-up included.
 
-python -m benchmarks.speed [executorch] [onnxruntime] [fresh] [first] [overhead] [-n JOBS]
+python -m benchmarks.speed [executorch] [onnxruntime] [fresh] [first] [overhead] [--files OP...] [-n JOBS]
 """
 
 import argparse
@@ -52,8 +52,8 @@ def timed(
 
 
 class Bench:
-    def __init__(self, folder: Path, jobs: int) -> None:
-        self.folder, self.jobs = folder, jobs
+    def __init__(self, folder: Path, jobs: int, files: Sequence[str]) -> None:
+        self.folder, self.jobs, self.files = folder, jobs, files
         # The others get the same QAIRT and thread settings as lowercheck's children.
         self.env = HERE.child_environment(folder)
         with Launcher() as launcher:
@@ -67,7 +67,9 @@ class Bench:
     def executorch(self) -> None:
         spec = util.find_spec("executorch.backends.test.suite")
         assert spec and spec.origin
-        files = sorted(Path(spec.origin).parent.glob("operators/test_*.py"))
+        files = sorted(
+            file for op in self.files for file in Path(spec.origin).parent.glob(f"operators/test_{op}.py")
+        )
         timed(["-m", "benchmarks.harvest", self.folder, *(file.stem for file in files)], env=self.env)
         pytest = ["-m", "pytest", "-c", os.devnull, "-pno:cacheprovider", "-m", "flow_qnn", "-n", self.jobs]
         # Its package is called `suite` too, so the conftest.py above a venv must not load ours.
@@ -157,11 +159,12 @@ def main() -> None:
     names = ["executorch", "onnxruntime", "fresh", "first", "overhead"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmarks", nargs="*", default=names)
+    parser.add_argument("--files", nargs="+", default=["*"], help="of ExecuTorch's suite, such as conv2d")
     parser.add_argument("-n", "--jobs", type=int, default=machine.default_jobs())
     args = parser.parse_args()
     print(f"{HERE.environment()['cpu']}, {args.jobs} jobs")
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), args.jobs)
+        bench = Bench(Path(folder), args.jobs, args.files)
         for name in args.benchmarks:
             getattr(bench, name)()
 
