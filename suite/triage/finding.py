@@ -40,6 +40,8 @@ class Finding:
     versions: str = ""
     # The title of the earlier finding that it is.
     known_as: str = ""
+    # Whether the other framework fails alike for a reason of its own, and so is no evidence.
+    stands_apart: bool = False
     reproduced: int = 0
     attempts: int = 0
     script: str = ""

@@ -23,6 +23,7 @@ from suite.triage.titles import title
 _FEWEST_RUNS, _MOST_RUNS = 2, 5
 _LEADS_TRIED = 3
 _COMPARISON_SECONDS = 60.0
+_SHARED_OWNERS = ("qairt", "pytorch", "unknown")
 _WORKED_ON = (Status.CRASH, Status.MISMATCH, Status.ERROR)
 
 
@@ -34,6 +35,16 @@ def listed(members: Sequence[Member], note: str) -> Finding:
         finding.owner = attribute.owner_of(Evidence(seen=lead.seen))
     finding.note = obstacle(finding) or note
     return finding
+
+
+def split_off(finding: Finding) -> Finding | None:
+    """A root in one framework cannot explain the failures of the other, which become a finding too."""
+    framework = finding.lead.failure.result.framework
+    theirs = [each for each in finding.members if each.failure.result.framework != framework]
+    if not theirs or finding.owner.name in _SHARED_OWNERS:
+        return None
+    finding.members = [each for each in finding.members if each not in theirs]
+    return replace(listed(theirs, finding.note), stands_apart=True)
 
 
 def obstacle(finding: Finding) -> str:
@@ -75,7 +86,11 @@ class Investigator:
     def _attribute(self, prober: Prober, finding: Finding, candidates: Sequence[Member]) -> None:
         reduction = self._choose_lead(prober, finding, candidates)
         if not obstacle(finding):
-            finding.evidence = examine(prober, finding, reduction, self._seconds)
+            evidence = examine(prober, finding, reduction, self._seconds)
+            if finding.stands_apart:
+                own = {role: seen for role, seen in evidence.others.items() if role != "other"}
+                evidence = replace(evidence, others=own, in_both=False)
+            finding.evidence = evidence
         if why := obstacle(finding):
             finding.note = why
         else:

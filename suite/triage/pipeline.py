@@ -24,7 +24,7 @@ from suite.triage import adoption, attribute, draft, index
 from suite.triage.failures import with_cases
 from suite.triage.finding import Finding, one_each
 from suite.triage.group import Member, group, members_of, signature
-from suite.triage.investigate import Investigator, listed, obstacle
+from suite.triage.investigate import Investigator, listed, obstacle, split_off
 from suite.triage.locate import Locator
 from suite.triage.recheck import recheck, versions
 from suite.triage.stored import Known, scripts_in
@@ -130,7 +130,8 @@ class Triage:
             self._locate(waiting)
         self._say(f"Looking for the root of {plural(len(chosen), 'group')} of failures.")
         self._each(chosen, self._attribute)
-        self._findings = one_each(chosen)
+        self._each(apart := [*filter(None, map(split_off, chosen))], self._attribute)
+        self._findings = one_each([*chosen, *apart])
         for finding in self._findings:
             finding.known_as = self._limits.known.title_of(
                 [*map(signature, finding.members)], finding.root.text

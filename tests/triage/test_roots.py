@@ -4,7 +4,7 @@ import pytest
 
 from suite.triage.finding import one_each
 from suite.triage.group import group, members_of
-from suite.triage.investigate import Investigator, listed
+from suite.triage.investigate import Investigator, listed, split_off
 from suite.triage.locate import Locator
 from suite.triage.titles import title
 
@@ -18,6 +18,7 @@ def findings_of(prober, *failures):
     findings = [listed(each, "") for each in group(members)]
     for finding in findings:
         Investigator(LOCATOR).attribute(prober, finding)
+        findings += filter(None, [split_off(finding)])
     return one_each(findings)
 
 
@@ -73,3 +74,12 @@ def test_a_reduced_lstm_is_one_that_somebody_could_write(prober, pair):
     reduced = finding.reduced
     hidden = reduced.tensors[1][2][-1]
     assert {shape[0] for _, _, shape in reduced.tensors[reduced.inputs :]} == {4 * hidden}
+
+
+def test_a_pass_of_one_framework_does_not_explain_the_other(prober, pair):
+    failures = [pair("suite.ops.creation", "cast_round_trip_int32", flow) for flow in ("qnn", "ort_qnn")]
+    found = {
+        each.lead.failure.flow: (len(each.members), "FuseConsecutiveCast" in each.root.text)
+        for each in findings_of(prober, *failures)
+    }
+    assert found == {"qnn": (1, True), "ort_qnn": (1, False)}

@@ -66,6 +66,9 @@ class OnnxRuntime(Framework):
             r"the QNN provider's builder for `\1`, which accepts the node before the change of layout "
             "and refuses it after"
         ),
+        r"tensor datatype (\w+) not supported": (
+            r"the QNN provider's choice of nodes, which takes one with a \1 tensor that QNN cannot create"
+        ),
     }
 
     def inspection(self, files: Mapping[str, bytes]) -> Inspection:
