@@ -140,7 +140,7 @@ def python_root(evidence: Evidence) -> Root | None:
         return found
     owner = "onnxscript" if result.stage is Stage.EXPORT else framework.bridge or framework.name
     for pattern, text in framework.roots.items():
-        if said := re.search(pattern, result.cause):
+        if said := re.search(pattern, f"{result.cause}\n{result.message}"):
             return Root(said.expand(text), owner)
     frames, how = _frames(seen)
     for frame in frames:

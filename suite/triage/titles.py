@@ -20,6 +20,8 @@ _RUNGS = {
     "graph prepared for quantization": "once prepared for quantization",
     "quantizer's simulation": "once quantized",
 }
+# Most tensors have negative values, so the sign of these is no trigger.
+_DATA = ("self", "input", "other", "tensors", "source", "src", "values", "weight", "bias")
 _OPS_NAMED = 4
 _CALL_CHARS = 72
 _OF_VALUES = ("a negative index", "NaN or Inf", "values past", MAGNITUDE)
@@ -125,7 +127,7 @@ def _triggers(finding: Finding) -> list[str]:
             words.append("an unbatched input")
         elif name in ("index", "indices") and fact in ("int32", "negative"):
             words.append("int32 indices" if fact == "int32" else "a negative index")
-        elif fact == "negative" and not is_axis and name not in ("self", "input", "other", "tensors"):
+        elif fact == "negative" and not is_axis and name not in _DATA:
             words.append(f"a negative {span(name)}")
     return list(filter(None, words))
 
