@@ -10,7 +10,7 @@ from suite.flows import BUILT_IN
 from suite.pair.execute import Executor
 from suite.pair.spec import Pair, PairRequest
 from suite.records.runs import Settings
-from suite.sources import CaseRef
+from suite.sources import SUITES, CaseRef
 
 ROOT = Path(__file__).resolve().parent.parent
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -28,7 +28,8 @@ def attempt(executor):
     """Runs one case of a module, or of a file in tests/fixtures, and returns its record."""
 
     def run(where, name, flow, dtype="float32", keep_artifacts=False, **settings):
-        location = where if str(where).startswith("suite.") else str(ROOT / "tests/fixtures" / where)
+        is_built_in = where in SUITES.values() or str(where).startswith("suite.")
+        location = where if is_built_in else str(ROOT / "tests/fixtures" / where)
         case = CaseRef(name=name, dtype=dtype, target=str(where), location=location)
         return executor.attempt(PairRequest(Pair(case, flow), Settings(**settings), keep_artifacts))
 

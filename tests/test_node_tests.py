@@ -3,6 +3,7 @@
 import pytest
 
 from suite import node_tests
+from suite.sources import SUITES
 
 
 @pytest.mark.full
@@ -45,4 +46,4 @@ def test_what_cannot_run_is_left_out_with_a_reason(name, reason):
     ],
 )
 def test_a_case_is_held_to_the_tests_own_outputs(attempt, name, flow, status):
-    assert attempt("suite.node_tests", f"onnx_{name}", flow).result.status == status
+    assert attempt(SUITES["onnx"], f"onnx_{name}", flow).result.status == status

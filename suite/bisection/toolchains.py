@@ -50,7 +50,7 @@ class Candidate:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("toolchains, from the oldest to the newest").add_argument
-    add("--package", metavar="NAME", help="the package whose --versions to try, such as onnxruntime-qnn")
+    add("--package", metavar="NAME", help="the package whose --versions to try")
     add("--versions", nargs="+", action="extend", metavar="V", help="each is installed into a cache, by uv")
     add(
         "--python",
@@ -69,7 +69,7 @@ def candidates(args: argparse.Namespace) -> list[Candidate]:
         raise UsageError("--package NAME and --versions V... go together. Give both.")
     if args.package and not _NAME.fullmatch(args.package):
         raise UsageError(
-            f"--package {args.package!r} is not a package's name. Give one such as onnxruntime-qnn."
+            f"--package {args.package!r} is not a package's name. Give one as `pip install` takes it."
         )
     if wrong := [each for each in args.versions or () if not _VERSION.fullmatch(each)]:
         raise UsageError(f"{wrong[0]!r} is not a version. Give --versions as in: 2.5.0 2.6.0")

@@ -125,7 +125,7 @@ def newest_opset() -> int:
         except Exception:
             continue
         return version
-    raise RuntimeError("the ONNX runtime loads no model at all. Run `lowercheck doctor`")
+    raise RuntimeError("the CPU provider loads no model at all. Run `lowercheck doctor`")
 
 
 def _opset(model: onnx.ModelProto) -> int:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from suite.flows import FRAMEWORKS, causes, framework_for, log_reader
+from suite.flows import FRAMEWORKS, causes, framework_for, htp, log_reader
 from suite.flows.framework import Framework
 from suite.records.result import (
     DEADLOCKED,
@@ -128,9 +128,9 @@ class Symptom:
 
 
 def _in_the_allocator(result: Result) -> bool:
-    own = re.split(
-        r"libQnn|PyQnn|onnxruntime|libtorch|libpython", (result.native_stack or "").partition("\n")[2]
-    )[0]
+    libraries = [*htp.LIBRARIES, *(name for each in FRAMEWORKS.values() for name in each.libraries)]
+    callers = "|".join([*libraries, "libtorch", "libpython"])
+    own = re.split(callers, (result.native_stack or "").partition("\n")[2])[0]
     return bool(_GLIBC_SAYS.search(result.message) or _ALLOCATOR.search(own))
 
 

@@ -104,7 +104,7 @@ def test_each_gate_has_a_baseline():
 
 def test_a_gated_part_that_never_arrived_is_red(tmp_path, make):
     assert "Error 3" in make("nightly-report", "FLOWS=qnn", "SUITES=smoke-models").stderr
-    assert "smoke-models-qnn-1of1 is missing" in (tmp_path / "out" / "summary.md").read_text()
+    assert "`smoke-models-qnn-1of1` is missing" in (tmp_path / "out" / "summary.md").read_text()
 
 
 def test_the_plan_fits_a_github_matrix(make):
