@@ -1,6 +1,7 @@
 """Writes NNSmith's graphs as .pt2 files: python -m benchmarks.nnsmith_graphs FOLDER COUNT."""
 
 import logging
+import random
 import sys
 from itertools import count, islice
 from pathlib import Path
@@ -19,6 +20,8 @@ def main(folder: Path, wanted: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     backend = Model.init("torch", backend_target="cpu")
     backend.add_seed_setter()
+    # Its first look at its own ops draws random shapes, and raises on some.
+    random.seed(0)
     ops = auto_opset(backend, None, vulops=False)
 
     def save(seed: int) -> bool:

@@ -2,14 +2,14 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from suite.graph.nodes import MAGNITUDE
+from suite.graph.nodes import MAGNITUDE, NEGATIVE_INDEX
 
 SIDE_FILE = "tensors.pt"
 _INLINE = 256
@@ -90,6 +90,23 @@ def shrunk(tensor: torch.Tensor, sizes: Iterable[tuple[int, int]]) -> torch.Tens
     return tensor[tuple(slice(smaller.get(size, size)) for size in tensor.shape)].clone()
 
 
+def ordinary(
+    tensors: Mapping[str, torch.Tensor], inputs: Collection[str], indices: Collection[str]
+) -> dict[str, torch.Tensor]:
+    """What `Cut.ordinary` makes of these tensors."""
+    if negative := [name for name in indices if name in tensors and _counts_back(tensors[name])]:
+        return {**tensors, **{name: torch.maximum(tensors[name], ~tensors[name]) for name in negative}}
+    drawn, chance = dict(tensors), torch.Generator().manual_seed(0)
+    for name in (each for each in inputs if tensors[each].is_floating_point()):
+        low = -1.5 if (tensors[name] < 0).any() else 0.5
+        drawn[name] = torch.empty_like(tensors[name]).uniform_(low, 1.5, generator=chance)
+    return drawn
+
+
+def _counts_back(index: torch.Tensor) -> bool:
+    return index.dtype in (torch.int32, torch.int64) and bool((index < 0).any())
+
+
 def all_finite(calls: Iterable[Sequence[torch.Tensor]]) -> bool:
     return all(tensor.isfinite().all() for tensors in calls for tensor in tensors)
 
@@ -105,7 +122,7 @@ def traits(inputs: Sequence[torch.Tensor], indices: Sequence[torch.Tensor]) -> l
     first = inputs[0] if inputs else torch.zeros(1)
     found = {
         "an empty tensor": any(not each.numel() for each in inputs),
-        "a negative index": any(each.dtype != torch.bool and bool((each < 0).any()) for each in indices),
+        NEGATIVE_INDEX: any(map(_counts_back, indices)),
         "NaN or Inf in the input": any(not each.isfinite().all() for each in inputs),
         f"{str(first.dtype).removeprefix('torch.')} input": not first.is_floating_point()
         and not any(first is each for each in indices),

@@ -7,7 +7,7 @@ from typing import Any
 
 # How a step's text refers to a value.
 REFERENCE = re.compile(r"\$\{(\w+)\}")
-MAGNITUDE = "values up to"
+MAGNITUDE, NEGATIVE_INDEX = "values up to", "a negative index"
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,8 @@ class Cut:
     stateless: bool = False
     # The advice of the respelling to use, in each step that has it.
     respelled: str = ""
+    # With no negative index, if it had one; or else with inputs that are finite and near 1.
+    ordinary: bool = False
 
     def dropped(self, index: int) -> list[str]:
         return [name for step, name in self.without if step == index]
@@ -167,6 +169,12 @@ def boundary(graph: Graph, cut: Cut) -> Boundary:
     outputs = [name for name in graph.outputs if name in inside]
     outputs += [name for name in made if name in wanted and name not in read and name not in outputs]
     return Boundary(steps, needs, cut.outputs or outputs or made[-1:])
+
+
+def indices_in(graph: Graph, edge: Boundary) -> list[str]:
+    """The values from outside that a step takes as indices."""
+    roles = {name: role for index in edge.steps for name, role in graph.steps[index].roles.items()}
+    return [name for name in edge.needs if roles.get(name) in ("index", "indices")]
 
 
 def has_dead_node(graph: Graph, cut: Cut) -> bool:

@@ -15,7 +15,7 @@ import torch
 from suite.flows import features, onnx_on_cpu
 from suite.flows.places import onnx_place
 from suite.graph import literals
-from suite.graph.nodes import Graph, ReducedModel, Step, boundary
+from suite.graph.nodes import Graph, ReducedModel, Step, boundary, indices_in
 from suite.graph.request import CALIBRATION_FILE, INPUTS_FILE, ONNX_FILE, CutRequest
 from suite.sources.onnx_model import OnnxSubject, save
 
@@ -45,6 +45,7 @@ def read(subject: OnnxSubject, folder: Path) -> Graph:
             function=node.op_type,
             arguments=[f"${{{key}}}" for key in reads],
             keywords=_optional_attributes(node, model.opset_imports),
+            roles={keys[value]: role for role, value in _inputs(node, model.opset_imports) if value in keys},
             facts=features.of_onnx_node(node),
             modes=[each for each in modes if isinstance(each, str) and each != "NOTSET"],
             glue=node.op_type == "Constant",
@@ -63,6 +64,14 @@ def read(subject: OnnxSubject, folder: Path) -> Graph:
         state={keys[value]: "parameter" for value in model.graph.initializers.values()},
         varying=sorted(varying),
     )
+
+
+def _inputs(node: ir.Node, opsets: Mapping[str, int]) -> list[tuple[str, ir.Value | None]]:
+    """Each with the name that the op's schema gives it."""
+    if not onnx.defs.has(node.op_type, opsets[node.domain], node.domain):
+        return []
+    declared = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain).inputs
+    return [(each.name, value) for each, value in zip(declared, node.inputs, strict=False)]
 
 
 def _optional_attributes(node: ir.Node, opsets: Mapping[str, int]) -> dict[str, str]:
@@ -88,12 +97,14 @@ def cut_out(request: CutRequest, stored: Mapping[str, Any]) -> ReducedModel:
     graph, cut, folder = request.graph, request.cut, request.folder
     edge = boundary(graph, cut)
     given = [stored["calls"][:1], []] if cut.one_call else [stored["calls"], stored["calibration"]]
-    crossing = [name for name in edge.needs if name not in graph.state]
+    indices = indices_in(graph, edge)
+    crossing = [name for name in edge.needs if name not in graph.state or name in indices]
     inputs = [name for name in crossing if name in graph.varying]
     if not inputs:
         raise ValueError("the cut is a constant")
     seen = tap(request.source / ONNX_FILE, crossing, [each for calls in given for each in calls])
     sized = [{name: literals.shrunk(each, cut.sizes) for name, each in values.items()} for values in seen]
+    sized = [literals.ordinary(values, inputs, indices) for values in sized] if cut.ordinary else sized
 
     model = ir.external_data.load_to_model(ir.load(request.source / ONNX_FILE))
     values = {key: value for value, key in value_keys(model.graph).items()}
@@ -113,6 +124,7 @@ def cut_out(request: CutRequest, stored: Mapping[str, Any]) -> ReducedModel:
     scope: dict[str, Any] = {"torch": torch, "Path": Path, "__file__": str(folder / "repro.py")}
     exec("\n".join(data), scope)
     calls = scope.get("calls", [scope["inputs"]])
+    fed = dict(zip(inputs, calls[0], strict=True))
     proto = ir.to_proto(model)
     text = _as_text(proto)
     onnx.save(onnx.parser.parse_model(text) if text else proto, folder / ONNX_FILE)
@@ -132,7 +144,7 @@ def cut_out(request: CutRequest, stored: Mapping[str, Any]) -> ReducedModel:
         outputs=edge.outputs,
         tensors=literals.described(zip(names, calls[0], strict=True)),
         inputs=len(inputs),
-        traits=literals.traits(calls[0], []),
+        traits=literals.traits(calls[0], [fed.get(name, sized[0][name]) for name in indices]),
         finite_outputs=literals.all_finite(reference),
         calls=len(calls),
         calibration=len(calibration),

@@ -7,7 +7,7 @@ import torch
 
 from suite.core import torch_internals
 from suite.flows.graphs import bind
-from suite.graph.nodes import Respelling
+from suite.graph.nodes import NEGATIVE_INDEX, Respelling
 from suite.graph.spelling import text
 
 
@@ -34,10 +34,12 @@ def respellings(
     if narrow := [each for each in indices if value_of(each).dtype == torch.int32]:
         yield Respelling("make the indices int64", "int32 indices", changed(narrow, "{}.long()"))
     if negative := [each for each in indices if (value_of(each) < 0).any()]:
-        size = x.shape[given.get("dim", 0)] if x.ndim else 1
-        yield Respelling(
-            "count the indices from 0", "a negative index", changed(negative, f"({{}} % {size})")
-        )
+        # A list holds an index, or None, for each axis in turn.
+        listed = given.get("indices")
+        axes = {each: n for n, each in enumerate(listed)} if isinstance(listed, list | tuple) else {}
+        sizes = [x.shape[axes.get(each, given.get("dim", 0))] if x.ndim else 1 for each in negative]
+        wrapped = {text(each): f"({text(each)} % {size})" for each, size in zip(negative, sizes, strict=True)}
+        yield Respelling("count the indices from 0", NEGATIVE_INDEX, wrapped)
     lists = [each for each in required.values() if isinstance(each, list | tuple)]
     for parameter in torch_internals.parameters_of(node.target):
         name = parameter.name

@@ -15,7 +15,7 @@ import torch
 from suite.flows.base import Tensors
 from suite.flows.graphs import is_quantization
 from suite.graph import literals
-from suite.graph.nodes import REFERENCE, Boundary, Cut, Graph, ReducedModel, boundary
+from suite.graph.nodes import REFERENCE, Boundary, Cut, Graph, ReducedModel, boundary, indices_in
 from suite.graph.request import CASE_FILE, CutRequest
 from suite.graph.torch_graph import TENSORS, tap
 from suite.isolation.child import Send
@@ -37,7 +37,6 @@ _TAKEN = {
     "expected", "actual", "right", "answer", "outputs", "options", "session", "method", "edge", "ort", "os",
     "sys", "sdk", "folder",
 }  # fmt: skip
-_INDICES = ("index", "indices")
 
 
 @dataclass(frozen=True)
@@ -90,8 +89,12 @@ def _feed(graph: Graph, cut: Cut, edge: Boundary, stored: Mapping[str, Any]) -> 
     def sized(tensor: torch.Tensor) -> torch.Tensor:
         return literals.shrunk(tensor.contiguous(), cut.sizes)
 
+    if cut.ordinary:
+        indices = indices_in(graph, edge)
+        crossing = [[literals.ordinary(values, inputs, indices) for values in each] for each in crossing]
     first = crossing[0][0]
-    state = {name: sized(stored["state"].get(name, first[name])) for name in edge.needs if name not in inputs}
+    before = {} if cut.ordinary else stored["state"]
+    state = {name: sized(before.get(name, first[name])) for name in edge.needs if name not in inputs}
     fed, calibrated = ([[sized(values[name]) for name in inputs] for values in each] for each in crossing)
     return _Feed(inputs, state, fed, calibrated)
 
@@ -156,8 +159,7 @@ def _as_model(
     echoed += [f"self.{name}.clone()" for name in buffers]
 
     tensors = {**dict(zip(feed.inputs, feed.calls[0], strict=True)), **feed.state}
-    roles = {name: role for index in edge.steps for name, role in graph.steps[index].roles.items()}
-    indices = [each for name, each in tensors.items() if roles.get(name) in _INDICES]
+    indices = [tensors[name] for name in indices_in(graph, edge) if name in tensors]
     model = ReducedModel(
         source=source([] if request.keeps_state else echoed),
         imports=imports,

@@ -113,6 +113,8 @@ def owner_of(evidence: Evidence) -> Owner:
         return Owner(
             bridge, f"`{evidence.ignored}` changes the right answer, and not the graph that {name} gives QNN."
         )
+    if evidence.negative_index and evidence.right_if_ordinary:
+        return Owner(bridge, f"QNN's ops take no negative index, and {name} passes one on. Others are right.")
     if half := half_quantized(evidence.inspection):
         return Owner(bridge, f"{name} gives QNN a `{half.type}` that is quantized on one side only.")
     return _by_the_other_framework(evidence) or _by_itself(evidence)
@@ -200,6 +202,12 @@ def _by_itself(evidence: Evidence) -> Owner:
         ):
             precision = evidence.others[role].result.precision
             return Owner("qairt", f"The same QNN ops, with the same parameters, are right in {precision}.")
+    if evidence.right_if_ordinary and len(ops) == 1:
+        return Owner(
+            "qairt",
+            "The same QNN op is right on everyday values, so the fault lies in how HTP treats these. "
+            "That does not rule out a parameter that matters only for them.",
+        )
     framework = framework_of_result(result)
     name = framework.title
     for other in filter(None, map(evidence.others.get, ("float", "precision"))):

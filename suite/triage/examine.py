@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from suite.flows import flow_named
-from suite.graph.nodes import Cut
+from suite.graph.nodes import NEGATIVE_INDEX, Cut
 from suite.probes.failure import Failure
 from suite.probes.prober import OutOfTime, Prober, ProbeResult
 from suite.probes.reduce import Reduction
@@ -35,6 +35,7 @@ def examine(prober: Prober, finding: Finding, reduction: Reduction | None, secon
         corrupts_heap=lead.corrupts_heap,
         in_both=len({each.framework for each in results if each.case == failure.result.case}) > 1,
         wide_integers="values past int32" in traits,
+        negative_index=NEGATIVE_INDEX in traits,
         extreme=bool(lead.reduced and lead.reduced.extreme),
     )
     if attribute.needs_arbiter(lead.seen) and not is_onnx:
@@ -64,6 +65,9 @@ def examine(prober: Prober, finding: Finding, reduction: Reduction | None, secon
             evidence = _delegated(prober, failure, reduction, evidence, seconds)
         if finding.status is Status.MISMATCH:
             evidence = replace(evidence, ignored=_ignored(prober, reduction, evidence, seconds))
+            if evidence.negative_index or attribute.owner_of(evidence).name == "unknown":
+                is_right = _right_if_ordinary(prober, reduction, evidence, seconds)
+                evidence = replace(evidence, right_if_ordinary=is_right)
         if "precision" in roles and attribute.owner_of(evidence).name == "unknown":
             seen = probe(cut, flow=roles["precision"], inspect=True)
             evidence = replace(evidence, others={**evidence.others, "precision": seen})
@@ -119,3 +123,16 @@ def _ignored(prober: Prober, reduction: Reduction, evidence: Evidence, seconds: 
                     if inspection and roots.same_graph(evidence.inspection, inspection):
                         return name
     return ""
+
+
+def _right_if_ordinary(prober: Prober, reduction: Reduction, evidence: Evidence, seconds: float) -> bool:
+    cut = replace(reduction.cut, ordinary=True)
+    # Other values would give a quantized graph other scales, which the framework chooses.
+    if (evidence.seen.result.quantized and not evidence.negative_index) or not prober.reduced(
+        reduction.failure, cut
+    ):
+        return False
+    seen = prober.probe(reduction.failure, cut, inspect=True, within=seconds)
+    ops = roots.main_ops(seen.inspection) if seen.inspection else []
+    is_same = roots.same_ops(evidence.ops, ops) and not roots.differences(evidence.ops, ops)
+    return is_same and seen.result.status.is_right

@@ -43,6 +43,9 @@ class Evidence:
     # Whether it has integers that 32 bits cannot hold; and values that a step inside an op may lose in fp16.
     wide_integers: bool = False
     extreme: bool = False
+    negative_index: bool = False
+    # Whether HTP is right, with the same QNN ops and parameters, in the cut's `ordinary` form.
+    right_if_ordinary: bool = False
 
     @property
     def ops(self) -> list[QnnOp]:
@@ -214,6 +217,8 @@ def root_for(owner: str, evidence: Evidence) -> Root:
         return Root(
             f"{builder}, in the {' and '.join(f'`{name}`' for name in differ)} that it gives QNN", owner
         )
+    if evidence.negative_index and evidence.right_if_ordinary:
+        return Root(f"{builder}, which passes a negative index on", owner)
     if evidence.ignored:
         return Root(f"{builder}, which ignores `{evidence.ignored}`", owner)
     return Root(f"{builder}, for `{evidence.culprit}`", owner)

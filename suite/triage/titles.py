@@ -2,7 +2,7 @@
 
 import re
 
-from suite.graph.nodes import MAGNITUDE
+from suite.graph.nodes import MAGNITUDE, NEGATIVE_INDEX
 from suite.probes.symptom import framework_of_result, wrong_output
 from suite.records.result import REQUIREMENT, Problem, Stage, Status
 from suite.report.findings import STATE
@@ -24,7 +24,7 @@ _RUNGS = {
 _DATA = ("self", "input", "other", "tensors", "source", "src", "values", "weight", "bias")
 _OPS_NAMED = 4
 _CALL_CHARS = 72
-_OF_VALUES = ("a negative index", "NaN or Inf", "values past", MAGNITUDE)
+_OF_VALUES = (NEGATIVE_INDEX, "NaN or Inf", "values past", MAGNITUDE)
 
 
 def title(finding: Finding) -> str:
@@ -126,7 +126,7 @@ def _triggers(finding: Finding) -> list[str]:
         if fact == "unbatched":
             words.append("an unbatched input")
         elif name in ("index", "indices") and fact in ("int32", "negative"):
-            words.append("int32 indices" if fact == "int32" else "a negative index")
+            words.append("int32 indices" if fact == "int32" else NEGATIVE_INDEX)
         elif fact == "negative" and not is_axis and name not in _DATA:
             words.append(f"a negative {span(name)}")
     return list(filter(None, words))

@@ -8,7 +8,7 @@ from suite.probes.failure import Failure
 from suite.probes.prober import Prober
 from suite.probes.symptom import Symptom
 from suite.records.runs import Settings
-from suite.sources import CaseRef
+from suite.sources import SUITES, CaseRef
 
 CASES = Path(__file__).with_name("cases")
 
@@ -34,7 +34,7 @@ def pair(prober):
     """Runs a case of tests/triage/cases, a module or a model file, and returns it as triage takes it."""
 
     def run(file, name, flow, dtype="float32", **settings):
-        location = file if str(file).startswith("suite.") else str(CASES / file)
+        location = file if file in SUITES.values() or str(file).startswith("suite.") else str(CASES / file)
         case = CaseRef(name=name, dtype=dtype, target=str(file), location=location)
         record = prober.executor.attempt(PairRequest(Pair(case, flow), Settings(**settings)))
         log = record.log.decode()

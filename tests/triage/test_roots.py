@@ -2,6 +2,7 @@
 
 import pytest
 
+from suite.sources import SUITES
 from suite.triage.finding import one_each
 from suite.triage.group import group, members_of
 from suite.triage.investigate import Investigator, listed, split_off
@@ -40,6 +41,20 @@ def test_the_owner_and_the_root(prober, pair, case, flow, owner, root):
     module, _, name = name.partition(".")
     (finding,) = findings_of(prober, pair(f"suite.ops.{module}", name, flow, *dtype))
     assert finding.owner.name == owner and root in finding.root.text, finding.owner.reason
+
+
+@pytest.mark.parametrize(
+    ("case", "owner", "words"),
+    [
+        ("scatter_elements_with_negative_indices", "onnxruntime-qnn", "negative index"),
+        ("isnan", "qairt", "NaN"),
+        # Wrong on any values, so nothing tells the provider from QAIRT.
+        pytest.param("averagepool_2d_pads", "unknown", "pads", marks=pytest.mark.full),
+    ],
+)
+def test_ordinary_values_tell_the_owner_where_there_is_no_second_framework(prober, pair, case, owner, words):
+    (finding,) = findings_of(prober, pair(SUITES["onnx"], f"onnx_{case}", "ort_qnn"))
+    assert finding.owner.name == owner and words in title(finding), finding.owner.reason
 
 
 @pytest.mark.full
