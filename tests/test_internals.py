@@ -22,6 +22,7 @@ torch.fx:GraphModule._recompile_submodules
 executorch.exir.program._program:_pybind_schema_to_native_schema
 torch.utils._python_dispatch:TorchDispatchMode
 torch.utils._pytree:tree_flatten_with_path
+torch._decomp.decompositions_for_rng:PhiloxState.reset
 torch._export.utils:_materialize_cpp_cia_ops
 torch._export.utils:_check_valid_to_preserve
 torch.export.decomp_utils:_collect_all_valid_cia_ops

@@ -11,7 +11,7 @@ SPEEDUPS = [*FOR_EVERY_EXPORT, *(each for flow in FLOWS for each in BUILT_IN[flo
 
 
 def test_each_speedup_is_on_for_the_pinned_toolchain():
-    assert [each.applies() for each in SPEEDUPS] == [True] * 5
+    assert [each.applies() for each in SPEEDUPS] == [True] * 6
 
 
 @pytest.mark.parametrize("other", ["2.16.0", "2.150.0", "2.15.0.dev20261101", "2.15.0a0+git1234", None])

@@ -69,6 +69,14 @@ def override_for_present_devices_only() -> None:
         keys[:] = [key for key in keys if key.name.removeprefix("Autograd") in ("CPU", "Meta")]
 
 
+def share_unset_random_state() -> None:
+    """Each trace makes 12 empty tensors under its fake mode, only to say that a GPU's seed is not set."""
+    from torch._decomp.decompositions_for_rng import PhiloxState
+
+    unset = vars(PhiloxState())
+    PhiloxState.reset = lambda state: vars(state).update(unset)
+
+
 class _Unwritten:
     """Stands for something that `recompile` makes, on the class that each graph module has to itself."""
 
@@ -154,5 +162,6 @@ def build_onnx_registry_once() -> None:
 FOR_EVERY_EXPORT = (
     Speedup(f"{__name__}:materialize_composite_ops_once", {"torch": "2.15"}),
     Speedup(f"{__name__}:override_for_present_devices_only", {"torch": "2.15"}),
+    Speedup(f"{__name__}:share_unset_random_state", {"torch": "2.15"}),
     Speedup(f"{__name__}:write_fx_code_when_needed", {"torch": "2.15"}),
 )
