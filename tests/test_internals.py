@@ -17,6 +17,8 @@ torch:_ops.OperatorBase.py_impl
 torch._subclasses.fake_tensor:unset_fake_temporarily
 torch.onnx._internal.exporter._dispatching:dispatch
 torchao.quantization.pt2e.quantize_pt2e:_fuse_conv_bn_
+torchao.quantization.pt2e.qat_utils:_fold_conv_bn_qat_helper
+torchao.quantization.pt2e.qat_utils:itertools.product
 executorch.backends.qualcomm.qnn_preprocess:QnnBackend._build_op_wrappers
 torch.fx:GraphModule._recompile_submodules
 executorch.exir.program._program:_pybind_schema_to_native_schema

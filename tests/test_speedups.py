@@ -7,11 +7,14 @@ from suite.flows.speedups import FOR_EVERY_EXPORT
 from suite.toolchain import HERE
 
 FLOWS = ["qnn", "ort_qnn"]
-SPEEDUPS = [*FOR_EVERY_EXPORT, *(each for flow in FLOWS for each in BUILT_IN[flow].speedups)]
+SPEEDUPS = [
+    *FOR_EVERY_EXPORT,
+    *(each for flow in ("qnn_8a8w", "ort_qnn") for each in BUILT_IN[flow].speedups),
+]
 
 
 def test_each_speedup_is_on_for_the_pinned_toolchain():
-    assert [each.applies() for each in SPEEDUPS] == [True] * 6
+    assert [each.applies() for each in SPEEDUPS] == [True] * 7
 
 
 @pytest.mark.parametrize("other", ["2.16.0", "2.150.0", "2.15.0.dev20261101", "2.15.0a0+git1234", None])
@@ -21,7 +24,7 @@ def test_a_speedup_is_off_on_a_version_it_was_not_written_for(other):
         for each in SPEEDUPS
         if each.applies(lambda name: other if name == "torch" else HERE.version(name))
     ]
-    assert [set(speedup.written_for) for speedup in left] == [{"executorch"}]
+    assert [set(speedup.written_for) for speedup in left] == [{"executorch"}, {"torchao"}]
 
 
 @pytest.mark.parametrize("flow", FLOWS)
@@ -51,3 +54,12 @@ def test_a_fresh_process_has_no_speedups_and_the_same_result(attempt):
 def test_a_graphs_code_is_there_whenever_it_is_asked_for(attempt):
     result = attempt("speed.py", "edits_and_pickles_a_graph", "portable").result
     assert (result.status, list(result.graph_ops)) == ("pass", ["aten.relu.default", "aten.neg.default"])
+
+
+@pytest.mark.full
+def test_a_lone_batch_norm_is_quantized_as_in_a_fresh_process(attempt):
+    forked, fresh = (
+        attempt("suite.ops.normalization", "batch_norm3d", "qnn_8a8w", isolation=each).result
+        for each in ("fork", "fresh")
+    )
+    assert forked.outputs and (forked.outputs, forked.delegated_ops) == (fresh.outputs, fresh.delegated_ops)

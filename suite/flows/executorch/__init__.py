@@ -111,6 +111,8 @@ class ExecuTorchFlow(htp.BuiltInFlow):
         if activation_bits(precision):
             self.options = {**self.options, "per_channel_conv": SWITCH, "per_channel_linear": SWITCH}
             self.rehearsals.insert(0, f"{__name__}.lower:rehearse_quantizer")
+            unfolded = Speedup(f"{__name__}.internals:look_for_qat_only_where_it_can_be", {"torchao": "0.18"})
+            self.speedups = [*self.speedups, unfolded]
 
 
 FLOWS = [

@@ -4,9 +4,11 @@ The Qualcomm backend is imported where it is used: the controls must work withou
 """
 
 import copy
+import itertools
 import sys
 from collections.abc import Callable
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -154,3 +156,28 @@ def parse_once() -> None:
     qc_schema_serialize._convert_to_object = lambda data, kind, schema: copy.deepcopy(
         parse(bytes(data), kind, schema)
     )
+
+
+def look_for_qat_only_where_it_can_be() -> None:
+    """For any graph with a batch norm, `convert_pt2e` exports 96 patterns, which takes 20 s.
+
+    Each holds a square root and a division, so none matches a graph without both.
+    """
+    from torchao.quantization.pt2e import qat_utils
+
+    fold, in_each = (
+        qat_utils._fold_conv_bn_qat_helper,
+        {torch.ops.aten.sqrt.default, torch.ops.aten.div.Tensor},
+    )
+
+    def fold_if_possible(module: torch.fx.GraphModule, *more: Any, **named: Any) -> Any:
+        if in_each <= {node.target for node in module.graph.nodes}:
+            return fold(module, *more, **named)
+        # It also tidies the graph, so it runs, with no options to make patterns of.
+        qat_utils.itertools = SimpleNamespace(product=lambda *_: ())
+        try:
+            return fold(module, *more, **named)
+        finally:
+            qat_utils.itertools = itertools
+
+    qat_utils._fold_conv_bn_qat_helper = fold_if_possible
