@@ -6,6 +6,7 @@ python -m benchmarks.soak [--pairs 20000] [--kill-every SECONDS] [-n JOBS]
 import argparse
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -25,6 +26,7 @@ EXPECTED = {
     "segfault": "crash", "hang": "timeout", "memory": "oom",
 }  # fmt: skip
 MEMORY_LIMIT_MB = 900
+A_FILE = 200
 # What stops the run, spread evenly over it, with the exit status that each must give.
 STOPS = [("controller", -signal.SIGKILL), ("output disk", 3), ("temporary disk", 3)]
 
@@ -43,9 +45,12 @@ def stop(kind: str, controller: psutil.Popen, folder: Path) -> None:
 def soak(folder: Path, pairs: int, kill_every: float, jobs: int) -> bool:
     (folder / "tmp").mkdir()
     mark = uuid.uuid4().hex
-    env = os.environ | {"SOAK": mark, "SOAK_PAIRS": str(pairs), "SOAK_FULL": str(folder / "full")}
+    env = os.environ | {"SOAK": mark, "SOAK_FULL": str(folder / "full")}
     env |= {"PYTHONPATH": str(Path(__file__).parent.parent), "TMPDIR": str(folder / "tmp")}
-    words = [Path(__file__).with_name("soak_cases.py"), "-l", "ort_cpu", "-n", jobs, "--out", "run"]
+    (cases := folder / "cases").mkdir()
+    for first in range(0, pairs, A_FILE):
+        shutil.copy(Path(__file__).with_name("soak_cases.py"), cases / f"{first}-{first + A_FILE}.py")
+    words = [*cases.iterdir(), "-l", "ort_cpu", "-n", jobs, "--out", "run"]
     words += ["--memory-limit", MEMORY_LIMIT_MB, "--resume"]
     command = [sys.executable, "-m", "runner", *map(str, words)]
     chance, started = random.Random(0), time.monotonic()
@@ -97,10 +102,12 @@ def soak(folder: Path, pairs: int, kill_every: float, jobs: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=20000)
+    parser.add_argument("--pairs", type=int, default=20000, help=f"a multiple of {A_FILE}")
     parser.add_argument("--kill-every", type=float, default=60, help="mean seconds between kills")
     parser.add_argument("-n", "--jobs", type=int, default=3)
     args = parser.parse_args()
+    if args.pairs % A_FILE:
+        parser.error(f"give --pairs a multiple of {A_FILE}")
     with tempfile.TemporaryDirectory() as folder:
         return int(not soak(Path(folder), args.pairs, args.kill_every, args.jobs))
 

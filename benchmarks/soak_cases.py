@@ -1,4 +1,7 @@
-"""The soak's pairs. Each one's name says how it behaves."""
+"""The soak's pairs. Each one's name says how it behaves.
+
+Every child imports its case's file, so the soak makes many copies, each named FIRST-END.py for its numbers.
+"""
 
 import ctypes
 import errno
@@ -11,13 +14,13 @@ import torch
 
 from suite import Skip, case
 
-COUNT = int(os.environ.get("SOAK_PAIRS", "20000"))
+NUMBERS = range(*map(int, Path(__file__).stem.split("-")))
 # Of each 100 pairs. The others skip, which costs a fork and a record but no export.
 KINDS = ["innocent"] * 4 + ["segfault"] * 2 + ["hang", "flood", "line", "memory"]
 
 
 def numbers(kind: str | None) -> dict[str, list[int]]:
-    return {"n": [n for n in range(COUNT) if (None if n % 10 else KINDS[n // 10 % len(KINDS)]) == kind]}
+    return {"n": [n for n in NUMBERS if (None if n % 10 else KINDS[n // 10 % len(KINDS)]) == kind]}
 
 
 @case(grid=numbers(None))

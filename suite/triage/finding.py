@@ -15,7 +15,7 @@ from suite.records.result import Status
 from suite.report.findings import STATE
 from suite.triage.common import is_common
 from suite.triage.group import Member, signature
-from suite.triage.roots import Evidence
+from suite.triage.roots import Evidence, differences, same_ops
 
 _RANKS = (Status.CRASH, Status.MISMATCH, Status.ERROR, Status.TIMEOUT, Status.OOM, Status.INVALID)
 
@@ -123,7 +123,7 @@ def one_each(findings: Sequence[Finding]) -> list[Finding]:
 
 def _are_one(one: Finding, other: Finding) -> bool:
     if one.root.text and other.root.text:
-        return one.root == other.root
+        return one.root == other.root or _are_spellings(one, other)
     models = one.lead.reduced, other.lead.reduced
     if (
         not (models[0] and models[1] and models[0].source == models[1].source)
@@ -131,6 +131,20 @@ def _are_one(one: Finding, other: Finding) -> bool:
     ):
         return False
     return same_wrong_answer(one.seen.result, other.seen.result)
+
+
+def _are_spellings(one: Finding, other: Finding) -> bool:
+    """ONNX says one thing in several ways, such as `Cast` and `CastLike`, and a root quotes the way."""
+    ours, theirs = one.evidence, other.evidence
+    if not (ours and theirs and ours.in_onnx and theirs.in_onnx and one.status is Status.MISMATCH):
+        return False
+    sides = [
+        (each.owner.name, each.seen.symptom, each.seen.result.precision, evidence.ignored, model.traits)
+        for each, evidence in ((one, ours), (other, theirs))
+        if (model := each.lead.reduced)
+    ]
+    is_one_graph = same_ops(ours.ops, theirs.ops) and not differences(ours.ops, theirs.ops)
+    return is_one_graph and len(sides) == 2 and sides[0] == sides[1]
 
 
 def plainest_first(members: Sequence[Member]) -> list[Member]:

@@ -98,3 +98,9 @@ def test_a_pass_of_one_framework_does_not_explain_the_other(prober, pair):
         for each in findings_of(prober, *failures)
     }
     assert found == {"qnn": (1, True), "ort_qnn": (1, False)}
+
+
+@pytest.mark.full
+def test_two_spellings_of_one_qnn_graph_are_one_finding(prober, pair):
+    names = ("onnx_resize_downsample_sizes_nearest_not_larger", "onnx_resize_downsample_sizes_nearest")
+    assert len(findings_of(prober, *(pair(SUITES["onnx"], name, "ort_qnn") for name in names))) == 1
