@@ -37,10 +37,14 @@ def suspects(case: CaseRef, uses_of: Callable[[Collection[str]], Sequence[trigge
 def linked(result: Result, suspected: Collection[str]) -> Result:
     if not (result.status.fails and (result.from_own_file or result.target == "models")):
         return result
-    for finding in _findings() if GENERATED not in result.tags else ():
-        if is_sure := _is_sure(result, finding) or (finding["dir"] in suspected and _fits(result, finding)):
+    # A wrong answer in float is wrong when quantized too.
+    marks = {mark(result), mark(replace(result, precision="fp16"))}
+    fitting = [each for each in _findings() if marks.intersection(each["marks"])]
+    is_sure = len(fitting) == 1 and _is_telling(result)
+    for finding in fitting if GENERATED not in result.tags else ():
+        if is_sure or finding["dir"] in suspected:
             found = KnownFinding(finding["title"], f"{_FOLDER}/{finding['dir']}.md", finding["workaround"])
-            how = "This is" if is_sure and result.status is not Status.MISMATCH else "This may be"
+            how = "This is" if is_sure else "This may be"
             hint = f"{how} a known fault, {found.link} in lowercheck's repository: {found.title}."
             hint += f" Workaround: {found.workaround}" * bool(found.workaround)
             return replace(result, finding=found, hint=f"{result.hint} {hint}".strip())
@@ -59,19 +63,10 @@ def mark(result: Result) -> str:
     return f"{result.framework} | {result.status} | {detail}"
 
 
-def _fits(result: Result, finding: dict[str, Any]) -> bool:
-    """A wrong answer in float is wrong when quantized too."""
-    return bool({mark(result), mark(replace(result, precision="fp16"))} & {*finding["marks"]})
-
-
-def _is_sure(result: Result, finding: dict[str, Any]) -> bool:
-    """Whether the failure is told from every other finding without a look at the graph."""
+def _is_telling(result: Result) -> bool:
+    """Whether its mark tells one fault from another, without a look at the graph."""
     if result.status is Status.CRASH:
-        telling = bool(result.native_stack)
-    else:
-        telling = result.status is Status.ERROR and not log_reader().is_generic_error(result.cause)
-        # Python's own exceptions read alike wherever they are raised.
-        telling &= not result.cause.startswith(
-            ("IndexError", "KeyError", "TypeError", "AttributeError", "Assert")
-        )
-    return telling and [each for each in _findings() if _fits(result, each)] == [finding]
+        return bool(result.native_stack)
+    # Python's own exceptions read alike wherever they are raised.
+    is_plain = result.cause.startswith(("IndexError", "KeyError", "TypeError", "AttributeError", "Assert"))
+    return result.status is Status.ERROR and not (is_plain or log_reader().is_generic_error(result.cause))
