@@ -17,6 +17,8 @@ _IMPORTS = ("from typing import Any", "import torch", "from suite import case")
 def as_case(folder: str, title: str, model: ReducedModel) -> str:
     name = "found_" + re.sub(r"\W", "_", folder.partition("-")[2])
     source = re.sub(r"def (\w+)\(([\w, ]*)\):", _annotated, re.sub(r"\n{3,}", "\n\n", model.source))
+    # A formatter would give each number of a tensor a line.
+    source = re.sub(r"^( *\].*[^,\n]| *\])$", r"\1  # fmt: skip", source, flags=re.MULTILINE)
     comment = textwrap.indent(textwrap.fill(title.replace("`", "").rstrip(".") + ".", 96), "# ")
     later = {
         "calls": f'more_inputs=lambda: _{name}()["calls"][1:]',
