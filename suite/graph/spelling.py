@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from suite.core import torch_internals
 from suite.flows.graphs import bind
 from suite.graph.nodes import REFERENCE
 
@@ -142,5 +143,8 @@ def _traces_to(node: torch.fx.Node, call: Call, values: Mapping[str, Any]) -> bo
             each.name: name for each, name in zip(traced.find_nodes(op="placeholder"), names, strict=True)
         }
         ours = {e.name: e.name if e.name in names else text(values[e.name]) for e in node.all_input_nodes}
-        return shown(found, theirs) == shown(node, ours)
+        # `F.adaptive_max_pool1d` calls the op of that name, and returns only the first of its results.
+        returned = torch_internals.pytree.tree_leaves(traced.output_node().args)
+        is_whole = len(returned) == len(torch_internals.pytree.tree_leaves(found.meta["val"]))
+        return is_whole and shown(found, theirs) == shown(node, ours)
     return False

@@ -31,7 +31,7 @@ from suite.records.runs import Settings
 from suite.sources import CaseRef
 
 # Raise it when a cached outcome would no longer be what the code gives.
-_CACHE_FORMAT = 5
+_CACHE_FORMAT = 6
 # These settings speak of the whole model, and mean nothing for a part of it.
 _OF_THE_WHOLE: dict[str, Any] = {"reference": None, "postprocess": None, "require": {}, "recipe": None}
 # A probe of a pair that ended by itself gets this many seconds, and this many times that pair's.

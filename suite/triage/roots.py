@@ -96,12 +96,13 @@ def same_ops(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> bool:
 
 
 def differences(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> dict[str, tuple[str, str]]:
-    """Of two graphs with the same ops: each parameter that differs. One that is left out is 0."""
+    """Of two graphs with the same ops: each parameter that differs."""
     return {
         name: values
         for one, other in zip(ours, theirs, strict=True)
         for name in {**one.params, **other.params}
-        if len({*(values := (one.params.get(name, "0"), other.params.get(name, "0")))}) > 1
+        for default in [htp.DEFAULTS.get(name, "0")]
+        if len({*(values := (one.params.get(name, default), other.params.get(name, default)))}) > 1
     }
 
 

@@ -38,7 +38,8 @@ def test_a_model_that_came_quantized_is_judged(attempt, name, expected):
     assert result.status == expected, result.message
 
 
-QUICK = "wide_softplus wide_elu wide_glu wide_softmax ramp_tanh offset detector masked_scores quiet_channel"
+QUICK = "sin_near_zero wide_softplus wide_elu wide_glu wide_softmax ramp_tanh offset detector"
+QUICK += " masked_scores quiet_channel"
 SLOW = "wide_mish wide_atan wide_log1p wide_exp classifier blurred resized_bilinear_size256"
 
 

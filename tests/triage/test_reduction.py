@@ -67,6 +67,11 @@ def test_a_graph_written_as_source_is_the_same_model(prober, pair, name):
     assert [each.shape for each in again.outputs] == [each.shape for each in failure.result.outputs]
 
 
+def test_a_function_that_drops_a_result_is_no_spelling_of_its_op(prober, pair):
+    (step,) = prober.graph(pair("shapes.py", "first_of_two_results", "ort_cpu")).steps
+    assert step.function == "torch.adaptive_max_pool1d" and len(step.results) == 2
+
+
 def test_a_step_knows_what_its_required_arguments_choose(prober, pair):
     steps = prober.graph(pair("shapes.py", "chooses", "ort_cpu")).steps
     assert [list(step.choices) for step in steps] == [

@@ -104,3 +104,8 @@ def test_a_pass_of_one_framework_does_not_explain_the_other(prober, pair):
 def test_two_spellings_of_one_qnn_graph_are_one_finding(prober, pair):
     names = ("onnx_resize_downsample_sizes_nearest_not_larger", "onnx_resize_downsample_sizes_nearest")
     assert len(findings_of(prober, *(pair(SUITES["onnx"], name, "ort_qnn") for name in names))) == 1
+
+
+def test_no_pass_is_blamed_for_what_the_cpu_makes_of_channels_last(prober, pair):
+    (finding,) = findings_of(prober, pair("buried.py", "batch_norm_eps", "qnn"))
+    assert "op_batch_norm.py" in finding.root.text and not finding.evidence.inspection.changes

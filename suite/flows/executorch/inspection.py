@@ -47,6 +47,8 @@ class Inspector:
     def __init__(self, job: Job, control: bool) -> None:
         self._job, self._seen = job, Inspection()
         self._stage, self._busy = Stage.QUANTIZE, False
+        # With its channels last, a graph means something else on the CPU, and may read past a tensor there.
+        self._channels_last = False
         self._programs: list[torch.export.ExportedProgram] = []
         self._values: dict[str, Any] = {}
         self._tensors: dict[int, tuple[Any, str]] = {}
@@ -70,7 +72,7 @@ class Inspector:
         name, file = what.__name__, graphs.package_path(inspect.getfile(inspect.unwrap(what)))
         owner = {"torch": "pytorch"}.get(package := file.partition("/")[0], package)
         root = Root(f"the pass `{name}` in `{file}`", owner, whole=owner != "pytorch")
-        checked = self._job.inspects_values and name not in _ON_PURPOSE
+        checked = self._job.inspects_values and name not in _ON_PURPOSE and not self._channels_last
         self._busy, self._seen.unfinished = True, root
         try:
             layout, before = _layout(module), self._answer(module) if checked else None
@@ -82,6 +84,7 @@ class Inspector:
                 self._programs.append(result)
             elif owner != "pytorch":
                 self._seen.passes[name] = self._seen.passes.get(name, False) or _layout(module) != layout
+            self._channels_last |= name == "LayoutTransform" and _layout(module) != layout
             if isinstance(before, list) and (change := _change(before, self._answer(module))):
                 self._seen.changes.append(Change(root=root, stage=self._stage, **change))
             self._seen.unfinished = None
@@ -131,7 +134,7 @@ class Inspector:
         return inputs
 
     def _partition(self, module: torch.fx.GraphModule) -> None:
-        if self._job.inspects_values:
+        if self._job.inspects_values and not self._channels_last:
             exact, half = self._answer(module), self._answer(module, half=True)
             if isinstance(exact, list) and isinstance(half, list):
                 self._seen.half_db = min(_level(exact, half), self._seen.half_db or EXACT_DB)

@@ -30,6 +30,8 @@ _DTYPES[0x508] = "bool"
 # The QNN ops that frameworks put round the op that they mean, to change its layout or its dtype.
 CONVERSIONS = ("Cast", "Quantize", "Dequantize", "Convert")
 PLUMBING = ("Transpose", "Reshape", "Squeeze", "ExpandDims", *CONVERSIONS)
+# QNN's defaults for the parameters that a framework may leave out, where they are not 0.
+DEFAULTS = {"largest": "1", "beta": "1"}
 LIBRARIES = {"libQnn": "qairt", "libHtp": "qairt"}
 
 # As measured on the simulator. docs/judge.md has the figures.
@@ -39,7 +41,7 @@ ERROR_MODEL = ErrorModel(
     table_share=0.03,
     offset_inside=(
         "softplus", "mish", "log_sigmoid_forward", "glu", "elu", "celu", "selu", "expm1", "log1p",
-        "atan", "atan2", "asin", "acos", "sinh", "asinh", "atanh",
+        "atan", "atan2", "sin", "asin", "acos", "sinh", "asinh", "atanh",
     ),
 )  # fmt: skip
 

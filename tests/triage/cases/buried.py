@@ -76,3 +76,10 @@ class Peak(nn.Module):
 def two_faults():
     layers = nn.Tanh(), nn.AvgPool2d(2, divisor_override=3), nn.ReLU(), Peak()
     return nn.Sequential(*layers), (torch.randn(1, 2, 4, 4),)
+
+
+@case
+def batch_norm_eps():
+    norm = nn.BatchNorm1d(4, eps=0.5, affine=False)
+    norm.running_var.uniform_(0.5, 1.5)
+    return norm, (torch.randn(1, 4, 8),)

@@ -75,3 +75,8 @@ class ThreeKinds(nn.Module):
 @case
 def three_kinds():
     return ThreeKinds(), (torch.randn(4, 8),)
+
+
+@case
+def first_of_two_results():
+    return nn.AdaptiveMaxPool1d(4), (torch.randn(3, 6, 8),)
