@@ -19,6 +19,7 @@ _NOTHING_LOST_DB = 45.0
 # A cut of more nodes than this has found no culprit.
 _FEW_NODES = 12
 _HINTS = 3
+_FAR_DB = 20.0
 # Tapping changes fusion. The blamed nodes explain the untapped result if they give its loss this nearly.
 _AGREES_DB = 10.0
 
@@ -187,8 +188,17 @@ def hints_from(graph: Graph, analysis: Analysis, without: Collection[str] = ()) 
     for each in suspects:
         before = [name for node in each.nodes for name in reads.get(node, ())]
         groups += [each.nodes, [*before, *each.nodes], [*before, *each.reach]]
+    # The culprits are ranked by their effect, in which a quantizer's large loss can outrank a faulty kernel.
+    for layer in [each for each in analysis.layers if _departs(each)][:_HINTS]:
+        groups += [[layer.name], [*layer.reads, layer.name]]
     cuts = (Cut(tuple(sorted({indices[name] for name in group if name in indices}))) for group in groups)
     return [cut for cut in dict.fromkeys(cuts) if cut.nodes]
+
+
+def _departs(layer: Layer) -> bool:
+    """Whether the backend computes it far worse than its simulation does."""
+    backend, simulated = layer.own_backend_db, layer.own_simulation_db
+    return backend is not None and simulated is not None and backend < min(_FAR_DB, simulated - _FAR_DB)
 
 
 def _placed(layers: Sequence[Layer], seen: ProbeResult) -> list[Layer]:
