@@ -164,12 +164,13 @@ class Investigator:
         summary = title(finding).replace("`", "") + "."
         finding.script = script.write(seen, reduced, reduction.graph.onnx, summary, reduction.corrupts_heap)
         intermittent = reduction.tries > 1 or finding.status is Status.CRASH
+        inputs = [name for name, *_ in reduced.tensors[: reduced.inputs]]
         new_heap = intermittent or seen.result.unwritten_memory
         for attempt in range(_MOST_RUNS - 1 if intermittent else 1):
             ran = prober.run_script(
                 reduction.failure, reduction.cut, reduced, finding.script, attempt, new_heap
             )
-            if script.shows_the_fault(ran, seen, reduction.corrupts_heap):
+            if script.shows_the_fault(ran, seen, reduction.corrupts_heap, inputs):
                 finding.ran, finding.verified = ran, True
                 finding.reproduced, finding.attempts = 1, attempt + 1
                 return

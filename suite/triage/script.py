@@ -193,8 +193,13 @@ def _as_far_off(assertion: str, output: Output | None) -> bool:
     return abs(levels[0] - levels[1]) <= 3 or (max(levels) < -10 and min(levels) > -math.inf)
 
 
-def shows_the_fault(ran: ScriptRun, seen: ProbeResult, corrupts_heap: bool = False) -> bool:
-    """An import error, or any failure but the finding's, verifies nothing."""
+def shows_the_fault(
+    ran: ScriptRun, seen: ProbeResult, corrupts_heap: bool = False, inputs: Sequence[str] = ()
+) -> bool:
+    """An import error, or any failure but the finding's, verifies nothing.
+
+    `inputs` are the script's names for what a flow calls inputs_0, inputs_1 and so on.
+    """
     result, trace = seen.result, Trace.last_in(ran.output)
     if corrupts_heap:
         return ran.code is None or ran.code < 0
@@ -209,10 +214,12 @@ def shows_the_fault(ran: ScriptRun, seen: ProbeResult, corrupts_heap: bool = Fal
         own = trace.exception.startswith("AssertionError") and [f for f, _ in trace.frames] == ["repro.py"]
         return own and _as_far_off(trace.exception, wrong_output(result))
     expected, framework = trace_of(result, seen.log), framework_of_result(result)
-    said = {
-        # The end of a long message may list a set, whose order follows the hash seed.
-        causes.normalise(log_reader(framework).explain_error([each.exception], log))[:_TELLING_CHARS]
-        for each, log in ((trace, ran.output), (expected, seen.log))
-    }
+    reader = log_reader(framework)
+    said = reader.explain_error([trace.exception], ran.output)
+    due = named = reader.explain_error([expected.exception], seen.log)
+    for number, name in enumerate(inputs):
+        named = re.sub(rf"\binputs_{number}\b", name, named)
+    # The end of a long message may list a set, whose order follows the hash seed.
+    said, due, named = (causes.normalise(each)[:_TELLING_CHARS] for each in (said, due, named))
     same_site = trace.site(framework) == expected.site(framework)
-    return bool(trace.exception) and same_site and len(said) == 1
+    return bool(trace.exception) and same_site and said in (due, named)

@@ -205,6 +205,15 @@ def test_witnesses_of_a_quantized_flow():
     }
 
 
+def test_a_script_may_call_an_input_by_its_own_name():
+    raised, own = (
+        error("a", f"AssertionError: Expect {name} to be stored") for name in ("inputs_1", "weight")
+    )
+    ran = ScriptRun(1, own.result.python_stack)
+    assert script.shows_the_fault(ran, raised, inputs=["x", "weight"])
+    assert not script.shows_the_fault(ran, raised, inputs=["weight", "x"])
+
+
 def test_only_the_same_failure_verifies_a_script():
     raised = error("a", "IndexError: tuple index out of range")
     assert script.shows_the_fault(ScriptRun(1, raised.result.python_stack), raised)
