@@ -74,7 +74,7 @@ def share_unset_random_state() -> None:
     from torch._decomp.decompositions_for_rng import PhiloxState
 
     unset = vars(PhiloxState())
-    PhiloxState.reset = lambda state: vars(state).update(unset)
+    PhiloxState.reset = lambda state: state.__dict__.update(unset)
 
 
 class _Unwritten:
