@@ -19,7 +19,7 @@ FLOWS = (*USUAL, "qnn_16a8w", "ort_qnn_16a8w", "qnn_16a16w", "qnn_16a4w", "qnn_1
 # Each suite's selection, its shards for one flow, and the flows that baselines/ covers. Those are written
 # out, so that deleting a baseline file cannot turn a gate off.
 SUITES = {
-    "ops": (["ops"], 2, USUAL),
+    "ops": (["ops"], 2, (*USUAL, "qnn_16a8w", "ort_qnn_16a8w")),
     "smoke-models": (["models", "--tag", "smoke"], 1, USUAL),
     "other-models": (["models", "--skip-tag", "smoke"], 2, ()),
     "opinfo": (["opinfo"], 2, ()),
