@@ -22,7 +22,7 @@ SUITES = {
     "ops": (["ops"], 2, (*USUAL, "qnn_16a8w", "ort_qnn_16a8w")),
     "smoke-models": (["models", "--tag", "smoke"], 1, USUAL),
     "other-models": (["models", "--skip-tag", "smoke"], 2, ()),
-    "opinfo": (["opinfo"], 2, ()),
+    "opinfo": (["opinfo"], 2, ("qnn", "ort_qnn")),
     "onnx": (["onnx"], 1, ("ort_qnn", "ort_cpu")),
 }
 FUZZ, KNOWN_FINDINGS = "fuzz", "reports/findings"
