@@ -66,19 +66,20 @@ def read(subject: OnnxSubject, folder: Path) -> Graph:
     )
 
 
+def _schema(node: ir.Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
+    key = node.op_type, opsets[node.domain], node.domain
+    return onnx.defs.get_schema(*key) if onnx.defs.has(*key) else None
+
+
 def _inputs(node: ir.Node, opsets: Mapping[str, int]) -> list[tuple[str, ir.Value | None]]:
     """Each with the name that the op's schema gives it."""
-    if not onnx.defs.has(node.op_type, opsets[node.domain], node.domain):
-        return []
-    declared = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain).inputs
+    declared = schema.inputs if (schema := _schema(node, opsets)) else []
     return [(each.name, value) for each, value in zip(declared, node.inputs, strict=False)]
 
 
 def _optional_attributes(node: ir.Node, opsets: Mapping[str, int]) -> dict[str, str]:
     """Those that are not at their defaults. Only a string's text matters to anyone."""
-    if not onnx.defs.has(node.op_type, opsets[node.domain], node.domain):
-        return {}
-    declared = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain).attributes
+    declared = schema.attributes if (schema := _schema(node, opsets)) else {}
     return {
         name: json.dumps(each.value).replace("$", "") if isinstance(each.value, str) else "..."
         for name, each in node.attributes.items()

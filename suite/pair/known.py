@@ -35,13 +35,14 @@ def suspects(case: CaseRef, uses_of: Callable[[Collection[str]], Sequence[trigge
 
 
 def linked(result: Result, suspected: Collection[str]) -> Result:
-    if not (result.status.fails and (result.from_own_file or result.target == "models")):
+    is_model = (result.from_own_file or result.target == "models") and GENERATED not in result.tags
+    if not (result.status.fails and is_model):
         return result
     # A wrong answer in float is wrong when quantized too.
     marks = {mark(result), mark(replace(result, precision="fp16"))}
     fitting = [each for each in _findings() if marks.intersection(each["marks"])]
     is_sure = len(fitting) == 1 and _is_telling(result)
-    for finding in fitting if GENERATED not in result.tags else ():
+    for finding in fitting:
         if is_sure or finding["dir"] in suspected:
             found = KnownFinding(finding["title"], f"{_FOLDER}/{finding['dir']}.md", finding["workaround"])
             how = "This is" if is_sure else "This may be"

@@ -15,6 +15,7 @@ from suite.triage.roots import (
     python_root,
     root_for,
     same_ops,
+    same_ops_and_parameters,
 )
 
 _LIBRARIES = {**htp.LIBRARIES, "libtorch": "pytorch", "libc10": "pytorch"}
@@ -195,11 +196,7 @@ def _by_itself(evidence: Evidence) -> Owner:
         return Owner("qairt", "HTP leaves a part of its output unwritten, and reports success.")
     for role in ("float", "precision"):
         theirs = evidence.graph_of(role)
-        if (
-            same_ops(ops, theirs)
-            and not differences(ops, theirs)
-            and evidence.others[role].result.status.is_right
-        ):
+        if same_ops_and_parameters(ops, theirs) and evidence.others[role].result.status.is_right:
             precision = evidence.others[role].result.precision
             return Owner("qairt", f"The same QNN ops, with the same parameters, are right in {precision}.")
     if evidence.right_if_ordinary and len(ops) == 1:

@@ -134,5 +134,4 @@ def _right_if_ordinary(prober: Prober, reduction: Reduction, evidence: Evidence,
         return False
     seen = prober.probe(reduction.failure, cut, inspect=True, within=seconds)
     ops = roots.main_ops(seen.inspection) if seen.inspection else []
-    is_same = roots.same_ops(evidence.ops, ops) and not roots.differences(evidence.ops, ops)
-    return is_same and seen.result.status.is_right
+    return roots.same_ops_and_parameters(evidence.ops, ops) and seen.result.status.is_right

@@ -15,7 +15,7 @@ from suite.records.result import Status
 from suite.report.findings import STATE
 from suite.triage.common import is_common
 from suite.triage.group import Member, signature
-from suite.triage.roots import Evidence, differences, same_ops
+from suite.triage.roots import Evidence, same_ops_and_parameters
 
 _RANKS = (Status.CRASH, Status.MISMATCH, Status.ERROR, Status.TIMEOUT, Status.OOM, Status.INVALID)
 
@@ -143,8 +143,7 @@ def _are_spellings(one: Finding, other: Finding) -> bool:
         for each, evidence in ((one, ours), (other, theirs))
         if (model := each.lead.reduced)
     ]
-    is_one_graph = same_ops(ours.ops, theirs.ops) and not differences(ours.ops, theirs.ops)
-    return is_one_graph and len(sides) == 2 and sides[0] == sides[1]
+    return same_ops_and_parameters(ours.ops, theirs.ops) and len(sides) == 2 and sides[0] == sides[1]
 
 
 def plainest_first(members: Sequence[Member]) -> list[Member]:

@@ -106,6 +106,10 @@ def differences(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> dict[str, tup
     }
 
 
+def same_ops_and_parameters(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> bool:
+    return same_ops(ours, theirs) and not differences(ours, theirs)
+
+
 def same_graph(one: Inspection, other: Inspection) -> bool:
     return (
         bool(one.qnn)
