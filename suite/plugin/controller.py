@@ -1,7 +1,5 @@
 """Runs in the controller: plans a run, records its results, and decides how it ends."""
 
-import shutil
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
@@ -12,6 +10,7 @@ import psutil
 from suite.baseline import Baseline, assess
 from suite.core import machine
 from suite.core.errors import Exit, Stop, UsageError, interruptible
+from suite.core.scratch import scratch_folder
 from suite.flows import SDK_FACTS, flow_named
 from suite.flows.htp.qairt import user_sdk
 from suite.isolation.launcher import Launcher
@@ -71,8 +70,7 @@ class Controller:
             {package for flow in flows for package in flow.packages}, any(flow.uses_qairt for flow in flows)
         )
 
-        scratch = Path(tempfile.mkdtemp(prefix="lowercheck-"))
-        cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+        scratch = cleanup.enter_context(scratch_folder())
         cleanup.enter_context(self.display.heartbeat(lambda item: stage_file(scratch, item)))
         launcher = cleanup.enter_context(Launcher(scratch))
         discovery = Discovery(launcher, request.settings)

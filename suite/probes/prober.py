@@ -6,7 +6,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 from suite.core import machine
 from suite.core.files import write_whole
+from suite.core.scratch import scratch_folder
 from suite.flows import flow_named
 from suite.graph import request
 from suite.graph.nodes import Cut, Graph, ReducedModel
@@ -101,8 +102,8 @@ class Prober:
     ) -> None:
         self.executor = Executor(flows, [*preload, "suite.graph.torch_cut"], launcher=launcher)
         self.cache, self._versions = cache, versions
-        self._scratch = tempfile.TemporaryDirectory(prefix="lowercheck-probes-")
-        self.scratch = Path(self._scratch.name)
+        self._cleanup = ExitStack()
+        self.scratch = self._cleanup.enter_context(scratch_folder())
         self._last_cut: tuple[str, dict[str, Any] | None] = ("", None)
         self._graphs: dict[str, Graph | str] = {}
         self._scripts = ScriptRunner(self.executor.warm)
@@ -110,7 +111,7 @@ class Prober:
     def close(self) -> None:
         self.executor.close()
         self._scripts.close()
-        self._scratch.cleanup()
+        self._cleanup.close()
 
     def first_run(self, target: Target) -> tuple[Target, ProbeResult]:
         """Never from the cache: only a run can tell which model its files now hold."""

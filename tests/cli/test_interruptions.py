@@ -100,6 +100,7 @@ def test_a_run_killed_three_times_and_resumed_has_each_id_once(lowercheck, scene
     assert lowercheck(*RUN, "-n1", "--resume", env=scene.env).returncode == 0
     scene.assert_each_id_once()
     assert results.read_bytes().startswith(kept)
+    assert not list((scene.folder / "tmp").iterdir())
 
     refused = lowercheck(*RUN, "--resume", "--seed", "1")
     assert refused.returncode == 2 and "seed was 0, and is 1" in refused.stderr
