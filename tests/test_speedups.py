@@ -14,7 +14,7 @@ SPEEDUPS = [
 
 
 def test_each_speedup_is_on_for_the_pinned_toolchain():
-    assert [each.applies() for each in SPEEDUPS] == [True] * 7
+    assert [each.applies() for each in SPEEDUPS] == [True] * 9
 
 
 @pytest.mark.parametrize("other", ["2.16.0", "2.150.0", "2.15.0.dev20261101", "2.15.0a0+git1234", None])
@@ -49,6 +49,17 @@ def test_a_fresh_process_has_no_speedups_and_the_same_result(attempt):
         fresh.result.outputs,
         fresh.result.delegated_ops,
     )
+
+
+def test_decompositions_and_their_tables_are_as_in_a_fresh_process(attempt):
+    forked, fresh = (
+        attempt("speed.py", "looks_at_decompositions", "portable", isolation=each)
+        for each in ("fork", "fresh")
+    )
+    assert forked.result.status == fresh.result.status == "pass", forked.result.message
+    facts = re.findall(rb"fact: (.*)", fresh.log)
+    assert re.findall(rb"fact: (.*)", forked.log) == facts
+    assert facts[0].endswith(b"True)") and b"aten.sub" in facts[3] and facts[-2:] == [b"False 0", b"True 1"]
 
 
 def test_a_graphs_code_is_there_whenever_it_is_asked_for(attempt):

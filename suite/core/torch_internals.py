@@ -1,7 +1,8 @@
 """Every use of a private torch name, but OpInfo's and the speed-ups'. tests/test_internals.py guards them."""
 
 import copy
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -89,3 +90,14 @@ def watch_onnx_translations() -> dict[str, Any]:
 
     _dispatching.dispatch = recorded
     return used
+
+
+@contextmanager
+def fake_rules_kept() -> Iterator[None]:
+    """A process's first decomposition drops the fake rules of composite ops, such as `item`'s."""
+    from torch._subclasses import fake_impls
+
+    before = dict(fake_impls.op_implementations_dict)
+    yield
+    for op in before.keys() - fake_impls.op_implementations_dict.keys():
+        fake_impls.register_op_impl(op)(before[op])

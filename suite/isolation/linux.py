@@ -1,4 +1,4 @@
-"""The Linux calls that tie one process's life to another's."""
+"""The Linux calls that tie one process's life to another's, and make a fork cheap."""
 
 import ctypes
 import fcntl
@@ -12,6 +12,7 @@ import psutil
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_MADV_COLLAPSE = 25
 # As /proc gives the system calls of x86-64.
 _WAIT4, _FUTEX = "61", "202"
 
@@ -34,6 +35,16 @@ def die_with_parent() -> None:
 
 def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def use_huge_pages() -> None:
+    """For the present heap, so that a fork has few pages to map and to unmap. Linux before 6.1 declines."""
+    madvise = ctypes.CDLL(None).madvise
+    madvise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
+    for span, access, _, _, inode, *_ in map(bytes.split, Path("/proc/self/maps").read_bytes().splitlines()):
+        if (access, inode) == (b"rw-p", b"0"):
+            start, end = (int(each, 16) for each in span.split(b"-"))
+            madvise(start, end - start, _MADV_COLLAPSE)
 
 
 def kill_group(leader: int) -> None:

@@ -18,6 +18,9 @@ import psutil
 
 from suite.isolation import child, linux
 
+# Moving the heap can take a second or two, which a short run would not earn back.
+_JOBS_BEFORE_HUGE_PAGES = 25
+
 
 def main() -> None:
     socket_fd, lifeline, scratch = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
@@ -38,12 +41,15 @@ def main() -> None:
     worker = Connection(socket_fd)
     descriptors = socket.socket(fileno=os.dup(socket_fd))
     with suppress(EOFError, ConnectionError):
+        jobs = 0
         while True:
             command, function, payload = worker.recv()
             if command == "warm":
                 worker.send(_warm(function, payload))
                 continue
             pipes = socket.recv_fds(descriptors, 1, 4)[1]
+            if (jobs := jobs + 1) == _JOBS_BEFORE_HUGE_PAGES:
+                linux.use_huge_pages()
             gc.freeze()
             pid = os.fork()
             if pid == 0:

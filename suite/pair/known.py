@@ -19,7 +19,7 @@ _FOLDER = "reports/findings"
 
 
 @cache
-def _findings() -> list[dict[str, Any]]:
+def findings() -> list[dict[str, Any]]:
     return json.loads(Path(__file__).with_name("findings.json").read_bytes())
 
 
@@ -28,10 +28,8 @@ def suspects(case: CaseRef, uses_of: Callable[[Collection[str]], Sequence[trigge
     is_model = Path(case.location).is_absolute() or case.location.startswith("suite.models")
     if not is_model or GENERATED in case.tags:
         return []
-    uses = uses_of({op for each in _findings() for trigger in each["recognised_by"] for op in trigger})
-    return [
-        each["dir"] for each in _findings() if any(triggers.holds(e, uses) for e in each["recognised_by"])
-    ]
+    uses = uses_of({op for each in findings() for trigger in each["recognised_by"] for op in trigger})
+    return [each["dir"] for each in findings() if any(triggers.holds(e, uses) for e in each["recognised_by"])]
 
 
 def linked(result: Result, suspected: Collection[str]) -> Result:
@@ -40,7 +38,7 @@ def linked(result: Result, suspected: Collection[str]) -> Result:
         return result
     # A wrong answer in float is wrong when quantized too.
     marks = {mark(result), mark(replace(result, precision="fp16"))}
-    fitting = [each for each in _findings() if marks.intersection(each["marks"])]
+    fitting = [each for each in findings() if marks.intersection(each["marks"])]
     is_sure = len(fitting) == 1 and _is_telling(result)
     for finding in fitting:
         if is_sure or finding["dir"] in suspected:

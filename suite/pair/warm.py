@@ -6,6 +6,7 @@ from importlib import import_module
 from pkgutil import resolve_name
 
 from suite.flows import flow_named
+from suite.pair import known
 
 
 def import_modules(modules: Sequence[str]) -> None:
@@ -27,7 +28,7 @@ def speed_up(flows: Sequence[str]) -> None:
 
 def rehearse(flows: Sequence[str]) -> None:
     """Take a tiny model through the flows' Python code, whose first call imports and caches a lot."""
-    from suite.core.torch_internals import copy_program
+    from suite.core.torch_internals import copy_program, fake_rules_kept
     from suite.sources.jobs import canary
     from suite.sources.subject import TorchSubject
 
@@ -36,8 +37,10 @@ def rehearse(flows: Sequence[str]) -> None:
     subject.export()
     # Given an SDK, a lowering's Python passes may load QNN to read its version.
     sdk, os.environ["QNN_SDK_ROOT"] = os.environ["QNN_SDK_ROOT"], ""
-    for rehearsal in dict.fromkeys(each for name in flows for each in flow_named(name).rehearsals):
-        resolve_name(rehearsal)(copy_program(subject.program))
+    with fake_rules_kept():
+        for rehearsal in dict.fromkeys(each for name in flows for each in flow_named(name).rehearsals):
+            resolve_name(rehearsal)(copy_program(subject.program))
     os.environ["QNN_SDK_ROOT"] = sdk
     # The judge's first call to np.quantile would import this.
     import_module("numpy.ma")
+    known.findings()

@@ -14,6 +14,8 @@ from typing import Any
 import torch
 from executorch.exir import to_edge_transform_and_lower
 
+from suite.records.runs import DEFAULT_SOC
+
 
 def buffer(method: Any, name: str) -> torch.Tensor:
     return method._method.get_attribute(name)
@@ -117,7 +119,10 @@ def lower_without_qnn(program: torch.export.ExportedProgram) -> Any:
 
     # Its first call reads the CPU's vendor in a subprocess, which takes a second.
     utils.disable_mkldnn_on_amd()
-    passes = get_qnn_pass_manager_cls(utils.generate_htp_compiler_spec(use_fp16=True).backend_type)()
+    for use_fp16 in (False, True):
+        backend = utils.generate_htp_compiler_spec(use_fp16=use_fp16)
+        soc_of(utils.generate_qnn_executorch_compiler_spec(utils.QcomChipset[DEFAULT_SOC], backend))
+    passes = get_qnn_pass_manager_cls(backend.backend_type)()
     program = passes.transform_for_export_pipeline(program)
     return to_edge_transform_and_lower(
         program,
@@ -156,6 +161,14 @@ def parse_once() -> None:
     qc_schema_serialize._convert_to_object = lambda data, kind, schema: copy.deepcopy(
         parse(bytes(data), kind, schema)
     )
+    write, written = qc_schema_serialize._convert_to_flatbuffer, {}
+
+    def write_once(options: Any, schema: str) -> bytes:
+        if (key := (repr(options), schema)) not in written:
+            written[key] = write(options, schema)
+        return written[key]
+
+    qc_schema_serialize._convert_to_flatbuffer = write_once
 
 
 def look_for_qat_only_where_it_can_be() -> None:

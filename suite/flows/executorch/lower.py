@@ -190,6 +190,8 @@ def rehearse_cpu(program: torch.export.ExportedProgram) -> None:
 
 
 def rehearse_qnn(program: torch.export.ExportedProgram) -> None:
+    # Some passes export a decomposition with Dynamo.
+    torch.export.export(program.module(check_guards=False), program.example_inputs[0], strict=True)
     internals.lower_without_qnn(program).to_executorch()
 
 
