@@ -11,6 +11,7 @@ from suite.probes.prober import ProbeResult
 from suite.probes.reduce import fewest_nodes
 from suite.probes.scripts import ScriptRun
 from suite.probes.symptom import Trace
+from suite.records.inspection import QnnOp
 from suite.records.result import Check, Output, Problem, Result, Stage, Status, Violation, pair_id
 from suite.records.runs import Settings
 from suite.triage import script
@@ -18,7 +19,7 @@ from suite.triage.attribute import comparisons, owner_of
 from suite.triage.group import STATE, group, members_of
 from suite.triage.investigate import listed
 from suite.triage.pipeline import varied
-from suite.triage.roots import Evidence
+from suite.triage.roots import Evidence, differences
 
 
 def traceback(file, function, exception):
@@ -252,3 +253,11 @@ def test_the_search_finds_exactly_the_nodes_that_matter(needed):
 
 def test_the_search_prefers_the_first_of_two_faults():
     assert fewest_nodes(tuple(range(64)), lambda nodes: bool({20, 50} & set(nodes))) == (20,)
+
+
+def test_a_parameter_that_is_left_out_has_qnns_default():
+    plain = [QnnOp(type="TopK", params={"k": "3"})]
+    assert differences(plain, [QnnOp(type="TopK", params={"k": "3", "largest": "1"})]) == {}
+    assert differences(plain, [QnnOp(type="TopK", params={"k": "3", "largest": "0"})]) == {
+        "largest": ("1", "0")
+    }
