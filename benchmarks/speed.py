@@ -29,6 +29,7 @@ from suite.toolchain import HERE
 
 # Files of `ops` whose cases a plain loop survives: it has no isolation.
 LOOP_FILES = re.compile(r"activation|unary|binary|linear|norm|convolution|pooling|reductions|shapes")
+OVERHEAD_IDS = "^test_(act|unary|binary|shape|conv)_"
 FRESH_CASES = 25
 FRESH_FLOWS = ("qnn", "qnn_8a8w", "ort_qnn", "ort_qnn_8a8w")
 
@@ -128,7 +129,7 @@ class Bench:
     def overhead(self) -> None:
         """With one job: the time from the first result to the last, less what the children's stages took."""
         out = self.folder / "overhead"
-        timed(["-m", "runner", "ops", "-l", "qnn", "-f", "_act_", "-n", 1, "--out", out], ok=(0, 1))
+        timed(["-m", "runner", "ops", "-l", "qnn", "-f", OVERHEAD_IDS, "-n", 1, "--out", out], ok=(0, 1))
         first, *rest = load_run(out).results
         start, end = ((out / str(each.log)).stat().st_mtime for each in (first, rest[-1]))
         spare = end - start - sum(sum(each.stage_seconds.values()) for each in rest)
