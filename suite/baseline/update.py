@@ -15,6 +15,7 @@ from suite.baseline.render import render
 from suite.baseline.review import input_settings, manifests_for, stale_ids, version_changes
 from suite.core.errors import UsageError
 from suite.core.files import write_whole
+from suite.flows.causes import normalise
 from suite.records.result import Result, Status
 from suite.records.runs import Manifest
 
@@ -104,7 +105,12 @@ def _entry(result: Result, baseline: Baseline, compile_only: bool) -> Entry:
         outcome = replace(now, wrong_outputs=entry.outcome.wrong_outputs or now.wrong_outputs)
     others = {attempt.status for attempt in result.attempts} - {result.status}
     also = {*entry.also, *(status for status in others if status.fails and status is not outcome.status)}
-    flaky = bool(also) or ((entry.flaky or bool(others)) and outcome.status is not Status.PASS)
+    # Which of the simulator's threads faults first can differ between attempts, and with it the signature.
+    crashes = {
+        (each.stage, normalise(each.message)) for each in result.attempts if each.status is Status.CRASH
+    }
+    wavers = bool(others) or len(crashes) > 1
+    flaky = bool(also) or ((entry.flaky or wavers) and outcome.status is not Status.PASS)
     return Entry(
         target, outcome, flaky, tuple(sorted(also)), entry.notes, result.fingerprint * result.from_own_file
     )

@@ -96,6 +96,20 @@ def test_attempts_that_disagree_are_recorded_as_flaky(record):
     assert not assess(wavering, baseline).unexpected
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "flaky"),
+    [
+        ("SIGSEGV, under ScaleOffsetInterface", "SIGSEGV, under continue_execution_fast", True),
+        ("SIGSEGV, under ScaleOffsetInterface", "SIGSEGV, under ScaleOffsetInterface", False),
+        ("SIGABRT: bad pointer 0x55d0", "SIGABRT: bad pointer 0x7f3a", False),
+    ],
+)
+def test_a_crash_that_moves_between_attempts_is_recorded_as_flaky(record, first, second, flaky):
+    attempts = [Attempt(Status.CRASH, message=f"killed by {each}") for each in (first, second)]
+    crashed = result("c", "crash", attempts=attempts)
+    assert record([crashed]).entry(crashed).flaky is flaky
+
+
 def test_a_compile_only_run_does_not_erase_what_running_showed(record):
     baseline = record([result("c", "compiled")], settings=Settings(compile_only=True))
     assert baseline.entry(result("c")).outcome.status == "pass"
