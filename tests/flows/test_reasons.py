@@ -3,7 +3,9 @@
 import pytest
 
 from suite.baseline.outcome import Outcome
+from suite.flows import flow_named
 from suite.flows.htp import decode_dtypes
+from suite.sources import SUITES
 
 FLOWS = ["qnn", "ort_qnn"]
 
@@ -50,3 +52,21 @@ def test_a_tcm_overflow_is_named_and_no_hint_denies_it(attempt, flow):
 )
 def test_qnns_dtype_numbers_are_decoded(logged, said):
     assert decode_dtypes(logged) == said
+
+
+@pytest.mark.parametrize(
+    ("where", "name", "dtype"),
+    [("suite.ops.indexing", "embedding_bag", "int64"), (SUITES["onnx"], "onnx_sce_mean", "float32")],
+)
+def test_a_context_that_cannot_be_written_names_the_way_round(attempt, where, name, dtype):
+    result = attempt(where, name, "ort_qnn", dtype).result
+    assert (result.status, result.stage) == ("error", "lower") and "context_enable=0" in result.hint
+    assert {"context_enable": "0"} in flow_named("ort_qnn").framework.remedies(result)
+    result = attempt(where, name, "ort_qnn", dtype, flow_options={"context_enable": "0"}).result
+    assert result.status == "fallback" and result.partitions, result.message
+
+
+def test_a_model_that_is_compiled_as_it_loads_is_judged_on_htp(attempt):
+    options = {"context_enable": "0"}
+    result = attempt("suite.ops.known_faults", "kf_replicate_pad", "ort_qnn", flow_options=options).result
+    assert (result.status, result.stage) == ("mismatch", "run")

@@ -1,6 +1,7 @@
 """ONNX Runtime and its flows. This module, `source` and `logs` import no torch."""
 
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
 from typing import Any
@@ -19,6 +20,7 @@ from suite.records.result import Result, Stage, Status
 
 # The Linux wheel sends telemetry unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+from suite.flows.onnxruntime.logs import CONTEXT_FAULTS
 
 _EXPORTER_IS_WRONG = {
     "invalid": "ONNX's own checker rejects the model that the exporter wrote.",
@@ -69,6 +71,7 @@ class OnnxRuntime(Framework):
         r"tensor datatype (\w+) not supported": (
             r"the QNN provider's choice of nodes, which takes one with a \1 tensor that QNN cannot create"
         ),
+        CONTEXT_FAULTS: "the writing of the compiled model, in ONNX Runtime's `CreateEpContextModel`",
     }
 
     def inspection(self, files: Mapping[str, bytes]) -> Inspection:
@@ -77,6 +80,7 @@ class OnnxRuntime(Framework):
     def remedies(self, result: Result) -> Sequence[Mapping[str, str]]:
         quantized = not result.precision.startswith("fp")
         worth = {
+            ("context_enable", "0"): re.search(CONTEXT_FAULTS, result.message),
             ("offload_graph_io_quantization", "0"): quantized,
             ("per_channel", "1"): quantized and result.status is Status.MISMATCH,
             ("enable_htp_fp16_clamp_overflow", "1"): not quantized and result.status is Status.MISMATCH,
@@ -137,7 +141,8 @@ class OnnxRuntimeFlow(htp.BuiltInFlow):
         self.modules = [f"{__name__}.lower"]
         if not self.control:
             self.takes_recipes = True
-            self.error_model, self.uses_qairt, self.options = htp.ERROR_MODEL, True, source.PROVIDER_OPTIONS
+            self.error_model, self.uses_qairt = htp.ERROR_MODEL, True
+            self.options = {**source.PROVIDER_OPTIONS, "context_enable": SWITCH}
         if activation_bits(precision):
             self.options = {**self.options, "per_channel": SWITCH}
             self.modules.append("onnxruntime.quantization.execution_providers.qnn")

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 
 from suite.flows.framework import LogPatterns
 
+# What it raises as it writes a model with its QNN contexts, after every partition has compiled.
+CONTEXT_FAULTS = r'Encountered an invalid node while compiling|In Node, \("[^"]{0,200}", (?:Loop|Scan|If),'
 PATTERNS = LogPatterns(
     # Its own, and QNN's through it.
     errors=[
@@ -27,6 +29,11 @@ PATTERNS = LogPatterns(
         ),
         # A C++ function's whole signature comes before what it has to say.
         r"/onnxruntime_src/\S+/(\w+\.\w+:\d+) [^(]{0,200}\(.{0,600}?\) (?=Unsupported model IR)": "",
+    },
+    hints={
+        CONTEXT_FAULTS: "At the lower stage, ONNX Runtime says this when it cannot write the compiled model "
+        "(`ep.context_enable`). The model may still run if it is compiled at each start: "
+        "check that with `--flow-option context_enable=0`.",
     },
 )
 # QNN's name for an op, where it is not the ONNX name with or without "ElementWise" before it.

@@ -155,26 +155,32 @@ with open(provider["op_affinity"], "w") as file:
         # Only at this level does the provider pass on what the HTP compiler says.
         "options.log_severity_level = 0" * setup.verbose,
     )
+    ahead = setup.is_on("context_enable", default=True)
+    writes_context = f"""\
+options.add_session_config_entry("ep.context_enable", "1")
+options.add_session_config_entry("ep.context_embed_mode", "1")
+options.add_session_config_entry("ep.context_file_path", context := f"{{folder}}/{CONTEXT_FILE}")"""
+    takes_context = (
+        "path = context if os.path.exists(context) else path  # There is none if nothing runs on HTP."
+    )
+    keeps_floats = """\
+# Or it would quantize the weights of a float node that lies between quantized ones.
+options.add_session_config_entry("optimization.disable_specified_optimizers", "WeightBiasQuantization")"""
+    keeps_floats *= bool(setup.recipe.nodes("float"))
+    session = "session = ort.InferenceSession(path, options, enable_fallback=False)"
     compiled = lines(
         options,
         'options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")' * setup.in_flow,
-        (
-            "# Or it would quantize the weights of a float node that lies between quantized ones.\n"
-            'options.add_session_config_entry("optimization.disable_specified_optimizers", '
-            '"WeightBiasQuantization")'
-        )
-        * bool(setup.recipe.nodes("float")),
-        'options.add_session_config_entry("ep.context_enable", "1")',
-        'options.add_session_config_entry("ep.context_embed_mode", "1")',
-        f'options.add_session_config_entry("ep.context_file_path", context := f"{{folder}}/{CONTEXT_FILE}")',
-        "session = ort.InferenceSession(path, options, enable_fallback=False)",
-        "path = context if os.path.exists(context) else path  # There is none if nothing runs on HTP.",
+        keeps_floats,
+        writes_context * ahead,
+        session,
+        takes_context * ahead,
     )
     register = f'ort.register_execution_provider_library("{PROVIDER}", onnxruntime_qnn.get_library_path())'
     if setup.verbose:
         # The provider reads this level once, when it is registered.
         register = f"ort.set_default_logger_severity(0)\n{register}"
-    loaded = f"{options}\nsession = ort.InferenceSession(path, options, enable_fallback=False)"
+    loaded = lines(options, keeps_floats * (not ahead), session)
     return {
         "register": Snippet(
             stage="lower",
