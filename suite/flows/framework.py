@@ -86,7 +86,8 @@ class Framework:
     # What a file of it is, by a pattern for its path: "pass", "builder". A traceback through one names the
     # root.
     parts: Mapping[str, str] = {}
-    # The root of a failure whose message fits a pattern. It may use the pattern's groups.
+    # The root of a failure whose message fits a pattern. It may use the pattern's groups. Its owner is the
+    # bridge, unless it starts with the framework's title.
     roots: Mapping[str, str] = {}
     # The root of a fault that needs a mutated buffer, and no particular op.
     state_root: str = ""

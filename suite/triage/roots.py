@@ -149,7 +149,7 @@ def python_root(evidence: Evidence) -> Root | None:
     owner = "onnxscript" if result.stage is Stage.EXPORT else framework.bridge or framework.name
     for pattern, text in framework.roots.items():
         if said := re.search(pattern, f"{result.cause}\n{result.message}"):
-            return Root(said.expand(text), owner)
+            return Root(said.expand(text), framework.name if text.startswith(framework.title) else owner)
     frames, how = _frames(seen)
     for frame in frames:
         for pattern, part in framework.parts.items():

@@ -20,7 +20,7 @@ from suite.records.result import Result, Stage, Status
 
 # The Linux wheel sends telemetry unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-from suite.flows.onnxruntime.logs import CONTEXT_FAULTS
+from suite.flows.onnxruntime.logs import CONTEXT_FAULT, CONTEXT_FAULTS
 
 _EXPORTER_IS_WRONG = {
     "invalid": "ONNX's own checker rejects the model that the exporter wrote.",
@@ -71,7 +71,7 @@ class OnnxRuntime(Framework):
         r"tensor datatype (\w+) not supported": (
             r"the QNN provider's choice of nodes, which takes one with a \1 tensor that QNN cannot create"
         ),
-        CONTEXT_FAULTS: "the writing of the compiled model, in ONNX Runtime's `CreateEpContextModel`",
+        **CONTEXT_FAULTS,
     }
 
     def inspection(self, files: Mapping[str, bytes]) -> Inspection:
@@ -80,7 +80,7 @@ class OnnxRuntime(Framework):
     def remedies(self, result: Result) -> Sequence[Mapping[str, str]]:
         quantized = not result.precision.startswith("fp")
         worth = {
-            ("context_enable", "0"): re.search(CONTEXT_FAULTS, result.message),
+            ("context_enable", "0"): re.search(CONTEXT_FAULT, result.message),
             ("offload_graph_io_quantization", "0"): quantized,
             ("per_channel", "1"): quantized and result.status is Status.MISMATCH,
             ("enable_htp_fp16_clamp_overflow", "1"): not quantized and result.status is Status.MISMATCH,

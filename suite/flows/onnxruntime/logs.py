@@ -6,7 +6,16 @@ from collections.abc import Callable, Iterator
 from suite.flows.framework import LogPatterns
 
 # What it raises as it writes a model with its QNN contexts, after every partition has compiled.
-CONTEXT_FAULTS = r'Encountered an invalid node while compiling|In Node, \("[^"]{0,200}", (?:Loop|Scan|If),'
+# Each pattern has its root.
+CONTEXT_FAULTS = {
+    "Encountered an invalid node while compiling": (
+        "the QNN provider's list of context nodes, where `CreateEpContextModel` misses a compiled partition"
+    ),
+    r'In Node, \("[^"]{0,200}", (?:Loop|Scan|If),': (
+        "ONNX Runtime's `CreateEpContextModel`, whose copy of a node with a subgraph is invalid"
+    ),
+}
+CONTEXT_FAULT = "|".join(CONTEXT_FAULTS)
 PATTERNS = LogPatterns(
     # Its own, and QNN's through it.
     errors=[
@@ -31,7 +40,7 @@ PATTERNS = LogPatterns(
         r"/onnxruntime_src/\S+/(\w+\.\w+:\d+) [^(]{0,200}\(.{0,600}?\) (?=Unsupported model IR)": "",
     },
     hints={
-        CONTEXT_FAULTS: "At the lower stage, ONNX Runtime says this when it cannot write the compiled model "
+        CONTEXT_FAULT: "At the lower stage, ONNX Runtime says this when it cannot write the compiled model "
         "(`ep.context_enable`). The model may still run if it is compiled at each start: "
         "check that with `--flow-option context_enable=0`.",
     },
