@@ -118,7 +118,7 @@ def input_settings(manifest: Manifest) -> dict[str, Any]:
     """The settings that change what a pair is fed or held to, without changing its key."""
     settings = manifest.settings
     given: dict[str, Any] = {name: target_name(path) for name, path in settings.paths.items()}
-    given |= {"dims": dict(settings.dims), "require": dict(settings.require)}
+    given |= {"dims": dict(settings.dims), "require": dict(settings.require), "method": settings.method}
     return {key: value for key, value in given.items() if value}
 
 

@@ -65,6 +65,14 @@ class PlacedNode:
     tensors: Sequence[Slot] = ()
 
 
+@dataclass(frozen=True)
+class EdgeScale:
+    """How an integer input or output stands for floats: float = (integer - zero_point) * scale."""
+
+    scale: float
+    zero_point: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Built:
     """What a user's compiled file says of itself."""
@@ -74,6 +82,9 @@ class Built:
     socs: Sequence[int] = ()
     qairt: str | None = None
     quantized: bool = False
+    # The scale of each quantized input and output, by its position, where the file records one.
+    input_scales: Mapping[int, EdgeScale] = field(default_factory=dict)
+    output_scales: Mapping[int, EdgeScale] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from suite.flows.places import onnx_place
 from suite.graph import literals
 from suite.graph.nodes import Graph, ReducedModel, Step, boundary, indices_in
 from suite.graph.request import CALIBRATION_FILE, INPUTS_FILE, ONNX_FILE, CutRequest
-from suite.sources.onnx_model import OnnxSubject, save
+from suite.sources.onnx_subject import OnnxSubject, save
 
 _TEXT_CHARS = 6000
 

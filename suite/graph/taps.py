@@ -13,7 +13,7 @@ from suite.flows.base import Tensors
 from suite.flows.graphs import op_name
 from suite.graph.nodes import Step
 from suite.graph.onnx_graph import value_keys
-from suite.sources.onnx_model import OnnxSubject, save
+from suite.sources.onnx_subject import OnnxSubject, save
 from suite.sources.subject import Subject, TorchSubject, buffers_restored, copies
 
 Values = Mapping[str, torch.Tensor]

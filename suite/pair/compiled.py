@@ -1,12 +1,7 @@
-"""A file that the user quantized or compiled, and the float model behind it. Runs in the child."""
+"""Loads and judges a file that the user compiled. Runs in the child."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-
-import numpy as np
-import torch
 
 from suite.core.errors import UsageError
 from suite.flows import siblings
@@ -14,28 +9,9 @@ from suite.flows.base import Flow, Lowered, Runner, Tensors, activation_bits
 from suite.flows.htp import SOCS, qairt
 from suite.judge import Verdict
 from suite.pair.evidence import Outputs
+from suite.pair.float_model import check_fit
 from suite.pair.job import PairJob
 from suite.records.result import Stage, Status
-from suite.records.runs import Settings
-from suite.sources import npz, reference_subject
-from suite.sources.subject import Subject
-
-
-def float_outputs(
-    subject: Subject, own: Sequence[Tensors], settings: Settings, flow: Flow
-) -> Sequence[Tensors]:
-    """What --reference gives for the subject's calls."""
-    inputs = Path(tempfile.mkdtemp(), "the target's inputs.npz")
-    np.savez(inputs, **npz.named_arrays("input", subject.calls))
-    try:
-        floats = reference_subject(replace(settings, inputs=str(inputs), calibration=None, dims={}))
-    except UsageError as error:
-        raise UsageError(
-            f"--reference does not fit: {str(error).replace(str(inputs), 'the target')}"
-        ) from None
-    outputs = floats.reference(flow.keeps_state)
-    _check_fit("returns", [_slot(each) for each in own[0]], outputs[0], settings.reference or "")
-    return outputs
 
 
 def adopt(job: PairJob, flow: Flow, reference: Sequence[Tensors]) -> Lowered:
@@ -56,9 +32,9 @@ def adopt(job: PairJob, flow: Flow, reference: Sequence[Tensors]) -> Lowered:
     if other := _other_qairt(lowered):
         job.warn(f"{file.name} {other}")
     if subject.calls:
-        _check_fit("takes", built.inputs, subject.calls[0], "its reference")
+        check_fit("takes", built.inputs, subject.calls[0], "its reference")
         expected = reference[0][: subject.returned] if flow.keeps_state else reference[0]
-        _check_fit("returns", built.outputs, expected, "its reference")
+        check_fit("returns", built.outputs, expected, "its reference")
     else:
         job.warn("it was only loaded. To run it and judge its outputs, give --reference")
     job.clock.send(quantized=built.quantized)
@@ -108,29 +84,3 @@ def _other_qairt(lowered: Lowered) -> str:
     if not theirs or not ours or theirs.split(".")[:3] == ours.split(".")[:3]:
         return ""
     return f"was built with QAIRT {theirs}, and this is {ours}. Build it again, or set QNN_SDK_ROOT"
-
-
-def _slot(tensor: torch.Tensor) -> tuple[str, Sequence[int | None]]:
-    return str(tensor.dtype).removeprefix("torch."), list(tensor.shape)
-
-
-def _check_fit(
-    verb: str, slots: Sequence[tuple[str, Sequence[int | None]]], tensors: Tensors, other: str
-) -> None:
-    """In a slot, None is any size."""
-
-    def fits(slot: tuple[str, Sequence[int | None]], tensor: torch.Tensor) -> bool:
-        sizes = zip(slot[1], tensor.shape, strict=False)
-        return (slot[0], len(slot[1])) == (_slot(tensor)[0], tensor.ndim) and all(
-            a in (None, b) for a, b in sizes
-        )
-
-    if len(slots) != len(tensors) or not all(map(fits, slots, tensors)):
-        ours, theirs = (
-            ", ".join(f"{dtype} {list(shape)}" for dtype, shape in each)
-            for each in (slots, map(_slot, tensors))
-        )
-        raise UsageError(
-            f"the file does not fit {other}: it {verb} {ours}, and that {verb} {theirs}. "
-            "Give --reference the model that it was made from."
-        )

@@ -11,7 +11,7 @@ from suite.core.errors import UsageError
 from suite.flows import flow_named
 from suite.flows.base import Flow, Lowered, Runner, Skip, Tensors, activation_bits
 from suite.isolation.child import Send
-from suite.pair import building, compiled, heap, kept, known, placement
+from suite.pair import building, compiled, float_model, heap, kept, known, placement
 from suite.pair.evidence import Evidence, Outputs
 from suite.pair.job import Clock, PairJob
 from suite.pair.postprocess import Postprocess
@@ -68,7 +68,7 @@ def prepare(request: PairRequest, flow: Flow, clock: Clock) -> tuple[PairJob, Se
         clock.announce(Stage.REFERENCE)
         reference = subject.reference(flow.keeps_state)
         if settings.reference and case.origin.is_model_file and not subject.compiled:
-            subject.float_outputs = compiled.float_outputs(subject, reference, settings, flow)
+            subject.float_outputs = float_model.float_outputs(subject, reference, settings, flow)
     evidence = Evidence(subject, reference, flow.precision, flow.error_model, request.seconds, postprocess)
 
     clock.announce(Stage.EXPORT)

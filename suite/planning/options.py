@@ -109,6 +109,10 @@ SETTINGS: _Table = {
     ("--inputs",): _option("real inputs for a .pt2 or .onnx model", "FILE.npz"),
     ("--calibration",): _option("calibration inputs for a .pt2 or .onnx model", "FILE.npz"),
     ("--reference",): _option("the float .pt2 or .onnx model behind a quantized or compiled target", "FILE"),
+    ("--method",): _option("one method of a .pte, or one graph of a context (default: all)", "NAME"),
+    ("--encodings",): _option(
+        "AIMET's quantization of an .onnx model (default: the .encodings file beside it)", "FILE"
+    ),
     ("--require",): _option(
         "the least sqnr (dB), cosine or top1 against the float model",
         "NAME=VALUE",

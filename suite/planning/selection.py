@@ -87,11 +87,11 @@ def _cost(case: CaseRef) -> tuple[bool, float, bool]:
 def _check_files(request: Request) -> None:
     sources = [source for target in request.targets for source in expand(target)]
     settings = request.settings
-    for name in ("inputs", "calibration", "reference", "dims"):
+    for name in ("inputs", "calibration", "reference", "dims", "method", "encodings"):
         if getattr(settings, name) and not any(source.is_model_file for source in sources):
             flag = "--dim" if name == "dims" else f"--{name}"
             raise UsageError(
-                f"{flag} is for a .pt2 or .onnx target. A case gives its own inputs, so drop it."
+                f"{flag} is for a model file. A case gives its own model and inputs, so drop it."
             )
     for name, path in settings.paths.items():
         if not (Path(path).is_file() or (name == "device_outputs" and Path(path).is_dir())):

@@ -16,7 +16,7 @@ FORMAT = 1
 DEFAULT_SOC = "SM8650"
 # The folder of a run that holds the cases that `fuzz` wrote.
 GRAPHS = "cases"
-_PATHS = ("inputs", "calibration", "reference", "postprocess", "device_outputs", "recipe")
+_PATHS = ("inputs", "calibration", "reference", "postprocess", "device_outputs", "recipe", "encodings")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +39,8 @@ class Settings:
     postprocess: str | None = None
     device_outputs: str | None = None
     recipe: str | None = None
+    method: str | None = None
+    encodings: str | None = None
 
     @property
     def socs(self) -> list[str]:
@@ -162,7 +164,12 @@ def command_for(target: str, flow: str, pair_id: str, settings: Settings, comman
         ("--require", settings.require),
     ):
         words += [word for key, value in table.items() for word in (flag, f"{key}={value}")]
-    given = {**settings.paths, "timeout": settings.timeout, "memory_limit": settings.memory_limit}
+    given = {
+        **settings.paths,
+        "method": settings.method,
+        "timeout": settings.timeout,
+        "memory_limit": settings.memory_limit,
+    }
     for name, value in given.items():
         words += [f"--{name.replace('_', '-')}", str(value)] * (value is not None)
     words += ["--compile-only"] * settings.compile_only + ["--all-samples"] * settings.all_samples

@@ -10,7 +10,7 @@ from suite.flows.base import ErrorModel, Skip, Tensors
 from suite.judge.rounding import Rounding
 from suite.records.result import NODE_TEST
 from suite.sources import CaseRef
-from suite.sources.onnx_model import OnnxSubject, save
+from suite.sources.onnx_subject import OnnxSubject, save
 
 
 class NodeTestSubject(OnnxSubject):

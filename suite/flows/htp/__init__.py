@@ -6,8 +6,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from suite.flows.base import ErrorModel, Flow, Job, Lowered, PlacedNode, Runner, Skip, activation_bits
+from suite.flows.base import Flow, Job, Lowered, PlacedNode, Runner, Skip, activation_bits
 from suite.flows.framework import LogPatterns
+from suite.flows.htp.error_model import ERROR_MODEL as ERROR_MODEL
 
 # ExecuTorch's QcomChipset. ONNX Runtime takes the same numbers.
 SOCS = {
@@ -33,17 +34,6 @@ PLUMBING = ("Transpose", "Reshape", "Squeeze", "ExpandDims", *CONVERSIONS)
 # QNN's defaults for the parameters that a framework may leave out, where they are not 0.
 DEFAULTS = {"largest": "1", "beta": "1"}
 LIBRARIES = {"libQnn": "qairt", "libHtp": "qairt"}
-
-# As measured on the simulator. docs/judge.md has the figures.
-ERROR_MODEL = ErrorModel(
-    gates=("sigmoid", "silu", "gelu"),
-    tables={"tanh": (0.0, 0.004), "sigmoid": (0.5, 0.002)},
-    table_share=0.03,
-    offset_inside=(
-        "softplus", "mish", "log_sigmoid_forward", "glu", "elu", "celu", "selu", "expm1", "log1p",
-        "atan", "atan2", "sin", "asin", "acos", "sinh", "asinh", "atanh",
-    ),
-)  # fmt: skip
 
 # Where the calling thread waits while HTP's own threads run a graph.
 WAITING_FRAME = "continue_execution_fast"
