@@ -51,7 +51,7 @@ def refused(capsys, tmp_path, monkeypatch):
         ("ops --timeout nan", "more than 0"),
         ("ops --seed -1", "whole number"),
         ("ops --strict", "needs --baseline"),
-        ("ops --dim batch=1", "is for a .pt2 or .onnx"),
+        ("ops --dim batch=1", "is for a model file"),
         ("ops --rerun-failed nowhere", "is not a run"),
         ("--flow qnn", "no target"),
         ("missing.onnx", "does not exist"),
