@@ -14,7 +14,7 @@ SPEEDUPS = [
 
 
 def test_each_speedup_is_on_for_the_pinned_toolchain():
-    assert [each.applies() for each in SPEEDUPS] == [True] * 9
+    assert [each.applies() for each in SPEEDUPS] == [True] * 8
 
 
 @pytest.mark.parametrize("other", ["2.16.0", "2.150.0", "2.15.0.dev20261101", "2.15.0a0+git1234", None])
@@ -62,9 +62,9 @@ def test_decompositions_and_their_tables_are_as_in_a_fresh_process(attempt):
     assert facts[0].endswith(b"True)") and b"aten.sub" in facts[3] and facts[-2:] == [b"False 0", b"True 1"]
 
 
-def test_a_graphs_code_is_there_whenever_it_is_asked_for(attempt):
-    result = attempt("speed.py", "edits_and_pickles_a_graph", "portable").result
-    assert (result.status, list(result.graph_ops)) == ("pass", ["aten.relu.default", "aten.neg.default"])
+def test_a_graph_that_is_edited_and_not_recompiled_runs_its_old_code(attempt):
+    result = attempt("speed.py", "edits_a_graph_without_recompiling", "portable").result
+    assert (result.status, list(result.graph_ops)) == ("pass", ["aten.relu.default"])
 
 
 @pytest.mark.full

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -135,55 +135,6 @@ def share_unset_random_state() -> None:
     PhiloxState.reset = lambda state: state.__dict__.update(unset)
 
 
-class _Unwritten:
-    """Stands for something that `recompile` makes, on the class that each graph module has to itself."""
-
-    def __init__(self, write: Callable[[], Any], name: str) -> None:
-        self._write, self._name = write, name
-
-    def __get__(self, instance: Any, owner: type) -> Any:
-        self._write()
-        return getattr(owner if instance is None else instance, self._name)
-
-    def __getattr__(self, name: str) -> Any:
-        """It is also what `recompile` returns."""
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self._write(), name)
-
-
-def write_fx_code_when_needed() -> None:
-    """torch.fx writes and compiles a graph's source after each pass, 300 times a lowering, and runs few."""
-    recompile, made = torch.fx.GraphModule.recompile, ("forward", "_code", "_lineno_map", "_prologue_start")
-
-    def recompile_later(module: Any) -> Any:
-        kind = type(module)
-        if kind.recompile is not recompile_later:
-            return recompile(module)
-        if info := getattr(module._graph._codegen, "pytree_info", None):
-            module._in_spec, module._out_spec = info.in_spec, info.out_spec
-
-        def write() -> Any:
-            for name in made:
-                if isinstance(vars(kind).get(name), _Unwritten):
-                    delattr(kind, name)
-            return recompile(module)
-
-        for name in made:
-            setattr(kind, name, _Unwritten(write, name))
-        for name in made[1:]:
-            vars(module).pop(name, None)
-        module._recompile_submodules()
-        return _Unwritten(write, "")
-
-    def written_first(pickler: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda module, *rest: module.code and pickler(module, *rest)
-
-    torch.fx.GraphModule.recompile = recompile_later
-    for name in ("__reduce__", "__reduce_package__"):
-        setattr(torch.fx.GraphModule, name, written_first(getattr(torch.fx.GraphModule, name)))
-
-
 def build_onnx_registry_once() -> None:
     """The exporter parses the source of 500 translations at each export."""
     from onnxscript.function_libs.torch_lib.registration import default_registry
@@ -225,6 +176,5 @@ FOR_EVERY_EXPORT = tuple(
         replay_overrides,
         index_decompositions_once,
         share_unset_random_state,
-        write_fx_code_when_needed,
     )
 )
