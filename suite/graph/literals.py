@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from suite.core import layouts
 from suite.graph.nodes import MAGNITUDE, NEGATIVE_INDEX
 
 SIDE_FILE = "tensors.pt"
@@ -26,6 +27,17 @@ class Literals:
         self.real_values = False
 
     def write(self, name: str, tensor: torch.Tensor) -> str:
+        """Return an expression for the tensor, with its order in memory."""
+        values, order = self._values(name, tensor.contiguous()), layouts.dim_order_of(tensor)
+        if layouts.is_plain(order):
+            return values
+        if " * " in values:
+            values = f"({values})"
+        if order == layouts.CHANNELS_LAST:
+            return f"{values}.contiguous(memory_format=torch.channels_last)"
+        return f"{values}.permute{order}.contiguous().permute{tuple(layouts.inverse(order))}"
+
+    def _values(self, name: str, tensor: torch.Tensor) -> str:
         shape = ", ".join(map(str, tensor.shape)) or "()"
         dtype = "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
         if not tensor.numel():
@@ -121,6 +133,7 @@ def traits(inputs: Sequence[torch.Tensor], indices: Sequence[torch.Tensor]) -> l
     peak = max((float(each.max()) for each in floats if each.numel()), default=1.0)
     first = inputs[0] if inputs else torch.zeros(1)
     found = {
+        "a channels-last or permuted tensor": any(not tensor.is_contiguous() for tensor in inputs),
         "an empty tensor": any(not each.numel() for each in inputs),
         NEGATIVE_INDEX: any(map(_counts_back, indices)),
         "NaN or Inf in the input": any(not each.isfinite().all() for each in inputs),

@@ -86,16 +86,21 @@ def _feed(graph: Graph, cut: Cut, edge: Boundary, stored: Mapping[str, Any]) -> 
         calls, calibration = calls[:1], []
     crossing = [tap(graph, edge.needs, stored["state"], each) for each in (calls, calibration)]
 
-    def sized(tensor: torch.Tensor) -> torch.Tensor:
-        return literals.shrunk(tensor.contiguous(), cut.sizes)
+    def sized(name: str, tensor: torch.Tensor) -> torch.Tensor:
+        # The model's own inputs and weights keep their order in memory, which may be the fault. An inner
+        # value does not: as a permuted input, it would meet a fault that the whole model never had.
+        is_own = name in graph.inputs or name in graph.state
+        return literals.shrunk(tensor if is_own else tensor.contiguous(), cut.sizes)
 
     if cut.ordinary:
         indices = indices_in(graph, edge)
         crossing = [[literals.ordinary(values, inputs, indices) for values in each] for each in crossing]
     first = crossing[0][0]
     before = {} if cut.ordinary else stored["state"]
-    state = {name: sized(before.get(name, first[name])) for name in edge.needs if name not in inputs}
-    fed, calibrated = ([[sized(values[name]) for name in inputs] for values in each] for each in crossing)
+    state = {name: sized(name, before.get(name, first[name])) for name in edge.needs if name not in inputs}
+    fed, calibrated = (
+        [[sized(name, values[name]) for name in inputs] for values in taps] for taps in crossing
+    )
     return _Feed(inputs, state, fed, calibrated)
 
 

@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from suite import flows
-from suite.core.errors import UsageError, unknown
+from suite.core.errors import UsageError
 from suite.flows.htp import SOCS
+from suite.planning.required import parse_requirement, requirements_by_name
 from suite.records.runs import DEFAULT_SOC, Settings, load_run
 from suite.sources import SUITE_ALIASES, expand
-
-_METRICS = {"sqnr": (-300, 300), "cosine": (-1, 1), "top1": (0, 1)}
 
 
 def positive(kind: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -48,18 +47,6 @@ def _assignment(kind: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
         return key, kind(value)
 
     return assignment
-
-
-def _requirement(text: str) -> tuple[str, float]:
-    name, least = _assignment(float)(text)
-    if name not in _METRICS:
-        raise argparse.ArgumentTypeError(str(unknown("metric", name, _METRICS)).rstrip("."))
-    low, high = _METRICS[name]
-    if not low <= least <= high:
-        raise argparse.ArgumentTypeError(
-            f"{text} can never be met, or always is: {name} is from {low} to {high}"
-        )
-    return name, least
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -114,9 +101,9 @@ SETTINGS: _Table = {
         "AIMET's quantization of an .onnx model (default: the .encodings file beside it)", "FILE"
     ),
     ("--require",): _option(
-        "the least sqnr (dB), cosine or top1 against the float model",
+        "the least sqnr, cosine or top1 against the float model, as in sqnr=30dB or top1=98%%",
         "NAME=VALUE",
-        type=_requirement,
+        type=parse_requirement,
         **_MANY,
     ),
     ("--postprocess",): _option("its postprocess(inputs, outputs) gives the arrays to judge", "FILE.py"),
@@ -230,6 +217,15 @@ def request_from(args: argparse.Namespace, targets: Sequence[str], command: Sequ
     return Request(**known)
 
 
+def _unknown_soc(name: str) -> UsageError:
+    """Offer a SoC only where `name` is a part of its name. A name that is merely alike is another chip."""
+    completions = [soc for soc in SOCS if name in soc]
+    suggestion = f" Did you mean {completions[0]!r}?" if len(completions) == 1 else ""
+    return UsageError(
+        f"the SoC {name!r} is not known to this toolchain.{suggestion} It compiles for: {', '.join(SOCS)}."
+    )
+
+
 def _settings(base: Settings, given: dict[str, Any]) -> Settings:
     *earlier, last = given.get("soc", [base.soc])
     if earlier:
@@ -241,11 +237,11 @@ def _settings(base: Settings, given: dict[str, Any]) -> Settings:
     socs = list(dict.fromkeys(each.strip().upper() for each in last.split(",")))
     for soc in socs:
         if soc not in SOCS:
-            raise unknown("SoC", soc, SOCS)
+            raise _unknown_soc(soc)
     return replace(
         replace(base, **{each.name: given[each.name] for each in fields(Settings) if each.name in given}),
         soc=",".join(socs),
         flow_options={**base.flow_options, **dict(given.get("flow_option", []))},
         dims={**base.dims, **dict(given.get("dim", []))},
-        require={**base.require, **dict(given.get("require", []))},
+        require={**base.require, **requirements_by_name(given.get("require", []))},
     )

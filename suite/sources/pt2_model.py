@@ -1,17 +1,20 @@
 """A user's .pt2 archive as a subject. Runs in the child."""
 
 import zipfile
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from suite.core import layouts
 from suite.core.errors import UsageError
 from suite.core.torch_internals import parameters_of, pytree
+from suite.flows.base import Tensors
 from suite.records.runs import Settings
 from suite.sources import npz
-from suite.sources.subject import Subject, TorchSubject, tensors_of
+from suite.sources.subject import Subject, TorchSubject, dense_copy_warnings, tensors_of
 
 _SAVE = "Save it with torch.export.save(torch.export.export(model, inputs), path)."
 
@@ -38,15 +41,23 @@ def load(path: Path, settings: Settings, any_dims: bool) -> Subject:
         fixed = ", ".join(f"{name}={size}" for name, size in sizes.items())
         warnings.append(f"symbolic dimensions were fixed at the inputs' sizes: {fixed}")
 
+    calls = _laid_out_like(tensors_of(example), calls)
     given = iter(calls[0])
     args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(given), example)
     subject = TorchSubject(_with_places(program.module(check_guards=False)), args, kwargs)
     subject.input_names = [slot.name for slot in slots]
-    subject.warnings = warnings
+    subject.warnings = [*warnings, *dense_copy_warnings(subject.input_names, tensors_of(example))]
     subject.calls = subject.calibration = calls
     if settings.calibration:
-        subject.calibration = npz.read_calls(settings.calibration, npz.with_dimensions(slots, sizes))
+        calibration = npz.read_calls(settings.calibration, npz.with_dimensions(slots, sizes))
+        subject.calibration = _laid_out_like(tensors_of(example), calibration)
     return subject
+
+
+def _laid_out_like(examples: Tensors, calls: Sequence[Tensors]) -> list[Tensors]:
+    """Give each input the order in memory that the archive was exported with, which an .npz cannot hold."""
+    orders = [layouts.dim_order_of(example) for example in examples]
+    return [list(map(layouts.in_dim_order, inputs, orders)) for inputs in calls]
 
 
 def _with_places(module: torch.fx.GraphModule) -> torch.fx.GraphModule:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from suite.core import layouts
 from suite.core.torch_internals import pytree
 from suite.flows import features, graphs
 from suite.flows.base import ErrorModel, Tensors
@@ -129,7 +130,18 @@ def _named_tensors(prefix: str, tree: Any) -> list[tuple[str, torch.Tensor]]:
 
 
 def copies(tensors: Tensors) -> list[torch.Tensor]:
-    return [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
+    """Copy each tensor, and keep its order in memory: a channels-last input exports as another program."""
+    return [tensor.detach().clone() for tensor in tensors]
+
+
+def dense_copy_warnings(names: Sequence[str], inputs: Tensors) -> list[str]:
+    """Name each input whose strides `copies` cannot keep."""
+    return [
+        f"{name} is a sliced or expanded view, with strides {list(tensor.stride())}. "
+        "No runtime takes one, so a dense copy of it was exported and run"
+        for name, tensor in zip(names, inputs, strict=True)
+        if not layouts.is_dense(tensor)
+    ]
 
 
 @contextmanager
@@ -195,6 +207,7 @@ class TorchSubject(Subject):
         given = distinct_tensors((args, kwargs))
         self.calls = self.calibration = [copies(given)]
         self.input_names = [f"input[{i}]" for i in range(len(given))]
+        self.warnings = dense_copy_warnings(self.input_names, given)
         self.dynamic_shapes = dynamic_shapes and tuple(
             dict(zip(self.flat.sources.values(), _flat_shapes(dynamic_shapes, args), strict=True)).values()
         )
@@ -229,6 +242,8 @@ class TorchSubject(Subject):
         if buffers_changed:
             # A second call shows whether the new state was kept. A flow without state gets the first alone.
             calls = [*self.calls, *self.calls][: max(2, len(self.calls))] if keeps_state else self.calls[:1]
+            if not keeps_state:
+                self.warnings = [*self.warnings, _stateless_warning(len(self.calls))]
             if self.calibration is self.calls:
                 self.calibration = calls
             self.calls = calls
@@ -302,6 +317,13 @@ class TorchSubject(Subject):
                     outputs = self._with_mutations(self.flat, inputs)
                 results.append(copies([rounding.round(output) for output in outputs]))
         return results
+
+
+def _stateless_warning(call_count: int) -> str:
+    warning = "this flow keeps no state, so the model was changed to return the buffers that it mutates"
+    if call_count > 1:
+        warning += f", and only the first of its {call_count} calls was judged"
+    return warning
 
 
 def _differs(new: torch.Tensor, old: torch.Tensor) -> bool:

@@ -1,0 +1,62 @@
+"""Reads the values of --require."""
+
+import argparse
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+
+from suite.core.errors import UsageError, unknown
+
+
+@dataclass(frozen=True)
+class _Metric:
+    lowest: int
+    highest: int
+    example: str
+    # The unit that a value may end in, and what such a value is divided by.
+    unit: str = ""
+    unit_divisor: int = 1
+
+
+_METRICS = {
+    "sqnr": _Metric(-300, 300, "sqnr=30 or sqnr=30dB", unit="db"),
+    "cosine": _Metric(-1, 1, "cosine=0.99"),
+    "top1": _Metric(0, 1, "top1=0.98 or top1=98%", unit="%", unit_divisor=100),
+}
+
+
+def parse_requirement(text: str) -> tuple[str, float]:
+    """Return the metric that `text` names, and the least value that it asks for."""
+    name, equals, value = (part.strip().lower() for part in text.partition("="))
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} needs a name, an = and a value")
+    if name not in _METRICS:
+        raise argparse.ArgumentTypeError(str(unknown("metric", name, _METRICS)).rstrip("."))
+    metric, divisor = _METRICS[name], 1
+    if metric.unit and value.endswith(metric.unit):
+        value, divisor = value.removesuffix(metric.unit), metric.unit_divisor
+    try:
+        # In decimal, so that 99.9% is exactly the 0.999 that the user could have typed.
+        least = float(Decimal(value) / divisor)
+    except InvalidOperation:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is no value for {name}. Write {metric.example}, with a space between requirements"
+        ) from None
+    if not metric.lowest <= least <= metric.highest:
+        raise argparse.ArgumentTypeError(
+            f"{text} can never be met, or always is: {name} is from {metric.lowest} to {metric.highest}. "
+            f"Write {metric.example}"
+        )
+    return name, least
+
+
+def requirements_by_name(given: Iterable[tuple[str, float]]) -> dict[str, float]:
+    """Refuse a metric that is given twice, since the later value would silently replace the earlier."""
+    required: dict[str, float] = {}
+    for name, least in given:
+        if name in required:
+            raise UsageError(
+                f"--require gives {name} twice, as {required[name]:g} and as {least:g}. Give it once."
+            )
+        required[name] = least
+    return required
