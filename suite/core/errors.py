@@ -28,6 +28,10 @@ class UsageError(Stop):
     exit = Exit.USAGE
 
 
+class Refusal(UsageError):
+    """Bad input that only a pair's own process can see. It stops the run, and is no result of the pair."""
+
+
 class CannotLoad(UsageError):
     """A target raises or dies when it is loaded, which may be its own fault or the toolchain's."""
 

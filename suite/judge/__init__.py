@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 
 import numpy as np
 
@@ -67,6 +68,8 @@ class Verdict:
     warnings: Sequence[str] = field(default=())
     # Whether it is inconclusive because something could not be seen at all, and not for want of accuracy.
     blind: bool = False
+    # The names of the outputs that make it inconclusive, in any call.
+    doubted: Sequence[str] = ()
 
 
 def judge(names: Sequence[str], reference: Calls, rungs: Sequence[Rung], input_scale: float = 0.0) -> Verdict:
@@ -89,9 +92,8 @@ def judge(names: Sequence[str], reference: Calls, rungs: Sequence[Rung], input_s
     worst_first = sorted(judged, key=lambda each: (each[0].required_db or 0.0, each[0].sqnr_db or 0.0))
     for output, opinion in worst_first:
         if isinstance(opinion, Unsure):
-            return Verdict(
-                Status.INCONCLUSIVE, outputs, Stage.COMPARE, message=f"{output.name}: {opinion.reason}"
-            )
+            message, doubted = f"{output.name}: {opinion.reason}", _doubted(names, rungs[-1], judged)
+            return Verdict(Status.INCONCLUSIVE, outputs, Stage.COMPARE, message=message, doubted=doubted)
     coarse = [
         f"{output.name} is checked to {output.required_db:.0f} dB only, as the precision explains that much"
         for output, _ in worst_first
@@ -101,6 +103,13 @@ def judge(names: Sequence[str], reference: Calls, rungs: Sequence[Rung], input_s
         f"{out.name}: {each.warning}" for out, each in worst_first if isinstance(each, Right) and each.warning
     ]
     return Verdict(Status.PASS, outputs, warnings=coarse[:1] + unchecked[:1])
+
+
+def _doubted(names: Sequence[str], rung: Rung, judged: Sequence[tuple[Output, Opinion]]) -> list[str]:
+    """Name the outputs that some call leaves in doubt. `judged` has each call's readable outputs in turn."""
+    readable = [name for index, name in enumerate(names) if index not in rung.hidden]
+    opinions = zip(cycle(readable), (opinion for _, opinion in judged))
+    return list(dict.fromkeys(name for name, opinion in opinions if isinstance(opinion, Unsure)))
 
 
 def _judge_call(
@@ -157,6 +166,9 @@ def _judge_output(
     with np.errstate(all="ignore"):
         figures = measure(got.values, expected.values) if shape == wanted else (None,) * 3
         simulation_db = None if simulation is None else round(measure(simulation, expected.values)[0], 2)
+    if np.isnan(expected.values).all() and expected.values.size and not isinstance(opinion, Wrong):
+        # NaN for NaN is the right answer, but has no signal to call exact.
+        figures = (None,) * 3
     required = None if isinstance(opinion, Unsure) else opinion.required_db
     violation = replace(opinion.violation, call=call, output=index) if isinstance(opinion, Wrong) else None
     output = Output(

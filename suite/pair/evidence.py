@@ -121,19 +121,19 @@ class Evidence:
         if not self._fits(backend):
             return []
         shown = [self._shown(each) if each and self._fits(each) else None for each in (floats, simulation)]
-        return accuracy(self._names(), self._shown(backend), *shown)
+        return accuracy(self.names(), self._shown(backend), *shown)
 
     def sqnr_between(self, inputs: Tensors, outputs: Tensors, right: Tensors) -> float:
         """The worst of two sets of outputs of one call, after any postprocess."""
         both = [each[: self._subject.returned] for each in for_judge([outputs, right])]
         both = [self._postprocess(inputs, each) for each in both] if self._postprocess else both
         got, due = ([[replace(e, values=e.values.astype(float)) for e in each]] for each in both)
-        rows = accuracy(self._names()[: len(got[0])], got, due, None)
+        rows = accuracy(self.names()[: len(got[0])], got, due, None)
         return min((row.backend["sqnr"] for row in rows), default=EXACT_DB)
 
     def _judge(self, rungs: Sequence[Rung]) -> tuple[Verdict, list[str]]:
         """Also gives the buffers whose state only a later call can show."""
-        subject, names, reference = self._subject, self._names(), self._reference
+        subject, names, reference = self._subject, self.names(), self._reference
         if all(self._fits(rung.calls) for rung in rungs):
             rungs = [replace(rung, calls=self._shown(rung.calls)) for rung in rungs]
         elif self._postprocess:
@@ -166,7 +166,16 @@ class Evidence:
         pairs = zip(self._subject.calls, calls, strict=True)
         return [[*postprocess(inputs, outputs[:count]), *outputs[count:]] for inputs, outputs in pairs]
 
-    def _names(self) -> Sequence[str]:
+    def nan_outputs(self) -> list[str]:
+        """Name the outputs in which the model itself gives nothing but NaN, in some call."""
+        return [
+            name
+            for name, calls in zip(self.names(), zip(*self._reference, strict=False), strict=False)
+            if any(tensor.values.size and np.isnan(tensor.values).all() for tensor in calls)
+        ]
+
+    def names(self) -> Sequence[str]:
+        """Name what is judged: the outputs or the postprocess's arrays, then what the model mutates."""
         names = self._subject.output_names
         if not self._postprocess:
             return names

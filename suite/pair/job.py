@@ -78,6 +78,7 @@ class PairJob:
         self.keep_artifacts, self.verbose = request.keep_artifacts, request.verbose
         self.mutated_inputs, self.mutated_buffers = subject.mutated_inputs, subject.mutated_buffers
         self.recipe = recipe
+        self.is_model_file = request.pair.case.origin.is_model_file
         self.inspect_in, self.inspects_values = None, request.inspect == "values"
         if request.inspect:
             self.inspect_in = Path(tempfile.gettempdir(), "artifacts")

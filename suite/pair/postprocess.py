@@ -1,14 +1,16 @@
 """The user's --postprocess file, which turns a model's outputs into those to judge. Runs in the child."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from suite.core.errors import UsageError
+from suite.core.errors import Refusal, UsageError
 from suite.flows.base import Tensors
-from suite.judge import Tensor
+from suite.judge import Calls, Tensor
 from suite.sources.python_cases import import_file
 
 _SHAPE = "Define postprocess(inputs, outputs), which takes two lists of arrays and returns a list of arrays."
@@ -25,7 +27,7 @@ class Postprocess:
     def __call__(self, inputs: Tensors, outputs: Sequence[Tensor]) -> list[Tensor]:
         """It gets copies, which it may write to."""
         returned = self._function(
-            [each.numpy().copy() for each in inputs], [each.values.copy() for each in outputs]
+            [_as_array(tensor) for tensor in inputs], [tensor.values.copy() for tensor in outputs]
         )
         arrays = [
             np.asarray(each) for each in (returned if isinstance(returned, list | tuple) else [returned])
@@ -33,3 +35,67 @@ class Postprocess:
         if not arrays or any(each.dtype.kind not in "biuf" for each in arrays):
             raise UsageError(f"{self.file} returned {returned!r:.80}. {_SHAPE}")
         return [Tensor(each, each.dtype.name) for each in arrays]
+
+    def check_reads_outputs(
+        self, calls: Sequence[Tensors], reference: Calls, required: Collection[str]
+    ) -> list[int]:
+        """Refuse a function that no wrong output could fail. Return the positions of outputs it ignores."""
+        effects = [self._arrays_changed_by(index, calls, reference) for index in range(len(reference[0]))]
+        if not any(effects):
+            raise Refusal(
+                f"what {self.file} returns does not depend on the model's outputs, so it would check "
+                f"nothing. {_SHAPE} The inputs come first."
+            )
+        if "top1" in required and not any(0 in changed for changed in effects):
+            raise Refusal(
+                f"--require top1 measures the first array that {self.file} returns, which does not depend "
+                "on the model's outputs. Return the scores first."
+            )
+        return [index for index, changed in enumerate(effects) if not changed]
+
+    def _arrays_changed_by(self, index: int, calls: Sequence[Tensors], reference: Calls) -> set[int]:
+        """Return the positions of the returned arrays that change when one of the outputs is wrong."""
+        changed: set[int] = set()
+        for inputs, outputs in zip(calls, reference, strict=True):
+            right = self(inputs, outputs)
+            for wrong in _wrong_versions(outputs[index]):
+                # A function that raises on made-up values has still shown nothing of what it returns.
+                with suppress(Exception), np.errstate(all="ignore"):
+                    returned = self(inputs, [*outputs[:index], wrong, *outputs[index + 1 :]])
+                    changed |= _differing(right, returned)
+            if len(changed) >= len(right):
+                break
+        return changed
+
+
+def unread_warnings(output_names: Sequence[str], unread: Sequence[int]) -> list[str]:
+    if not unread:
+        return []
+    names = ", ".join(output_names[index] for index in unread)
+    return [f"--postprocess does not use {names}, whose values are therefore not checked"]
+
+
+def _as_array(tensor: torch.Tensor) -> np.ndarray:
+    """Copy the tensor. NumPy has no bfloat16, and float32 holds each of its values."""
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
+
+
+def _wrong_versions(output: Tensor) -> Iterator[Tensor]:
+    """Yield answers of the output's shape that are wrong in ways which no threshold or argmax survives."""
+    values, chance = output.values, np.random.default_rng(0)
+    versions = [np.zeros_like(values), np.ones_like(values), chance.permuted(values)]
+    if values.dtype.kind == "f":
+        size = 1 + np.abs(np.nan_to_num(values, posinf=0, neginf=0)).max(initial=0)
+        noise = chance.standard_normal(values.shape)
+        versions += [values * (1 + 0.01 * noise), -values, size * noise, size * (1 + np.abs(noise))]
+    for version in versions:
+        yield Tensor(np.asarray(version).astype(values.dtype), output.dtype)
+
+
+def _differing(right: Sequence[Tensor], returned: Sequence[Tensor]) -> set[int]:
+    return {
+        position
+        for position, tensor in enumerate(right)
+        if position >= len(returned)
+        or not np.array_equal(tensor.values, returned[position].values, equal_nan=True)
+    }

@@ -1,6 +1,7 @@
 """Adds the accuracy against the float model to a verdict, and applies --require. Runs in the child."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from suite.core.errors import UsageError
@@ -9,63 +10,117 @@ from suite.judge.accuracy import missed, worst
 from suite.judge.bounds import LOST_SIGNAL_DB
 from suite.pair.evidence import Outputs
 from suite.pair.job import PairJob
-from suite.records.result import REQUIREMENT, Stage, Status
+from suite.records.result import EXACT_DB, REQUIREMENT, Accuracy, Stage, Status
+
+Required = Mapping[str, float]
 
 
-def with_accuracy(
-    verdict: Verdict, job: PairJob, outputs: Outputs, required: Mapping[str, float]
-) -> dict[str, Any]:
-    """The result's fields."""
+def with_accuracy(verdict: Verdict, job: PairJob, outputs: Outputs, required: Required) -> dict[str, Any]:
+    """Return the result's fields for this verdict, once the user's requirements have had their say."""
     for warning in verdict.warnings:
         job.warn(warning)
     rows = job.evidence.accuracy(outputs)
-    metrics, simulated = worst([row.backend for row in rows]), worst([row.simulation for row in rows])
-    fields = {name: getattr(verdict, name) for name in ("status", "stage", "rung", "message", "outputs")}
-    fields |= {"accuracy": rows, "metrics": metrics}
-    if (
-        verdict.status is Status.PASS
-        and job.subject.float_outputs
-        and metrics.get("sqnr", 99) < LOST_SIGNAL_DB
-    ):
-        doubt = f"it is at {metrics['sqnr']:.1f} dB from --reference: "
-        doubt += "quantization has lost the signal, or that is another model"
-        fields |= {"status": Status.INCONCLUSIVE, "stage": Stage.COMPARE, "message": doubt}
+    metrics = worst([row.backend for row in rows])
+    verdict = _with_doubts(verdict, job, rows, required)
+    fields: dict[str, Any] = {"accuracy": rows, "metrics": metrics}
+
+    if required and _can_apply(required, verdict, job, metrics):
+        if missed_names := missed(metrics, required):
+            fields["missed"] = missed_names
+            verdict = _missing(verdict, rows, {name: required[name] for name in missed_names})
+        else:
+            verdict = _meeting(verdict, job, rows, required)
+    return fields | {
+        name: getattr(verdict, name) for name in ("status", "stage", "rung", "message", "outputs")
+    }
+
+
+def _with_doubts(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], required: Required) -> Verdict:
+    """Make a verdict inconclusive where the backend did as it was told, and that shows nothing."""
     if verdict.status is Status.SKIP and job.recipe.precisions:
-        doubt = f"the recipe leaves nothing quantized, so this run says nothing of {job.evidence.precision}"
-        fields |= {"status": Status.INCONCLUSIVE, "message": doubt}
-    is_wrong = verdict.status is Status.MISMATCH
-    if not required or (is_wrong and (verdict.stage is not Stage.RUN or not rows)):
-        return fields
+        message = f"the recipe leaves nothing quantized, so this run says nothing of {job.evidence.precision}"
+        return replace(verdict, status=Status.INCONCLUSIVE, message=message)
+    if verdict.status not in (Status.PASS, Status.INCONCLUSIVE):
+        return verdict
 
-    if unknown := sorted(required.keys() - metrics.keys()):
-        if job.already_quantized and not job.subject.float_outputs:
-            raise UsageError(
-                "--require is against the float model, and this one came quantized. Give --reference."
-            )
-        needs = (
-            "a first output of floats with classes on its last axis"
-            if unknown == ["top1"]
-            else "a float output"
+    # A built-in case may be about NaN. A model that is meant to ship is not.
+    if (required or job.is_model_file) and (nan_outputs := job.evidence.nan_outputs()):
+        message = (
+            f"{nan_outputs[0]}: the model itself gives nothing but NaN, so there is no accuracy to measure. "
+            "Give inputs on which it gives numbers"
         )
-        raise UsageError(f"--require {unknown[0]} needs {needs}. Drop it, or give --postprocess.")
-    if not (names := missed(metrics, required)):
-        if fields["status"] is Status.INCONCLUSIVE and not verdict.blind:
-            job.warn(f"it meets --require, and without that would be inconclusive: {fields['message']}")
-            fields |= {"status": Status.PASS, "stage": None, "message": ""}
-        return fields
+        return replace(verdict, status=Status.INCONCLUSIVE, stage=Stage.COMPARE, message=message, blind=True)
 
-    message = "; ".join(
-        f"{name} is {metrics[name]:.6g}, and --require asks for {required[name]:g}" for name in names
+    lost = [row for row in rows if row.backend.get("sqnr", EXACT_DB) < LOST_SIGNAL_DB]
+    if not (job.subject.float_outputs and lost):
+        return verdict
+    doubted = [*verdict.doubted, *(row.name for row in lost)]
+    if verdict.status is Status.INCONCLUSIVE:
+        return replace(verdict, doubted=doubted)
+    message = _lost_signal_message(job, min(row.backend["sqnr"] for row in lost))
+    return replace(verdict, status=Status.INCONCLUSIVE, stage=Stage.COMPARE, message=message, doubted=doubted)
+
+
+def _lost_signal_message(job: PairJob, sqnr: float) -> str:
+    return (
+        f"it is at {sqnr:.1f} dB from --reference: quantization has lost the signal, or that is another model"
     )
-    fields["missed"] = names
-    if simulated and (too := missed(simulated, {name: required[name] for name in names})):
-        message += f". The quantized model has {too[0]} {simulated[too[0]]:.6g} on the CPU already"
-        return fields | {
-            "status": Status.MISMATCH,
-            "stage": Stage.QUANTIZE,
-            "rung": REQUIREMENT,
-            "message": message,
-        }
-    if is_wrong:
-        return fields | {"message": f"{verdict.message}; {message}"}
-    return fields | {"status": Status.MISMATCH, "stage": Stage.RUN, "rung": REQUIREMENT, "message": message}
+
+
+def _can_apply(required: Required, verdict: Verdict, job: PairJob, metrics: Mapping[str, float]) -> bool:
+    """Say whether there are figures to hold to the bar. Refuse a bar that this model has no figure for."""
+    unmeasured = sorted(required.keys() - metrics.keys())
+    if verdict.status is Status.MISMATCH:
+        return verdict.stage is Stage.RUN and not unmeasured
+    if not unmeasured:
+        return True
+    if job.evidence.nan_outputs():
+        return False
+    if job.already_quantized and not job.subject.float_outputs:
+        raise UsageError(
+            "--require is against the float model, and this one came quantized. Give --reference."
+        )
+    needs = "a float output that is not empty"
+    if unmeasured == ["top1"]:
+        needs = "a first output of floats with classes on its last axis"
+    raise UsageError(f"--require {unmeasured[0]} needs {needs}. Drop it, or give --postprocess.")
+
+
+def _meeting(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], required: Required) -> Verdict:
+    """Let a bar that is met settle a doubt, but only about the outputs that it measured whole."""
+    measured = {row.name for row in rows if required.keys() & row.backend.keys() and not row.unmeasured}
+    if verdict.status is Status.MISMATCH:
+        return verdict
+    if verdict.status is Status.INCONCLUSIVE and verdict.doubted and not verdict.blind:
+        if open_doubts := [name for name in dict.fromkeys(verdict.doubted) if name not in measured]:
+            return replace(verdict, message=f"{verdict.message}. {_not_measured(open_doubts)}")
+        job.warn(f"it meets --require, and without that would be inconclusive: {verdict.message}")
+        verdict = replace(verdict, status=Status.PASS, stage=None, message="")
+    returned = job.evidence.names()[: -len(job.mutated_buffers) or None]
+    if others := [name for name in returned if name not in measured]:
+        job.warn(_not_measured(others))
+    return verdict
+
+
+def _not_measured(names: Sequence[str]) -> str:
+    return (
+        f"--require does not measure {', '.join(names)}: sqnr and cosine cover the finite values of float "
+        "outputs, and top1 the first output. A --postprocess can turn any output into floats"
+    )
+
+
+def _missing(verdict: Verdict, rows: Sequence[Accuracy], bars: Required) -> Verdict:
+    """Blame bars that were missed on the quantizer if its simulation misses one too, and else on the run."""
+    metrics, simulated = worst([row.backend for row in rows]), worst([row.simulation for row in rows])
+    message = "; ".join(
+        f"{name} is {metrics[name]:.6g}, and --require asks for {least:g}" for name, least in bars.items()
+    )
+    if missed_on_cpu := [name for name, least in bars.items() if simulated.get(name, least) < least]:
+        name = missed_on_cpu[0]
+        message += f". The quantized model has {name} {simulated[name]:.6g} on the CPU already"
+        return replace(
+            verdict, status=Status.MISMATCH, stage=Stage.QUANTIZE, rung=REQUIREMENT, message=message
+        )
+    if verdict.status is Status.MISMATCH:
+        return replace(verdict, message=f"{verdict.message}; {message}")
+    return replace(verdict, status=Status.MISMATCH, stage=Stage.RUN, rung=REQUIREMENT, message=message)

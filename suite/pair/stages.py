@@ -7,17 +7,17 @@ from typing import Any
 
 import torch
 
-from suite.core.errors import UsageError
+from suite.core.errors import Refusal, UsageError
 from suite.flows import flow_named
 from suite.flows.base import Flow, Lowered, Runner, Skip, Tensors, activation_bits
 from suite.isolation.child import Send
 from suite.pair import building, compiled, float_model, heap, kept, known, placement
-from suite.pair.evidence import Evidence, Outputs
+from suite.pair.evidence import Evidence, Outputs, for_judge
 from suite.pair.job import Clock, PairJob
-from suite.pair.postprocess import Postprocess
+from suite.pair.postprocess import Postprocess, unread_warnings
 from suite.pair.requirements import with_accuracy
 from suite.pair.spec import PairRequest
-from suite.records.recipe import Choices, Recipe, RecipeError
+from suite.records.recipe import Choices, Recipe
 from suite.records.result import Stage, Status
 from suite.sources import dependencies
 from suite.sources.jobs import load_subject
@@ -38,7 +38,7 @@ def run(request: PairRequest, send: Send) -> None:
         fields = _run(request, clock)
     except Skip as reason:
         fields = {"status": Status.SKIP, "message": str(reason)}
-    except RecipeError as error:
+    except Refusal as error:
         fields = {"status": Status.INVALID, "message": str(error), "refused": True}
     except UsageError as error:
         fields = {"status": Status.INVALID, "message": str(error)}
@@ -70,6 +70,10 @@ def prepare(request: PairRequest, flow: Flow, clock: Clock) -> tuple[PairJob, Se
         if settings.reference and case.origin.is_model_file and not subject.compiled:
             subject.float_outputs = float_model.float_outputs(subject, reference, settings, flow)
     evidence = Evidence(subject, reference, flow.precision, flow.error_model, request.seconds, postprocess)
+    if postprocess:
+        returned = [outputs[: subject.returned] for outputs in for_judge(reference)]
+        unread = postprocess.check_reads_outputs(subject.calls, returned, settings.require)
+        subject.warnings = [*subject.warnings, *unread_warnings(subject.output_names, unread)]
 
     clock.announce(Stage.EXPORT)
     subject.export()

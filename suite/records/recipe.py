@@ -9,14 +9,14 @@ from typing import Any, Literal
 
 import tomlkit
 
-from suite.core.errors import UsageError, nearest
+from suite.core.errors import Refusal, UsageError, nearest
 from suite.records.codec import decode_strictly
 
 Precision = Literal["16", "float", "cpu"]
 _PRECISIONS = ("16", "float", "cpu")
 
 
-class RecipeError(UsageError):
+class RecipeError(Refusal):
     """It ends the run: no result would be of the recipe that the user meant."""
 
 

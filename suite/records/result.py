@@ -143,6 +143,8 @@ class Accuracy:
     simulation: Mapping[str, float] = field(default_factory=dict)
     # The backend's SQNR against the simulation.
     from_simulation: float | None = None
+    # How many values the figures leave out, because the float model gives no number there.
+    unmeasured: int = 0
 
 
 @dataclass(frozen=True, slots=True)

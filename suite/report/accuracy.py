@@ -52,7 +52,7 @@ def accuracy_table(results: Sequence[Result]) -> tuple[list[list[str]], str]:
         [
             result.case + ("" if result.dtype == "float32" else f" ({result.dtype})"),
             qualified(result.flow, result) + " on a device" * result.on_device,
-            row.name,
+            _output_name(row),
             _decibels(row.backend.get("sqnr")),
             _cosine(row.backend),
             f"{row.backend['top1']:.1%}" if "top1" in row.backend else "-",
@@ -77,6 +77,10 @@ def doubts(results: Sequence[Result]) -> str:
     if results and all(result.status in (Status.INCONCLUSIVE, Status.SKIP) for result in results):
         return "Inconclusive: no pair was shown to be right or wrong"
     return ""
+
+
+def _output_name(row: Accuracy) -> str:
+    return f"{row.name} (without {row.unmeasured} NaN or Inf)" if row.unmeasured else row.name
 
 
 def _shares(row: Accuracy) -> list[str]:
