@@ -15,6 +15,7 @@ from suite.judge.bounds import COARSE_FLOOR, FLOAT32_FLOOR
 from suite.judge.outputs import Trials
 from suite.judge.rounding import jitter
 from suite.pair.postprocess import Postprocess
+from suite.pair.row_order import RowOrder
 from suite.pair.trials import Budget, Series
 from suite.records.result import EXACT_DB, NOTHING_TO_QUANTIZE, Accuracy, Stage, Status
 from suite.sources.subject import Subject
@@ -41,7 +42,9 @@ class Evidence:
     ) -> None:
         self.precision = precision
         self._subject, self._postprocess = subject, postprocess
-        self._raw_reference = for_judge(reference)
+        self._raw_reference = self._unordered_reference = for_judge(reference)
+        self._order = RowOrder(subject, self._raw_reference, errors, postprocess, for_judge, trial_seconds)
+        self._all_series: list[Series[Calls]] = []
         try:
             self._reference = self._shown(self._raw_reference)
         except UsageError:
@@ -76,6 +79,7 @@ class Evidence:
     def judge(self, outputs: Outputs, stand_in: bool = False) -> Verdict:
         """With `stand_in`, the simulation is another quantizer's, and only shows a level of noise."""
         subject, bits = self._subject, activation_bits(self.precision)
+        self._line_up(for_judge(outputs), bits)
         if subject.quantized_bits:
             on_cpu = on_backend = self._quantized(subject.run, subject.quantized_bits, None)
         else:
@@ -92,6 +96,7 @@ class Evidence:
             )
         rungs.append(Rung("backend", Stage.RUN, for_judge(outputs), on_backend))
         verdict, hidden = self._judge(rungs)
+        verdict = self._order.applied_to(verdict)
 
         if self._budget.spent:
             cut_short = "the judge's trials ran out of time, so its bounds may be too tight; raise --timeout"
@@ -112,7 +117,7 @@ class Evidence:
     def accuracy(self, outputs: Outputs) -> list[Accuracy]:
         """For a model that came quantized, its own run is the simulation."""
         subject, backend = self._subject, for_judge(outputs)
-        floats: Calls | None = self._raw_reference
+        floats: Calls | None = self._unordered_reference
         simulation = self._simulation[1] if self._simulation else None
         if subject.quantized_bits:
             floats, simulation = None, floats
@@ -121,7 +126,7 @@ class Evidence:
         if not self._fits(backend):
             return []
         shown = [self._shown(each) if each and self._fits(each) else None for each in (floats, simulation)]
-        return accuracy(self.names(), self._shown(backend), *shown)
+        return accuracy(self.names(), self._shown(backend, is_judged=True), *shown)
 
     def sqnr_between(self, inputs: Tensors, outputs: Tensors, right: Tensors) -> float:
         """The worst of two sets of outputs of one call, after any postprocess."""
@@ -131,15 +136,28 @@ class Evidence:
         rows = accuracy(self.names()[: len(got[0])], got, due, None)
         return min((row.backend["sqnr"] for row in rows), default=EXACT_DB)
 
+    def _line_up(self, backend: Calls, bits: int | None) -> None:
+        """Put the reference's rows in the backend's order, where near ties leave that order open."""
+        if self.precision == "fp32" and not (self._subject.uses_half or self._subject.quantized_bits):
+            return
+        simulation = self._simulation[1] if bits and self._simulation else None
+        if self._order.line_up(backend, simulation, self._subject.quantized_bits or bits):
+            self._raw_reference = self._order.outputs(self._unordered_reference)
+            self._reference = self._shown(self._unordered_reference)
+            for series in self._all_series:
+                series.forget()
+
     def _judge(self, rungs: Sequence[Rung]) -> tuple[Verdict, list[str]]:
         """Also gives the buffers whose state only a later call can show."""
         subject, names, reference = self._subject, self.names(), self._reference
         if all(self._fits(rung.calls) for rung in rungs):
-            rungs = [replace(rung, calls=self._shown(rung.calls)) for rung in rungs]
+            rungs = [replace(rung, calls=self._shown(rung.calls, is_judged=True)) for rung in rungs]
         elif self._postprocess:
             # It could only raise on these, so the wrong count, shape or dtype is reported.
             names, reference = subject.output_names, self._raw_reference
-            rungs = [replace(rung, precision=None) for rung in rungs]
+            rungs = [replace(rung, calls=self._in_order(rung.calls), precision=None) for rung in rungs]
+        else:
+            rungs = [replace(rung, calls=self._in_order(rung.calls)) for rung in rungs]
         buffers = dict(enumerate(subject.mutated_buffers, len(names) - len(subject.mutated_buffers)))
         hidden = [i for i, each in enumerate(rungs[-1].calls[0]) if each.dtype == _HIDDEN and i in buffers]
         verdict = judge(
@@ -154,17 +172,22 @@ class Evidence:
                 (len(outputs), [(e.values.shape, e.dtype) for e in outputs[: self._subject.returned]])
                 for outputs in each
             ]
-            for each in (calls, self._raw_reference)
+            for each in (self._in_order(calls), self._raw_reference)
         ]
         return layouts[0] == layouts[1]
 
-    def _shown(self, calls: Calls) -> Calls:
+    def _in_order(self, calls: Calls) -> Calls:
+        return self._order.outputs(calls, is_judged=True)
+
+    def _shown(self, calls: Calls, *, is_judged: bool = False) -> Calls:
         """What is judged: the postprocessed outputs, and then whatever the model mutates."""
+        calls = self._order.outputs(calls, is_judged=is_judged)
         if not (postprocess := self._postprocess):
             return calls
         count = self._subject.returned
         pairs = zip(self._subject.calls, calls, strict=True)
-        return [[*postprocess(inputs, outputs[:count]), *outputs[count:]] for inputs, outputs in pairs]
+        picked = [[*postprocess(inputs, outputs[:count]), *outputs[count:]] for inputs, outputs in pairs]
+        return self._order.postprocessed(picked, is_judged=is_judged)
 
     def nan_outputs(self) -> list[str]:
         """Name the outputs in which the model itself gives nothing but NaN, in some call."""
@@ -208,7 +231,8 @@ class Evidence:
         return Precision(COARSE_FLOOR, lambda: iter([Trials(jittered=[doubled], final=True)]), bits)
 
     def _series(self, run: Callable[[int], Sequence[Tensors]]) -> Series[Calls]:
-        return Series(lambda trial: self._shown(for_judge(run(trial))), self._budget)
+        self._all_series.append(Series(lambda trial: self._shown(for_judge(run(trial))), self._budget))
+        return self._all_series[-1]
 
     def _lots(self, rounded: Series[Calls], jittered: Series[Calls] | None) -> Iterator[Trials[Calls]]:
         values = sum(output.values.size for outputs in self._reference for output in outputs)

@@ -53,6 +53,10 @@ class Series(Generic[Answer]):
         self._answers: list[Answer] = []
         self._raised = False
 
+    def forget(self) -> None:
+        """Drop the answers so far, because what they are made from has changed."""
+        self._answers, self._raised = [], False
+
     def first(self, count: int) -> list[Answer]:
         """Fewer where one raises or the time is up. That explains no error, so the bound stays as tight."""
         while len(self._answers) < count and not (self._raised or self._budget.spent):

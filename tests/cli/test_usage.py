@@ -63,6 +63,7 @@ def refused(capsys, tmp_path, monkeypatch):
         ("ops --postprocess gone.py", "is not a file"),
         ("ops --device-outputs .", "of one pair"),
         ("ops --soc SM8650,SM875", "Did you mean 'SM8750'?"),
+        ("ops --soc SM7750", "is not known to this toolchain. It compiles for"),
     ],
 )
 def test_bad_usage(refused, words, said):

@@ -1,0 +1,125 @@
+"""The rows that one selection may give, and the orders that it may give them in."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+from suite.judge.bounds import Array
+from suite.judge.selections.tables import SAME_ROW, Table, same_row_distance
+
+# Rows of the pool, by their number, in the order that an answer has them.
+RowIds = NDArray[np.intp]
+
+# Beyond this many rows for each one that is selected, noise decides nearly everything.
+_MOST_GROWTH, _SPARE_ROWS = 5, 40
+_ROWS_TO_SHOW_NOISE = 8
+# A matched row may be this much further from its match than is usual for one row in two answers.
+_MATCH_SPREAD = 4.0
+# Two rows must have been seen together in this share of the runs before their order counts as settled.
+_SETTLING_SHARE = 1 / 3
+# Costs of a match, beside its squared distance, which is cut off at `_FARTHEST` squared.
+_FARTHEST, _OUT_OF_PLACE_COST, _REQUIRED_REWARD = 3.0, 10.0, 100.0
+
+
+class TooManyRows(Exception):
+    """The alternatives have too little in common to say which rows are right."""
+
+
+class RowPool:
+    def __init__(self, table: Table, reference: Array, alternatives: Sequence[Array]) -> None:
+        """Gather the distinct rows of these answers, each of which is (rows, columns)."""
+        self._table = table
+        self.rows = reference
+        self.reference_ids: RowIds = np.arange(len(reference))
+        runs = [self.reference_ids, *map(self._add, alternatives)]
+        self._average_new_rows(alternatives, runs[1:])
+        self._twins = _identical_rows(self.rows)
+        self._runs = [self._with_twins_in_order(ids) for ids in runs]
+
+        # Each row's position in each run, or NaN where the run lacks it.
+        self._positions = np.full((len(runs), len(self.rows)), np.nan)
+        for positions, ids in zip(self._positions, self._runs, strict=True):
+            positions[ids] = np.arange(len(ids))
+        self._required = ~np.isnan(self._positions).any(axis=0)
+        self._first = np.fmin.reduce(self._positions, axis=0)
+        self._last = np.fmax.reduce(self._positions, axis=0)
+        self._slack = 1 + np.nan_to_num(self._last - self._first).max(initial=0)
+
+    def match(self, rows: Array) -> RowIds | None:
+        """Return the pool's row that each of these stands for, or None if there are more than it has."""
+        if len(rows) > len(self.rows):
+            return None
+        cost = np.minimum(self._table.distances(rows, self.rows), _FARTHEST) ** 2
+        cost[self._is_out_of_place(np.arange(len(rows))[:, None], slice(None))] += _OUT_OF_PLACE_COST
+        # A row with a wrong value is still taken for the row that must be there, and is judged against it.
+        cost[:, self._required] -= _REQUIRED_REWARD
+        return self._with_twins_in_order(linear_sum_assignment(cost)[1])
+
+    def allows(self, ids: RowIds) -> bool:
+        """Say whether near ties alone can give these rows in this order."""
+        lengths = {len(run) for run in self._runs}
+        has_wrong_length = len(lengths) == 1 and len(ids) not in lengths
+        if has_wrong_length or self._required[ids].sum() < self._required.sum():
+            return False
+        if self._is_out_of_place(np.arange(len(ids)), ids).any():
+            return False
+        # For each two rows, in how many runs the one that this answer has first came first, and second.
+        agreeing, reversing = np.zeros((2, len(ids), len(ids)), dtype=np.uint8)
+        for positions in self._positions[:, ids]:
+            agreeing += positions[:, None] < positions[None, :]
+            reversing += positions[:, None] > positions[None, :]
+        is_settled = (agreeing == 0) & (reversing >= _SETTLING_SHARE * len(self._runs))
+        return not np.triu(is_settled).any()
+
+    def nearest_run(self, ids: RowIds) -> RowIds | None:
+        """Return the run of the same length that has most of these rows in the same place."""
+        of_this_length = [run for run in self._runs if len(run) == len(ids)]
+        return max(of_this_length, key=lambda run: int((run == ids).sum()), default=None)
+
+    def are_close(self, rows: Array, ids: RowIds) -> NDArray[np.bool_]:
+        """Say of each row whether it really is the one that it was matched to, and not just the nearest."""
+        distances = np.diagonal(self._table.distances(rows, self.rows[ids]))
+        return distances <= _MATCH_SPREAD * same_row_distance(distances)
+
+    def _is_out_of_place(self, positions: RowIds, ids: RowIds | slice) -> NDArray[np.bool_]:
+        return (positions < self._first[ids] - self._slack) | (positions > self._last[ids] + self._slack)
+
+    def _add(self, rows: Array) -> RowIds:
+        """Match these rows to the pool's, and add those that it lacks."""
+        distances = self._table.distances(rows, self.rows)
+        limit = SAME_ROW
+        if self._table.is_noisy or len(rows) >= _ROWS_TO_SHOW_NOISE:
+            limit = same_row_distance(distances.min(axis=1, initial=1.0))
+        positions, matches = linear_sum_assignment(np.minimum(distances, 2 * limit) ** 2)
+        is_known = distances[positions, matches] <= limit
+        ids = np.full(len(rows), -1)
+        ids[positions[is_known]] = matches[is_known]
+        is_new = ids < 0
+        ids[is_new] = len(self.rows) + np.arange(is_new.sum())
+        self.rows = np.concatenate([self.rows, rows[is_new]])
+        if len(self.rows) > _MOST_GROWTH * max(len(rows), len(self.reference_ids)) + _SPARE_ROWS:
+            raise TooManyRows
+        return ids
+
+    def _average_new_rows(self, alternatives: Sequence[Array], runs: Sequence[RowIds]) -> None:
+        """A row that the reference lacks is known only from runs with noise, which their median removes."""
+        all_rows, all_ids = np.concatenate(alternatives), np.concatenate(runs)
+        for row_id in range(len(self.reference_ids), len(self.rows)):
+            self.rows[row_id] = np.quantile(all_rows[all_ids == row_id], 0.5, axis=0, method="lower")
+
+    def _with_twins_in_order(self, ids: RowIds) -> RowIds:
+        """Identical rows, such as padding, cannot be told apart, so the first of them always comes first."""
+        ordered = ids.copy()
+        for twins in self._twins:
+            is_twin = np.isin(ids, twins)
+            ordered[is_twin] = twins[: is_twin.sum()]
+        return ordered
+
+
+def _identical_rows(rows: Array) -> list[RowIds]:
+    by_value: dict[bytes, list[int]] = {}
+    for row_id, row in enumerate(rows):
+        by_value.setdefault(row.tobytes(), []).append(row_id)
+    return [np.array(ids) for ids in by_value.values() if len(ids) > 1]
