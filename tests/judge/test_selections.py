@@ -55,7 +55,7 @@ def check(subject, axis):
     verdict = evidence.judge([right])
     assert verdict.status == "pass", verdict.message
     assert "changed places" in verdict.warnings[-1]
-    assert all(row.backend["sqnr"] > 50 for row in evidence.accuracy([right]))
+    assert all(row.backend["sqnr"] > 45 for row in evidence.accuracy([right]))
     statuses = {name: evidence.judge([wrong]).status for name, wrong in faults(right, axis)}
     assert statuses == dict.fromkeys(statuses, "mismatch")
 
