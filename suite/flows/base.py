@@ -45,10 +45,13 @@ class ErrorModel:
 
 @dataclass(frozen=True)
 class CallingConvention:
-    """How a lowered file gives back what the model mutates."""
+    """How a lowered file lays out its tensors, and gives back what the model mutates."""
 
     inputs_returned_first: Sequence[int] = ()
     readable_buffers: Sequence[str] = ()
+    # The axes, outermost first, of each input and output that is not row-major in memory, by its position.
+    input_dim_orders: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    output_dim_orders: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

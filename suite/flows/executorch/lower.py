@@ -27,6 +27,7 @@ from suite.flows.base import (
     activation_bits,
 )
 from suite.flows.executorch import internals, source
+from suite.flows.executorch.dim_orders import with_dim_orders
 from suite.flows.executorch.inspection import Inspector
 from suite.flows.lowering import Lowering, Setup
 from suite.records.result import Stage
@@ -34,6 +35,14 @@ from suite.records.result import Stage
 # Importing the runtime's extension module takes a while, so the warm parent does it.
 _RUNTIME = Runtime.get()
 _QUANTIZER_OPTIONS = ("per_channel_conv", "per_channel_linear", "block_size", "convert_linear_to_conv2d")
+_INITIALISES_BUFFERS = (
+    "the .pte was built with InitializedMutableBufferPass. Build yours with it too, since a plain "
+    "to_executorch() does not store the first value of a buffer that the model mutates"
+)
+_OBSERVES_ALL_INPUTS = (
+    "the ranges were calibrated with MinMaxObserver. Give that to your own quantizer as act_observer, since "
+    "its default, a moving average, all but ignores every calibration input after the first"
+)
 
 
 class _Warnings(logging.Handler):
@@ -87,6 +96,9 @@ def lower(flow: Flow, job: Job) -> Lowered:
     convention = CallingConvention(
         list(map(signature.user_inputs.index, written)), list(signature.buffers_to_mutate.values())
     )
+    convention = with_dim_orders(convention, made["pte"].executorch_program.execution_plan[0])
+    if job.mutated_buffers:
+        job.warn(_INITIALISES_BUFFERS)
     return Lowered(
         artifact=artifact, convention=convention, also_kept=also_kept, setup=Setup.of(job), **where
     )
@@ -118,6 +130,8 @@ def _has_kernel(operator: Any) -> bool:
 
 def _quantize(flow: Flow, job: Job, lowering: Lowering) -> None:
     made = lowering.run("quantizer")
+    if len(job.calibration) > 1 and job.recipe.calibration == "minmax":
+        job.warn(_OBSERVES_ALL_INPUTS)
     annotated = made["quantizer"].get_supported_ops()
     graphs.skip_custom(
         made["module"], lambda op: op in annotated or _has_kernel(op), "annotation in QnnQuantizer"
