@@ -22,6 +22,8 @@ Runner = Callable[[Tensors], Sequence["Tensor | None"]]
 Slot = tuple[str, Sequence[int | None]]
 
 SWITCH = r"0|1"
+# Kept files that tell a device script how the pair was run.
+SETUP_FILE, METHOD_INDEX_FILE = "setup.json", "method_index.txt"
 
 
 class Skip(Exception):
@@ -73,6 +75,14 @@ class EdgeScale:
     zero_point: int
 
 
+@dataclass(frozen=True)
+class Chip:
+    """What a context was compiled for: QNN's number of the SoC, and HTP's version. 0 is not recorded."""
+
+    soc: int = 0
+    architecture: int = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Built:
     """What a user's compiled file says of itself."""
@@ -85,6 +95,19 @@ class Built:
     # The scale of each quantized input and output, by its position, where the file records one.
     input_scales: Mapping[int, EdgeScale] = field(default_factory=dict)
     output_scales: Mapping[int, EdgeScale] = field(default_factory=dict)
+    # For each of its contexts, the chips that it holds code for. `socs` are those that were asked for.
+    chips: Sequence[Sequence[Chip]] = ()
+    # The method that this describes, and its position in the file. A file that is one model has no name.
+    method: str = ""
+    method_index: int = 0
+    # The names, among `Lowered.methods`, of those that running this one runs.
+    covers: Sequence[str] = ()
+    # The file that holds its weights, if they are kept apart.
+    weights: Path | None = None
+    # Why the simulator cannot load it, if that is known beforehand.
+    simulator_obstacle: str = ""
+    # Where the file holds several SoCs: a copy with only this SoC's contexts, since the simulator picks none.
+    for_simulator: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +122,10 @@ class Lowered:
     # Other files for --keep-artifacts, such as the quantized model.
     also_kept: Sequence[Path] = ()
     built: Built | None = None
+    # A compiled file's methods or graphs by name, each as the function that describes it alone.
+    methods: Mapping[str, Callable[[], Lowered]] = field(default_factory=dict)
+    # The other methods that are loaded, where a compiled file is loaded and not run.
+    loaded_with: Sequence[Lowered] = ()
     # What the snippets that made it were written from.
     setup: Setup | None = None
     convention: CallingConvention = field(default_factory=CallingConvention)

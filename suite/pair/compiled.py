@@ -5,49 +5,103 @@ from dataclasses import replace
 
 from suite.core.errors import UsageError
 from suite.flows import siblings
-from suite.flows.base import Flow, Lowered, Runner, Tensors, activation_bits
-from suite.flows.htp import SOCS, qairt
+from suite.flows.base import Built, Chip, Flow, Lowered, Runner, Skip, Tensors, activation_bits
+from suite.flows.htp import chips, qairt
 from suite.judge import Verdict
+from suite.pair import methods
 from suite.pair.evidence import Outputs
 from suite.pair.float_model import check_fit
 from suite.pair.job import PairJob
 from suite.records.result import Stage, Status
 
 
-def adopt(job: PairJob, flow: Flow, reference: Sequence[Tensors]) -> Lowered:
-    """Refuses a file that is for another SoC, or does not fit its reference."""
+def adopt(job: PairJob, flow: Flow, reference: Sequence[Tensors], method: str | None) -> Lowered:
+    """Choose the method to check. Refuse a file that is for another SoC, or does not fit its reference."""
     file, subject = job.subject.compiled, job.subject
     assert file
     job.stage(Stage.LOAD)
-    lowered = flow.adopt(job, file, subject.returned if subject.calls else None)
+    whole = flow.adopt(job, file, subject.returned if subject.calls else None)
+    expected: Tensors = ()
+    if subject.calls:
+        expected = reference[0][: subject.returned] if flow.keeps_state else reference[0]
+    if method:
+        chosen = [methods.named(file.name, whole, method)]
+    elif subject.calls:
+        chosen = [methods.fitting(file.name, whole, subject.calls[0], expected)]
+    else:
+        chosen = methods.every(whole)
+    for part in chosen:
+        assert part.built
+        _check_origin(job, file.name, part.built)
+    lowered = methods.together(chosen)
     built = lowered.built
     assert built
-    if built.socs and SOCS.get(job.soc) not in built.socs:
-        names = [name for name, number in SOCS.items() if number in built.socs] or [
-            f"SoC number {built.socs[0]}"
-        ]
-        raise UsageError(
-            f"{file.name} was built for {names[0]}, and this run is for {job.soc}. Give --soc {names[0]}."
-        )
-    if other := _other_qairt(lowered):
-        job.warn(f"{file.name} {other}")
     if subject.calls:
         check_fit("takes", built.inputs, subject.calls[0], "its reference")
-        expected = reference[0][: subject.returned] if flow.keeps_state else reference[0]
         check_fit("returns", built.outputs, expected, "its reference")
-    else:
-        job.warn("it was only loaded. To run it and judge its outputs, give --reference")
+    elif not any(part.built and part.built.simulator_obstacle for part in chosen):
+        job.warn(_only_loaded(list(whole.methods) if len(chosen) > 1 else []))
+    if others := methods.left_out(whole, chosen):
+        job.warn(
+            f"{built.method or 'the model'} is not all of {file.name}. Not checked: {', '.join(others)}. "
+            "Check each with --method and its own --reference"
+        )
     job.clock.send(quantized=built.quantized)
     return lowered
 
 
+def size_of(lowered: Lowered) -> int:
+    """Return the bytes that ship. A compiled file's include the contexts and weights beside it."""
+    files = [lowered.artifact, *lowered.also_kept] if lowered.built else [lowered.artifact]
+    return sum(file.stat().st_size for file in files)
+
+
 def load(job: PairJob, flow: Flow, lowered: Lowered) -> Runner:
+    """Load a model on the simulator, with any other methods that are to be loaded, and return its runner."""
+    for other in lowered.loaded_with:
+        _load_method(job, flow, other, name_it=True)
+    return _load_method(job, flow, lowered, name_it=bool(lowered.loaded_with))
+
+
+def _load_method(job: PairJob, flow: Flow, lowered: Lowered, *, name_it: bool) -> Runner:
+    built, file = lowered.built, job.subject.compiled
+    if not built or not file:
+        return flow.load(job, lowered)
+    if built.simulator_obstacle:
+        raise Skip(built.simulator_obstacle)
+    if built.for_simulator:
+        job.warn(f"{file.name} holds contexts for several SoCs, and only the one for {job.soc} was checked")
+        lowered = replace(lowered, artifact=built.for_simulator)
     try:
         return flow.load(job, lowered)
-    except Exception:
-        if other := _other_qairt(lowered):
-            raise UsageError(f"{lowered.artifact.name} does not load: it {other}") from None
+    except Exception as error:
+        if name_it:
+            job.warn(f"the method that does not load is {built.method}")
+        # QNN reads the contexts of earlier releases, so an older build is not taken for the cause.
+        if qairt.is_newer(built.qairt):
+            raise UsageError(
+                f"{file.name} does not load: it {qairt.other_build(built.qairt)}. The error was: {error}"
+            ) from None
         raise
+
+
+def _only_loaded(names: Sequence[str]) -> str:
+    if not names:
+        return "it was only loaded. To run it and judge its outputs, give --reference"
+    return (
+        f"its methods were only loaded: {', '.join(names)}. "
+        "To run one and judge its outputs, give --reference and --method"
+    )
+
+
+def _check_origin(job: PairJob, file: str, built: Built) -> None:
+    """Refuse a file that the run's SoC cannot run, and warn of an older HTP or of another QAIRT."""
+    asked_for = [Chip(soc) for soc in built.socs]
+    for choices in filter(None, [asked_for, *built.chips]):
+        if warning := chips.check(file, job.soc, choices):
+            job.warn(warning)
+    if other := qairt.other_build(built.qairt):
+        job.warn(f"{file} {other}")
 
 
 def judge(job: PairJob, flow: Flow, lowered: Lowered, outputs: Outputs) -> Verdict:
@@ -77,10 +131,3 @@ def judge(job: PairJob, flow: Flow, lowered: Lowered, outputs: Outputs) -> Verdi
     job.stage(Stage.COMPARE)
     verdict = evidence.judge(outputs)
     return evidence.judge(outputs, stand_in=True) if verdict.status is Status.MISMATCH else verdict
-
-
-def _other_qairt(lowered: Lowered) -> str:
-    theirs, ours = lowered.built and lowered.built.qairt, qairt.build_in(qairt.libraries(None))
-    if not theirs or not ours or theirs.split(".")[:3] == ours.split(".")[:3]:
-        return ""
-    return f"was built with QAIRT {theirs}, and this is {ours}. Build it again, or set QNN_SDK_ROOT"

@@ -1,21 +1,27 @@
 """What --keep-artifacts takes to a device, and the outputs that come back from one. Runs in the child."""
 
+import json
 import shutil
 import tempfile
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from suite.core.errors import UsageError
-from suite.flows.base import Flow, Lowered, Tensors
+from suite.flows.base import METHOD_INDEX_FILE, SETUP_FILE, Flow, Lowered, Tensors
 from suite.pair.evidence import Outputs
 from suite.pair.spec import PairRequest
 from suite.records.runs import command_for
 from suite.sources import npz
 from suite.sources.subject import Subject
+
+# The zip comment of each kept .npz file, which a copy keeps too.
+_KEPT_MARK = b"kept by lowercheck"
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ def keep_model(
         return
     for kind, tensors in (("input", calls), ("reference", reference)):
         arrays = npz.named_arrays(kind, tensors)
-        np.savez(folder / f"{kind}s.npz", **arrays)
+        _save_marked(folder / f"{kind}s.npz", arrays)
         for name, array in arrays.items():
             array.tofile(folder / f"{name}.raw")
     lines = (
@@ -66,6 +72,20 @@ def keep_model(
     judging = command_for(request.pair.case.target, flow.name, request.pair.id, settings)
     for name, text in flow.device_files(lowered, settings.soc, f"{judging} --device-outputs").items():
         (folder / name).write_text(text)
+    _keep_setup(folder, request, flow, lowered)
+
+
+def _keep_setup(folder: Path, request: PairRequest, flow: Flow, lowered: Lowered) -> None:
+    """Write what a device script needs in order to run the model as this pair did."""
+    options, setup = request.settings.flow_options, lowered.setup
+    facts = {
+        "flow_options": {key: value for key, value in options.items() if key in flow.options},
+        "cpu_ops": list(setup.cpu_ops) if setup else [],
+        "keeps_float_nodes": bool(setup and setup.recipe.nodes("float")),
+    }
+    (folder / SETUP_FILE).write_text(json.dumps(facts, indent=2))
+    if lowered.built and lowered.built.method_index:
+        (folder / METHOD_INDEX_FILE).write_text(str(lowered.built.method_index))
 
 
 def keep_outputs(layout: Layout, outputs: Outputs) -> None:
@@ -76,7 +96,34 @@ def keep_outputs(layout: Layout, outputs: Outputs) -> None:
             if position is not None and position < len(tensors) and (tensor := tensors[position]) is not None:
                 arrays[npz.key("output", call, index)] = tensor.numpy()
                 tensor.numpy().tofile(folder / f"output_{call}_{index}.raw")
-    np.savez(folder / "outputs.npz", **arrays)
+    _save_marked(folder / "outputs.npz", arrays)
+
+
+def _save_marked(file: Path, arrays: Mapping[str, Any]) -> None:
+    np.savez(file, **arrays)
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.comment = _KEPT_MARK
+
+
+def why_not_from_device(outputs: Path, flow: Flow, lowered: Lowered) -> str:
+    """Say why the outputs that were given cannot be those of a device's HTP, or return "" if they can.
+
+    Their values do not tell, since a device may agree with the simulator in every bit.
+    """
+    if flow.control or not (lowered.partitions or lowered.delegated_ops):
+        return "nothing in this model runs on HTP"
+    folder = outputs if outputs.is_dir() else outputs.parent
+    is_kept_folder = all((folder / name).is_file() for name in ("references.npz", "input_list.txt"))
+    if outputs.is_dir():
+        is_kept = is_kept_folder and (folder / "outputs.npz").is_file()
+    else:
+        with zipfile.ZipFile(outputs) as archive:
+            # Earlier releases left no mark.
+            has_kept_name = is_kept_folder and outputs.name in ("outputs.npz", "references.npz")
+            is_kept = archive.comment == _KEPT_MARK or has_kept_name
+    if is_kept:
+        return "--keep-artifacts wrote them. The device script writes device_outputs, so give that"
+    return ""
 
 
 def read_device_outputs(path: str, layout: Layout, reference: Sequence[Tensors]) -> Outputs:

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -97,7 +98,7 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     if request.simulate:
         simulated = job.simulate(flow)
         return with_accuracy(job.evidence.judge(simulated), job, simulated, settings.require)
-    lowered = compiled.adopt(job, flow, reference) if subject.compiled else flow.lower(job)
+    lowered = compiled.adopt(job, flow, reference, settings.method) if subject.compiled else flow.lower(job)
     if request.build_in:
         lowered = building.built(job, flow, lowered, request.build_in)
     clock.send(
@@ -108,7 +109,7 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
         fallback_ops=lowered.fallback_ops,
         fallback_nodes=placement.fallback_nodes(lowered, subject, job.recipe.nodes("cpu")),
         partitions=lowered.partitions,
-        artifact_bytes=lowered.artifact.stat().st_size,
+        artifact_bytes=compiled.size_of(lowered),
     )
     if request.keep_artifacts:
         kept.keep_model(request, flow, lowered, subject.calls, reference)
@@ -125,6 +126,10 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
         outputs = kept.read_device_outputs(
             settings.device_outputs, kept.Layout(flow, lowered, subject), reference
         )
+        doubt = kept.why_not_from_device(Path(settings.device_outputs), flow, lowered)
+        clock.send(from_device=not doubt)
+        if doubt:
+            job.warn(f"the outputs were judged, but are not recorded as a device's: {doubt}")
     else:
         outputs = _simulator_outputs(job, flow, lowered)
     if request.keep_artifacts:
@@ -140,7 +145,9 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
         fields["status"] = Status.FALLBACK
     if (fields["stage"], verdict.status) == (Stage.RUN, Status.MISMATCH) and not settings.device_outputs:
         clock.send(**fields)
-        if _reads_unwritten_memory(lambda: outputs_of(flow.load(job, lowered), subject.calls), outputs):
+        if _reads_unwritten_memory(
+            lambda: outputs_of(compiled.load(job, flow, lowered), subject.calls), outputs
+        ):
             keeps_buffers = any(output is None for output in outputs[0])
             fields |= {"unwritten_memory": True, "hint": _UNWRITTEN_BUFFER if keeps_buffers else _UNWRITTEN}
             fields["message"] += "; it reads uninitialised memory"

@@ -5,6 +5,7 @@ This module imports no torch: the controller asks it what a target is, and only 
 
 from __future__ import annotations
 
+import mmap
 import os
 import re
 from abc import ABC, abstractmethod
@@ -17,6 +18,8 @@ from typing import TYPE_CHECKING
 
 from suite.core.cases import Case, cases_in
 from suite.core.errors import UsageError, unknown
+from suite.flows import file_formats
+from suite.flows.htp.contexts import is_context_file
 from suite.records.runs import Settings
 
 if TYPE_CHECKING:
@@ -185,6 +188,10 @@ class ModelFile(Source):
 
     def load(self, ref: CaseRef, settings: Settings) -> Subject:
         if not self.is_compiled():
+            if settings.method:
+                raise UsageError(
+                    f"--method is for a compiled file, and {self.file.name} is not compiled. Drop it."
+                )
             return self.read(settings, ref.one_of_several)
         subject = (
             reference_subject(settings)
@@ -223,8 +230,30 @@ class PteFile(ModelFile):
     def is_compiled(self) -> bool:
         return True
 
+    def load(self, ref: CaseRef, settings: Settings) -> Subject:
+        if any(self.file.parent.glob("*.ptd")):
+            # Finding them opens them, which makes them a part of the fingerprint.
+            file_formats.weight_files(self.file)
+        return super().load(ref, settings)
 
-FILES: Mapping[str, type[Source]] = {".py": CaseFile, ".pt2": Pt2File, ".onnx": OnnxFile, ".pte": PteFile}
+
+class ContextFile(ModelFile):
+    """A bare QNN context binary. Many other files have the same suffix."""
+
+    max_bytes = 8 * 2**30
+    default_flow = "ort_qnn"
+
+    def is_compiled(self) -> bool:
+        return True
+
+
+FILES: Mapping[str, type[Source]] = {
+    ".py": CaseFile,
+    ".pt2": Pt2File,
+    ".onnx": OnnxFile,
+    ".pte": PteFile,
+    ".bin": ContextFile,
+}
 
 
 def reference_subject(settings: Settings) -> Subject:
@@ -248,7 +277,8 @@ def expand(target: str, directory: Path | None = None) -> list[Source]:
         return [locate(target, directory)]
     if not (found := _models_in(folder)):
         raise UsageError(
-            f"{target} is a folder with no .pt2, .onnx or .pte file in it. Name a .py file by itself."
+            f"{target} is a folder with no .pt2, .onnx or .pte file or context binary in it. "
+            "Name a .py file by itself."
         )
     return [locate(str(path)) for path in found]
 
@@ -258,8 +288,28 @@ def _models_in(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(each for each in folders if not each.startswith("."))
         paths = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
-        found += [path for path in paths if FILES.get(path.suffix.lower(), CaseFile).is_model_file]
+        found += [path for path in paths if _is_model(path, paths)]
     return found
+
+
+def _is_model(path: Path, neighbours: Sequence[Path]) -> bool:
+    """Say whether a file in a folder is a model of its own, which an ONNX file's context is not."""
+    kind = FILES.get(path.suffix.lower(), CaseFile)
+    if kind is not ContextFile:
+        return kind.is_model_file
+    if not (path.is_file() and is_context_file(path)):
+        return False
+    onnx_files = [other for other in neighbours if FILES.get(other.suffix.lower()) is OnnxFile]
+    return not any(_names_file(other, path.name) for other in onnx_files)
+
+
+def _names_file(onnx_file: Path, name: str) -> bool:
+    """Look for the name as a whole protobuf string, since the controller cannot parse an ONNX file."""
+    if not onnx_file.is_file() or not onnx_file.stat().st_size:
+        return False
+    spellings = [os.fsencode(name), os.fsencode(f"./{name}")]
+    with onnx_file.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return any(data.find(bytes([len(text)]) + text) >= 0 for text in spellings if len(text) < 128)
 
 
 def source_at(location: str) -> Source:
@@ -275,10 +325,7 @@ def locate(target: str, directory: Path | None = None) -> Source:
     if not (kind := FILES.get(path.suffix.lower())):
         if not path.exists():
             raise UsageError(f"{unknown('target', target, [*SUITES, *SUITE_ALIASES])} Or give a file's path.")
-        raise UsageError(
-            f"{target} is not a .py, .pt2, .onnx or .pte file. A checkpoint or state dict holds no graph: "
-            "save one with torch.export.save(torch.export.export(model, inputs), 'model.pt2')."
-        )
+        raise _not_a_target(target, path)
     if not path.is_file():
         near = [str(Path(target).with_name(each.name)) for each in path.parent.glob(f"*{path.suffix}")]
         raise (
@@ -286,6 +333,8 @@ def locate(target: str, directory: Path | None = None) -> Source:
             if near
             else UsageError(f"{target} does not exist. Check the path.")
         )
+    if kind is ContextFile and not is_context_file(path):
+        raise _not_a_target(target, path)
     if path.stat().st_size > kind.max_bytes:
         raise UsageError(
             f"{target} is over {kind.max_bytes >> 20} MiB, the limit for a {path.suffix} file. Split it."
@@ -293,6 +342,14 @@ def locate(target: str, directory: Path | None = None) -> Source:
     if kind is CaseFile and path.resolve().parent in (PACKAGE / "ops", PACKAGE / "models"):
         return BuiltInSuite(f"suite.{path.resolve().parent.name}.{path.stem}")
     return kind(str(path))
+
+
+def _not_a_target(target: str, path: Path) -> UsageError:
+    if description := file_formats.description(path):
+        return UsageError(f"{target} is {description}")
+    return UsageError(
+        f"{target} is not a .py, .pt2, .onnx or .pte file, nor a context binary (.bin). Give one of those."
+    )
 
 
 def _python() -> ModuleType:

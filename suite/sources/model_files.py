@@ -25,17 +25,26 @@ def read_onnx(path: Path) -> onnx.ModelProto:
 
 
 def holds_context(path: Path) -> bool:
-    """Whether an ONNX file was compiled. A context that is beside it must be there."""
-    contexts = [node for node in read_onnx(path).graph.node if node.op_type == "EPContext"]
+    """Whether an ONNX file was compiled. The contexts and the data that are beside it must be there."""
+    graph = read_onnx(path).graph
+    contexts = [node for node in graph.node if node.op_type == "EPContext"]
     for node in contexts:
         given = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
         if not given.get("embed_mode", 1) and (name := given.get("ep_cache_context", b"").decode()):
-            try:
-                # Opening it also makes it a part of the fingerprint.
-                (path.parent / name).open("rb").close()
-            except OSError:
-                raise UsageError(f"the context file {name} is missing. Put it beside {path.name}.") from None
+            _require_beside(path, "context", name)
+    if contexts:
+        entries = [entry for tensor in graph.initializer for entry in tensor.external_data]
+        for name in sorted({entry.value for entry in entries if entry.key == "location"}):
+            _require_beside(path, "data", name)
     return bool(contexts)
+
+
+def _require_beside(path: Path, kind: str, name: str) -> None:
+    try:
+        # Opening it also makes it a part of the fingerprint.
+        (path.parent / name).open("rb").close()
+    except OSError:
+        raise UsageError(f"the {kind} file {name} is missing. Put it beside {path.name}.") from None
 
 
 def onnx_input_dtypes(path: Path) -> set[str]:

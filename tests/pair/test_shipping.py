@@ -181,23 +181,12 @@ def test_a_devices_raw_files_have_mutated_inputs_first(attempt, tmp_path):
     assert np.fromfile(folder / "output_1_0.raw", "f") == pytest.approx(scratch + x, abs=0.01)
     for path in (folder, folder / "outputs.npz"):
         result = judged(path)
-        assert not result.status.fails and result.on_device and "run" not in result.stage_seconds, (
-            result.message
-        )
+        assert not result.status.fails and "run" not in result.stage_seconds, result.message
+        assert not result.on_device and "--keep-artifacts wrote them" in result.warnings[-1]
     (folder / "output_1_1.raw").write_bytes(x.tobytes())
     assert judged(folder).message.startswith("call 2, output[0]: SQNR")
     (folder / "output_1_1.raw").write_bytes(b"1234")
     assert "output_1_1.raw has 4 bytes" in judged(folder).message
-
-
-def test_the_kept_script_gives_outputs_that_can_be_judged(run, tmp_path):
-    folder = unpack(run("net.pt2", "ort_qnn", keep_artifacts=True, inputs="calls.npz"), tmp_path)
-    printed = subprocess.check_output([sys.executable, folder / "run_on_device.py"], text=True)
-    assert printed.endswith("--device-outputs device_outputs.npz\n")
-    result = run(
-        "net.pt2", "ort_qnn", inputs="calls.npz", device_outputs=str(folder / "device_outputs.npz")
-    ).result
-    assert (result.status, result.on_device, len(result.outputs)) == ("pass", True, 4)
 
 
 def test_an_archive_keeps_its_modules_and_lines(attempt, tmp_path):

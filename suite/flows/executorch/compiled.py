@@ -1,65 +1,187 @@
 """Reads what a user's .pte file holds. Runs in the child."""
 
+import re
+import struct
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from executorch.exir import schema
 from executorch.exir.tensor import get_scalar_type
+from executorch.runtime import Runtime
 
 from suite.core.errors import UsageError
 from suite.flows import graphs
-from suite.flows.base import Built, CallingConvention, Flow, Job, Lowered, Skip
-from suite.flows.executorch import internals
-from suite.flows.htp import qairt
+from suite.flows.base import Built, CallingConvention, EdgeScale, Flow, Job, Lowered, Skip, Slot
+from suite.flows.executorch import internals, scales, weights
+from suite.flows.htp import SOCS, contexts, qairt
+from suite.flows.htp.contexts import Context
+
+_QNN = "QnnBackend"
+# The QNN delegate's payload starts with a magic number, a signature and the size of what follows the header.
+_HEADER = struct.Struct("<IqQ236x")
+_MAGIC = 0x5678ABCD
 
 
 def adopt(flow: Flow, job: Job, file: Path, outputs: int | None) -> Lowered:
+    """Return the file's first method, with all that compute something in `methods`."""
     if file.suffix.lower() != ".pte":
         raise Skip(f"{flow.name} runs a .pte file, and this is none")
-    data = file.read_bytes()
-    try:
-        plans = {plan.name: plan for plan in internals.read_pte(data).execution_plan}
-    except Exception:
-        raise UsageError(
-            f"{file.name} is truncated, or is not an ExecuTorch program. Copy it again."
-        ) from None
-    if not (plan := plans.get("forward")):
-        raise UsageError(
-            f"{file.name} has no method `forward`, only {', '.join(plans)}. Export that one alone."
+    program = _Program(flow, job, file)
+    methods = {plan.name: partial(program.method, plan, outputs) for plan in program.methods}
+    if not methods:
+        raise UsageError(f"{file.name} has no method that computes anything. Export it with its model.")
+    return replace(program.method(program.methods[0], outputs), methods=methods)
+
+
+def load_method(file: Path, built: Built) -> dict[str, Any]:
+    """Return the variables that the `load` snippet makes, for one method of a user's file."""
+    external = {"data_path": built.weights} if built.weights else {}
+    loaded = Runtime.get().load_program(file.read_bytes(), **external)
+    return {"loaded": loaded, "method": loaded.load_method(built.method)}
+
+
+class _Program:
+    """What the methods of one file have in common."""
+
+    def __init__(self, flow: Flow, job: Job, file: Path) -> None:
+        self._job, self._file = job, file
+        data = file.read_bytes()
+        pte = weights.read_program(file, data)
+        self._plans = pte.program.execution_plan
+        # A constant method, such as `get_max_seq_len`, takes nothing and runs nothing.
+        self.methods = [plan for plan in self._plans if plan.inputs or scales.instructions(plan)]
+        self._getters = {plan.name: plan for plan in self._plans if plan not in self.methods}
+        payloads = {
+            delegate.processed.index: pte.program.backend_delegate_data[delegate.processed.index].data
+            for plan in self.methods
+            for delegate in plan.delegates
+            if delegate.id == _QNN
+        }
+        if flow.control and payloads:
+            raise Skip(f"{flow.name} has no QNN, and this file needs it")
+        self._qairt = qairt.build_named_in(data)
+        self._payloads = payloads
+        self._contexts = {
+            index: context for index, payload in payloads.items() if (context := self._context_in(payload))
+        }
+        self._weight_files = weights.files_for(file, pte)
+        self._weights = weights.as_one_file(self._weight_files, job.folder)
+        self._for_simulator = self._with_single_contexts(data)
+
+    def method(self, plan: Any, outputs: int | None) -> Lowered:
+        """Describe one method. `outputs` is how many tensors its reference returns, if it has one."""
+        partitions = [delegate for delegate in plan.delegates if delegate.id == _QNN]
+        cpu = _cpu_ops(plan)
+        # The file does not say which ops are inside a partition.
+        where = graphs.split_placement({}, cpu, len(partitions), graphs.is_quantization)
+
+        # The new value of a mutated input has that input's own id.
+        leading = 0 if outputs is None else max(len(plan.outputs) - outputs, 0)
+        written = [plan.inputs.index(value) for value in plan.outputs[:leading] if value in plan.inputs]
+        infos = [getattr(value.val, "extra_tensor_info", None) for value in plan.values]
+        named = {info.fully_qualified_name for info in infos if info}
+        convention = CallingConvention(written, [name for name in self._job.mutated_buffers if name in named])
+        built = self._built(plan, plan.outputs[len(written) :])
+        if any(map(graphs.is_quantization, cpu)) or built.input_scales or built.output_scales:
+            built = replace(built, quantized=True)
+        return Lowered(
+            artifact=self._file, convention=convention, built=built, also_kept=self._weight_files, **where
         )
-    on_htp = [each for each in plan.delegates if each.id == "QnnBackend"]
-    if flow.control and on_htp:
-        raise Skip(f"{flow.name} has no QNN, and this file needs it")
 
-    calls = [each.instr_args for chain in plan.chains for each in chain.instructions]
-    operators = [plan.operators[each.op_index] for each in calls if isinstance(each, schema.KernelCall)]
-    cpu = Counter(f"{op.name.replace('::', '.')}.{op.overload}" for op in operators)
-    cpu.update(f"{each.id}.delegate" for each in plan.delegates if each not in on_htp)
-    # The file does not say which ops are inside a partition.
-    where = graphs.split_placement({}, cpu, len(on_htp), graphs.is_quantization)
+    def _built(self, plan: Any, outputs: Sequence[int]) -> Built:
+        partitions = {index: part for index, part in enumerate(plan.delegates) if part.id == _QNN}
+        used: list[Context] = []
+        qnn_graphs, quantized = {}, False
+        for index, partition in partitions.items():
+            if not (context := self._contexts.get(partition.processed.index)):
+                # QNN keeps the names of a partition's inputs and outputs.
+                quantized |= b"quantize_per_" in self._payloads[partition.processed.index]
+                continue
+            used.append(context)
+            if graph := context.graph(plan.name):
+                qnn_graphs[index] = graph
+                quantized |= context.quantizes([graph])
+        value_scales = scales.by_value(plan, qnn_graphs)
+        return Built(
+            inputs=[_slot(plan.values[value].val) for value in plan.inputs],
+            outputs=[_slot(plan.values[value].val) for value in outputs],
+            socs=[soc for part in partitions.values() for soc in internals.socs_of(part.compile_specs)],
+            chips=[context.chips for context in used],
+            qairt=self._qairt,
+            quantized=quantized,
+            input_scales=self._edge_scales(plan, "input", plan.inputs, value_scales),
+            output_scales=self._edge_scales(plan, "output", outputs, value_scales),
+            method=plan.name,
+            method_index=self._plans.index(plan),
+            covers=[plan.name],
+            weights=self._weights,
+            simulator_obstacle=contexts.simulator_obstacle(used),
+            for_simulator=self._for_simulator,
+        )
 
-    # The new value of a mutated input has that input's own id.
-    leading = 0 if outputs is None else max(len(plan.outputs) - outputs, 0)
-    written = [plan.inputs.index(each) for each in plan.outputs[:leading] if each in plan.inputs]
-    infos = [getattr(value.val, "extra_tensor_info", None) for value in plan.values]
-    named = {info.fully_qualified_name for info in infos if info}
-    built = Built(
-        inputs=[_slot(plan.values[each].val) for each in plan.inputs],
-        outputs=[_slot(plan.values[each].val) for each in plan.outputs[len(written) :]],
-        socs=[internals.soc_of(each.compile_specs) for each in on_htp],
-        qairt=qairt.build_named_in(data),
-        # QNN keeps the names of a partition's inputs and outputs.
-        quantized=b"quantize_per_" in data,
-    )
-    convention = CallingConvention(written, [name for name in job.mutated_buffers if name in named])
-    return Lowered(artifact=file, convention=convention, built=built, **where)
+    def _edge_scales(
+        self, plan: Any, side: str, values: Sequence[int], value_scales: dict[int, EdgeScale]
+    ) -> dict[int, EdgeScale]:
+        # A getter's name need not start with its method's, where there is no doubt which one that is.
+        is_default = plan.name == "forward" or len(self.methods) == 1
+        prefixes = [f"{plan.name}_", ""] if is_default else [f"{plan.name}_"]
+        edge_scales = {}
+        for position, value in enumerate(values):
+            scale = scales.from_getters(self._getters, prefixes, f"{side}{position}") or value_scales.get(
+                value
+            )
+            if scale and re.match(r"u?int\d", _slot(plan.values[value].val)[0]):
+                edge_scales[position] = scale
+        return edge_scales
+
+    def _context_in(self, payload: bytes) -> Context | None:
+        """Return None for a payload of another form, which the runtime then accepts or refuses."""
+        if len(payload) < _HEADER.size:
+            return None
+        magic, _, size = _HEADER.unpack_from(payload)
+        if magic != _MAGIC:
+            return None
+        return contexts.read(payload[_HEADER.size : _HEADER.size + size], self._job.soc, self._file.name)
+
+    def _with_single_contexts(self, data: bytes) -> Path | None:
+        """Write a copy in which each DLC gives way to this SoC's context, if there is any to replace."""
+        in_dlcs = {index: context for index, context in self._contexts.items() if context.is_from_dlc}
+        if not in_dlcs or contexts.simulator_obstacle(list(in_dlcs.values())):
+            return None
+        for index, context in in_dlcs.items():
+            payload = self._payloads[index]
+            magic, signature, _ = _HEADER.unpack_from(payload)
+            single = _HEADER.pack(magic, signature, len(context.data)) + context.data
+            data = _overwritten(data, payload, single)
+        partitions = [delegate for plan in self.methods for delegate in plan.delegates if delegate.id == _QNN]
+        for spec in {bytes(part.compile_specs[0].value) for part in partitions}:
+            data = _overwritten(data, spec, internals.spec_for_one_soc(spec, SOCS[self._job.soc]))
+        copy = self._job.folder / self._file.name
+        copy.write_bytes(data)
+        return copy
 
 
-def _slot(value: Any) -> tuple[str, list[int | None]]:
+def _overwritten(data: bytes, old: bytes, new: bytes) -> bytes:
+    """Replace `old` with the shorter `new` and padding, which keeps every offset in the file right."""
+    assert len(new) <= len(old)
+    return data.replace(old, new.ljust(len(old), b"\0"))
+
+
+def _cpu_ops(plan: Any) -> Counter[str]:
+    kernels = [call for call in scales.instructions(plan) if isinstance(call, schema.KernelCall)]
+    operators = [plan.operators[call.op_index] for call in kernels]
+    ops = Counter(f"{op.name.replace('::', '.')}.{op.overload}" for op in operators)
+    ops.update(f"{delegate.id}.delegate" for delegate in plan.delegates if delegate.id != _QNN)
+    return ops
+
+
+def _slot(value: Any) -> Slot:
     if not isinstance(value, schema.Tensor):
         return type(value).__name__.lower(), []
     fixed = value.shape_dynamism == schema.TensorShapeDynamism.STATIC
-    return str(get_scalar_type(value.scalar_type)).removeprefix("torch."), [
-        e if fixed else None for e in value.sizes
-    ]
+    dtype = str(get_scalar_type(value.scalar_type)).removeprefix("torch.")
+    return dtype, [size if fixed else None for size in value.sizes]

@@ -6,8 +6,10 @@ The Qualcomm backend is imported where it is used: the controls must work withou
 import copy
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -24,13 +26,68 @@ def buffer(method: Any, name: str) -> torch.Tensor:
 def read_pte(data: bytes) -> Any:
     from executorch.exir._serialize._program import deserialize_pte_binary
 
-    return deserialize_pte_binary(data).program
+    return deserialize_pte_binary(data)
 
 
-def soc_of(compile_specs: Any) -> int:
+def read_ptd(data: bytes) -> Any:
+    """Return a .ptd file's `buffers`, and its `named_data`, which says what is in each."""
+    from executorch.exir._serialize._cord import Cord
+    from executorch.extension.flat_tensor.serialize.serialize import FlatTensorHeader, FlatTensorSerializer
+
+    header = FlatTensorHeader.from_bytes(data[8:])
+    if header.is_valid() and len(data) < header.segment_base_offset + header.segment_data_size:
+        raise ValueError("it is shorter than its header says")
+    return FlatTensorSerializer().deserialize(Cord(data))
+
+
+def write_ptd(parts: Sequence[Any], file: Path) -> None:
+    """Write the tensors of several results of `read_ptd` to one file."""
+    from executorch.extension.flat_tensor.serialize.serialize import FlatTensorSerializer
+
+    buffers: list[bytes] = []
+    entries = {}
+    # Where two parts have a tensor of one name, the first one's is kept.
+    for part in reversed(parts):
+        for key, entry in part.named_data.items():
+            entries[key] = replace(entry, buffer_index=len(buffers) + entry.buffer_index)
+        buffers += part.buffers
+    with file.open("wb") as stream:
+        joined = replace(parts[0], buffers=buffers, named_data=entries)
+        FlatTensorSerializer().serialize(joined).write_to_file(stream)
+
+
+def socs_of(compile_specs: Any) -> list[int]:
+    """Return the numbers of the SoCs that a QNN partition was lowered for."""
     from executorch.backends.qualcomm.serialization.qc_schema_serialize import flatbuffer_to_option
 
-    return int(flatbuffer_to_option(bytes(compile_specs[0].value)).soc_info.soc_model)
+    try:
+        options = flatbuffer_to_option(bytes(compile_specs[0].value))
+    except KeyError as error:
+        # The parser looks up each member of an enum by name, and gets a number for one that it does not know.
+        # The SoC is the first enum of the options.
+        if isinstance(error.args[0], int):
+            return [error.args[0]]
+        raise
+    # ExecuTorch 1.5 has one target only.
+    several = getattr(options, "target_options", None)
+    return [int(target.soc_info.soc_model) for target in (several.targets if several else [options])]
+
+
+def spec_for_one_soc(spec: bytes, soc: int) -> bytes:
+    """Return a QNN partition's compile spec with only the target of this SoC, if it has several."""
+    from executorch.backends.qualcomm.serialization import qc_schema_serialize
+
+    options = qc_schema_serialize.flatbuffer_to_option(spec)
+    for target in options.target_options.targets if options.target_options else ():
+        if target.soc_info.soc_model == soc:
+            alone = replace(
+                options,
+                soc_info=target.soc_info,
+                backend_options=target.backend_options[0],
+                target_options=None,
+            )
+            return qc_schema_serialize.option_to_flatbuffer(alone)
+    return spec
 
 
 def has_builder(op_name: str) -> bool:
@@ -121,7 +178,7 @@ def lower_without_qnn(program: torch.export.ExportedProgram) -> Any:
     utils.disable_mkldnn_on_amd()
     for use_fp16 in (False, True):
         backend = utils.generate_htp_compiler_spec(use_fp16=use_fp16)
-        soc_of(utils.generate_qnn_executorch_compiler_spec(utils.QcomChipset[DEFAULT_SOC], backend))
+        socs_of(utils.generate_qnn_executorch_compiler_spec(utils.QcomChipset[DEFAULT_SOC], backend))
     passes = get_qnn_pass_manager_cls(backend.backend_type)()
     program = passes.transform_for_export_pipeline(program)
     return to_edge_transform_and_lower(

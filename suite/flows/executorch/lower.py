@@ -26,7 +26,7 @@ from suite.flows.base import (
     Tensors,
     activation_bits,
 )
-from suite.flows.executorch import internals, source
+from suite.flows.executorch import compiled, internals, source
 from suite.flows.executorch.inspection import Inspector
 from suite.flows.lowering import Lowering, Setup
 from suite.records.result import Stage
@@ -93,8 +93,12 @@ def lower(flow: Flow, job: Job) -> Lowered:
 
 
 def load(flow: Flow, job: Job, lowered: Lowered) -> Runner:
-    loading = Lowering(flow.snippets(Setup.of(job)), job, data=lowered.artifact.read_bytes())
-    made, convention = loading.run("load", announce=False), lowered.convention
+    if lowered.built:
+        made = compiled.load_method(lowered.artifact, lowered.built)
+    else:
+        loading = Lowering(flow.snippets(Setup.of(job)), job, data=lowered.artifact.read_bytes())
+        made = loading.run("load", announce=False)
+    convention = lowered.convention
 
     def run(inputs: Tensors) -> list[Any]:
         returned = made["method"].execute(inputs)

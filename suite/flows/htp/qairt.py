@@ -1,4 +1,4 @@
-"""Where QAIRT is, and what is wrong with it. Only `load` loads it."""
+"""Where QAIRT is, and what is wrong with it. Only `load` and `system_library` load it."""
 
 import ctypes
 import mmap
@@ -49,6 +49,24 @@ def build_named_in(data: bytes | mmap.mmap) -> str | None:
     return found[0][1:].decode() if found else None
 
 
+def other_build(build: str | None) -> str:
+    """End a sentence about a file that `build` compiled, or return "" if that is the release in use."""
+    ours = build_in(libraries(None))
+    if not build or not ours or _release(build) == _release(ours):
+        return ""
+    return f"was built with QAIRT {build}, and this is {ours}. Build it again, or set QNN_SDK_ROOT"
+
+
+def is_newer(build: str | None) -> bool:
+    """Say whether `build` is a later release than ours, which need not read its contexts. In the child."""
+    ours = build_in(libraries(None))
+    return bool(build and ours and _release(build) > _release(ours))
+
+
+def _release(build: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", build)[:3]]
+
+
 def problem(wheel: Path | None) -> str | None:
     if (folder := libraries(wheel)) is None:
         return f"no QAIRT was found. Install {WHEEL}, which holds one, or set QNN_SDK_ROOT."
@@ -61,4 +79,13 @@ def problem(wheel: Path | None) -> str | None:
 def load() -> None:
     """So that a library which cannot load says why. In the child, after every import, or torch segfaults."""
     for name in _NAMES:
-        ctypes.CDLL(str(Path(os.environ["QNN_SDK_ROOT"], SDK_LIBRARIES, name)))
+        _open(name)
+
+
+def system_library() -> ctypes.CDLL:
+    """Load the library that reads context binaries. In the child."""
+    return _open(_NAMES[0])
+
+
+def _open(name: str) -> ctypes.CDLL:
+    return ctypes.CDLL(str(Path(os.environ["QNN_SDK_ROOT"], SDK_LIBRARIES, name)))

@@ -1,61 +1,201 @@
-"""Reads what a user's ONNX file with a QNN context holds. Runs in the child."""
+"""Reads what a user's QNN context binary, or ONNX file with a context, holds. Runs in the child."""
 
 from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import onnx
 
 from suite.core.errors import UsageError
 from suite.flows import graphs
-from suite.flows.base import Built, Flow, Job, Lowered, Skip
-from suite.flows.htp import qairt
+from suite.flows.base import Built, Chip, EdgeScale, Flow, Job, Lowered, Skip
+from suite.flows.htp import contexts, qairt
+from suite.flows.htp.contexts import Context
+from suite.flows.htp.system import ContextGraph
+from suite.flows.onnxruntime import wrapper
 from suite.flows.onnxruntime.source import CONVERSIONS, PROVIDER
+
+_CONTEXT_OP = "EPContext"
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """A context, with the file or the embedded bytes that it was read from."""
+
+    origin: Path | bytes
+    context: Context
 
 
 def adopt(flow: Flow, job: Job, file: Path, outputs: int | None) -> Lowered:
-    if file.suffix.lower() != ".onnx" or flow.control:
+    """Return an ONNX file's model or a context binary's first graph, with every graph in `methods`."""
+    if file.suffix.lower() not in (".onnx", ".bin") or flow.control:
         raise Skip(f"{flow.name} cannot run this compiled file")
-    model = onnx.load(file, format="protobuf", load_external_data=False)
-    graph = model.graph
-    contexts = [
-        {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-        for node in graph.node
-        if node.op_type == "EPContext"
-    ]
-    if foreign := {each.get("source", b"").decode() for each in contexts} - {"QNN", PROVIDER, ""}:
-        raise UsageError(
-            f"{file.name} was compiled for {min(foreign)}, and not for QNN. Give the model before that."
-        )
-    cpu = Counter(node.op_type for node in graph.node if node.op_type != "EPContext")
-    # Such as v2:6:2.51.0:5.51.0:0:57:0:0, whose sixth field lists the SoCs.
-    compatibility = {each.key: each.value for each in model.metadata_props}.get(
-        f"ep_compatibility_info.{PROVIDER}", ""
-    )
-    socs = compatibility.split(":")[5:6] if compatibility.startswith("v2:") else []
-    constants = {each.name for each in graph.initializer}
-    built = Built(
-        inputs=[slot(each) for each in graph.input if each.name not in constants],
-        outputs=list(map(slot, graph.output)),
-        socs=[int(each) for field in socs for each in field.split(",") if each.isdecimal() and int(each)],
-        qairt=qairt.build_named_in(contexts[0].get("ep_sdk_version", b"")),
-        quantized=any(op in cpu for op in CONVERSIONS)
-        or any(b"QuantizeLinear" in _binary(file, e) for e in contexts),
-    )
-    beside = [file.parent / each["ep_cache_context"].decode() for each in contexts if _is_beside(each)]
-    where = graphs.split_placement({}, cpu, len(contexts), CONVERSIONS.__contains__)
-    return Lowered(artifact=file, built=built, also_kept=beside, **where)
-
-
-def _is_beside(context: dict[str, bytes]) -> bool:
-    return not context.get("embed_mode", 1) and bool(context.get("ep_cache_context"))
-
-
-def _binary(file: Path, context: dict[str, bytes]) -> bytes:
-    held = context.get("ep_cache_context", b"")
-    return (file.parent / held.decode()).read_bytes() if _is_beside(context) else held
+    if file.suffix.lower() == ".onnx":
+        return _model(job, file)
+    context = contexts.read(file.read_bytes(), job.soc, file.name)
+    if not context or not context.graphs:
+        raise UsageError(f"{file.name} holds no compiled graph. Give the model that it was made from.")
+    stored = _Stored(file, context)
+    return replace(_graph_alone(job, stored, context.graphs[0]), methods=_methods(job, [stored]))
 
 
 def slot(value: onnx.ValueInfoProto) -> tuple[str, list[int | None]]:
     tensor = value.type.tensor_type
-    sizes = [each.dim_value if each.HasField("dim_value") else None for each in tensor.shape.dim]
+    sizes = [size.dim_value if size.HasField("dim_value") else None for size in tensor.shape.dim]
     return onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, sizes
+
+
+def _methods(job: Job, stored: Sequence[_Stored]) -> dict[str, Callable[[], Lowered]]:
+    return {
+        graph.name: partial(_graph_alone, job, entry, graph)
+        for entry in stored
+        for graph in entry.context.graphs
+    }
+
+
+def _graph_alone(job: Job, stored: _Stored, graph: ContextGraph) -> Lowered:
+    file = wrapper.write(job, stored.origin, graph, is_dlc=stored.context.is_from_dlc)
+    lowered = _model(job, file)
+    assert lowered.built
+    return replace(lowered, built=replace(lowered.built, method=graph.name), methods={})
+
+
+def _model(job: Job, file: Path) -> Lowered:
+    model = onnx.load(file, format="protobuf", load_external_data=False)
+    nodes = [node for node in model.graph.node if node.op_type == _CONTEXT_OP]
+    sources = {_attributes(node).get("source", b"").decode() for node in nodes}
+    if foreign := {source for source in sources if source.lower() not in ("qnn", PROVIDER.lower(), "")}:
+        raise UsageError(
+            f"{file.name} was compiled for {min(foreign)}, and not for QNN. Give the model before that."
+        )
+    origins = {position: origin for position, node in enumerate(nodes) if (origin := _origin(file, node))}
+    stored = {
+        position: _Stored(origin, context)
+        for position, origin in origins.items()
+        if (context := _read(job, file, origin))
+    }
+    built = _built(model, nodes, stored)
+    if not built.simulator_obstacle and any(entry.context.is_from_dlc for entry in stored.values()):
+        built = replace(built, for_simulator=_with_single_contexts(job, file, stored))
+    cpu = Counter(node.op_type for node in model.graph.node if node.op_type != _CONTEXT_OP)
+    where = graphs.split_placement({}, cpu, len(nodes), CONVERSIONS.__contains__)
+    beside = [origin for origin in dict.fromkeys(origins.values()) if isinstance(origin, Path)]
+    methods = _methods(job, list(stored.values()))
+    return Lowered(artifact=file, built=built, also_kept=beside, methods=methods, **where)
+
+
+def _built(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], stored: Mapping[int, _Stored]) -> Built:
+    """Describe a model whose context nodes are `nodes`. `stored` has the context of each that holds one."""
+    used = [entry.context for entry in stored.values()]
+    called = _called_graphs(nodes, stored)
+    tensors = [tensor for graph in called for tensor in (*graph.inputs, *graph.outputs)]
+    scales = {tensor.name: tensor.scale for tensor in tensors if tensor.scale} | _conversion_scales(
+        model.graph
+    )
+    constants = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in constants]
+
+    socs = _declared_socs(model)
+    chips = [context.chips for context in used]
+    if socs and not any(socs):
+        # Given only an architecture, QNN records some SoC that has it, which the user did not ask for.
+        chips = [[Chip(architecture=chip.architecture) for chip in choices] for choices in chips]
+    builds = [_attributes(nodes[0]).get("ep_sdk_version", b""), *(context.data for context in used)]
+    converts = any(node.op_type in CONVERSIONS for node in model.graph.node)
+    return Built(
+        inputs=list(map(slot, inputs)),
+        outputs=list(map(slot, model.graph.output)),
+        socs=socs if all(socs) else (),
+        chips=chips,
+        qairt=next(filter(None, map(qairt.build_named_in, builds)), None),
+        quantized=converts
+        or any(context.quantizes([graph for graph in context.graphs if graph in called]) for context in used),
+        input_scales=_edge_scales(inputs, scales),
+        output_scales=_edge_scales(model.graph.output, scales),
+        covers=[graph.name for graph in called],
+        simulator_obstacle=contexts.simulator_obstacle(used),
+    )
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def _origin(file: Path, node: onnx.NodeProto) -> Path | bytes:
+    """Return the file or the bytes of a node's context. They are empty if another node holds its graph."""
+    attributes = _attributes(node)
+    held = attributes.get("ep_cache_context", b"") if attributes.get("main_context", 1) else b""
+    return file.parent / held.decode() if held and not attributes.get("embed_mode", 1) else held
+
+
+def _read(job: Job, file: Path, origin: Path | bytes) -> Context | None:
+    if isinstance(origin, Path):
+        return contexts.read(origin.read_bytes(), job.soc, origin.name)
+    return contexts.read(origin, job.soc, file.name)
+
+
+def _called_graphs(nodes: Sequence[onnx.NodeProto], stored: Mapping[int, _Stored]) -> list[ContextGraph]:
+    by_name = {graph.name: graph for entry in stored.values() for graph in entry.context.graphs}
+    called = [
+        stored[position].context.graph(node.name) if position in stored else by_name.get(node.name)
+        for position, node in enumerate(nodes)
+    ]
+    return [graph for graph in called if graph]
+
+
+def _declared_socs(model: onnx.ModelProto) -> list[int]:
+    """Return the SoCs that the provider was asked for, where 0 is none. Other tools do not record them."""
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    # Such as v2:6:2.51.0:5.51.0:0,0:57,69:0,0:0, whose sixth field lists the SoCs.
+    fields = metadata.get(f"ep_compatibility_info.{PROVIDER}", "").split(":")
+    if fields[0] != "v2" or len(fields) < 6:
+        return []
+    return [int(number) for number in fields[5].split(",") if number.isdecimal()]
+
+
+def _conversion_scales(graph: onnx.GraphProto) -> dict[str, EdgeScale]:
+    """Return the scale of each integer tensor that a node outside the contexts makes or reads."""
+    numbers = {
+        tensor.name: onnx.numpy_helper.to_array(tensor).item()
+        for tensor in graph.initializer
+        if set(tensor.dims) <= {1} and not tensor.external_data
+    }
+    # A zero point that is left out is 0.
+    numbers[""] = 0
+    scales = {}
+    for node in graph.node:
+        if node.op_type in CONVERSIONS:
+            scale, zero_point = (*node.input[1:], "")[:2]
+            integers = node.output[0] if node.op_type == "QuantizeLinear" else node.input[0]
+            if scale in numbers and zero_point in numbers:
+                scales[integers] = EdgeScale(numbers[scale], numbers[zero_point])
+    return scales
+
+
+def _edge_scales(
+    values: Sequence[onnx.ValueInfoProto], scales: Mapping[str, EdgeScale]
+) -> dict[int, EdgeScale]:
+    return {
+        position: scales[value.name]
+        for position, value in enumerate(values)
+        if value.name in scales and "int" in slot(value)[0]
+    }
+
+
+def _with_single_contexts(job: Job, file: Path, stored: Mapping[int, _Stored]) -> Path:
+    """Write a copy of the model in which each DLC gives way to this SoC's context, and return its path."""
+    model, folder = onnx.load(file, format="protobuf"), wrapper.new_folder(job)
+    nodes = [node for node in model.graph.node if node.op_type == _CONTEXT_OP]
+    for position, node in enumerate(nodes):
+        changes: dict[str, Any] = {"is_multi_soc_ep_context": 0}
+        if position in stored:
+            changes |= {"embed_mode": 0, "ep_cache_context": f"context_{position}.bin"}
+            (folder / changes["ep_cache_context"]).write_bytes(stored[position].context.data)
+        attributes = _attributes(node) | changes
+        node.ClearField("attribute")
+        node.attribute.extend(onnx.helper.make_attribute(name, value) for name, value in attributes.items())
+    onnx.save(model, folder / file.name, format="protobuf")
+    return folder / file.name
