@@ -102,6 +102,8 @@ class Built:
     method_index: int = 0
     # The names, among `Lowered.methods`, of those that running this one runs.
     covers: Sequence[str] = ()
+    # The inputs and outputs, by name, that had to be paired with the reference's by their order alone.
+    unordered: Sequence[str] = ()
     # The file that holds its weights, if they are kept apart.
     weights: Path | None = None
     # Why the simulator cannot load it, if that is known beforehand.

@@ -1,7 +1,11 @@
 """Loads and judges a file that the user compiled. Runs in the child."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+
+import torch
 
 from suite.core.errors import UsageError
 from suite.flows import siblings
@@ -43,8 +47,8 @@ def adopt(job: PairJob, flow: Flow, reference: Sequence[Tensors], method: str | 
         job.warn(_only_loaded(list(whole.methods) if len(chosen) > 1 else []))
     if others := methods.left_out(whole, chosen):
         job.warn(
-            f"{built.method or 'the model'} is not all of {file.name}. Not checked: {', '.join(others)}. "
-            "Check each with --method and its own --reference"
+            f"{file.name} also has {', '.join(others)}, which this run of {built.method or 'its model'} "
+            "does not check. Check each with --method and its own --reference"
         )
     job.clock.send(quantized=built.quantized)
     return lowered
@@ -104,7 +108,44 @@ def _check_origin(job: PairJob, file: str, built: Built) -> None:
         job.warn(f"{file} {other}")
 
 
-def judge(job: PairJob, flow: Flow, lowered: Lowered, outputs: Outputs) -> Verdict:
+def judge(
+    job: PairJob, flow: Flow, lowered: Lowered, outputs: Outputs, reference: Sequence[Tensors]
+) -> Verdict:
+    """Judge a compiled file's outputs, and say so if a failure may come from how its tensors were paired."""
+    verdict = _judge_as_built(job, flow, lowered, outputs)
+    if verdict.status is not Status.MISMATCH or not (lowered.built and lowered.built.unordered):
+        return verdict
+    doubt = (
+        f"a context binary does not record its model's order of {', '.join(lowered.built.unordered)}, which "
+        "were taken in that order. Give a --reference that has that order, or an ONNX one with those names"
+    )
+    order = _nearest_order(outputs[0], reference[0])
+    if order != sorted(order):
+        reordered = [[call[position] for position in order] for call in outputs]
+        if _judge_as_built(job, flow, lowered, reordered).status is Status.PASS:
+            message = f"the outputs are right in another order, and {doubt}"
+            return replace(verdict, status=Status.INCONCLUSIVE, message=message, blind=True)
+    job.warn(doubt)
+    return verdict
+
+
+def _nearest_order(outputs: Sequence[torch.Tensor | None], expected: Tensors) -> list[int]:
+    """Return, for each expected tensor, the position of the output that is nearest to it."""
+
+    def distance(position: int, right: torch.Tensor) -> float:
+        output = outputs[position]
+        if output is None or (output.shape, output.dtype) != (right.shape, right.dtype):
+            return math.inf
+        return float((output.double() - right.double()).abs().nan_to_num().sum())
+
+    remaining, order = list(range(len(outputs))), []
+    for right in expected[: len(outputs)]:
+        order.append(min(remaining, key=partial(distance, right=right)))
+        remaining.remove(order[-1])
+    return order
+
+
+def _judge_as_built(job: PairJob, flow: Flow, lowered: Lowered, outputs: Outputs) -> Verdict:
     """A quantized file comes with no simulation, so the reference is quantized to see what that explains."""
     evidence, bits = job.evidence, activation_bits(flow.precision)
     evidence.precision = "fp32" if flow.control else "fp16"

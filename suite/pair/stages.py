@@ -138,7 +138,10 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     clock.announce(Stage.COMPARE)
     # The judge's trials have a limit of their own, so that they cannot turn a verdict into a timeout.
     clock.send(extra_seconds=2 * request.seconds)
-    verdict = compiled.judge(job, flow, lowered, outputs) if subject.compiled else job.evidence.judge(outputs)
+    if subject.compiled:
+        verdict = compiled.judge(job, flow, lowered, outputs, reference)
+    else:
+        verdict = job.evidence.judge(outputs)
     fields = with_accuracy(verdict, job, outputs, settings.require)
     fell_back = lowered.fallback_ops or not (lowered.delegated_ops or lowered.partitions or flow.control)
     if fields["status"] is Status.PASS and fell_back:

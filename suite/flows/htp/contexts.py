@@ -25,6 +25,7 @@ _CONTEXT_MEMBER, _WEIGHTS_MEMBER = "htp.cache.", "htp.shared.weights."
 _MEMBER_HEADER = struct.Struct("<26xHH")
 # QNN keeps the names that the frameworks give to the tensors round a quantized graph.
 _QUANTIZED_NAME = re.compile(rb"quantize_per_|QuantizeLinear")
+_NUMBERED_INPUT = re.compile(r"input_\d+_")
 
 
 @dataclass(frozen=True)
@@ -106,14 +107,16 @@ def simulator_obstacle(contexts: Sequence[Context]) -> str:
     )
 
 
+def are_numbered(inputs: Sequence[ContextTensor]) -> bool:
+    """Say whether the inputs' names hold their positions, as ExecuTorch writes them."""
+    return all(_NUMBERED_INPUT.match(tensor.name) for tensor in inputs)
+
+
 def in_calling_order(inputs: Sequence[ContextTensor]) -> list[ContextTensor]:
-    """Sort inputs by the positions that ExecuTorch writes in their names. Other inputs keep their order."""
-    positions = {
-        tensor.name: int(match[1]) for tensor in inputs if (match := re.match(r"input_(\d+)_", tensor.name))
-    }
-    if len(positions) < len(inputs):
+    """Sort inputs by the positions in their names. Inputs that have none keep their order."""
+    if not are_numbered(inputs):
         return list(inputs)
-    return sorted(inputs, key=lambda tensor: positions[tensor.name])
+    return sorted(inputs, key=lambda tensor: int(tensor.name.split("_")[1]))
 
 
 def _members(dlc: bytes) -> dict[str, bytes]:

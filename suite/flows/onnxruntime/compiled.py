@@ -57,10 +57,12 @@ def _methods(job: Job, stored: Sequence[_Stored]) -> dict[str, Callable[[], Lowe
 
 
 def _graph_alone(job: Job, stored: _Stored, graph: ContextGraph) -> Lowered:
-    file = wrapper.write(job, stored.origin, graph, is_dlc=stored.context.is_from_dlc)
+    ordered, unsure = wrapper.in_reference_order(job, graph)
+    file = wrapper.write(job, stored.origin, ordered, is_dlc=stored.context.is_from_dlc)
     lowered = _model(job, file)
     assert lowered.built
-    return replace(lowered, built=replace(lowered.built, method=graph.name), methods={})
+    built = replace(lowered.built, method=graph.name, unordered=unsure)
+    return replace(lowered, built=built, methods={})
 
 
 def _model(job: Job, file: Path) -> Lowered:

@@ -2,7 +2,9 @@
 
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,35 @@ from suite.flows.htp.system import ContextGraph, ContextTensor
 _DOMAIN = "com.microsoft"
 
 
+@dataclass(frozen=True)
+class _Edge:
+    """An input or output of the reference."""
+
+    name: str
+    shape: list[int]
+
+
+def in_reference_order(job: Job, graph: ContextGraph) -> tuple[ContextGraph, list[str]]:
+    """Order a graph's tensors as the reference's, since a compiler keeps no order.
+
+    Also return the names of the tensors whose places neither a name nor a shape settles.
+    """
+    inputs, outputs = _reference_edges(job)
+    given = contexts.in_calling_order(graph.inputs)
+    named_inputs, named_outputs = _by_name(inputs, given), _by_name(outputs, graph.outputs)
+    ordered = replace(
+        graph,
+        inputs=named_inputs or _by_shape(inputs, given),
+        outputs=named_outputs or _by_shape(outputs, graph.outputs),
+    )
+    unsure = []
+    if not named_inputs and not contexts.are_numbered(given):
+        unsure += _of_shared_shapes(ordered.inputs)
+    if not named_outputs:
+        unsure += _of_shared_shapes(ordered.outputs)
+    return ordered, unsure
+
+
 def new_folder(job: Job) -> Path:
     return Path(tempfile.mkdtemp(dir=job.folder))
 
@@ -29,10 +60,7 @@ def write(job: Job, binary: Path | bytes, graph: ContextGraph, *, is_dlc: bool) 
         beside.symlink_to(binary)
     else:
         beside.write_bytes(binary)
-    inputs, outputs = contexts.in_calling_order(graph.inputs), graph.outputs
-    if job.onnx_model:
-        reference = onnx.load(job.onnx_model, load_external_data=False).graph
-        inputs, outputs = _ordered_as(reference.input, inputs), _ordered_as(reference.output, outputs)
+    inputs, outputs = graph.inputs, graph.outputs
     node = helper.make_node(
         "EPContext",
         [tensor.name for tensor in inputs],
@@ -54,15 +82,50 @@ def write(job: Job, binary: Path | bytes, graph: ContextGraph, *, is_dlc: bool) 
     return path
 
 
-def _ordered_as(
-    values: Sequence[onnx.ValueInfoProto], tensors: Sequence[ContextTensor]
-) -> list[ContextTensor]:
-    """Put tensors in the order of the reference's, if they have its names. A compiler may reorder them."""
+def _reference_edges(job: Job) -> tuple[list[_Edge], list[_Edge]]:
+    """Return the reference's inputs and outputs. Only an ONNX model's have names that a context keeps."""
+    if job.onnx_model:
+        graph = onnx.load(job.onnx_model, load_external_data=False).graph
+        return list(map(_onnx_edge, graph.input)), list(map(_onnx_edge, graph.output))
+    if not job.calls:
+        return [], []
+    (output,) = job.program().graph.find_nodes(op="output")
+    returned = [getattr(node, "meta", {}).get("val") for node in output.args[0]]
+    return (
+        [_Edge("", list(tensor.shape)) for tensor in job.calls[0]],
+        [_Edge("", list(getattr(tensor, "shape", ()))) for tensor in returned],
+    )
+
+
+def _onnx_edge(value: onnx.ValueInfoProto) -> _Edge:
+    return _Edge(value.name, [size.dim_value for size in value.type.tensor_type.shape.dim])
+
+
+def _by_name(edges: Sequence[_Edge], tensors: Sequence[ContextTensor]) -> list[ContextTensor]:
+    """Return the tensors in the order of the reference's, or nothing if they have other names."""
     by_name = {_plain(tensor.name): tensor for tensor in tensors}
-    names = [_plain(value.name) for value in values]
+    names = [_plain(edge.name) for edge in edges]
     if len(by_name) == len(tensors) and sorted(names) == sorted(by_name):
         return [by_name[name] for name in names]
-    return list(tensors)
+    return []
+
+
+def _by_shape(edges: Sequence[_Edge], tensors: Sequence[ContextTensor]) -> list[ContextTensor]:
+    """Return the tensors in the order of the reference's shapes, or as they are if they have others."""
+    remaining, ordered = list(tensors), []
+    for edge in edges:
+        same = [tensor for tensor in remaining if list(tensor.shape) == edge.shape]
+        transposed = [tensor for tensor in remaining if Counter(tensor.shape) == Counter(edge.shape)]
+        if not transposed:
+            return list(tensors)
+        ordered.append((same or transposed)[0])
+        remaining.remove(ordered[-1])
+    return list(tensors) if remaining else ordered
+
+
+def _of_shared_shapes(tensors: Sequence[ContextTensor]) -> list[str]:
+    shapes = Counter(tuple(tensor.shape) for tensor in tensors)
+    return [tensor.name for tensor in tensors if shapes[tuple(tensor.shape)] > 1]
 
 
 def _plain(name: str) -> str:
