@@ -1,52 +1,97 @@
 """A user's .pt2 archive as a subject. Runs in the child."""
 
-import zipfile
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from suite.core.errors import UsageError
-from suite.core.torch_internals import parameters_of, pytree
+from suite.core.torch_internals import parameters_of, pytree, size_range
+from suite.flows.base import EdgeScale, Tensors
 from suite.records.runs import Settings
-from suite.sources import npz
+from suite.sources import edge_scales, encodings, npz, pt2_archive
 from suite.sources.subject import Subject, TorchSubject, tensors_of
-
-_SAVE = "Save it with torch.export.save(torch.export.export(model, inputs), path)."
 
 
 def load(path: Path, settings: Settings, any_dims: bool) -> Subject:
-    program = _read(path)
+    warnings = encodings.not_applied(path, settings, "is a PyTorch archive, whose tensors have other names")
+    program = pt2_archive.read(path)
     if program.example_inputs is None:
-        raise UsageError(f"{path.name} holds no example inputs. {_SAVE}")
+        raise UsageError(
+            f"{path.name} holds no example inputs. Set program.example_inputs = (args, kwargs) before saving."
+        )
     if op := next(filter(None, map(_in_training, program.graph.nodes)), None):
         raise UsageError(
             f"{path.name} was saved in training mode, as its {op} shows. Call model.eval(), or after "
             "convert_pt2e move_exported_model_to_eval(model), and export it again."
         )
-    example = program.example_inputs
+    example, has_reference = program.example_inputs, bool(settings.reference)
     slots = npz.with_dimensions(_slots(program), dict(settings.dims), any_dims)
-    warnings = []
     if settings.inputs:
-        calls = npz.read_calls(settings.inputs, slots)
+        data = npz.read(settings.inputs, slots, for_two_models=has_reference)
     else:
-        calls = [[_resized(tensor, slot) for tensor, slot in zip(tensors_of(example), slots, strict=True)]]
+        data = npz.Data(
+            [[_resized(tensor, slot) for tensor, slot in zip(tensors_of(example), slots, strict=True)]]
+        )
         if settings.dims:
             warnings.append("the example inputs were repeated or cut to fit --dim; --inputs gives real ones")
-    if sizes := npz.bind_dimensions(slots, calls, settings.inputs or path.name):
-        fixed = ", ".join(f"{name}={size}" for name, size in sizes.items())
-        warnings.append(f"symbolic dimensions were fixed at the inputs' sizes: {fixed}")
+    calls = data.calls
+    sizes = npz.bind_dimensions(slots, calls, settings.inputs or path.name)
+    _refuse_sizes_out_of_range(path, program, calls[0])
+    if fixed := npz.bind_dimensions(_slots(program), calls, settings.inputs or path.name):
+        listed = ", ".join(f"{name}={size}" for name, size in fixed.items())
+        warnings.append(f"symbolic dimensions were fixed at the inputs' sizes: {listed}")
+    if numbers := [node.name for node in _inputs(program) if isinstance(node.meta["val"], torch.SymInt)]:
+        warnings.append(f"these integer arguments were fixed at the example's values: {', '.join(numbers)}")
 
     given = iter(calls[0])
     args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(given), example)
     subject = TorchSubject(_with_places(program.module(check_guards=False)), args, kwargs)
     subject.input_names = [slot.name for slot in slots]
-    subject.warnings = warnings
+    subject.warnings = [*warnings, *data.warnings]
     subject.calls = subject.calibration = calls
+    subject.unquantized_inputs = data.unquantized
+    subject.input_scales = {index: slot.scale for index, slot in enumerate(slots) if slot.scale}
+    subject.output_scales = _output_scales(program)
     if settings.calibration:
-        subject.calibration = npz.read_calls(settings.calibration, npz.with_dimensions(slots, sizes))
+        sized = npz.with_dimensions(slots, sizes)
+        calibration = npz.read(settings.calibration, sized, for_two_models=has_reference)
+        subject.calibration = calibration.calls
+        subject.warnings += calibration.warnings
     return subject
+
+
+def _inputs(program: torch.export.ExportedProgram) -> list[torch.fx.Node]:
+    """Return the placeholders that the caller fills, which leaves out the weights."""
+    return [node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
+
+
+def _tensor_inputs(program: torch.export.ExportedProgram) -> list[torch.fx.Node]:
+    return [node for node in _inputs(program) if isinstance(node.meta["val"], torch.Tensor)]
+
+
+def _refuse_sizes_out_of_range(path: Path, program: torch.export.ExportedProgram, inputs: Tensors) -> None:
+    """The graph was traced for a range of sizes, and outside it may compute something else than the model."""
+    for node, tensor in zip(_tensor_inputs(program), inputs, strict=True):
+        for axis, (declared, size) in enumerate(zip(node.meta["val"].shape, tensor.shape, strict=True)):
+            if isinstance(declared, int):
+                continue
+            _, least, most = size_range(declared)
+            # torch traces as if no dynamic size were 0 or 1, and allows those all the same.
+            if (size < least and least > 2) or (most is not None and size > most):
+                allowed = f"{least} or more" if most is None else f"{least if least > 2 else 1} to {most}"
+                raise UsageError(
+                    f"{path.name} was exported for sizes of {allowed} on axis {axis} of {node.name}, "
+                    f"and this run has {size}. Give such a size, or export it with a wider range."
+                )
+
+
+def _output_scales(program: torch.export.ExportedProgram) -> dict[int, EdgeScale]:
+    """Return the scale of each output that a converted model leaves quantized."""
+    nodes = {node.name: node for node in program.graph.nodes}
+    returned = [name for name in program.graph_signature.user_outputs if name is not None]
+    scales = [edge_scales.torch_scale_of(nodes.get(name), "quantize_per_tensor") for name in returned]
+    return {index: scale for index, scale in enumerate(scales) if scale}
 
 
 def _with_places(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
@@ -72,27 +117,6 @@ def _with_places(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
     return module
 
 
-def _read(path: Path) -> torch.export.ExportedProgram:
-    if not zipfile.is_zipfile(path):
-        raise UsageError(f"{path.name} is truncated, or is not a .pt2 archive. Copy it again. {_SAVE}")
-    with zipfile.ZipFile(path) as archive:
-        if any(name.endswith("/data.pkl") for name in archive.namelist()):
-            raise UsageError(
-                f"{path.name} was written by torch.save (a state dict or a module) or by TorchScript, "
-                f"and holds no exported graph. {_SAVE}"
-            )
-    # A converted model's ops exist only once these are imported.
-    import_module("torchao.quantization.pt2e.quantize_pt2e")
-    import_module("torchvision")
-    try:
-        with path.open("rb") as file:
-            return torch.export.load(file)
-    except Exception as error:
-        raise UsageError(
-            f"torch {torch.__version__} cannot load {path.name}: {error.__cause__ or error}. {_SAVE}"
-        ) from None
-
-
 def _in_training(node: torch.fx.Node) -> str:
     """The op's name, if it drops values at random or updates running statistics."""
     if getattr(node.target, "namespace", "") != "aten":
@@ -109,12 +133,11 @@ def _slots(program: torch.export.ExportedProgram) -> list[npz.Slot]:
     return [
         npz.Slot(
             node.name,
-            tuple(size if isinstance(size, int) else str(size) for size in value.shape),
-            value.dtype,
+            tuple(size if isinstance(size, int) else str(size) for size in node.meta["val"].shape),
+            node.meta["val"].dtype,
+            edge_scales.of_torch_input(node),
         )
-        for node in program.graph.nodes
-        if node.name in program.graph_signature.user_inputs
-        and isinstance(value := node.meta["val"], torch.Tensor)
+        for node in _tensor_inputs(program)
     ]
 
 

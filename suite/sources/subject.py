@@ -12,7 +12,7 @@ import torch
 
 from suite.core.torch_internals import pytree
 from suite.flows import features, graphs
-from suite.flows.base import ErrorModel, Tensors
+from suite.flows.base import EdgeScale, ErrorModel, Tensors
 from suite.flows.places import Place, mark
 from suite.judge.rounding import Rounding
 from suite.records.triggers import Use
@@ -38,6 +38,13 @@ class Subject(ABC):
     # gives.
     compiled: Path | None = None
     float_outputs: Sequence[Tensors] = ()
+    # The model that gave `float_outputs`.
+    float_model: "Subject | None" = None
+    # The scale of each integer input and output that stands for floats, by its position.
+    input_scales: Mapping[int, EdgeScale] = {}
+    output_scales: Mapping[int, EdgeScale] = {}
+    # For each tensor in `calls` that was quantized from the user's floats, those floats.
+    unquantized_inputs: Mapping[torch.Tensor, torch.Tensor] = {}
     # Known after `export`: each node's place by its name, and the dynamic sizes in words.
     places: Mapping[str, Place] = {}
     dynamic_sizes: str = ""
