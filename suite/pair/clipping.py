@@ -58,14 +58,15 @@ class ScaleLoss:
         values = values[values.isfinite() & (values > _MASK)]
         if self.may_be_activation and low == 0:
             values = values.clamp(0, high if abs(high - _RELU6_END) < step else None)
-        inside = values.clamp(low, high)
-        rounded = (inside / step).round() * step
+        rounded = (values.clamp(low, high) / step).round() * step
+        is_clipped = (values < low - step / 2) | (values > high + step / 2)
+        errors = (values - rounded).square()
         self.values += values.numel()
-        self.clipped += int(((values - inside).abs() > step / 2).sum())
+        self.clipped += int(is_clipped.sum())
         self.zeroed += int(((rounded == 0) & (values != 0)).sum())
         self.signal += float(values.square().sum())
-        self.clipping_error += float((values - inside).square().sum())
-        self.rounding_error += float((inside - rounded).square().sum())
+        self.clipping_error += float(errors[is_clipped].sum())
+        self.rounding_error += float(errors[~is_clipped].sum())
 
     def __str__(self) -> str:
         start = f"the scale of {self.tensor}, {self.edge.scale:.6g},"

@@ -1,7 +1,7 @@
 """Turns a float ONNX model into the QDQ model that AIMET's encodings describe. Runs in the child."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ _KEEP_THE_GRID = frozenset({
     "MaxPool", "ReduceMax", "ReduceMin", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile",
     "TopK", "Transpose", "Unsqueeze",
 })  # fmt: skip
-_HAVE_A_BIAS = ("Conv", "ConvTranspose", "Gemm")
+_HAVE_A_BIAS = ("Conv", "ConvTranspose", "Gemm", "LayerNormalization", "InstanceNormalization")
 # Before these opsets, only ONNX Runtime's own Q and DQ take a scale for each channel, and 4 or 16 bits.
 _PER_CHANNEL_OPSET, _ANY_BITS_OPSET = 13, 21
 _RUNTIMES_DOMAIN = "com.microsoft"
@@ -156,13 +156,24 @@ def _carry_through_moves(graph: ir.Graph, plan: Plan) -> None:
                 plan.setdefault(output, source)
 
 
+def _biases(graph: ir.Graph, plan: Plan) -> Iterator[tuple[ir.Node, ir.Value]]:
+    """Yield each product that may have a bias, with it. AIMET takes a MatMul and its Add for one op."""
+    for node in graph:
+        if node.op_type in _HAVE_A_BIAS and len(node.inputs) > 2 and node.inputs[2] is not None:
+            yield node, node.inputs[2]
+        elif node.op_type == "MatMul" and node.outputs[0] not in plan and len(node.outputs[0].uses()) == 1:
+            ((reader, position),) = node.outputs[0].uses()
+            if reader.op_type == "Add":
+                yield node, reader.inputs[1 - position]
+
+
 def _derive_biases(graph: ir.Graph, plan: Plan) -> int:
     """Plan 32 bits for each bias of a quantized op that has no entry, and return how many there were."""
     count = 0
-    for node in graph:
-        if node.op_type not in _HAVE_A_BIAS or len(node.inputs) < 3 or node.inputs[2] in (None, *plan):
+    for product, bias in _biases(graph, plan):
+        if bias in plan:
             continue
-        data, weight, bias = plan.get(node.inputs[0]), plan.get(node.inputs[1]), node.inputs[2]
+        data, weight = plan.get(product.inputs[0]), plan.get(product.inputs[1])
         values = _stored(bias)
         if not (data and weight) or data.scale.ndim or values is None or len(bias.uses()) > 1:
             continue
