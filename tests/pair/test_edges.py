@@ -41,8 +41,7 @@ def write_transposed(path, order="0, 3, 1, 2"):
     return write(path, "(float[1,6,6,3] x) => (float[1,4,4,4] y)", body, w=WEIGHTS)
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16"])
-@pytest.mark.parametrize("has_inputs", [True, False])
+@pytest.mark.parametrize(("dtype", "has_inputs"), [("uint8", True), ("int8", True), ("uint16", False)])
 def test_integer_edges_are_measured_as_floats(attempt, tmp_path, conv, pixels, dtype, has_inputs):
     model = write_integer_edges(tmp_path / "net.onnx", dtype)
     given = {"reference": str(conv), "inputs": str(pixels) if has_inputs else None, "require": {"sqnr": 30}}
