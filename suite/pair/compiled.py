@@ -13,13 +13,15 @@ from suite.flows.base import Built, Chip, Flow, Lowered, Runner, Skip, Tensors, 
 from suite.flows.htp import chips, qairt
 from suite.judge import Verdict
 from suite.pair import methods
+from suite.pair.edges import Edges, fit
 from suite.pair.evidence import Outputs
-from suite.pair.float_model import check_fit
 from suite.pair.job import PairJob
 from suite.records.result import Stage, Status
 
 
-def adopt(job: PairJob, flow: Flow, reference: Sequence[Tensors], method: str | None) -> Lowered:
+def adopt(
+    job: PairJob, flow: Flow, reference: Sequence[Tensors], method: str | None
+) -> tuple[Lowered, Edges]:
     """Choose the method to check. Refuse a file that is for another SoC, or does not fit its reference."""
     file, subject = job.subject.compiled, job.subject
     assert file
@@ -40,9 +42,11 @@ def adopt(job: PairJob, flow: Flow, reference: Sequence[Tensors], method: str | 
     lowered = methods.together(chosen)
     built = lowered.built
     assert built
+    edges = Edges()
     if subject.calls:
-        check_fit("takes", built.inputs, subject.calls[0], "its reference")
-        check_fit("returns", built.outputs, expected, "its reference")
+        edges = fit(built, subject.calls[0], expected)
+        for warning in edges.warnings:
+            job.warn(warning)
     elif not any(part.built and part.built.simulator_obstacle for part in chosen):
         job.warn(_only_loaded(list(whole.methods) if len(chosen) > 1 else []))
     if others := methods.left_out(whole, chosen):
@@ -51,7 +55,7 @@ def adopt(job: PairJob, flow: Flow, reference: Sequence[Tensors], method: str | 
             "does not check. Check each with --method and its own --reference"
         )
     job.clock.send(quantized=built.quantized)
-    return lowered
+    return lowered, edges
 
 
 def size_of(lowered: Lowered) -> int:

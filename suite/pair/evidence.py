@@ -14,6 +14,7 @@ from suite.judge.accuracy import accuracy
 from suite.judge.bounds import COARSE_FLOOR, FLOAT32_FLOOR
 from suite.judge.outputs import Trials
 from suite.judge.rounding import jitter
+from suite.pair.edges import dequantized
 from suite.pair.postprocess import Postprocess
 from suite.pair.row_order import RowOrder
 from suite.pair.trials import Budget, Series
@@ -170,7 +171,7 @@ class Evidence:
         layouts = [
             [
                 (len(outputs), [(e.values.shape, e.dtype) for e in outputs[: self._subject.returned]])
-                for outputs in each
+                for outputs in dequantized(self._subject, each)
             ]
             for each in (self._in_order(calls), self._raw_reference)
         ]
@@ -182,6 +183,7 @@ class Evidence:
     def _shown(self, calls: Calls, *, is_judged: bool = False) -> Calls:
         """What is judged: the postprocessed outputs, and then whatever the model mutates."""
         calls = self._order.outputs(calls, is_judged=is_judged)
+        calls = dequantized(self._subject, calls)
         if not (postprocess := self._postprocess):
             return calls
         count = self._subject.returned

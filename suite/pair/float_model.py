@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from suite.core.errors import UsageError
-from suite.flows.base import Flow, Slot, Tensors
+from suite.flows.base import Flow, Tensors
 from suite.judge.bounds import LOST_SIGNAL_DB, decibels, rms
 from suite.pair import edges
 from suite.records.runs import Settings
@@ -159,9 +159,3 @@ def _sqnr(got: torch.Tensor, due: torch.Tensor) -> float:
     finite = (got.isfinite() & due.isfinite()).numpy()
     got_values, due_values = (tensor.real.double().numpy()[finite] for tensor in (got, due))
     return decibels(rms(due_values), rms(got_values - due_values))
-
-
-def check_fit(verb: str, slots: Sequence[Slot], tensors: Tensors, other: str) -> None:
-    """Refuse a file whose tensors are not the other model's as they are. In a slot, None is any size."""
-    if any(conversion.order for conversion in edges.conversions(verb, slots, {}, tensors, other)):
-        raise UsageError(f"the file does not fit {other}: it {verb} another layout.")

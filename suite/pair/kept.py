@@ -94,8 +94,8 @@ def keep_outputs(layout: Layout, outputs: Outputs) -> None:
     for call, tensors in enumerate(outputs):
         for index, position in enumerate(layout.positions):
             if position is not None and position < len(tensors) and (tensor := tensors[position]) is not None:
-                arrays[npz.key("output", call, index)] = tensor.numpy()
-                tensor.numpy().tofile(folder / f"output_{call}_{index}.raw")
+                arrays[npz.key("output", call, index)] = npz.to_array(tensor)
+                npz.to_array(tensor).tofile(folder / f"output_{call}_{index}.raw")
     _save_marked(folder / "outputs.npz", arrays)
 
 
@@ -162,7 +162,7 @@ def _from_folder(folder: Path, positions: Sequence[int | None], reference: Seque
             raise UsageError(
                 f"{file} has {size} bytes, and {like.dtype} {list(like.shape)} has {like.nbytes}. {_SAME}"
             )
-        return torch.from_numpy(np.fromfile(file, like.numpy().dtype).reshape(like.shape))
+        return torch.from_numpy(np.fromfile(file, np.uint8)).view(like.dtype).reshape(like.shape)
 
     return [
         [

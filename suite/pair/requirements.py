@@ -8,6 +8,7 @@ from suite.core.errors import UsageError
 from suite.judge import Verdict
 from suite.judge.accuracy import missed, worst
 from suite.judge.bounds import LOST_SIGNAL_DB
+from suite.pair.clipping import lost_signal_cause
 from suite.pair.evidence import Outputs
 from suite.pair.job import PairJob
 from suite.records.result import EXACT_DB, REQUIREMENT, Accuracy, Stage, Status
@@ -62,6 +63,8 @@ def _with_doubts(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], requi
 
 
 def _lost_signal_message(job: PairJob, sqnr: float) -> str:
+    if cause := lost_signal_cause(job.subject):
+        return f"it is at {sqnr:.1f} dB from the float model: {cause}"
     return (
         f"it is at {sqnr:.1f} dB from --reference: quantization has lost the signal, or that is another model"
     )

@@ -10,9 +10,10 @@ import torch
 
 from suite.core.errors import Refusal, UsageError
 from suite.flows import flow_named
-from suite.flows.base import Flow, Lowered, Runner, Skip, Tensors, activation_bits
+from suite.flows.base import Built, Flow, Lowered, Runner, Skip, Tensors, activation_bits
 from suite.isolation.child import Send
 from suite.pair import building, compiled, float_model, heap, kept, known, placement
+from suite.pair.edges import Edges, follow_input_scales
 from suite.pair.evidence import Evidence, Outputs, for_judge
 from suite.pair.job import Clock, PairJob
 from suite.pair.postprocess import Postprocess, unread_warnings
@@ -54,7 +55,9 @@ def run(request: PairRequest, send: Send) -> None:
     send(**fields)
 
 
-def prepare(request: PairRequest, flow: Flow, clock: Clock) -> tuple[PairJob, Sequence[Tensors]]:
+def prepare(
+    request: PairRequest, flow: Flow, clock: Clock, built: Built | None = None
+) -> tuple[PairJob, Sequence[Tensors]]:
     """Build and export the case. Returns its job, and its right outputs."""
     case, settings = request.pair.case, request.settings
     clock.announce(Stage.BUILD)
@@ -62,6 +65,8 @@ def prepare(request: PairRequest, flow: Flow, clock: Clock) -> tuple[PairJob, Se
         raise Skip(f"{flow.name} starts from a PyTorch model, and this is an ONNX file")
     with dependencies.recorded(case.origin.file, clock.send):
         subject = load_subject(case, settings)
+        if built:
+            follow_input_scales(subject, built, settings)
         postprocess = Postprocess(settings.postprocess) if settings.postprocess and subject.calls else None
         recipe = Recipe.load(settings.recipe) if settings.recipe else None
         if request.calls:
@@ -102,7 +107,18 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     if request.simulate:
         simulated = job.simulate(flow)
         return with_accuracy(job.evidence.judge(simulated), job, simulated, settings.require)
-    lowered = compiled.adopt(job, flow, reference, settings.method) if subject.compiled else flow.lower(job)
+    lowered, edges = (
+        compiled.adopt(job, flow, reference, settings.method)
+        if subject.compiled
+        else (flow.lower(job), Edges())
+    )
+    if any(conversion.scale for conversion in edges.inputs):
+        # Only the file says what its integer inputs stand for, so the reference runs again with that known.
+        job, reference = prepare(request, flow, clock, lowered.built)
+        subject = job.subject
+        lowered, edges = compiled.adopt(job, flow, reference, settings.method)
+    file_calls = [edges.file_inputs(inputs) for inputs in subject.calls]
+    file_reference = [edges.file_outputs(outputs) for outputs in reference]
     if request.build_in:
         lowered = building.built(job, flow, lowered, request.build_in)
     clock.send(
@@ -116,7 +132,7 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
         artifact_bytes=compiled.size_of(lowered),
     )
     if request.keep_artifacts:
-        kept.keep_model(request, flow, lowered, subject.calls, reference)
+        kept.keep_model(request, flow, lowered, file_calls, file_reference)
 
     if settings.compile_only or request.pair.case.compile_only or not subject.calls:
         clock.announce(Stage.LOAD)
@@ -128,16 +144,17 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
         return {"status": Status.COMPILED, "stage": None}
     if settings.device_outputs:
         outputs = kept.read_device_outputs(
-            settings.device_outputs, kept.Layout(flow, lowered, subject), reference
+            settings.device_outputs, kept.Layout(flow, lowered, subject), file_reference
         )
         doubt = kept.why_not_from_device(Path(settings.device_outputs), flow, lowered)
         clock.send(from_device=not doubt)
         if doubt:
             job.warn(f"the outputs were judged, but are not recorded as a device's: {doubt}")
     else:
-        outputs = _simulator_outputs(job, flow, lowered)
+        outputs = _simulator_outputs(job, flow, lowered, file_calls)
     if request.keep_artifacts:
         kept.keep_outputs(kept.Layout(flow, lowered, subject), outputs)
+    outputs = [edges.reference_outputs(call) for call in outputs]
 
     clock.announce(Stage.COMPARE)
     # The judge's trials have a limit of their own, so that they cannot turn a verdict into a timeout.
@@ -153,7 +170,7 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     if (fields["stage"], verdict.status) == (Stage.RUN, Status.MISMATCH) and not settings.device_outputs:
         clock.send(**fields)
         if _reads_unwritten_memory(
-            lambda: outputs_of(compiled.load(job, flow, lowered), subject.calls), outputs
+            lambda: outputs_of(edges.wrap(compiled.load(job, flow, lowered)), subject.calls), outputs
         ):
             keeps_buffers = any(output is None for output in outputs[0])
             fields |= {"unwritten_memory": True, "hint": _UNWRITTEN_BUFFER if keeps_buffers else _UNWRITTEN}
@@ -161,12 +178,12 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     return fields
 
 
-def _simulator_outputs(job: PairJob, flow: Flow, lowered: Lowered) -> Outputs:
+def _simulator_outputs(job: PairJob, flow: Flow, lowered: Lowered, calls: Sequence[Tensors]) -> Outputs:
     job.clock.announce(Stage.LOAD)
     with heap.filled(heap.POISON):
         runner = compiled.load(job, flow, lowered)
         job.clock.announce(Stage.RUN)
-        return outputs_of(runner, job.calls)
+        return outputs_of(runner, calls)
 
 
 def outputs_of(runner: Runner, calls: Sequence[Tensors]) -> Outputs:

@@ -10,7 +10,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -193,12 +193,13 @@ class ModelFile(Source):
                     f"--method is for a compiled file, and {self.file.name} is not compiled. Drop it."
                 )
             return self.read(settings, ref.one_of_several)
+        ignored = import_module("suite.sources.encodings").not_applied(self.file, settings, "is compiled")
         subject = (
             reference_subject(settings)
             if settings.reference
             else import_module("suite.sources.subject").NoModel()
         )
-        subject.compiled = self.file
+        subject.compiled, subject.warnings = self.file, [*subject.warnings, *ignored]
         return subject
 
 
@@ -262,7 +263,8 @@ def reference_subject(settings: Settings) -> Subject:
         raise UsageError(
             f"--reference {settings.reference} holds no float model. Give a .pt2 or a plain .onnx file."
         )
-    return source.read(settings)
+    # A reference is the float model, whatever .encodings file lies beside it.
+    return source.read(replace(settings, encodings=import_module("suite.sources.encodings").NONE))
 
 
 def is_suite(target: str, directory: Path | None = None) -> bool:
