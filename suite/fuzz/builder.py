@@ -174,7 +174,9 @@ class Builder:
             raise Unfit from None
         uses, op_pairs = self._nodes(traced, dict(zip(names, tensors, strict=True)))
         choices.need(0 < len(uses) <= _MOST_NODES - sum(len(line.uses) for line in self._lines))
-        near = [use for line in self._near(names, 2) for use in line.uses]
+        # A line can be near by two paths, and must not count twice toward a trigger that repeats an op.
+        near_lines = {id(line): line for line in self._near(names, 2)}
+        near = [use for line in near_lines.values() for use in line.uses]
         choices.need(not any(holds(e, [*near, *uses]) and not holds(e, near) for e in self._guidance.avoided))
         first = 1 + sum(len(line.results) for line in self._lines)
         results = [f"v{number}" for number in range(first, first + len(outputs))]

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from suite.records.triggers import Use, trigger_from
+
 # How a step's text refers to a value.
 REFERENCE = re.compile(r"\$\{(\w+)\}")
 MAGNITUDE, NEGATIVE_INDEX = "values up to", "a negative index"
@@ -191,13 +193,12 @@ def has_dead_node(graph: Graph, cut: Cut) -> bool:
 
 
 def trigger_of(graph: Graph, cut: Cut) -> dict[str, Sequence[str]]:
-    """Without the facts of the arguments that the fault was seen not to need."""
-    return {
-        graph.steps[index].op: [
-            e for e in graph.steps[index].facts if e.partition(":")[0] not in cut.dropped(index)
-        ]
-        for index in cut.nodes
-    }
+    """Return the cut's nodes as a trigger, without the arguments that the fault was seen not to need."""
+    uses: list[Use] = []
+    for index in cut.nodes:
+        step, dropped = graph.steps[index], cut.dropped(index)
+        uses.append((step.op, [fact for fact in step.facts if fact.partition(":")[0] not in dropped]))
+    return trigger_from(uses)
 
 
 @dataclass(frozen=True, kw_only=True)

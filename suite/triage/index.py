@@ -72,17 +72,22 @@ def _flows(finding: Finding) -> list[str]:
 
 
 def _recognised_by(finding: Finding) -> list[triggers.Trigger]:
-    """Most models hold a common op, so one of those must have all of its facts."""
-    found = [each for member in finding.members for each in (member.trigger, member.lowered_trigger) if each]
-    loose = [
-        {
-            op: facts if is_common(op) and not _has_mode(facts) else triggers.essential(facts)
-            for op, facts in each.items()
-        }
-        for each in found
-        if len(each) <= _MOST_TRIGGER_OPS
-    ]
-    return [json.loads(each) for each in dict.fromkeys(map(json.dumps, loose))]
+    """List the triggers by which a user's model is suspected of this fault."""
+    exact = [trigger for member in finding.members for trigger in (member.trigger, member.lowered_trigger)]
+    loose = [_loosened(trigger) for trigger in exact if _is_short(trigger)]
+    return [json.loads(text) for text in dict.fromkeys(map(json.dumps, loose))]
+
+
+def _is_short(trigger: triggers.Trigger) -> bool:
+    return 0 < len(triggers.ops_in(trigger)) <= _MOST_TRIGGER_OPS
+
+
+def _loosened(trigger: triggers.Trigger) -> triggers.Trigger:
+    """Drop the incidental facts. Most models hold a common op, so one of those keeps all of its facts."""
+    return triggers.trigger_from(
+        (op, facts if is_common(op) and not _has_mode(facts) else triggers.essential(facts))
+        for op, facts in triggers.uses_in(trigger)
+    )
 
 
 def _has_mode(facts: Sequence[str]) -> bool:
@@ -125,7 +130,7 @@ def _entry(finding: Finding) -> dict[str, Any]:
                 "trigger": each.trigger,
             }
             for each in finding.members
-            if 0 < len(each.trigger) <= _MOST_TRIGGER_OPS
+            if _is_short(each.trigger)
         ],
         "recognised_by": _recognised_by(finding),
         "marks": sorted({clean(known.mark(member.failure.result)) for member in finding.members}),
