@@ -3,6 +3,7 @@
 import argparse
 import fcntl
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,7 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--baseline", type=Path, metavar="DIR", help="only failures that this baseline does not expect")
     add_limits(parser)
     add("--export", type=Path, metavar="DIR", help="also write the verified drafts there, with an index")
-    add("--recheck", action="store_true", help="only list the stored findings whose scripts no longer fail")
+    add(
+        "--recheck",
+        action="store_true",
+        help="only list the stored findings whose scripts no longer fail as they did",
+    )
     add("-n", "--jobs", type=positive(int), metavar="N", help="default: from cores and free memory")
     toolchains.add_arguments(parser)
 
@@ -64,7 +69,8 @@ def main(args: argparse.Namespace) -> int:
     from suite.core import machine
     from suite.records.runs import load_run
     from suite.report.write import report_of, write_formats
-    from suite.triage import failures, index
+    from suite.triage import failures
+    from suite.triage.export import Export
     from suite.triage.pipeline import Limits, Triage
     from suite.triage.stored import Known
 
@@ -79,8 +85,7 @@ def main(args: argparse.Namespace) -> int:
         args.budget, args.jobs or machine.default_jobs(), args.max_findings, Known.load(args.known)
     )
     triage = Triage(run, limits, say)
-    if args.export:
-        _prepare_export(args.export)
+    export = Export(args.export, triage.folder, say) if args.export else None
     if run.missing:
         say(f"warning: the run is incomplete: {len(run.missing)} pairs have no result")
     here = {**triage.environment["packages"], "qairt": str(triage.environment["qairt"])}
@@ -95,9 +100,8 @@ def main(args: argparse.Namespace) -> int:
                 triage.date(findings, candidates)
             baseline = baseline or _own_baseline(run.manifest.baseline, run.manifest.directory)
             write_formats(report_of(run, baseline), run.path)
-            if args.export:
-                count = index.export(findings, triage.folder, args.export, triage.environment)
-                say(f"Exported {count} to {args.export / 'README.md'}")
+            if export:
+                export.write(findings, limits.known, triage.environment)
     except OSError as error:
         raise Stop(
             f"cannot write the findings ({error}). Free some space, or copy the run elsewhere."
@@ -124,8 +128,8 @@ def show(findings: Sequence["Finding"], folder: Path) -> None:
 
 def _recheck(args: argparse.Namespace, candidates: Sequence[toolchains.Candidate]) -> int:
     from suite.report.text import one_line, plural
-    from suite.triage.recheck import recheck, versions
-    from suite.triage.stored import scripts_in
+    from suite.triage.recheck import Outcome, recheck, versions
+    from suite.triage.stored_scripts import scripts_in
 
     pattern = compile_filter(args.filter or "")
     scripts = [each for each in scripts_in(args.run) if pattern.search(f"{each.folder.name} {each.title}")]
@@ -135,11 +139,19 @@ def _recheck(args: argparse.Namespace, candidates: Sequence[toolchains.Candidate
         zip(scripts, recheck(scripts, candidates or [toolchains.Candidate(sys.executable)], say), strict=True)
     )
     ran = [(script, outcomes) for script, outcomes in checked if outcomes]
-    mended = [(script, outcomes) for script, outcomes in ran if not [*outcomes.values()][-1]]
-    for script, outcomes in mended:
-        print(one_line(f"no longer fails: {script.draft}: {script.title} ({versions(outcomes)})", 600))
-    unrun = f"; {len(checked) - len(ran)} could not run" * (len(ran) < len(checked))
-    print(f"{len(mended)} of {plural(len(ran), 'script')} no longer fail{unrun}.")
+    counts: Counter[Outcome] = Counter()
+    headings = {Outcome.GONE: "no longer fails", Outcome.OTHER_FAILURE: "fails in another way"}
+    for script, outcomes in ran:
+        latest = [*outcomes.values()][-1]
+        counts[latest] += 1
+        if latest in headings:
+            print(one_line(f"{headings[latest]}: {script.draft}: {script.title} ({versions(outcomes)})", 600))
+    totals = [f"{counts[Outcome.GONE]} of {plural(len(ran), 'script')} no longer fail"]
+    if counts[Outcome.OTHER_FAILURE]:
+        totals.append(f"{counts[Outcome.OTHER_FAILURE]} failed in another way, which may hide the fault")
+    if len(ran) < len(checked):
+        totals.append(f"{len(checked) - len(ran)} could not run")
+    print("; ".join(totals) + ".")
     if not ran:
         raise ToolchainError("no script could run in these toolchains. Run `lowercheck doctor` in each.")
     return Exit.OK
@@ -153,16 +165,6 @@ def _own_baseline(path: str | None, directory: str) -> "Baseline | None":
         return Baseline.load(Path(directory, path)) if path else None
     except UsageError:
         return None
-
-
-def _prepare_export(folder: Path) -> None:
-    readme = folder / "README.md"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if readme.exists() and b"Written by `lowercheck triage`" not in readme.read_bytes():
-            raise UsageError(f"{readme} is not triage's, and would be lost. Give --export another folder.")
-    except OSError as error:
-        raise UsageError(f"cannot write to {folder} ({error}). Give --export another folder.") from None
 
 
 @contextmanager

@@ -27,7 +27,7 @@ from suite.records.runs import GRAPHS, load_run
 from suite.report.text import plural
 from suite.sources import CaseRef
 from suite.triage.failures import failure_of
-from suite.triage.group import Member, group, members_of
+from suite.triage.group import Member, group, members_of, signature
 from suite.triage.locate import Locator
 from suite.triage.pipeline import by_case
 from suite.triage.stored import Known
@@ -72,8 +72,8 @@ class Campaign:
         file = self._run.path / COVERAGE_FILE
         before = json.loads(file.read_bytes())["not_reached"] if file.exists() else {}
         self._offered = {kind: set(before.get(kind, ())) for kind in ("passes", "builders")}
-        for flow, status, trigger in goal.known.triggers:
-            self._avoidance.failed(flow, status, trigger)
+        for flow, known_signature, trigger in goal.known.triggers:
+            self._avoidance.failed(flow, known_signature, trigger)
 
     def run(self) -> None:
         (self._run.path / GRAPHS).mkdir(exist_ok=True)
@@ -222,7 +222,7 @@ class Campaign:
                 self._reached_by.setdefault(key, set()).update(graph.layers)
         repeated = set()
         for member in (each for each in members if each.trigger):
-            if self._avoidance.failed(member.failure.flow, member.symptom.status, member.trigger):
+            if self._avoidance.failed(member.failure.flow, signature(member), member.trigger):
                 lines = zip(graph.layers, graph.uses, strict=True)
                 repeated |= {layer for layer, uses in lines if any(op in member.trigger for op, _ in uses)}
         self._repeats.update(repeated)

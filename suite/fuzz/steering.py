@@ -71,9 +71,12 @@ class Avoidance:
     def was_right(self, flow: str, nodes: Sequence[Use]) -> None:
         self._right.setdefault(flow, []).append(nodes)
 
-    def failed(self, flow: str, status: str, trigger: Trigger) -> bool:
-        """Returns whether these ops have failed so before."""
-        rules = self._rules.setdefault((flow, status, *sorted(trigger)), [])
+    def failed(self, flow: str, signature: str, trigger: Trigger) -> bool:
+        """Learn of a failure, and return whether these ops have had this fault before.
+
+        Two faults of one op keep a rule each: what they have in common would hide every other fault of it.
+        """
+        rules = self._rules.setdefault((flow, signature, *sorted(trigger)), [])
         for number, rule in enumerate(rules):
             wider = shared([rule, trigger])
             if wider == rule or not any(holds(wider, nodes) for nodes in self._right.get(flow, ())):

@@ -14,7 +14,8 @@ from suite.records.inspection import QnnOp, Root
 from suite.records.result import Status
 from suite.report.findings import STATE
 from suite.triage.common import is_common
-from suite.triage.group import Member, signature
+from suite.triage.fault import Fault
+from suite.triage.group import Member, fault_of, signature
 from suite.triage.roots import Evidence, same_ops_and_parameters
 
 _RANKS = (Status.CRASH, Status.MISMATCH, Status.ERROR, Status.TIMEOUT, Status.OOM, Status.INVALID)
@@ -82,6 +83,10 @@ class Finding:
         return signature(self.lead)
 
     @property
+    def ids(self) -> list[str]:
+        return sorted({member.failure.result.id for member in self.members})
+
+    @property
     def steps(self) -> list[Step]:
         reduction = self.lead.reduction
         return [reduction.graph.steps[index] for index in reduction.cut.nodes] if reduction else []
@@ -122,8 +127,11 @@ def one_each(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def _are_one(one: Finding, other: Finding) -> bool:
+    if one.known_as != other.known_as:
+        # A new fault that joined a known one would get no draft.
+        return False
     if one.root.text and other.root.text:
-        return one.root == other.root or _are_spellings(one, other)
+        return _share_a_root(one, other) or _are_spellings(one, other)
     models = one.lead.reduced, other.lead.reduced
     if (
         not (models[0] and models[1] and models[0].source == models[1].source)
@@ -131,6 +139,26 @@ def _are_one(one: Finding, other: Finding) -> bool:
     ):
         return False
     return same_wrong_answer(one.seen.result, other.seen.result)
+
+
+def _share_a_root(one: Finding, other: Finding) -> bool:
+    """Tell whether one part of the toolchain is at fault in both, and in one way.
+
+    A root such as "QNN's `MatMul`, which dies of SIGFPE" fits several faults, so the failures must agree too.
+    """
+    if one.root != other.root:
+        return False
+    ours, theirs = fault_of(one.lead), fault_of(other.lead)
+    symptom = Fault(
+        status=ours.status,
+        corrupt_heap=ours.corrupt_heap,
+        signal=ours.signal,
+        library=ours.library,
+        frames=ours.frames,
+        cause=ours.cause,
+        problem=ours.problem,
+    )
+    return one.root.whole or symptom.covers(theirs)
 
 
 def _are_spellings(one: Finding, other: Finding) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 from suite.flows import log_reader
@@ -23,6 +23,11 @@ from suite.probes.symptom import (
 from suite.records.result import Problem, Result, Stage, Status, stable_problem
 from suite.records.triggers import Trigger
 from suite.report.findings import STATE
+from suite.report.text import clean
+from suite.triage.fault import PACKED, Fault
+
+# A larger graph was not reduced to what its fault needs, so its nodes' facts say little.
+_MOST_TRIGGER_NODES = 12
 
 
 @dataclass(eq=False)
@@ -116,42 +121,73 @@ def lowered_culprit(reduction: Reduction, reduced: ReducedModel) -> str:
 
 
 def signature(member: Member) -> str:
-    """Members with one signature are one fault."""
+    """Members with one signature are one finding."""
+    return fault_of(member).signature
+
+
+def fault_of(member: Member) -> Fault:
+    """Return the identity of a failure. It names the culprit only where the symptom cannot tell."""
     result, symptom = member.failure.result, member.symptom
-    # Without a culprit, nothing shows that two cases share a fault.
-    culprit = member.culprit or f"case {result.case}"
-    parts: list[object]
     if member.corrupts_heap:
-        return f"crash | the heap is corrupted | {result.framework} | {culprit}"
+        return _with_culprit(
+            Fault(status=Status.CRASH, corrupt_heap=True, framework=result.framework), member
+        )
+    hit_a_limit = symptom.status in (Status.TIMEOUT, Status.OOM)
+    fault = Fault(status=symptom.status, stage=None if hit_a_limit else symptom.stage)
     if symptom.status is Status.CRASH:
-        parts = [symptom.signal, symptom.library, " < ".join(symptom.frames) or culprit]
-    elif symptom.status is Status.ERROR:
-        # What QNN itself says is the same through either framework.
-        vague = log_reader(framework_of_result(result)).is_generic_error(symptom.cause)
-        # QNN's code says only in which of its steps the cause came up.
-        cause = symptom.cause if vague else re.sub(r" \(QNN error N\) #\d+$", "", symptom.cause)
-        parts = [symptom.site, cause, *([result.framework, culprit] if vague else [])]
-    elif symptom.status is not Status.MISMATCH:
-        parts = [culprit, symptom.cause]
-    elif symptom.problem == "packed":
-        parts = [result.framework, symptom.rung, "an int64 output holds int32 pairs"]
-    elif culprit == STATE:
-        parts = [result.framework, symptom.rung, culprit]
-    else:
-        inputs = sorted({kind_of(each[1]) for each in member.reduced.tensors[:1]}) if member.reduced else []
-        parts = [
-            "near the bound" * member.marginal,
-            "within fp16" * member.within_fp16,
-            result.framework,
-            "without QNN" * (result.control and symptom.stage is Stage.RUN),
-            symptom.rung,
-            "quantized only" * (symptom.stage is Stage.RUN and not member.fails_in_float),
-            culprit,
-            f"{' '.join(inputs)} to {symptom.output_kind}" if inputs else symptom.output_kind,
-            _problem(member),
-        ]
-    stage = "" if symptom.status in (Status.TIMEOUT, Status.OOM) else symptom.stage
-    return " | ".join(str(part) for part in (symptom.status, stage, *parts) if part)
+        fault = replace(fault, signal=symptom.signal, library=symptom.library, frames=symptom.frames)
+        return fault if symptom.frames else _with_culprit(fault, member)
+    if symptom.status is Status.MISMATCH:
+        return _wrong_answer(replace(fault, framework=result.framework, rung=symptom.rung), member)
+    if symptom.status is not Status.ERROR:
+        return _with_culprit(replace(fault, cause=symptom.cause), member)
+    if log_reader(framework_of_result(result)).is_generic_error(symptom.cause):
+        fault = replace(fault, site=symptom.site, cause=symptom.cause, framework=result.framework)
+        return _with_culprit(fault, member)
+    # What QNN itself says is the same through either framework.
+    return replace(fault, site=symptom.site, cause=telling_cause(symptom.cause))
+
+
+def stored_fault_of(member: Member) -> Fault:
+    """Return the identity of a failure as findings.json holds it, without this machine's paths."""
+    fault = fault_of(member)
+    return replace(fault, cause=clean(fault.cause)) if fault.cause else fault
+
+
+def telling_cause(cause: str) -> str:
+    """Drop QNN's error code, which says only in which of its steps the cause came up."""
+    return re.sub(r" \(QNN error N\) #\d+$", "", cause)
+
+
+def _wrong_answer(fault: Fault, member: Member) -> Fault:
+    symptom = member.symptom
+    if symptom.problem == PACKED:
+        return replace(fault, problem=PACKED)
+    if member.culprit == STATE:
+        return replace(fault, culprit=STATE)
+    tensors = member.reduced.tensors if member.reduced else ()
+    is_at_run = symptom.stage is Stage.RUN
+    return replace(
+        _with_culprit(fault, member),
+        problem=_problem(member),
+        input_kind=kind_of(tensors[0][1]) if tensors else "",
+        output_kind=symptom.output_kind,
+        marginal=member.marginal,
+        within_fp16=member.within_fp16,
+        without_qnn=is_at_run and member.failure.result.control,
+        quantized_only=is_at_run and not member.fails_in_float,
+    )
+
+
+def _with_culprit(fault: Fault, member: Member) -> Fault:
+    # Without a culprit, nothing shows that two cases share a fault.
+    fault = replace(fault, culprit=member.culprit or f"case {member.failure.result.case}")
+    reduction = member.reduction
+    if not reduction:
+        return fault
+    nodes = len(reduction.cut.nodes)
+    trigger = trigger_of(reduction.graph, reduction.cut) if nodes <= _MOST_TRIGGER_NODES else {}
+    return replace(fault, nodes=nodes, trigger=trigger)
 
 
 def _problem(member: Member) -> str:

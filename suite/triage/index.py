@@ -1,7 +1,6 @@
-"""Lists the findings: as findings.json, as a README, and as a folder of drafts to check in."""
+"""Lists the findings, as findings.json and as a README."""
 
 import json
-import shutil
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,12 +8,16 @@ from typing import Any
 
 from suite.core.files import write_whole
 from suite.pair import known
+from suite.probes.symptom import framework_of_result
 from suite.records import triggers
 from suite.records.result import Status
 from suite.report.text import clean, plural, span
 from suite.triage.common import is_common
 from suite.triage.finding import Finding
+from suite.triage.group import stored_fault_of
 from suite.triage.markup import render
+from suite.triage.script_fault import fault_of_run
+from suite.triage.stored_scripts import script_digest
 from suite.triage.titles import title
 
 _FIRST, _NO_BUG, _UNWORKED = "What real models would hit", "Explained by the precision", "Not worked on"
@@ -22,29 +25,18 @@ _MOST_TRIGGER_OPS = 4
 
 
 def write_index(findings: Sequence[Finding], folder: Path, environment: Mapping[str, Any]) -> None:
-    write_whole(folder / "findings.json", json.dumps(list(map(_entry, findings)), indent=2) + "\n")
+    write_whole(folder / "findings.json", json.dumps(list(map(entry, findings)), indent=2) + "\n")
     text = _readme(findings, environment, summary(findings), lambda each: f"{each.folder}/issue.md")
     write_whole(folder / "README.md", text)
 
 
-def export(findings: Sequence[Finding], source: Path, folder: Path, environment: Mapping[str, Any]) -> int:
-    """Each verified draft as one file, which holds its script. Returns how many."""
-    verified = [finding for finding in findings if finding.verified]
-    for finding in verified:
-        draft = source / finding.folder / "issue.md"
-        shutil.copy(draft, folder / f"{finding.folder}.md")
-        side_files = finding.reduced.side_files if finding.reduced else ()
-        if side_files or finding.script not in draft.read_text(encoding="utf-8"):
-            (folder / finding.folder).mkdir(exist_ok=True)
-            for name in ("repro.py", *side_files):
-                shutil.copy(draft.with_name(name), folder / finding.folder)
-    pairs = plural(len({id_ for finding in verified for id_ in _keys(finding)}), "failing pair")
+def exported_readme(
+    verified: Sequence[Finding], carried: Sequence[Mapping[str, Any]], environment: Mapping[str, Any]
+) -> str:
+    """Write the README of an export. `carried` are the entries of an earlier one whose drafts stay."""
+    pairs = plural(len({key for finding in verified for key in _keys(finding)}), "failing pair")
     text = f"{plural(len(verified), 'verified finding')}, from {pairs}. Each draft holds its script."
-    write_whole(folder / "README.md", _readme(verified, environment, text, lambda each: f"{each.folder}.md"))
-    write_whole(
-        folder / "findings.json", "[\n" + ",\n".join(json.dumps(_entry(each)) for each in verified) + "\n]\n"
-    )
-    return len(verified)
+    return _readme(verified, environment, text, lambda finding: f"{finding.folder}.md", carried)
 
 
 def summary(findings: Sequence[Finding]) -> str:
@@ -98,7 +90,23 @@ def _has_mode(facts: Sequence[str]) -> bool:
     )
 
 
-def _entry(finding: Finding) -> dict[str, Any]:
+def _faults(finding: Finding) -> list[dict[str, Any]]:
+    """List the distinct faults of its failures, by which a later run knows them again."""
+    stored = [stored_fault_of(member).stored() for member in finding.members]
+    return list({json.dumps(fault): fault for fault in stored}.values())
+
+
+def _verified_script(finding: Finding) -> dict[str, Any] | None:
+    """Say how its script failed, so that a recheck can tell that failure from another."""
+    if not (finding.verified and finding.ran):
+        return None
+    framework = framework_of_result(finding.seen.result)
+    fault = fault_of_run(finding.ran, framework, corrupts_heap=finding.lead.corrupts_heap)
+    return {"digest": script_digest(finding.script), "fault": fault.stored()} if fault else None
+
+
+def entry(finding: Finding) -> dict[str, Any]:
+    """Return a finding as findings.json holds it."""
     return {
         "signature": clean(finding.signature),
         "title": title(finding),
@@ -109,7 +117,7 @@ def _entry(finding: Finding) -> dict[str, Any]:
         "root": finding.root.text,
         "workaround": finding.workaround,
         "versions": finding.versions,
-        "ids": sorted({member.failure.result.id for member in finding.members}),
+        "ids": finding.ids,
         "flows": _flows(finding),
         "precisions": sorted({member.failure.result.precision for member in finding.members}),
         "dir": finding.folder if finding.drafted else "",
@@ -134,11 +142,17 @@ def _entry(finding: Finding) -> dict[str, Any]:
         ],
         "recognised_by": _recognised_by(finding),
         "marks": sorted({clean(known.mark(member.failure.result)) for member in finding.members}),
+        "faults": _faults(finding),
+        "script": _verified_script(finding),
     }
 
 
 def _readme(
-    findings: Sequence[Finding], environment: Mapping[str, Any], text: str, link: Callable[[Finding], str]
+    findings: Sequence[Finding],
+    environment: Mapping[str, Any],
+    text: str,
+    link: Callable[[Finding], str],
+    carried: Sequence[Mapping[str, Any]] = (),
 ) -> str:
     """A finding that real models would hit is listed first, and again under its owner."""
     bugs = [each for each in findings if each.is_bug and (each.evidence or each.status is Status.CRASH)]
@@ -167,6 +181,7 @@ def _readme(
     return render(
         "index.md.jinja",
         summary=text,
+        carried=carried,
         versions=[*packages, f"QAIRT {environment['qairt']}"],
         owners=[
             [

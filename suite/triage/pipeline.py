@@ -1,16 +1,15 @@
 """Takes a run's failures through triage, on as many probers as there are jobs, and writes what it learns."""
 
 import re
-import shutil
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from suite.bisection.toolchains import Candidate
-from suite.core.files import write_whole
 from suite.flows import flow_named
 from suite.isolation.launcher import Launcher
 from suite.planning.discovery import preload_for
@@ -23,11 +22,13 @@ from suite.toolchain import HERE
 from suite.triage import adoption, attribute, draft, index
 from suite.triage.failures import with_cases
 from suite.triage.finding import Finding, one_each
-from suite.triage.group import Member, group, members_of, signature
+from suite.triage.group import Member, group, members_of
 from suite.triage.investigate import Investigator, listed, obstacle, split_off
+from suite.triage.ledger import Ledger
 from suite.triage.locate import Locator
 from suite.triage.recheck import recheck, versions
-from suite.triage.stored import Known, scripts_in
+from suite.triage.stored import Known
+from suite.triage.stored_scripts import scripts_in
 from suite.triage.titles import title
 
 # Under --max-findings, a graph this small is still searched, so that the list shows faults and not pairs.
@@ -80,10 +81,18 @@ class Triage:
         self._members: list[Member] = []
         self._findings: list[Finding] = []
         self._writing = threading.Lock()
+        self._files: dict[Finding, dict[str, bytes]] = {}
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        # It is read only once the caller has locked the folder.
+        return Ledger(self.folder)
 
     def run(self, failures: Sequence[Failure], located: Sequence[Member] = ()) -> list[Finding]:
         """However it ends, the index lists every failure. `located` are more, whose culprits are known."""
         self._members, note = [*members_of(failures, self._run.results), *located], _PENDING
+        # An earlier release's drafts are known only from its index, which is about to be replaced.
+        self._ledger.save()
         try:
             with Launcher() as launcher:
                 failures = with_cases(failures, self._run, launcher)
@@ -97,22 +106,34 @@ class Triage:
         finally:
             findings = self._write(note)
             self._pool.close()
+        self._remove_stale_drafts(findings)
+        if self._ledger.warning:
+            self._say(self._ledger.warning)
         return findings
 
     def date(self, findings: Sequence[Finding], candidates: Sequence[Candidate]) -> None:
         """Fills each verified finding's `versions`."""
-        stored = (
-            {each.folder.name: each for each in scripts_in(self.folder)}
-            if any(e.verified for e in findings)
-            else {}
-        )
-        verified = [each for each in findings if each.verified]
-        for finding, outcomes in zip(
-            verified, recheck([stored[e.folder] for e in verified], candidates, self._say), strict=True
-        ):
+        verified = [finding for finding in findings if finding.verified]
+        stored = {script.folder.name: script for script in scripts_in(self.folder)} if verified else {}
+        # A draft that the user has rewritten may hold no script any more.
+        verified = [finding for finding in verified if finding.folder in stored]
+        scripts = [stored[finding.folder] for finding in verified]
+        for finding, outcomes in zip(verified, recheck(scripts, candidates, self._say), strict=True):
             finding.versions = versions(outcomes)
             self._write_draft(finding)
         index.write_index(findings, self.folder, self.environment)
+
+    def _remove_stale_drafts(self, findings: Sequence[Finding]) -> None:
+        """Remove each earlier draft whose pairs no longer fail, or now have a draft of another name."""
+        drafted = [finding for finding in findings if finding.drafted]
+        # Options such as --filter leave failures out, and their drafts still hold.
+        without_draft = {result.id for result in self._run.results if result.status.fails}
+        without_draft -= {pair for finding in drafted for pair in finding.ids}
+        without_draft |= {pair for finding in findings if not finding.drafted for pair in finding.ids}
+        earlier = self._ledger.records.keys() - {finding.folder for finding in drafted}
+        stale = [name for name in earlier if without_draft.isdisjoint(self._ledger.records[name].ids)]
+        if removed := self._ledger.remove(stale):
+            self._say(f"Removed {plural(removed, 'stale draft')} from {self.folder}")
 
     def _investigate(self) -> None:
         most = self._limits.max_findings
@@ -121,7 +142,7 @@ class Triage:
         ]
         self._locate([each for each in unknown if most is None or each.failure.nodes <= _CHEAP_NODES])
         while True:
-            findings = varied([listed(members, _PENDING) for members in group(self._members)])
+            findings = varied([listed(members, _PENDING) for members in self._groups(self._members)])
             findings = [each for each in findings if not obstacle(each)]
             chosen = [each for n, each in enumerate(findings) if most is None or n < most or _is_cheap(each)]
             waiting = [each for finding in chosen for each in finding.members if each.needs_culprit]
@@ -131,17 +152,19 @@ class Triage:
         self._say(f"Looking for the root of {plural(len(chosen), 'group')} of failures.")
         self._each(chosen, self._attribute)
         self._each(apart := [*filter(None, map(split_off, chosen))], self._attribute)
+        for finding in (*chosen, *apart):
+            finding.known_as = self._limits.known.title_of(finding.members)
         self._findings = one_each([*chosen, *apart])
         for finding in self._findings:
-            finding.known_as = self._limits.known.title_of(
-                [*map(signature, finding.members)], finding.root.text
-            )
             finding.note = obstacle(finding) or finding.note
         drafted = varied([each for each in self._findings if not obstacle(each)])[:most]
         self._say(
             f"{plural(len(self._findings), 'finding')}. Polishing, confirming and verifying {len(drafted)}."
         )
         self._each(sorted(drafted, key=lambda finding: finding.rank), self._draft)
+
+    def _groups(self, members: Sequence[Member]) -> list[list[Member]]:
+        return [part for alike in group(members) for part in self._limits.known.parted(alike)]
 
     def _locate(self, members: Sequence[Member]) -> None:
         cases, earlier = by_case(members), [each for each in self._members if each.located]
@@ -166,31 +189,34 @@ class Triage:
 
     def _draft(self, prober: Prober, finding: Finding) -> str:
         self._investigator.draft(prober, finding)
-        folder = self.folder / finding.folder
-        folder.mkdir(exist_ok=True)
+        files = self._files[finding] = {}
         if finding.script and finding.reduced and (reduction := finding.lead.reduction):
-            write_whole(folder / "repro.py", finding.script)
+            files["repro.py"] = finding.script.encode(errors="replace")
             for file in prober.side_files(reduction.failure, reduction.cut, finding.reduced):
-                shutil.copy(file, folder)
+                files[file.name] = file.read_bytes()
             if not (reduction.graph.onnx or finding.reduced.side_files):
-                write_whole(
-                    folder / adoption.CASE_FILE,
-                    adoption.as_case(finding.folder, title(finding), finding.reduced),
-                )
+                case = adoption.as_case(finding.folder, title(finding), finding.reduced)
+                files[adoption.CASE_FILE] = case.encode(errors="replace")
         self._write_draft(finding)
         self._write(_PENDING)
         return f"{title(finding)} ({index.state(finding)})"
 
     def _write_draft(self, finding: Finding) -> None:
         text = draft.issue(finding, self._run.manifest.settings, self.environment)
-        write_whole(self.folder / finding.folder / "issue.md", text)
+        files = {**self._files[finding], "issue.md": text.encode(errors="replace")}
+        paths = {f"{finding.folder}/{name}": content for name, content in files.items()}
+        self._ledger.write(finding.folder, paths, finding.ids)
 
     def _write(self, note: str) -> list[Finding]:
         with self._writing:
             for finding in self._findings:
                 finding.note = note if finding.note == _PENDING and not finding.drafted else finding.note
             taken = {member for finding in self._findings for member in finding.members}
-            rest = [listed(members, note) for members in group([m for m in self._members if m not in taken])]
+            others = [member for member in self._members if member not in taken]
+            rest = [listed(members, note) for members in self._groups(others)]
+            for finding in rest:
+                finding.known_as = self._limits.known.title_of(finding.members)
+                finding.note = obstacle(finding) or finding.note
             findings = sorted([*self._findings, *rest], key=lambda finding: finding.rank)
             index.write_index(findings, self.folder, self.environment)
             return findings

@@ -1,91 +1,120 @@
 """Runs findings' scripts in other toolchains, to learn in which of them each fault is there."""
 
-import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import groupby
+from enum import IntEnum
+from itertools import groupby, islice
 from pathlib import Path
 
 from suite.bisection.toolchains import Candidate
 from suite.core import machine
 from suite.core.errors import ToolchainError
-from suite.flows import BUILT_IN, flow_named
 from suite.flows.base import framework_of
 from suite.isolation.watch import Limits
 from suite.pair.execute import Executor
 from suite.pair.spec import DEFAULT_SECONDS
-from suite.probes.scripts import run_script
+from suite.probes.scripts import ScriptRun, run_script
 from suite.probes.symptom import Trace
+from suite.records.result import Status
 from suite.records.runs import Settings
 from suite.toolchain import Toolchain
-from suite.triage.stored import StoredScript
+from suite.triage.script_fault import described, fault_of_run
+from suite.triage.stored_scripts import StoredScript
 
 # A script that may survive its fault must do so this many times.
 _RUNS_IF_INTERMITTENT = 5
-_SAID = {True: "fails", False: "exits 0", None: "cannot run"}
-# Whether the script fails. Toolchains in which it cannot run are left out.
-Outcomes = Mapping[Candidate, bool]
+
+
+class Outcome(IntEnum):
+    """What a script shows of its own fault in one toolchain."""
+
+    GONE = 0
+    PRESENT = 1
+    # Another failure may hide the fault, so this says neither that it is there nor that it is gone.
+    OTHER_FAILURE = 2
+
+
+# Toolchains in which the script cannot run are left out.
+Outcomes = Mapping[Candidate, Outcome]
 
 
 def recheck(
     scripts: Sequence[StoredScript], candidates: Sequence[Candidate], say: Callable[[str], None]
 ) -> list[Outcomes]:
-    found: list[dict[Candidate, bool]] = [{} for _ in scripts]
-    flows = list(map(_flow_of, scripts))
+    """Run every script in every toolchain, and return each script's outcomes."""
+    outcomes: list[dict[Candidate, Outcome]] = [{} for _ in scripts]
+    flows = {script.flow.name: script.flow for script in scripts}
     for candidate in candidates:
-        for flow in dict.fromkeys(flows):
+        for name, flow in flows.items():
             try:
                 toolchain = candidate.toolchain(say)
-                toolchain.require(flow_named(flow).packages)
-                with closing(Executor([flow], toolchain=toolchain)) as executor:
-                    executor.check(flow, Settings())
-                    for script, outcomes, its_flow in zip(scripts, found, flows, strict=True):
-                        if its_flow == flow:
-                            if (fails := _fails(executor, toolchain, script)) is not None:
-                                outcomes[candidate] = fails
-                            say(f"{candidate}: {_SAID[fails]}: {script.title}")
+                toolchain.require(flow.packages)
+                with closing(Executor([name], toolchain=toolchain)) as executor:
+                    executor.check(name, Settings())
+                    for script, its_outcomes in zip(scripts, outcomes, strict=True):
+                        if script.flow is flow:
+                            outcome, words = judge_runs(script, _runs(executor, toolchain, script))
+                            if outcome is not None:
+                                its_outcomes[candidate] = outcome
+                            say(f"{candidate}: {words}: {script.title}")
             except ToolchainError as error:
-                say(f"{candidate}: passed over for {flow}, since {error}")
-    return [*found]
+                say(f"{candidate}: passed over for {name}, since {error}")
+    return [*outcomes]
+
+
+def judge_runs(script: StoredScript, runs: Iterable[ScriptRun]) -> tuple[Outcome | None, str]:
+    """Take as many runs as the script needs. Returns their outcome, or None if it cannot run, and words."""
+    is_intermittent = any(fault.status is Status.CRASH for fault in script.faults)
+    corrupts_heap = any(fault.corrupt_heap for fault in script.faults)
+    other_failure = None
+    for ran in islice(runs, _RUNS_IF_INTERMITTENT if is_intermittent else 1):
+        fault = fault_of_run(ran, framework_of(script.flow), corrupts_heap=corrupts_heap)
+        if fault is None:
+            continue
+        if any(known.covers(fault) for known in script.faults):
+            return Outcome.PRESENT, "fails"
+        if Trace.last_in(ran.output).exception.startswith(("ImportError", "ModuleNotFoundError")):
+            return None, "cannot run"
+        other_failure = fault
+        if fault.status is not Status.CRASH:
+            break
+    if other_failure:
+        return Outcome.OTHER_FAILURE, f"fails in another way ({described(other_failure)})"
+    return Outcome.GONE, "exits 0"
 
 
 def versions(outcomes: Outcomes) -> str:
-    spells = [(fails, list(group)) for fails, group in groupby(outcomes, outcomes.__getitem__)]
-    if len(spells) == 1:
-        fails, tried = spells[0]
-        return (
-            f"{'affects' if fails else 'not in'} {tried[0]}{''.join(f', {each.label}' for each in tried[1:])}"
-        )
-    words = [
-        f"{'affected since' if fails else 'fixed in'} {tried[0]}" + " or earlier" * (not number)
-        for number, (fails, tried) in enumerate(spells)
-        if number or fails
-    ]
-    return "; ".join(words)
+    """Say in which of the toolchains, taken in order, the fault is there."""
+    spells = [(outcome, list(group)) for outcome, group in groupby(outcomes, outcomes.__getitem__)]
+    phrases = []
+    previous, was_present = None, False
+    for number, (outcome, tried) in enumerate(spells):
+        names = ", ".join([str(tried[0]), *(candidate.label for candidate in tried[1:])])
+        # The change may lie before the first toolchain, or behind another failure.
+        start = f"{tried[0]} or earlier" if previous in (None, Outcome.OTHER_FAILURE) else str(tried[0])
+        following = spells[number + 1][0] if spells[number + 1 :] else None
+        if outcome == Outcome.OTHER_FAILURE:
+            phrases.append(f"fails in another way in {names}")
+        elif outcome == Outcome.PRESENT:
+            phrases.append(f"affects {names}" if len(spells) == 1 else f"affected since {start}")
+            was_present = True
+        elif was_present:
+            phrases.append(f"fixed in {start}")
+        elif following != Outcome.PRESENT:
+            phrases.append(f"not in {names}")
+        previous = outcome
+    return "; ".join(phrases)
 
 
-def _flow_of(script: StoredScript) -> str:
-    """The flow whose tiny model shows whether a toolchain can run this script at all."""
-    imports = [
-        each
-        for each in BUILT_IN.values()
-        if re.search(rf"^(import|from) {framework_of(each).name}\b", script.source, re.MULTILINE)
-    ]
-    on_htp = "libQnnHtp" in script.source
-    return next(each.name for each in imports or BUILT_IN.values() if each.control != on_htp)
-
-
-def _fails(executor: Executor, toolchain: Toolchain, script: StoredScript) -> bool | None:
+def _runs(executor: Executor, toolchain: Toolchain, script: StoredScript) -> Iterator[ScriptRun]:
+    """Run the script in a new folder each time that another run is asked for."""
     limits = Limits(DEFAULT_SECONDS, machine.default_memory_limit_mb())
-    for _ in range(_RUNS_IF_INTERMITTENT if "crash" in script.title else 1):
+    while True:
         with tempfile.TemporaryDirectory() as folder:
             for file in (*script.folder.glob("*.pt"), *script.folder.glob("*.onnx")):
                 shutil.copy(file, folder)
             Path(folder, "repro.py").write_text(script.source, encoding="utf-8")
             ran = run_script(executor.warm(), Path(folder, "repro.py"), limits, toolchain)
-        if ran.code != 0:
-            lacking = Trace.last_in(ran.output).exception.startswith(("ImportError", "ModuleNotFoundError"))
-            return None if lacking else True
-    return False
+        yield ran

@@ -1,29 +1,22 @@
 """Writes a finding's repro.py from its flow's own source, and tells whether a run failed for its reason."""
 
-import math
 import re
-import signal
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
-from suite.flows import causes, flow_named, log_reader
+from suite.flows import flow_named
 from suite.flows.base import Flow, activation_bits
 from suite.flows.htp import SOCS
 from suite.flows.lowering import Setup, Snippet, lines, standalone
 from suite.graph.nodes import ReducedModel
 from suite.probes.prober import ProbeResult
 from suite.probes.scripts import ScriptRun
-from suite.probes.symptom import Trace, framework_of_result, trace_of, wrong_output
-from suite.records.result import Check, Output, Result, Stage, Status, Violation
+from suite.probes.symptom import framework_of_result, wrong_output
+from suite.records.result import Check, Result, Stage, Status, Violation
 from suite.triage.markup import render
+from suite.triage.script_fault import CORRUPT_HEAP, expected_faults, fault_of_run
 
-_TELLING_CHARS = 120
-# As the script's own assertion prints it.
-_SQNR = re.compile(r"SQNR is (\S+) dB")
-_CRASHED_IN = re.compile(
-    r"(?:Current thread \w+|Stack) \(most recent call first\):\n\s*File \".*\", line \d+ in (.*)"
-)
 _POISON = Snippet(
     stage="load",
     code="# As MALLOC_PERTURB_=1 does. Memory that nobody wrote would otherwise often look like zeros.\n"
@@ -183,16 +176,6 @@ def _subscript(axis: int, ranges: Sequence[Sequence[int]]) -> str:
     return ":, " * axis + f"[{', '.join(str(a) if b == a + 1 else f'*range({a}, {b})' for a, b in ranges)}]"
 
 
-def _as_far_off(assertion: str, output: Output | None) -> bool:
-    """A script that is off by another amount is measuring something else."""
-    found, printed = output and output.violation, _SQNR.search(assertion)
-    if not (found and printed):
-        return True
-    levels = float(printed[1]), found.measured or 0.0
-    # Memory that was never written is far off by a different amount each time.
-    return abs(levels[0] - levels[1]) <= 3 or (max(levels) < -10 and min(levels) > -math.inf)
-
-
 def shows_the_fault(
     ran: ScriptRun, seen: ProbeResult, corrupts_heap: bool = False, inputs: Sequence[str] = ()
 ) -> bool:
@@ -200,26 +183,6 @@ def shows_the_fault(
 
     `inputs` are the script's names for what a flow calls inputs_0, inputs_1 and so on.
     """
-    result, trace = seen.result, Trace.last_in(ran.output)
-    if corrupts_heap:
-        return ran.code is None or ran.code < 0
-    if result.status is Status.CRASH:
-        ours, theirs = (_CRASHED_IN.search(text) for text in (ran.output, result.python_stack or ""))
-        # The script calls at its top level what the flow calls in a function.
-        same_place = not (ours and theirs) or ours[1] in (theirs[1], "<module>")
-        return ran.code == -getattr(signal.Signals, result.signal or "", 0) != 0 and same_place
-    if ran.code != 1:
-        return False
-    if result.status is Status.MISMATCH:
-        own = trace.exception.startswith("AssertionError") and [f for f, _ in trace.frames] == ["repro.py"]
-        return own and _as_far_off(trace.exception, wrong_output(result))
-    expected, framework = trace_of(result, seen.log), framework_of_result(result)
-    reader = log_reader(framework)
-    said = reader.explain_error([trace.exception], ran.output)
-    due = named = reader.explain_error([expected.exception], seen.log)
-    for number, name in enumerate(inputs):
-        named = re.sub(rf"\binputs_{number}\b", name, named)
-    # The end of a long message may list a set, whose order follows the hash seed.
-    said, due, named = (causes.normalise(each)[:_TELLING_CHARS] for each in (said, due, named))
-    same_site = trace.site(framework) == expected.site(framework)
-    return bool(trace.exception) and same_site and said in (due, named)
+    fault = fault_of_run(ran, framework_of_result(seen.result), corrupts_heap=corrupts_heap)
+    expected = [CORRUPT_HEAP] if corrupts_heap else expected_faults(seen, inputs)
+    return fault is not None and any(known.covers(fault) for known in expected)

@@ -1,17 +1,22 @@
 """Findings that an earlier triage stored: in a run, or in a folder that --export wrote."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from suite.core.errors import UsageError
+from suite.flows import framework_for
 from suite.records.codec import decode
-from suite.records.triggers import Trigger
+from suite.records.triggers import Trigger, trigger_from
+from suite.report.findings import STATE
+from suite.triage import older_findings
 from suite.triage.common import is_common
+from suite.triage.fault import SEPARATOR, Fault
+from suite.triage.group import Member, stored_fault_of
 
-_SCRIPT = re.compile(r"^(`{3,})python\n(.*?)\n\1$", re.MULTILINE | re.DOTALL)
+INDEX_FILE = "findings.json"
 
 
 @dataclass(frozen=True)
@@ -26,18 +31,64 @@ class _Layer:
     op: str
 
 
+@dataclass(frozen=True)
+class VerifiedScript:
+    """How a script failed when it was verified. `digest` is of its source."""
+
+    digest: str
+    fault: Fault
+
+
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """What is read of findings.json. The first release wrote no root and no culprits."""
+    """What is read of findings.json. The first release wrote no culprits, and the second no faults."""
 
     signature: str
     title: str
     status: str = ""
     dir: str = ""
-    root: str = ""
+    ids: Sequence[str] = ()
     flows: Sequence[str] = ()
     layers: Sequence[_Layer] = ()
+    nodes_after: int | None = None
+    verified: bool = True
+    is_bug: bool = True
     culprits: Sequence[_Culprit] | None = None
+    marks: Sequence[str] = ()
+    faults: Sequence[Fault] = ()
+    script: VerifiedScript | None = None
+
+    def covers(self, observed: Sequence[Fault]) -> bool:
+        """Tell whether a failure, as `identities_of` gives it, is this finding's fault."""
+        return any(known.covers(fault) for known in self._known_faults for fault in observed)
+
+    @cached_property
+    def _known_faults(self) -> Sequence[Fault]:
+        if self.faults:
+            return self.faults
+        lead = older_findings.from_signature(self.signature)
+        return [*self._with_triggers(lead), *self._from_marks(lead)] if lead else []
+
+    def _with_triggers(self, lead: Fault) -> list[Fault]:
+        if lead.culprit in (None, STATE):
+            return [lead]
+        culprits = self.culprits or ()
+        sized = replace(lead, nodes=self.nodes_after) if self.layers else lead
+        if len(culprits) < len(self.ids):
+            # Some of its failures have no stored trigger, so the signature is all that is known of them.
+            return [sized if len(self.ids) == 1 else lead]
+        return [replace(sized, trigger=culprit.trigger) for culprit in culprits] or [sized]
+
+    def _from_marks(self, lead: Fault) -> Iterator[Fault]:
+        if len(self.ids) == 1 or not self.is_bug:
+            return
+        for mark in self.marks:
+            triggers = [
+                culprit.trigger
+                for culprit in self.culprits or ()
+                if mark.startswith(framework_for(culprit.flow, "").name + SEPARATOR) and culprit.trigger
+            ]
+            yield from older_findings.from_mark(mark, triggers, lead)
 
 
 @dataclass(frozen=True)
@@ -46,59 +97,45 @@ class Known:
 
     @classmethod
     def load(cls, paths: Sequence[Path]) -> "Known":
-        return cls([entry for path in paths for entry in _entries(_index_in(path))])
+        return cls([entry for path in paths for entry in read_entries(_index_in(path))])
 
     @property
     def triggers(self) -> Iterator[tuple[str, str, Trigger]]:
-        """Each with its flow and status. With only its ops known, a finding of common ops says too little."""
+        """Yield each trigger with its flow and its fault's signature."""
         for entry in self.entries:
-            if entry.culprits is None and entry.dir and not all(is_common(each.op) for each in entry.layers):
-                yield from (
-                    (flow, entry.status, {each.op: [] for each in entry.layers}) for flow in entry.flows
-                )
-            yield from ((each.flow, each.status, each.trigger) for each in entry.culprits or ())
+            # With only its ops known, a finding of common ops says too little.
+            if entry.culprits is None and entry.dir and not all(is_common(step.op) for step in entry.layers):
+                trigger = trigger_from((step.op, []) for step in entry.layers)
+                yield from ((flow, entry.signature, trigger) for flow in entry.flows)
+            yield from ((culprit.flow, entry.signature, culprit.trigger) for culprit in entry.culprits or ())
 
-    def title_of(self, signatures: Sequence[str], root: str) -> str:
-        """Of the known finding with one of these signatures, or with this root."""
-        return next(
-            (e.title for e in self.entries if e.signature in signatures or (root and e.root == root)), ""
-        )
+    def title_of(self, members: Sequence[Member]) -> str:
+        """Return the title of the first member's known finding, or nothing if any member is a new fault."""
+        entries = [self._entry_of(member) for member in members]
+        return entries[0].title if entries[0] and all(entries) else ""
+
+    def parted(self, members: Sequence[Member]) -> list[list[Member]]:
+        """Part a group into its known failures and its new ones, so that the new ones get a draft."""
+        new = [member for member in members if not self._entry_of(member)]
+        known = [member for member in members if member not in new]
+        return [part for part in (known, new) if part]
+
+    def _entry_of(self, member: Member) -> Entry | None:
+        observed = identities_of(member) if self.entries else []
+        return next((entry for entry in self.entries if entry.covers(observed)), None)
 
 
-@dataclass(frozen=True)
-class StoredScript:
-    draft: Path
-    title: str
-    source: str
-    # The files that it reads are here.
-    folder: Path
+def identities_of(member: Member) -> list[Fault]:
+    """Return a failure's fault, and also its fault as the run reported it, before triage looked deeper.
 
-
-def scripts_in(path: Path) -> list[StoredScript]:
-    """Of a run's triage, or of exported drafts, which hold theirs."""
-    folder = path / "triage" if (path / "triage").is_dir() else path
-    found = []
-    for draft in sorted([*folder.glob("*.md"), *folder.glob("*/issue.md")]):
-        text = draft.read_text(encoding="utf-8-sig")
-        own = draft.parent if draft.name == "issue.md" else draft.with_suffix("")
-        file, quoted, title = (
-            own / "repro.py",
-            _SCRIPT.search(text),
-            re.search(r"^# (.*)", text, re.MULTILINE),
-        )
-        if title and (
-            source := file.read_text(encoding="utf-8-sig") if file.is_file() else quoted and quoted[2]
-        ):
-            found.append(StoredScript(draft, title[1], source, own))
-    if not found:
-        raise UsageError(
-            f"{path} holds no draft with a script. Give a triaged run, or a folder that --export wrote."
-        )
-    return found
+    An older finding may hold only the second.
+    """
+    views = [member, replace(member, explained=None)] if member.explained else [member]
+    return [stored_fault_of(view) for view in views]
 
 
 def _index_in(path: Path) -> Path:
-    for file in (path, path / "findings.json", path / "triage/findings.json"):
+    for file in (path, path / INDEX_FILE, path / "triage" / INDEX_FILE):
         if file.is_file():
             return file
     raise UsageError(
@@ -106,7 +143,7 @@ def _index_in(path: Path) -> Path:
     )
 
 
-def _entries(file: Path) -> list[Entry]:
+def read_entries(file: Path) -> list[Entry]:
     try:
         return decode(list[Entry], json.loads(file.read_bytes()))
     except (OSError, ValueError) as error:

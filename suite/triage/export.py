@@ -1,0 +1,110 @@
+"""Writes the verified drafts to a folder that can be checked in, and removes those that are out of date."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from suite.core.errors import UsageError
+from suite.core.files import write_whole
+from suite.report.text import plural
+from suite.triage import index
+from suite.triage.finding import Finding
+from suite.triage.ledger import LEDGER_FILE, Ledger
+from suite.triage.stored import INDEX_FILE, Known, identities_of, read_entries
+
+_README = "README.md"
+_INDEX_FILES = (_README, INDEX_FILE)
+
+
+class Export:
+    def __init__(self, folder: Path, source: Path, say: Callable[[str], None]) -> None:
+        """Refuse a folder in which something would be lost. `source` is the run's triage folder."""
+        self._folder, self._source, self._say = folder, source, say
+        if folder.resolve() == source.resolve():
+            raise UsageError(f"{folder} is where triage itself writes. Give --export another folder.")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._refuse_foreign_index()
+        except OSError as error:
+            raise UsageError(f"cannot write to {folder} ({error}). Give --export another folder.") from None
+        self._ledger = Ledger(folder)
+        # An export from before the ledger is unedited if it equals the run's own copy, which may soon change.
+        for name in self._ledger.records.keys() - _INDEX_FILES:
+            self._ledger.recognise(name, self._copies_of(name, self._ledger.records[name].files))
+
+    def write(self, findings: Sequence[Finding], known: Known, environment: Mapping[str, Any]) -> None:
+        """Export each verified draft as one file, which holds its script, with an index of them."""
+        verified = [finding for finding in findings if finding.verified]
+        carried = self._still_standing(findings, known)
+        for finding in verified:
+            self._ledger.write(finding.folder, self._files_of(finding), finding.ids)
+        current = {*_INDEX_FILES, *(finding.folder for finding in verified), *(row["dir"] for row in carried)}
+        removed = self._ledger.remove(self._ledger.records.keys() - current)
+
+        rows = [*map(index.entry, verified), *carried]
+        self._write_index_file(_README, index.exported_readme(verified, carried, environment))
+        self._write_index_file(INDEX_FILE, "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
+        cleared = f", and removed {plural(removed, 'stale draft')}" if removed else ""
+        self._say(f"Exported {len(verified)} to {self._folder / _README}{cleared}")
+        if self._ledger.warning:
+            self._say(self._ledger.warning)
+
+    def _refuse_foreign_index(self) -> None:
+        readme, listing = self._folder / _README, self._folder / INDEX_FILE
+        foreign = None
+        if readme.exists() and b"Written by `lowercheck triage`" not in readme.read_bytes():
+            foreign = readme
+        elif listing.exists() and not (readme.exists() or (self._folder / LEDGER_FILE).exists()):
+            foreign = listing
+        if foreign:
+            raise UsageError(f"{foreign} is not triage's, and would be lost. Give --export another folder.")
+        if listing.exists():
+            read_entries(listing)
+
+    def _still_standing(self, findings: Sequence[Finding], known: Known) -> list[dict[str, Any]]:
+        """Return the earlier export's entries that are still findings, though they got no draft this time."""
+        listing = self._folder / INDEX_FILE
+        if not listing.exists():
+            return []
+        drafted = {finding.folder for finding in findings if finding.verified}
+        undrafted = [
+            identities_of(member)
+            for finding in findings
+            if not finding.verified
+            for member in finding.members
+        ]
+        given_as_known = {entry.dir for entry in known.entries}
+        return [
+            row
+            for row, entry in zip(json.loads(listing.read_bytes()), read_entries(listing), strict=True)
+            if entry.dir not in drafted and (self._folder / f"{entry.dir}.md").is_file()
+            if entry.dir in given_as_known or any(map(entry.covers, undrafted))
+        ]
+
+    def _files_of(self, finding: Finding) -> dict[str, bytes]:
+        draft = f"{finding.folder}.md"
+        files = self._copies_of(finding.folder, [draft])
+        side_files = finding.reduced.side_files if finding.reduced else ()
+        if side_files or finding.script.encode(errors="replace") not in files.get(draft, b""):
+            paths = [f"{finding.folder}/{name}" for name in ("repro.py", *side_files)]
+            files |= self._copies_of(finding.folder, paths)
+        return files
+
+    def _copies_of(self, name: str, paths: Iterable[str]) -> dict[str, bytes]:
+        """Read the run's own copy of each of these exported files, where it has one."""
+        originals = {
+            path: self._source / (f"{name}/issue.md" if path == f"{name}.md" else path) for path in paths
+        }
+        return {path: file.read_bytes() for path, file in originals.items() if file.is_file()}
+
+    def _write_index_file(self, name: str, text: str) -> None:
+        """Replace a file of the index, which must stay true. What the user made of it is put aside."""
+        file = self._folder / name
+        if self._ledger.is_edited(name):
+            backups = (self._folder / f"{name}.edited-{number}" for number in count(1))
+            backup = file.rename(next(path for path in backups if not path.exists()))
+            self._say(f"warning: {file} is written anew by each export. Your edited one is now {backup}")
+        write_whole(file, text)
+        self._ledger.record(name, [name])
