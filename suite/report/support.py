@@ -10,9 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from suite.records.op_names import bare
+from suite.records.origins import Processor
 from suite.records.result import Result, Status
 from suite.report.findings import StoredFinding
+from suite.report.op_placement import placement_of
 from suite.report.text import cell
 
 # Bookkeeping in an exported graph, which no backend runs.
@@ -62,11 +63,14 @@ class Cell:
     alone: bool = False
     # Whether a many-op case failed that no other op accounts for.
     suspect: bool = False
+    # Whether a many-op case fell back, and nothing shows that this op stayed on HTP in it.
+    may_fall_back: bool = False
 
     @property
     def support(self) -> Support:
-        found = next(each for each in Support if each in self.cases)
-        return Support.UNCLEAR if self.suspect and not self.alone else found
+        worst = next(support for support in Support if support in self.cases)
+        is_in_doubt = self.suspect or (self.may_fall_back and worst in (Support.RUNS, Support.COMPILES))
+        return Support.UNCLEAR if is_in_doubt and not self.alone else worst
 
     @property
     def indices(self) -> list[int]:
@@ -112,14 +116,22 @@ def support_matrix(results: Sequence[Result], findings: Sequence[StoredFinding] 
     faulty = {key for key, found in matrix.items() if found.support in _FAULTS}
     for index, column, shows, ops, blamed in together:
         unexplained = shows in _FAULTS and not any((op, column) in faulty for op in ops)
-        on_cpu = set(map(bare, results[index].fallback_ops))
-        for op in (each for each in ops if each not in blamed):
-            # A framework renames and decomposes ops, so one that is not named may still have fallen back.
-            unproven = shows in _FAULTS or (shows is Support.FALLS_BACK and bare(op) not in on_cpu)
-            found = matrix[op, column]
-            found.cases[Support.UNCLEAR if unproven else shows].append(index)
-            found.suspect |= unexplained
+        placement = placement_of(results[index]) if shows is Support.FALLS_BACK else {}
+        for op in (op for op in ops if op not in blamed):
+            op_cell = matrix[op, column]
+            op_cell.cases[_shown_for_op(results[index], shows, placement.get(op))].append(index)
+            op_cell.suspect |= unexplained
+            op_cell.may_fall_back |= shows is Support.FALLS_BACK and op not in placement
     return dict(sorted(matrix.items()))
+
+
+def _shown_for_op(result: Result, shows: Support, processor: Processor | None) -> Support:
+    """Return what a many-op case proves of one of its ops, given what it shows as a whole."""
+    if shows is not Support.FALLS_BACK:
+        return Support.UNCLEAR if shows in _FAULTS else shows
+    if processor is Processor.HTP:
+        return Support.COMPILES if result.status is Status.COMPILED else Support.RUNS
+    return Support.FALLS_BACK if processor is Processor.CPU else Support.UNCLEAR
 
 
 def write_support(matrix: Matrix, results: Sequence[Result], file: Path) -> None:

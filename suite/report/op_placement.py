@@ -1,0 +1,47 @@
+"""Tells where each op of a case's own graph ran, when only a part of the case reached HTP.
+
+`fallback_ops` cannot: a framework renames, decomposes and fuses ops, so `cat` is `Concat` there, and its
+`Add` may be a part of `linear`.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+from suite.records.op_names import bare
+from suite.records.origins import Processor
+from suite.records.result import Result
+
+
+def placement_of(result: Result) -> Mapping[str, Processor]:
+    """Return the processor of each op in `graph_ops` for which the result holds evidence."""
+    return dict.fromkeys(_on_cpu_in_older_result(result), Processor.CPU)
+
+
+def _on_cpu_in_older_result(result: Result) -> set[str]:
+    """Find the ops that fell back, in a result without `op_placement`. Nothing in it shows an op on HTP."""
+    ops = set()
+    untraced = Counter(result.fallback_ops)
+    for node in result.fallback_nodes:
+        if op := _op_of_exported_node(node.node, result.graph_ops):
+            ops.add(op)
+        # A node of a PyTorch model that has an origin is no evidence about the op whose name it now bears.
+        if node.node and node.op.startswith("aten."):
+            untraced[node.op] -= 1
+    for name in +untraced:
+        ops.update(op for op in result.graph_ops if _is_spelling_of(name, op))
+    return ops
+
+
+def _op_of_exported_node(node: str, graph_ops: Collection[str]) -> str | None:
+    """torch.fx names a node after its op, with a number if that name is taken. Overloads share the name."""
+    name = re.sub(r"_\d+$", "", node).strip("_")
+    candidates = [op for op in graph_ops if "." in op and op.split(".")[1].strip("_") == name]
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def _is_spelling_of(name: str, op: str) -> bool:
+    """Compare two names only if both are ATen's, or both are ONNX's."""
+    if name.startswith("aten") and op.startswith("aten"):
+        return bare(name) == bare(op)
+    return name == op
