@@ -59,10 +59,12 @@ class Fault:
     trigger: Trigger = field(default_factory=dict)
 
     def covers(self, other: "Fault") -> bool:
-        """Tell whether `other` is an occurrence of this fault."""
+        """Tell whether `other` is an occurrence of this fault: it has all that is known of this one."""
         for name in _COMPARED_EXACTLY:
             ours, theirs = getattr(self, name), getattr(other, name)
-            if ours is not None and theirs is not None and ours != theirs:
+            # A process that crashes cannot always print its stack.
+            is_unprinted = name == "site" and theirs is None and other.status is Status.CRASH
+            if ours is not None and ours != theirs and not is_unprinted:
                 return False
         return _as_far_off(self.sqnr_db, other.sqnr_db) and self._is_triggered_by(other.trigger)
 

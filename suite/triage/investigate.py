@@ -147,8 +147,10 @@ class Investigator:
                 finding.qnn = seen.inspection.qnn
             attempt += 1
             finding.attempts += 1
-            crashed = seen.symptom.status is finding.status is Status.CRASH
-            finding.reproduced += crashed or seen.symptom.same_way(lead.failure.symptom)
+            # Only a corrupt heap dies in another place each time.
+            died_anywhere = lead.corrupts_heap and seen.symptom.status is Status.CRASH
+            if died_anywhere or seen.symptom.same_way(lead.failure.symptom):
+                finding.reproduced += 1
 
     def _verify(self, prober: Prober, finding: Finding, reduction: Reduction) -> None:
         self.locator.explain(prober, finding.lead)

@@ -18,6 +18,8 @@ from suite.triage import script_fault
 from suite.triage.fault import Fault
 from suite.triage.group import telling_cause
 
+# Python's own exceptions read alike wherever they are raised.
+_PLAIN_EXCEPTIONS = ("IndexError", "KeyError", "TypeError", "AttributeError", "AssertionError")
 _SITE = re.compile(r"\S+\.py:\S+")
 _QUOTED = re.compile(r"^(`{3,})text\n(.*?)\n\1$", re.MULTILINE | re.DOTALL)
 _OBSERVED = re.compile(r"^\*\*Observed:\*\*[^`\n]*(`+) ?(.*?) ?\1$", re.MULTILINE)
@@ -85,7 +87,7 @@ def from_mark(mark: str, triggers: Sequence[Trigger], lead: Fault) -> Iterator[F
     """Yield the faults of the failures that have this mark. `triggers` are those of its framework.
 
     Only a finding's `lead` has its signature stored. A mark says less, so unless it names a native crash
-    site or a cause from the backend's log, it counts only together with a whole trigger.
+    site or a cause of its own, it counts only together with a whole trigger.
     """
     framework, status, detail = mark.split(tags.SEPARATOR, 2)
     fault = Fault(status=Status(status), corrupt_heap=lead.corrupt_heap)
@@ -96,9 +98,8 @@ def from_mark(mark: str, triggers: Sequence[Trigger], lead: Fault) -> Iterator[F
     elif fault.status is Status.ERROR:
         is_generic = log_reader().is_generic_error(detail)
         fault = replace(fault, cause=detail if is_generic else telling_cause(detail))
-        if fault.cause == lead.cause and not is_generic:
-            return
-        is_telling = not is_generic and not re.match(r"\w+(: |$)", detail)
+        # The lead's own cause counts only with the lead's site, which its signature gives.
+        is_telling = not (is_generic or fault.cause == lead.cause or detail.startswith(_PLAIN_EXCEPTIONS))
     elif fault.status is Status.CRASH and not lead.corrupt_heap:
         signal, library, *frames = detail.split(" ")
         fault = replace(fault, stage=lead.stage, signal=signal, library=library, frames=tuple(frames))

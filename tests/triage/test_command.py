@@ -15,6 +15,8 @@ import pytest
 from suite.cli import main
 from suite.records.result import Status
 from suite.records.runs import load_run
+from suite.triage.stored import read_entries
+from suite.triage.stored_scripts import scripts_in
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
@@ -192,3 +194,54 @@ def test_a_recheck_lists_the_scripts_that_no_longer_fail(triaged, tmp_path, caps
     assert main(["triage", str(tmp_path), "--recheck"]) == 0
     mended, total = capsys.readouterr().out.splitlines()
     assert "mismatch-mended.md" in mended and total == "1 of 2 scripts no longer fail."
+
+
+def test_a_script_that_fails_in_another_way_is_neither_fixed_nor_still_there(drafts, capsys):
+    (draft,) = drafts.glob("mismatch-*.md")
+    (script,) = scripts_in(drafts)
+    assert script.faults == [read_entries(drafts / "findings.json")[0].script.fault]
+    draft.write_text(draft.read_text().replace("model = Model()", "model = Renamed()"))
+    assert main(["triage", str(drafts), "--recheck"]) == 0
+    other, total = capsys.readouterr().out.splitlines()
+    assert other.startswith("fails in another way: ")
+    assert total.startswith("0 of 1 script no longer fail; 1 failed in another way")
+
+
+@pytest.fixture
+def drafts(triaged, tmp_path):
+    return Path(shutil.copytree(triaged.parent / "drafts", tmp_path / "drafts"))
+
+
+def mend(run):
+    results = [replace(result, status=Status.PASS) for result in load_run(run).results]
+    (run / "results.jsonl").write_text("".join(result.to_json() + "\n" for result in results))
+
+
+def test_drafts_of_what_no_longer_fails_are_removed(run, drafts):
+    name = findings_of(run)[0]["dir"]
+    (drafts / "my-notes.md").write_text("mine")
+    mend(run)
+    assert main(["triage", str(run), "--export", str(drafts)]) == 0
+    assert sorted(file.name for file in drafts.glob("*.md")) == ["README.md", "my-notes.md"]
+    assert not (run / "triage" / name).exists()
+
+
+def test_what_the_user_edited_is_kept(run, drafts, capsys):
+    name = findings_of(run)[0]["dir"]
+    edited = [drafts / f"{name}.md", run / "triage" / name / "issue.md", drafts / "README.md"]
+    for file in edited:
+        file.write_text(file.read_text() + "My note.")
+    mend(run)
+    assert main(["triage", str(run), "--export", str(drafts)]) == 0
+    assert all(file.read_text().endswith("My note.") for file in [*edited[:2], drafts / "README.md.edited-1"])
+    assert capsys.readouterr().err.count("may hold your edits") == 2
+
+
+@pytest.mark.parametrize("words", [["--known", "drafts"], ["--max-findings", "0"]])
+def test_a_finding_that_gets_no_new_draft_keeps_its_old_one(run, drafts, monkeypatch, words):
+    monkeypatch.chdir(drafts.parent)
+    name = findings_of(run)[0]["dir"]
+    assert main(["triage", str(run), "--export", "drafts", *words]) == 0
+    assert [entry.dir for entry in read_entries(drafts / "findings.json")] == [name]
+    assert f"({name}.md)" in (drafts / "README.md").read_text()
+    assert (drafts / f"{name}.md").exists() and (run / "triage" / name / "issue.md").exists()
