@@ -36,6 +36,9 @@ def op_placement(
     there, and every node on the CPU is known to come from another op. Any other op is left out: it was
     folded away, or fused into a node that names another origin.
     """
+    if not fallback_ops:
+        # The status already says where everything ran.
+        return {}
     on_cpu, delegated_origins, traced = set(), set(), 0
     for node in nodes:
         is_traced = bool(node.origin) and node.origin in model_nodes

@@ -5,7 +5,6 @@
 """
 
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping
 
 from suite.records.op_names import bare
@@ -20,17 +19,11 @@ def placement_of(result: Result) -> Mapping[str, Processor]:
 
 def _on_cpu_in_older_result(result: Result) -> set[str]:
     """Find the ops that fell back, in a result without `op_placement`. Nothing in it shows an op on HTP."""
-    ops = set()
-    untraced = Counter(result.fallback_ops)
-    for node in result.fallback_nodes:
-        if op := _op_of_exported_node(node.node, result.graph_ops):
-            ops.add(op)
-        # A node of a PyTorch model that has an origin is no evidence about the op whose name it now bears.
-        if node.node and node.op.startswith("aten."):
-            untraced[node.op] -= 1
-    for name in +untraced:
-        ops.update(op for op in result.graph_ops if _is_spelling_of(name, op))
-    return ops
+    ops = {_op_of_exported_node(node.node, result.graph_ops) for node in result.fallback_nodes}
+    # An ATen node with an origin may be a part of another op, so its own name is no evidence.
+    traced = {node.op for node in result.fallback_nodes if node.node and node.op.startswith("aten")}
+    untraced = result.fallback_ops.keys() - traced
+    return {op for op in result.graph_ops if op in ops or any(_is_spelling_of(name, op) for name in untraced)}
 
 
 def _op_of_exported_node(node: str, graph_ops: Collection[str]) -> str | None:
