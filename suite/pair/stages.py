@@ -19,6 +19,7 @@ from suite.pair.job import Clock, PairJob
 from suite.pair.postprocess import Postprocess, unread_warnings
 from suite.pair.requirements import with_accuracy
 from suite.pair.spec import PairRequest
+from suite.records.origins import op_placement
 from suite.records.recipe import Choices, Recipe
 from suite.records.result import Stage, Status
 from suite.sources import dependencies
@@ -128,6 +129,7 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
         delegated_ops=lowered.delegated_ops,
         fallback_ops=lowered.fallback_ops,
         fallback_nodes=placement.fallback_nodes(lowered, subject, job.recipe.nodes("cpu")),
+        op_placement=op_placement(lowered.nodes, lowered.fallback_ops, subject.nodes, subject.ops),
         partitions=lowered.partitions,
         artifact_bytes=compiled.size_of(lowered),
     )

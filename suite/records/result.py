@@ -7,6 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from suite.records.codec import plain
+from suite.records.origins import Processor
 
 
 class Status(StrEnum):
@@ -231,6 +232,7 @@ class Result:
     unwritten_memory: bool = False
     raised: str = ""
     fallback_nodes: Sequence[FallbackNode] = ()
+    op_placement: Mapping[str, Processor] = field(default_factory=dict)
     metrics: Mapping[str, float] = field(default_factory=dict)
     accuracy: Sequence[Accuracy] = ()
     require: Mapping[str, float] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from suite.records.result import Result
 
 def placement_of(result: Result) -> Mapping[str, Processor]:
     """Return the processor of each op in `graph_ops` for which the result holds evidence."""
-    return dict.fromkeys(_on_cpu_in_older_result(result), Processor.CPU)
+    return result.op_placement or dict.fromkeys(_on_cpu_in_older_result(result), Processor.CPU)
 
 
 def _on_cpu_in_older_result(result: Result) -> set[str]:
