@@ -8,7 +8,7 @@ from typing import Any
 
 from suite.baseline.expect import Kind, compare
 from suite.baseline.outcome import Outcome
-from suite.bisection.toolchains import Candidate
+from suite.bisection.toolchains import Candidate, hidden_qairt
 from suite.core.errors import ToolchainError
 from suite.flows import flow_named
 from suite.pair.execute import Executor
@@ -16,6 +16,7 @@ from suite.pair.spec import Pair, PairRequest
 from suite.planning.discovery import preload_for
 from suite.records.result import Result, Status, worst_of
 from suite.records.runs import Settings
+from suite.toolchain import Toolchain
 
 # Every outcome is seen twice. A fault that shows in half of the runs hides from ten once in a thousand.
 _FEWEST_RUNS, _RUNS_IF_INTERMITTENT, _RUNS_AT_A_CHANGE = 2, 10, 5
@@ -28,6 +29,9 @@ class History:
     pair: Pair
     runs: dict[Candidate, list[Result]] = field(default_factory=dict)
     skipped: dict[Candidate, str] = field(default_factory=dict)
+    # What each toolchain says of its own packages and QAIRT.
+    versions: dict[Candidate, Mapping[str, str]] = field(default_factory=dict)
+    warnings: dict[Candidate, str] = field(default_factory=dict)
 
     @property
     def intermittent(self) -> bool:
@@ -67,10 +71,12 @@ class History:
                     "message": worst.message,
                     "runs": len(results),
                     "failed": sum(result.status.fails for result in results),
+                    "versions": self.versions.get(each, {}),
                 }
                 for each, results in self.runs.items()
             },
             "why_skipped": {each.label: why for each, why in self.skipped.items()},
+            "warnings": {candidate.label: warning for candidate, warning in self.warnings.items()},
         }
 
 
@@ -116,11 +122,19 @@ def _run(
             ) as executor:
                 for history in own:
                     _repeat(executor, candidate, history, settings, least, say)
+                    _note_versions(history, candidate, toolchain)
         except ToolchainError as error:
             say(f"{candidate}: passed over, since {error}")
             for history in own:
                 history.runs.pop(candidate, None)
                 history.skipped[candidate] = str(error)
+
+
+def _note_versions(history: History, candidate: Candidate, toolchain: Toolchain) -> None:
+    environment = toolchain.environment()
+    history.versions[candidate] = {**environment["packages"], "qairt": environment["qairt"]}
+    if flow_named(history.pair.flow).uses_qairt and (warning := hidden_qairt(toolchain)):
+        history.warnings[candidate] = warning
 
 
 def _repeat(

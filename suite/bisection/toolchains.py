@@ -16,6 +16,7 @@ from pathlib import Path
 
 import platformdirs
 
+from suite.bisection.checks import folder_problem, is_version, require_versions
 from suite.core.errors import ToolchainError, UsageError
 from suite.flows import FRAMEWORKS
 from suite.toolchain import HERE, Toolchain
@@ -33,19 +34,27 @@ class Candidate:
         return f"{self.package} {self.label}".strip()
 
     def toolchain(self, say: Callable[[str], None]) -> Toolchain:
-        """Installs what it needs. Raises ToolchainError where that fails."""
+        """Install what it needs. Raises ToolchainError unless Python would import those very versions."""
         if not self.package:
             return Toolchain(os.path.abspath(shutil.which(self.label) or self.label))  # noqa: PTH100
         wanted = {self.package: self.label}
         for framework in FRAMEWORKS.values():
             wanted |= framework.companions(self.package, self.label)
         other = {
-            name: version
-            for name, version in wanted.items()
-            if (HERE.version(name) or "").partition("+")[0] != version
+            name: version for name, version in wanted.items() if not is_version(HERE.version(name), version)
         }
-        # torch loads the libraries that it was built with, so it comes with its own requirements.
-        return Toolchain(overlays=(_installed(other, "torch" in other, say),) if other else ())
+        toolchain = Toolchain(overlays=(_installed(other, say),) if other else ())
+        require_versions(toolchain, wanted)
+        return toolchain
+
+
+def hidden_qairt(toolchain: Toolchain) -> str | None:
+    """Return a warning if the user's SDK stands in for the QAIRT that this toolchain comes with."""
+    environment = toolchain.environment()
+    used, own = environment["qairt"], environment["qairt_in_wheel"]
+    if own is None or used == own:
+        return None
+    return f"it ran on QAIRT {used} from QNN_SDK_ROOT, and not on its own {own}. Unset that to test its own"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -95,30 +104,39 @@ def _uv() -> Sequence[str]:
     )
 
 
-def _installed(versions: Mapping[str, str], with_requirements: bool, say: Callable[[str], None]) -> Path:
+def _installed(versions: Mapping[str, str], say: Callable[[str], None]) -> Path:
+    """Return a cached folder that holds these versions whole, and install it first if there is none."""
     pins = [f"{name}=={version}" for name, version in versions.items()]
     cache = platformdirs.user_cache_path("lowercheck") / f"packages-{sys.implementation.cache_tag}"
     folder = cache / "+".join(pins)
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.is_dir():
-            say(f"Installing {' '.join(pins)}")
-            # Under another name, so that an install that is cut short is not taken for a whole one.
-            with tempfile.TemporaryDirectory(dir=cache) as scratch:
-                command = [
-                    *_uv(),
-                    "pip",
-                    "install",
-                    "--quiet",
-                    "--compile-bytecode",
-                    "--python",
-                    sys.executable,
-                ]
-                command += ["--target", f"{scratch}/new", *["--no-deps"] * (not with_requirements), *pins]
-                if (done := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
-                    raise ToolchainError(
-                        f"uv cannot install {' '.join(pins)}: {' '.join(done.stderr.split())[:300]}"
-                    )
-                Path(scratch, "new").rename(folder)
+        problem = folder_problem(folder, versions)
+        if not problem:
+            return folder
+        say(f"Installing {' '.join(pins)}" + (f" again, since {folder} {problem}" if folder.exists() else ""))
+        # Under another name, so that an install that is cut short is not taken for a whole one.
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            # torch loads the libraries that it was built with, so it comes with its own requirements.
+            _install(pins, new := Path(scratch, "new"), with_requirements="torch" in versions)
+            if problem := folder_problem(new, versions):
+                raise ToolchainError(
+                    f"uv was asked for {' '.join(pins)}, and its install {problem}. "
+                    "Check uv's overrides and index, and `uv cache clean`."
+                )
+            if folder.exists():
+                folder.rename(Path(scratch, "damaged"))
+            new.rename(folder)
     return folder
+
+
+def _install(pins: Sequence[str], folder: Path, *, with_requirements: bool) -> None:
+    command = [*_uv(), "pip", "install", "--quiet", "--compile-bytecode", "--python", sys.executable]
+    # By default uv links to its cache, so damage to one folder would come back with each new install.
+    command += ["--link-mode", "copy", "--target", str(folder), *pins]
+    if not with_requirements:
+        command.append("--no-deps")
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise ToolchainError(f"uv cannot install {' '.join(pins)}: {' '.join(done.stderr.split())[:300]}")

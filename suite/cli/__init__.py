@@ -3,10 +3,12 @@
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from suite.core import git_bisect
 from suite.core.errors import Exit, Stop, UsageError, interruptible
 
 COMMANDS = {
@@ -33,8 +35,23 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
     with interruptible():
-        return _run(list(sys.argv[1:] if argv is None else argv))
+        return _run_for_git(words) if git_bisect.is_asked_for(words) else _run(words)
+
+
+def _run_for_git(words: list[str]) -> int:
+    """Keep git from reading as good or bad an exit that says nothing of the commit."""
+    try:
+        status = _run(words)
+    except SystemExit:
+        # argparse leaves this way after --help.
+        return git_bisect.ABORT
+    except Exception:
+        traceback.print_exc()
+        return git_bisect.ABORT
+    # A mistake in the command would be the same at every commit, so it ends the search.
+    return {Exit.USAGE.value: git_bisect.ABORT, Exit.INCOMPLETE.value: git_bisect.SKIP}.get(status, status)
 
 
 def _run(words: list[str]) -> int:

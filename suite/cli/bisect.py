@@ -56,6 +56,8 @@ def main(args: argparse.Namespace) -> int:
             print(clean(f"  no change: {status} in {', '.join(entry['outcomes'])}"))
         if history.skipped:
             print(clean(f"  cannot run in {', '.join(entry['skipped'])}"))
+        for candidate, warning in history.warnings.items():
+            print(clean(f"  warning: {candidate}: {warning}"))
     print(f"Written: {args.out / 'bisect.json'}")
     if all(len(each.runs) < 2 for each in histories):
         raise ToolchainError(

@@ -3,12 +3,13 @@
 import argparse
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from suite.core.errors import UsageError
+from suite.core.files import lock_folder
 from suite.planning import options
 
 if TYPE_CHECKING:
@@ -35,11 +36,26 @@ def say(text: str) -> None:
     print(f"[{time.monotonic() - _STARTED:4.0f} s] {one_line(text, 400)}", file=sys.stderr, flush=True)
 
 
+def cache_in(folder: Path, command: str) -> Path:
+    return folder / ".cache" / f"lowercheck-{command}"
+
+
+def _lock_file(folder: Path) -> TextIO:
+    try:
+        (folder / ".cache").mkdir(parents=True, exist_ok=True)
+        return (folder / ".cache" / "lowercheck.lock").open("a")
+    except OSError as error:
+        raise UsageError(f"cannot write to {folder}: {error.strerror}. Give another --out.") from None
+
+
 @contextmanager
 def first_run(
-    args: argparse.Namespace, command: str, writes: list[str]
+    args: argparse.Namespace, command: str, claim: Callable[[Path], None]
 ) -> Iterator[tuple["Prober", "Target", "ProbeResult", Path]]:
-    """Gives the prober, the pair, what it did, and the folder. `writes` are patterns of file names."""
+    """Give the prober, the pair, what it did, and the folder, which is locked until the block ends.
+
+    `claim` refuses a folder in which the command would overwrite the user's files.
+    """
     from suite.flows import flow_named
     from suite.isolation.launcher import Launcher
     from suite.planning.discovery import Discovery, preload_for
@@ -57,7 +73,7 @@ def first_run(
     if command == "tune" and (plain := [flow.name for flow in flows if not flow.takes_recipes]):
         raise UsageError(f"{plain[0]} takes no recipe, so there is nothing to tune. Give a flow on HTP.")
     HERE.require({name for flow in flows for name in flow.packages}, any(flow.uses_qairt for flow in flows))
-    with Launcher() as launcher:
+    with Launcher() as launcher, ExitStack() as cleanup:
         pair, *others = select(request, Discovery(launcher, request.settings)).pairs
         if others:
             raise UsageError(
@@ -65,9 +81,9 @@ def first_run(
                 f"{others[0].item}. Narrow --flow, --soc or --filter."
             )
         folder = args.out or Path("reports", f"{command}-{pair.id[:200]}")
-        cache = folder / ".cache" / f"lowercheck-{command}"
-        if not cache.is_dir() and (clash := [file for pattern in writes for file in folder.glob(pattern)]):
-            raise UsageError(f"{command} might overwrite {clash[0]}. Give another --out.")
+        lock_folder(folder, cleanup.enter_context(_lock_file(folder)).fileno(), "tune or explain")
+        claim(folder)
+        cache = cache_in(folder, command)
         cache.mkdir(parents=True, exist_ok=True)
         preload = [*preload_for([pair.case]), "suite.explain.analysis"]
         with closing(Prober([pair.flow], preload, cache, HERE.environment(), launcher)) as prober:

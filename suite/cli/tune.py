@@ -1,6 +1,7 @@
 """`tune`: the cheapest recipe that makes a model right, and the model that it builds."""
 
 import argparse
+from pathlib import Path
 
 from suite.cli import one_pair
 from suite.core.errors import Exit
@@ -14,9 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from suite.tune import deliver
+    from suite.tune.folder import TuneFolder
     from suite.tune.search import Search
 
-    with one_pair.first_run(args, "tune", deliver.FILES) as (prober, target, seen, folder):
+    def claim(folder: Path) -> None:
+        TuneFolder(folder).claim()
+
+    with one_pair.first_run(args, "tune", claim) as (prober, target, seen, folder):
         search = Search(
             prober, target, seen, args.budget or max(_RUNS * seen.result.seconds, _LEAST_BUDGET), one_pair.say
         )

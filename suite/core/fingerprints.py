@@ -1,6 +1,7 @@
 """Tells one model from another of the same name, by the content of the files that it is built from."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,6 +15,22 @@ def file_digest(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
     except OSError:
         return ""
+
+
+def digest_of(data: object) -> str:
+    """Digest JSON data. Unlike `fingerprint`, it keeps which name each value has."""
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:_DIGITS]
+
+
+def option_digests(paths: Mapping[str, str]) -> dict[str, str]:
+    """Digest the file or folder of each setting in `paths`, under the name of its option."""
+    return {f"--{name.replace('_', '-')}": _path_digest(Path(path)) for name, path in paths.items()}
+
+
+def _path_digest(path: Path) -> str:
+    if path.is_dir():
+        return digest_of({file.name: file_digest(file) for file in path.iterdir()})
+    return file_digest(path)
 
 
 def fingerprint(files: Mapping[str, str]) -> str:

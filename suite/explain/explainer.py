@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from suite.explain.layers import Analysis, Cause, Culprit, Layer, Tapping
 from suite.flows.base import activation_bits
 from suite.graph.nodes import Cut, Graph
-from suite.pair.spec import Pair, PairRequest
 from suite.probes.failure import Failure
 from suite.probes.prober import Prober, ProbeResult, Target
 from suite.probes.reduce import Reduction
@@ -113,9 +112,7 @@ class Explainer:
             folder = self._prober.scratch / "taps"
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-            request = PairRequest(
-                Pair(target.case, target.flow), replace(target.settings, require={}), calls=target.calls
-            )
+            request = replace(target.request(), settings=replace(target.settings, require={}))
             tapping = Tapping(request, call, on_backend, str(folder), max(2 * result.seconds, 20.0))
             if on_backend or activation_bits(result.precision):
                 self._prober.job("suite.explain.measure:tap", tapping, target, within)
@@ -123,8 +120,8 @@ class Explainer:
                 "analysis"
             )
 
-        found = self._prober.remembered(self._prober.key("analysis", target, call, on_backend), measure)
-        return decode(Analysis, found or {"layers": []})
+        key = self._prober.key("analysis", target, call, on_backend)
+        return decode(Analysis, self._prober.remembered(key, measure, target) or {"layers": []})
 
     def fault(
         self,

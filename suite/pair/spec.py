@@ -47,6 +47,8 @@ class PairRequest:
     build_in: Path | None = None
     # Watch the lowering. With "values", the graph is also run after each pass.
     inspect: Literal["", "passes", "values"] = ""
+    # Calibrate only on the calls at these positions.
+    calibration_calls: Sequence[int] | None = None
 
     @property
     def seconds(self) -> float:

@@ -16,10 +16,12 @@ from suite.pair.evidence import Evidence, Outputs
 from suite.pair.job import Clock, PairJob
 from suite.pair.postprocess import Postprocess
 from suite.pair.requirements import with_accuracy
+from suite.pair.selected_calls import selected
 from suite.pair.spec import PairRequest
 from suite.records.recipe import Choices, Recipe, RecipeError
 from suite.records.result import Stage, Status
 from suite.sources import dependencies
+from suite.sources.contents import contents_of
 from suite.sources.jobs import load_subject
 from suite.sources.subject import copies, tensors_of
 
@@ -63,8 +65,10 @@ def prepare(request: PairRequest, flow: Flow, clock: Clock) -> tuple[PairJob, Se
         subject = load_subject(case, settings)
         postprocess = Postprocess(settings.postprocess) if settings.postprocess and subject.calls else None
         recipe = Recipe.load(settings.recipe) if settings.recipe else None
-        if request.calls:
-            subject.calls = [subject.calls[each] for each in request.calls if each < len(subject.calls)]
+        clock.send(contents=contents_of(case, subject))
+        subject.calls, subject.calibration = selected(
+            subject.calls, subject.calibration, request.calls, request.calibration_calls
+        )
         clock.announce(Stage.REFERENCE)
         reference = subject.reference(flow.keeps_state)
         if settings.reference and case.origin.is_model_file and not subject.compiled:

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from suite.baseline import Baseline, assess
-from suite.core import machine
+from suite.core import git_bisect, machine
 from suite.core.errors import Exit, Stop, UsageError, interruptible
 from suite.core.scratch import scratch_folder
 from suite.flows import SDK_FACTS, flow_named
@@ -23,7 +23,7 @@ from suite.plugin.display import Display
 from suite.plugin.plan import Plan, stage_file
 from suite.plugin.recorder import REPORTS, Recorder, check_out
 from suite.plugin.summary import show_summary
-from suite.records.result import Result
+from suite.records.result import Result, Status
 from suite.records.runs import Manifest, Run, load_run
 from suite.toolchain import HERE
 
@@ -51,6 +51,7 @@ class Controller:
         self._recorder: Recorder | None = None
         self._begun = self._interrupted = False
         self._failures = 0
+        self._for_git = git_bisect.is_asked_for(request.command)
         with ExitStack() as cleanup:
             cleanup.enter_context(interruptible())
             self._prepare(cleanup, jobs, record, selection)
@@ -59,6 +60,8 @@ class Controller:
     def _prepare(self, cleanup: ExitStack, jobs: int, record: bool, selection: Selection | None) -> None:
         request = self.request
         out = request.out or (REPORTS / "latest" if request.resume else None)
+        if self._for_git and request.resume:
+            raise UsageError("--resume would give every commit the first one's results. Drop it, and --out.")
         check_out(out, request.resume)
         if request.report and request.report.is_dir():
             raise UsageError(
@@ -78,7 +81,7 @@ class Controller:
         manifest = self._manifest(discovery, selection.digest)
         pairs = selection.pairs
         if record:
-            self._recorder = recorder = Recorder(out, request.resume, manifest, pairs)
+            self._recorder = recorder = Recorder(out, request.resume, manifest, pairs, discovery)
             cleanup.callback(recorder.close)
             pairs = [pair for pair in pairs if pair.item not in recorder.done]
 
@@ -188,6 +191,8 @@ class Controller:
         report = report_of(run, self.plan.baseline, self.request.strict)
         unexpected = [result for result, assessment in report.assessed() if assessment.unexpected]
         show_summary(self.display.console, run, unexpected, report.review.lines())
+        if self._for_git and report.exit in (Exit.OK, Exit.FAILURES):
+            self._skip_commit_if_untested(unexpected or run.results, report.exit)
         if report.exit is Exit.USAGE and run.results:
             self.stop = UsageError(
                 f"every pair was skipped, so nothing was checked: {run.results[0].message}"
@@ -202,3 +207,14 @@ class Controller:
         except OSError as error:
             self.stop = self.stop or Stop(f"cannot write a report: {error}. `report {run.path}` tries again.")
         return report.exit
+
+    def _skip_commit_if_untested(self, deciding: Sequence[Result], status: Exit) -> None:
+        """Have git skip a commit whose exit status rests only on pairs that tested no lowering."""
+        untested = {Status.INVALID}
+        if status is Exit.OK:
+            untested |= {Status.SKIP, Status.INCONCLUSIVE}
+        if deciding and all(result.status in untested for result in deciding):
+            first = deciding[0]
+            self.stop = Stop(
+                f"{first.id} is {first.status}, which shows neither a good commit nor a bad one."
+            )

@@ -1,6 +1,5 @@
 """Writes a run's folder. Runs in the controller, which never runs a model and never loads QNN."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -14,13 +13,15 @@ from itertools import count
 from pathlib import Path
 
 from suite.core.errors import Stop, UsageError
-from suite.core.files import write_whole
-from suite.core.fingerprints import file_digest
+from suite.core.files import lock_folder, write_whole
+from suite.core.fingerprints import file_digest, option_digests
 from suite.pair.execute import Record
 from suite.pair.spec import Pair
+from suite.planning.changes import changed_option, changed_part, was_built
+from suite.planning.discovery import Discovery
 from suite.records.codec import decode, plain
-from suite.records.result import Result, worst_of
-from suite.records.runs import Manifest, Run, load_run
+from suite.records.result import GENERATED, Result, worst_of
+from suite.records.runs import Manifest, Run, Settings, load_run
 
 REPORTS = Path("reports")
 _OURS = ("run.json", "index.html", "summary.md", "junit.xml", "support.csv")
@@ -42,7 +43,15 @@ def check_out(out: Path | None, resume: bool) -> None:
 class Recorder:
     """Holds the folder's lock while it is open."""
 
-    def __init__(self, out: Path | None, resume: bool, manifest: Manifest, pairs: Sequence[Pair]) -> None:
+    def __init__(
+        self,
+        out: Path | None,
+        resume: bool,
+        manifest: Manifest,
+        pairs: Sequence[Pair],
+        discovery: Discovery | None = None,
+    ) -> None:
+        """With `discovery`, a resume builds the user's finished cases again, to see if they changed."""
         try:
             self.path = out or _new_folder()
             (self.path / "logs").mkdir(parents=True, exist_ok=True)
@@ -52,23 +61,24 @@ class Recorder:
                 f"cannot write to {out or REPORTS}: {error.strerror}. Give another --out."
             ) from None
         try:
-            self._open(resume, manifest, pairs)
+            self._open(resume, manifest, pairs, discovery)
         except BaseException:
             self.close()
             raise
 
-    def _open(self, resume: bool, manifest: Manifest, pairs: Sequence[Pair]) -> None:
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"another run is writing to {self.path}. Wait, or give another --out.") from None
+    def _open(
+        self, resume: bool, manifest: Manifest, pairs: Sequence[Pair], discovery: Discovery | None
+    ) -> None:
+        lock_folder(self.path, self._file, "run")
         check_out(self.path, resume)
         self.manifest = manifest
+        self._option_files = option_digests(manifest.settings.paths)
         self.done: set[str] = set()
         if (self.path / "run.json").exists():
             run = load_run(self.path)
             self.manifest = _continued(self.path, run.manifest, manifest)
             _refuse_other_models(run, pairs)
+            _refuse_other_contents(run, pairs, manifest.settings, discovery)
             self.done = set(map(self.item, run.results))
             with self._writing():
                 self._mend_last_line()
@@ -96,6 +106,7 @@ class Recorder:
                 attempts = tuple(replace(attempt, log=log) for attempt in record.result.attempts)
                 results.append(replace(record.result, log=log, attempts=attempts))
             result = worst_of(results)
+            result = replace(result, contents={**self._option_files, **result.contents})
             if artifacts := max(records, key=lambda record: record.result.status.severity).artifacts:
                 result = replace(result, artifacts=f"artifacts/{stem}")
                 (folder := self.path / "artifacts" / stem).mkdir(parents=True, exist_ok=True)
@@ -184,6 +195,31 @@ def _refuse_other_models(run: Run, pairs: Sequence[Pair]) -> None:
             raise UsageError(
                 f"cannot resume {run.path}: its {result.id} is from {result.target}, and {changed[0]} "
                 "has changed since or is another file. Put that back, or give another --out."
+            )
+
+
+def _refuse_other_contents(
+    run: Run, pairs: Sequence[Pair], settings: Settings, discovery: Discovery | None
+) -> None:
+    """Refuse a change that the list of a result's files does not show, such as one in safetensors weights."""
+    recorded = [result for result in run.results if result.contents]
+    # Every pair of a run has the same options, so one result speaks for all.
+    if recorded and (option := changed_option(recorded[0], settings)):
+        raise UsageError(
+            f"cannot resume {run.path}: the file of {option} has changed since, or is another file. "
+            "Put that back, or give another --out."
+        )
+    if not discovery:
+        return
+    cases = {(pair.case.name, pair.case.dtype): pair.case for pair in pairs}
+    for result in recorded:
+        if not was_built(result) or GENERATED in result.tags:
+            continue
+        case = cases.pop((result.case, result.dtype), None)
+        if case and (part := changed_part(result, case, settings, discovery)):
+            raise UsageError(
+                f"cannot resume {run.path}: its {result.id} is from {result.target}, whose {part} have "
+                "changed since. Put those back, or give another --out."
             )
 
 

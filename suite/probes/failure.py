@@ -1,5 +1,6 @@
 """A pair that failed, with what it takes to run it again."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from suite.probes.prober import ProbeResult, Target
@@ -19,6 +20,9 @@ class Failure:
     case: CaseRef | None = None
     problem: str = ""
     fingerprint: str = ""
+    # As in a `Target`.
+    calls: Sequence[int] | None = None
+    calibration_calls: Sequence[int] | None = None
 
     def behind(self, seen: ProbeResult) -> "Failure":
         """Another fault of the same pair, which a cut of its graph shows."""
@@ -30,7 +34,16 @@ class Failure:
     def of(cls, target: Target, seen: ProbeResult) -> "Failure":
         # A cut is of the model alone, so it is the same whatever the recipe.
         settings = replace(target.settings, require={}, recipe=None)
-        return cls(seen.result, seen.log, seen.symptom, settings, target.case, fingerprint=target.fingerprint)
+        return cls(
+            seen.result,
+            seen.log,
+            seen.symptom,
+            settings,
+            target.case,
+            fingerprint=target.fingerprint,
+            calls=target.calls,
+            calibration_calls=target.calibration_calls,
+        )
 
     @property
     def flow(self) -> str:

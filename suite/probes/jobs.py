@@ -4,11 +4,15 @@ import os
 import subprocess
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
+import torch
+
+from suite.graph import torch_graph
 from suite.isolation.child import Send
+from suite.pair.selected_calls import selected
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 from suite.sources.jobs import load_subject
@@ -42,6 +46,22 @@ def run_script_here(script: Path, send: Send) -> None:
         send(code=1)
     else:
         send(code=0)
+
+
+def read_graph(
+    request: tuple[tuple[CaseRef, Settings, bool, Path], Sequence[int] | None, Sequence[int] | None],
+    send: Send,
+) -> None:
+    """Read a case's graph, and keep only the chosen calls for the cuts that will be made of it."""
+    reading, judged, calibrated = request
+    torch_graph.read(reading, send)
+    file = reading[-1] / torch_graph.TENSORS
+    if judged and file.exists():
+        stored = torch.load(file)
+        calls, calibration = selected(stored["calls"], stored["calibration"], judged, calibrated)
+        torch.save(
+            stored | {"calls": calls, "calibration": [] if calibration is calls else calibration}, file
+        )
 
 
 def arbitrate(request: tuple[str, CaseRef, Settings], send: Send) -> None:

@@ -4,16 +4,18 @@ import ast
 import hashlib
 import json
 import shutil
+import signal
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 from suite.core import machine
 from suite.core.files import write_whole
+from suite.core.fingerprints import option_digests
 from suite.core.scratch import scratch_folder
 from suite.flows import flow_named
 from suite.graph import request
@@ -25,18 +27,21 @@ from suite.pair.spec import DEFAULT_SECONDS, Pair, PairRequest
 from suite.probes.scripts import ScriptRun, ScriptRunner
 from suite.probes.symptom import Symptom, trimmed
 from suite.records.codec import decode, plain
+from suite.records.identity import Identity
 from suite.records.inspection import Inspection, Root
 from suite.records.recipe import Entry, Recipe
-from suite.records.result import Result, Status
+from suite.records.result import Result, Stage, Status
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 
 # Raise it when a cached outcome would no longer be what the code gives.
-_CACHE_FORMAT = 6
+_CACHE_FORMAT = 7
 # These settings speak of the whole model, and mean nothing for a part of it.
 _OF_THE_WHOLE: dict[str, Any] = {"reference": None, "postprocess": None, "require": {}, "recipe": None}
 # A probe of a pair that ended by itself gets this many seconds, and this many times that pair's.
 _LEAST_SECONDS, _PATIENCE = 30.0, 10
+# This is how the kernel ends a process when the machine runs out of memory.
+_KILLED = watch.Crashed("SIGKILL")
 
 
 class Probed(Protocol):
@@ -69,6 +74,14 @@ class Target:
     calls: Sequence[int] | None = None
     # How long it took, where that limits a probe.
     seconds: float | None = None
+    # The positions of the calls to calibrate on, if not all. Only for a pair with no other calibration data.
+    calibration_calls: Sequence[int] | None = None
+    identity: Identity = field(default_factory=Identity)
+
+    def request(self) -> PairRequest:
+        """Return the request that runs this pair on its chosen calls."""
+        pair = Pair(self.case, self.flow)
+        return PairRequest(pair, self.settings, calls=self.calls, calibration_calls=self.calibration_calls)
 
 
 @dataclass(frozen=True)
@@ -107,6 +120,8 @@ class Prober:
         self._last_cut: tuple[str, dict[str, Any] | None] = ("", None)
         self._graphs: dict[str, Graph | str] = {}
         self._scripts = ScriptRunner(self.executor.warm)
+        # How many outcomes so far were decided by a limit on time or memory.
+        self._limited_outcomes = 0
 
     def close(self) -> None:
         self.executor.close()
@@ -117,7 +132,16 @@ class Prober:
         """Never from the cache: only a run can tell which model its files now hold."""
         record = self.executor.run(PairRequest(Pair(target.case, target.flow), target.settings))
         seen = ProbeResult(record.result, trimmed(record.log), record.placement)
-        return replace(target, fingerprint=record.result.fingerprint), seen
+        identity, result = Identity(), record.result
+        # A case that did not get as far as its float answer would only fail, or hang, again.
+        if result.stage not in (Stage.BUILD, Stage.REFERENCE):
+            loading = (target.case, target.settings)
+            identity = decode(Identity, self.job("suite.sources.jobs:send_identity", loading, target)[0])
+        files = (result.files, option_digests(target.settings.paths))
+        # The simulation's figures also show what a --postprocess reads only once it is called.
+        simulated = [row.simulation for row in result.accuracy]
+        fingerprint = _digest(files, identity, result.graph_ops, simulated)
+        return replace(target, fingerprint=fingerprint, identity=identity), seen
 
     def graph(self, probed: Probed) -> Graph | str:
         """The case's graph, or why it has none."""
@@ -127,17 +151,23 @@ class Prober:
             (self.cache / key).mkdir(exist_ok=True)
             keeps_state = flow_named(probed.flow).keeps_state
             argument = (probed.case, probed.settings, keeps_state, self.cache / key)
-            return self.job("suite.graph.torch_graph:read", argument, probed)[0]
+            return self.job("suite.probes.jobs:read_graph", (argument, *_chosen_calls(probed)), probed)[0]
 
-        if key not in self._graphs:
-            fields = self.remembered(key, read)
-            problem = fields.get("problem", "it dies before it gives a graph to cut")
-            self._graphs = {key: decode(Graph, fields["graph"]) if "graph" in fields else problem}
-        return self._graphs[key]
+        if key in self._graphs:
+            return self._graphs[key]
+        limited_before = self._limited_outcomes
+        fields = self.remembered(key, read, probed)
+        problem = fields.get("problem", "it dies before it gives a graph to cut")
+        graph = decode(Graph, fields["graph"]) if "graph" in fields else problem
+        if self._limited_outcomes == limited_before:
+            self._graphs = {key: graph}
+        return graph
 
     def reduced(self, probed: Probed, cut: Cut, within: float | None = None) -> ReducedModel | None:
         """None where the cut is no valid model."""
-        fields = self.remembered(self.key("reduced", probed, cut), lambda: self._cut_out(probed, cut, within))
+        fields = self.remembered(
+            self.key("reduced", probed, cut), lambda: self._cut_out(probed, cut, within), probed
+        )
         return fields and decode(ReducedModel, fields)
 
     def side_files(self, probed: Probed, cut: Cut, reduced: ReducedModel) -> list[Path]:
@@ -181,22 +211,26 @@ class Prober:
                     Recipe(layers=[Entry(precision="cpu", ops=on_cpu)]).to_toml(),
                 )
                 settings = replace(settings, recipe=str(file))
+            # A cut is written with the chosen calls alone.
+            calls, calibration_calls = _chosen_calls(probed) if cut is None else (None, None)
             record = self.executor.attempt(
                 PairRequest(
                     Pair(case, name),
                     settings,
                     verbose=verbose,
-                    calls=getattr(probed, "calls", None),
+                    calls=calls,
+                    calibration_calls=calibration_calls,
                     simulate=simulate,
                     inspect="values" if inspect else "",
                 )
             )
-            if record.result.status is Status.TIMEOUT and seconds <= min(record.result.seconds, limit - 1e-9):
+            if seconds < limit and seconds <= record.result.seconds:
                 raise OutOfTime
+            self._note_limit(record.result, seconds)
             return plain(ProbeResult(record.result, trimmed(record.log), record.placement, record.inspection))
 
         how = (name, fresh, verbose, attempt, simulate, inspect, options, on_cpu)
-        return decode(ProbeResult, self.remembered(self.key("probe", probed, cut, *how), run))
+        return decode(ProbeResult, self.remembered(self.key("probe", probed, cut, *how), run, probed))
 
     def exported(self, probed: Probed, cut: Cut, control: str) -> tuple[CaseRef, Settings, str] | None:
         """The ONNX model that the `control` flow makes of a cut, with its settings and fingerprint."""
@@ -206,15 +240,16 @@ class Prober:
 
         def export() -> bool:
             case, settings = self._target(probed, cut)
-            files = self.executor.attempt(
-                PairRequest(Pair(case, control), settings, keep_artifacts=True)
-            ).artifacts
+            exporting = PairRequest(Pair(case, control), settings, keep_artifacts=True)
+            record = self.executor.attempt(exporting)
+            self._note_limit(record.result, exporting.seconds)
+            files = record.artifacts
             folder.mkdir(exist_ok=True)
             for name, data in files.items():
                 (folder / name).write_bytes(data)
             return bool(files)
 
-        if not (probed.case and self.remembered(key, export)):
+        if not (probed.case and self.remembered(key, export, probed)):
             return None
         return (
             replace(probed.case, location=str(model)),
@@ -229,7 +264,7 @@ class Prober:
             argument = (arbiter, *self._target(probed, cut))
             return self.job("suite.probes.jobs:arbitrate", argument, probed)[0]
 
-        fields = self.remembered(self.key("arbiter", probed, cut), run)
+        fields = self.remembered(self.key("arbiter", probed, cut), run, probed)
         return fields.get("verdict", ""), decode(Root, fields.get("root", {}))
 
     def run_script(
@@ -246,11 +281,14 @@ class Prober:
                 for file in self.side_files(probed, cut, reduced):
                     shutil.copy(file, folder)
                 (file := Path(folder, "repro.py")).write_text(script, encoding="utf-8")
-                return plain(self._scripts.run(file, self._limits(probed, 120.0), new_heap))
+                ran = self._scripts.run(file, self._limits(probed, 120.0), new_heap)
+            if ran.code in (None, -signal.SIGKILL):
+                self._limited_outcomes += 1
+            return plain(ran)
 
         # A new docstring or comment does not change what a script does.
         program = [ast.dump(statement) for statement in ast.parse(script).body[1:]]
-        return ScriptRun(**self.remembered(self.key("script", probed, cut, program, attempt), run))
+        return ScriptRun(**self.remembered(self.key("script", probed, cut, program, attempt), run, probed))
 
     @property
     def _folder(self) -> Path:
@@ -268,10 +306,11 @@ class Prober:
             asked = request.CutRequest(
                 probed.case, probed.settings, graph, cut, probed.private, keeps_state, source, self._folder
             )
-            self._last_cut = (
-                key,
-                self.job("suite.graph.torch_cut:cut_out", asked, probed, within)[0].get("reduced"),
-            )
+            limited_before = self._limited_outcomes
+            reduced = self.job("suite.graph.torch_cut:cut_out", asked, probed, within)[0].get("reduced")
+            if self._limited_outcomes > limited_before:
+                return reduced
+            self._last_cut = key, reduced
         return self._last_cut[1]
 
     def _target(self, probed: Probed, cut: Cut | None) -> tuple[CaseRef, Settings]:
@@ -299,8 +338,17 @@ class Prober:
         with suppress(ParentKeepsDying), self.executor.warm().run(function, argument, limits) as (report, _):
             if isinstance(report.ending, watch.TimedOut) and limits != whole:
                 raise OutOfTime
+            if isinstance(report.ending, watch.TimedOut | watch.OutOfMemory) or report.ending == _KILLED:
+                self._limited_outcomes += 1
             return report.fields, report.log
+        self._limited_outcomes += 1
         return {}, b""
+
+    def _note_limit(self, result: Result, seconds: float) -> None:
+        """Count a result that a limit decided. One that outlasted it may have had its judging cut short."""
+        stopped = result.status in (Status.TIMEOUT, Status.OOM) or result.signal == _KILLED.signal
+        if stopped or result.seconds >= seconds:
+            self._limited_outcomes += 1
 
     def _limits(self, probed: Probed, least_seconds: float) -> watch.Limits:
         memory = probed.settings.memory_limit or machine.default_memory_limit_mb()
@@ -310,21 +358,41 @@ class Prober:
         assert probed.case
         case, settings = probed.case, probed.settings
         model = (case.target, case.name, case.dtype, probed.fingerprint, settings.seed, settings.dims)
-        return _digest(_CACHE_FORMAT, self._versions, model, flow_named(probed.flow).keeps_state)
+        keeps_state = flow_named(probed.flow).keeps_state
+        return _digest(_CACHE_FORMAT, self._versions, model, keeps_state, _chosen_calls(probed))
 
     def key(self, kind: str, probed: Probed, *more: Any) -> str:
         # Limits do not change what a probe that ended in time gave.
         settings = replace(probed.settings, timeout=None, memory_limit=None, isolation="")
-        conditions = () if kind == "reduced" else (probed.flow, settings, getattr(probed, "calls", None))
+        conditions = () if kind == "reduced" else (probed.flow, settings)
         return _digest(kind, self._graph_key(probed), conditions, more)
 
-    def remembered(self, key: str, compute: Callable[[], Any]) -> Any:
+    def remembered(self, key: str, compute: Callable[[], Any], probed: Probed | None = None) -> Any:
+        """Return what `compute` gave for this key, and call it only if that is not on disk.
+
+        An outcome that a limit decided holds only under the limits of `probed`, and is not kept without it.
+        """
         file = self.cache / f"{key}.json"
         with suppress(OSError, ValueError):
             return json.loads(file.read_bytes())
+        limited_file = None
+        if probed:
+            limits = (self._limits(probed, 0.0), _seconds(probed, patient=True))
+            limited_file = self.cache / f"{key}-{_digest(limits)}.json"
+            with suppress(OSError, ValueError):
+                value = json.loads(limited_file.read_bytes())
+                self._limited_outcomes += 1
+                return value
+        limited_before = self._limited_outcomes
         value = compute()
-        write_whole(file, json.dumps(value))
+        if destination := file if self._limited_outcomes == limited_before else limited_file:
+            write_whole(destination, json.dumps(value))
         return value
+
+
+def _chosen_calls(probed: Probed) -> tuple[Sequence[int] | None, Sequence[int] | None]:
+    """Return the positions of the calls to judge and of those to calibrate on. None stands for all."""
+    return getattr(probed, "calls", None), getattr(probed, "calibration_calls", None)
 
 
 def _seconds(probed: Probed, patient: bool = False) -> float:

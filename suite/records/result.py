@@ -226,6 +226,7 @@ class Result:
     source: str | None = None
     fingerprint: str = ""
     files: Mapping[str, str] = field(default_factory=dict)
+    contents: Mapping[str, str] = field(default_factory=dict)
     unwritten_memory: bool = False
     raised: str = ""
     fallback_nodes: Sequence[FallbackNode] = ()

@@ -8,8 +8,10 @@ import torch
 
 from suite.core.cases import case
 from suite.core.errors import UsageError
+from suite.core.fingerprints import digest_of
 from suite.records.runs import Settings
 from suite.sources import CaseRef, ModelFile, Source
+from suite.sources.contents import contents_of, tensors_digest
 from suite.sources.subject import Subject, seed_everything
 
 
@@ -40,6 +42,26 @@ def load_subject(ref: CaseRef, settings: Settings) -> Subject:
     # An import may draw random numbers too, and must draw the same ones in every child.
     seed_everything(settings.seed)
     return ref.origin.load(ref, settings)
+
+
+def send_contents(request: tuple[CaseRef, Settings], send: Callable[..., None]) -> None:
+    """Build a case, and send the `contents` that a result of it would have."""
+    ref, settings = request
+    send(contents=contents_of(ref, load_subject(ref, settings)))
+
+
+def send_identity(request: tuple[CaseRef, Settings], send: Callable[..., None]) -> None:
+    """Build a case and run its float model, and send the fields of its `Identity`."""
+    ref, settings = request
+    subject = load_subject(ref, settings)
+    send(contents=contents_of(ref, subject))
+    send(samples=[tensors_digest(call) for call in subject.calls])
+    if subject.calibration is not subject.calls:
+        send(calibration_samples=[tensors_digest(call) for call in subject.calibration])
+    send(has_several_shapes=len({tuple(tensor.shape for tensor in call) for call in subject.calls}) > 1)
+    reference = subject.reference(keeps_state=True)
+    send(outputs=digest_of([tensors_digest(outputs) for outputs in reference]))
+    send(has_state=bool(subject.mutated_buffers))
 
 
 @case

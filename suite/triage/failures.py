@@ -2,21 +2,24 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from suite.baseline import Baseline, assess
-from suite.core.errors import UsageError
-from suite.core.fingerprints import differing_file, file_digest, fingerprint
+from suite.core.errors import CannotLoad, UsageError
+from suite.core.fingerprints import differing_file, digest_of, file_digest, option_digests
 from suite.flows import flow_named
 from suite.isolation.launcher import Launcher
+from suite.planning.changes import changed_option, changed_part
 from suite.planning.discovery import Discovery
 from suite.probes.failure import Failure
 from suite.probes.symptom import Symptom
-from suite.records.result import GENERATED, REQUIREMENT, Result
+from suite.records.result import GENERATED, REQUIREMENT, Result, Stage
 from suite.records.runs import GRAPHS, Run
 from suite.sources import CaseRef
+from suite.toolchain import HERE
 
 
 def select(run: Run, pattern: re.Pattern[str] | None, baseline: Baseline | None) -> list[Failure]:
@@ -59,7 +62,7 @@ def _folder(run: Run, path: str) -> Path:
 
 def with_cases(failures: Sequence[Failure], run: Run, launcher: Launcher) -> list[Failure]:
     listed: dict[str, dict[tuple[str, str], CaseRef] | str] = {}
-    digest = cache(file_digest)
+    digest, models = cache(file_digest), _LoadedModels(run, launcher)
 
     def resolved(failure: Failure) -> Failure:
         result, settings = failure.result, failure.settings
@@ -88,7 +91,56 @@ def with_cases(failures: Sequence[Failure], run: Run, launcher: Launcher) -> lis
         files = {name: found for name, found in here.items() if found}
         if result.from_own_file and (changed := differing_file(result.files, files)):
             return replace(failure, problem=f"{changed} has changed since the run, so run the pair again")
-        given = {each: digest(Path(each)) for each in settings.paths.values()}
-        return replace(failure, case=case, fingerprint=fingerprint(files | given))
+        if option := changed_option(result, settings):
+            return replace(
+                failure, problem=f"the file of {option} has changed since the run, so run the pair again"
+            )
+        failure = replace(failure, case=case)
+        if part := models.changed_part(failure):
+            return replace(
+                failure, case=None, problem=f"its {part} have changed since the run, so run the pair again"
+            )
+        fingerprint = digest_of([files, option_digests(settings.paths), models.digest(failure)])
+        return replace(failure, fingerprint=fingerprint)
 
     return list(map(resolved, failures))
+
+
+class _LoadedModels:
+    """Builds each of the user's cases again, because its files do not settle which model it gives."""
+
+    def __init__(self, run: Run, launcher: Launcher) -> None:
+        self._discovery = Discovery(launcher, run.manifest.settings)
+        here = HERE.environment()
+        # Another machine or toolchain may rightly draw other weights from the same seed.
+        self._is_comparable = all(
+            run.manifest.environment.get(key) == here[key] for key in ("cpu", "packages")
+        )
+        self._digests: dict[tuple[str, str, str, int], str] = {}
+
+    def digest(self, failure: Failure) -> str:
+        """Digest the model as it is now, for the key of its cached runs. Empty where its files are enough."""
+        result = failure.result
+        if not _is_rebuilt(failure):
+            return ""
+        key = (result.target, result.case, result.dtype, result.seed)
+        if key not in self._digests:
+            self._digests[key] = ""
+            with suppress(CannotLoad):
+                request = (failure.case, failure.settings)
+                identity = self._discovery.ask("suite.sources.jobs:send_identity", request, result.target)
+                self._digests[key] = digest_of(identity)
+        return self._digests[key]
+
+    def changed_part(self, failure: Failure) -> str | None:
+        if not (failure.case and self._is_comparable and _is_rebuilt(failure)):
+            return None
+        return changed_part(failure.result, failure.case, failure.settings, self._discovery)
+
+
+def _is_rebuilt(failure: Failure) -> bool:
+    """A case that failed before it had a float answer might hang again, and has no cuts to cache."""
+    result = failure.result
+    return (
+        failure.private and not result.from_model_file and result.stage not in (Stage.BUILD, Stage.REFERENCE)
+    )

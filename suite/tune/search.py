@@ -13,13 +13,12 @@ from suite.probes.prober import OutOfTime, Prober, ProbeResult, Target
 from suite.records.recipe import Entry, Precision, Recipe
 from suite.records.result import EXACT_DB, Stage
 from suite.report.text import plural
+from suite.tune.samples import split_samples
 
 # With no --require, a simulation below this would be checked too coarsely to be called right.
 _SOUND_DB = 20.0
 # A move must gain this much to be kept.
 _GAIN_DB = 0.5
-# With this many calls, the search sees every other one.
-_ENOUGH_CALLS = 4
 _ROUNDS = 12
 
 
@@ -47,36 +46,67 @@ class Search:
     def __init__(
         self, prober: Prober, target: Target, seen: ProbeResult, budget: float, say: Callable[[str], None]
     ) -> None:
-        self.prober, self.say, self._target = prober, say, target
+        """`seen` is the pair's run on all of its samples, which is not used if some are held back."""
+        self.prober, self.say, self.whole = prober, say, target
         self._explainer, self._deadline = Explainer(prober, say), time.monotonic() + budget
-        start = Recipe.load(target.settings.recipe) if target.settings.recipe else Recipe()
-        self._attempts = [Attempt(start, seen, False)]
+        self._start = Recipe.load(target.settings.recipe) if target.settings.recipe else Recipe()
+        self._first_run = seen
         result = seen.result
         came_quantized = result.quantized and Stage.QUANTIZE not in result.stage_seconds
         self._bits = None if came_quantized else activation_bits(result.precision)
-        self.searched_calls = list(range(0, result.calls, 2)) if result.calls >= _ENOUGH_CALLS else None
+        self.split = split_samples(target.identity, quantizes=bool(self._bits))
         self.out_of_time = False
         self.layers: Sequence[Layer] = ()
-        self._least_db = -EXACT_DB if target.settings.require else _SOUND_DB
 
     def run(self) -> Attempt:
-        """The best attempt: one that ran on the backend if it is right, and else whichever came nearest."""
+        """Return the best attempt on the searched samples. `split` then says which are still held back."""
+        best = self._best_attempt()
+        if best.is_right and not best.simulated and self.split.spare and self._misses_spare_samples(best):
+            self.say("It misses there, so the search takes those samples too, and starts again")
+            self.split = self.split.with_spare_searched()
+            best = self._best_attempt()
+        return best
+
+    def target(self, recipe: Recipe, calls: Sequence[int] | None = None) -> Target:
+        """Return the pair with this recipe, judged on the searched samples unless `calls` names others."""
+        text = replace(
+            recipe, reason="", layers=[replace(entry, reason="") for entry in recipe.layers]
+        ).to_toml()
+        file = self.prober.cache / f"recipe-{hashlib.sha256(text.encode()).hexdigest()[:16]}.toml"
+        write_whole(file, text)
+        target = replace(self.whole, settings=replace(self.whole.settings, recipe=str(file)))
+        if not self.split.held_back:
+            return target
+        searched = self.split.searched
+        has_calibration = self.whole.identity.calibration_samples is not None
+        return replace(
+            target, calls=calls or searched, calibration_calls=None if has_calibration else searched
+        )
+
+    def _best_attempt(self) -> Attempt:
+        """Search from the start. An attempt that is right on the backend wins, and else the nearest one."""
+        first_run = self._first_run
+        if self.split.held_back:
+            searched, held_back = plural(len(self.split.searched), "sample"), len(self.split.held_back)
+            self.say(f"Searching on {searched}, with {held_back} held back")
+            first_run = self.prober.probe(self.target(self._start), None)
+        self._attempts = [Attempt(self._start, first_run, False)]
+        self._least_db = -EXACT_DB if self.whole.settings.require else _SOUND_DB
         try:
             self._search(self._attempts[0])
         except OutOfTime:
             self.out_of_time = True
-        if right := [each for each in self._attempts if each.is_right and not each.simulated]:
-            return min(right, key=lambda each: each.cost)
-        return max(self._attempts, key=lambda each: (each.is_right, round(each.level), not each.simulated))
+        if right := [attempt for attempt in self._attempts if attempt.is_right and not attempt.simulated]:
+            return min(right, key=lambda attempt: attempt.cost)
+        return max(
+            self._attempts,
+            key=lambda attempt: (attempt.is_right, round(attempt.level), not attempt.simulated),
+        )
 
-    def target(self, recipe: Recipe, simulated: bool = False) -> Target:
-        text = replace(
-            recipe, reason="", layers=[replace(each, reason="") for each in recipe.layers]
-        ).to_toml()
-        file = self.prober.cache / f"recipe-{hashlib.sha256(text.encode()).hexdigest()[:16]}.toml"
-        write_whole(file, text)
-        settings = replace(self._target.settings, recipe=str(file))
-        return replace(self._target, settings=settings, calls=self.searched_calls if simulated else None)
+    def _misses_spare_samples(self, best: Attempt) -> bool:
+        self.say(f"Checking it on {plural(len(self.split.spare), 'held-back sample')}")
+        checked = self.prober.probe(self.target(best.recipe, self.split.spare), None)
+        return not checked.result.status.is_right
 
     def _search(self, attempt: Attempt) -> None:
         for _ in range(_ROUNDS):
@@ -105,16 +135,12 @@ class Search:
         simulated = self._try(attempt.recipe, "as it is", True)
         if not self._is_sound(simulated):
             return None
-        if result.stage is not Stage.RUN and self.searched_calls:
-            self.say("It misses on the inputs that were held back, so the search takes those too")
-            self.searched_calls = None
-        else:
-            # The backend adds error of its own, so the simulation needs a margin.
-            self._least_db = simulated.level + 3.0
+        # The backend adds error of its own, so the simulation needs a margin.
+        self._least_db = simulated.level + 3.0
         return attempt
 
     def _try(self, recipe: Recipe, what: str, simulated: bool) -> Attempt:
-        target, known = self.target(recipe, simulated), len(self._attempts)
+        target, known = self.target(recipe), len(self._attempts)
         seen = self.prober.probe(target, None, simulate=simulated, within=self._left)
         attempt = Attempt(recipe, seen, simulated)
         if all(each.seen != seen for each in self._attempts):
@@ -141,7 +167,7 @@ class Search:
     def _analyse(self, attempt: Attempt) -> Analysis:
         self.say("Finding the nodes that lose most")
         on_backend = not attempt.simulated and bool(attempt.seen.result.outputs)
-        target = self.target(attempt.recipe, attempt.simulated)
+        target = self.target(attempt.recipe)
         analysis = self._explainer.analyse(target, attempt.seen.result, on_backend, self._left)
         self.layers = analysis.layers or self.layers
         return analysis
@@ -218,7 +244,9 @@ class Search:
         culprit = None
         if has_backend_fault(attempt.seen.result):
             self.say("Cutting the graph down to what fails by itself")
-            culprit = self._explainer.fault(self._target, attempt.seen, analysis, self._left / 2, moved)
+            culprit = self._explainer.fault(
+                self.target(recipe), attempt.seen, analysis, self._left / 2, moved
+            )
         culprit = culprit or next(
             (each for each in analysis.culprits if not moved.issuperset(each.nodes)), None
         )

@@ -1,0 +1,138 @@
+"""The folder that `tune` delivers into: which of its files are tune's own, and when they may be replaced."""
+
+import json
+import shutil
+import signal
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from suite.core.errors import UsageError
+from suite.core.files import write_whole
+from suite.core.fingerprints import file_digest
+from suite.pair.spec import BUILD_SCRIPT
+from suite.records.codec import decode, plain
+
+RECIPE = "recipe.toml"
+_PATTERNS = (RECIPE, BUILD_SCRIPT, "calibration.pt", "float_model.*", "model.*", "model_*")
+_CACHE = Path(".cache", "lowercheck-tune")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Delivery:
+    """What tune last wrote into the folder."""
+
+    # The digests that each file may have. It has two while it is being replaced.
+    files: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    verified: bool = False
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Where a new delivery went."""
+
+    folder: Path
+    names: Sequence[str]
+    # A file that may be the user's work, and so kept the delivery out of the folder that they named.
+    obstacle: Path | None = None
+
+
+class TuneFolder:
+    """The caller holds the folder's lock. Files are built aside, and moved in only once they are judged."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._record = path / _CACHE / "delivered.json"
+        self._staging = path / _CACHE / "staging"
+
+    def claim(self) -> None:
+        """Refuse, before any search, a folder in which tune could overwrite the user's work."""
+        delivery = self._delivery()
+        if delivery is None:
+            clashes = [file for pattern in _PATTERNS for file in self.path.glob(pattern)]
+            if not clashes:
+                self._write_record(_Delivery())
+            elif not (self.path / _CACHE).is_dir():
+                raise UsageError(f"tune might overwrite {clashes[0]}. Give another --out.")
+        elif changed := self._users_file([RECIPE, BUILD_SCRIPT, *delivery.files], delivery):
+            advice = " --recipe FILE starts the search from it." if changed.name == RECIPE else ""
+            raise UsageError(
+                f"{changed} is not as tune left it, and tune would overwrite it. "
+                f"Give another --out, or move that file away.{advice}"
+            )
+
+    def empty_staging(self) -> Path:
+        """Return an empty folder to build in, on the same file system."""
+        shutil.rmtree(self._staging, ignore_errors=True)
+        self._staging.mkdir(parents=True)
+        return self._staging
+
+    def place(self, *, verified: bool, in_use: Collection[Path] = ()) -> Placed:
+        """Move the staged files in, or into a new subfolder where they would replace something of value.
+
+        An earlier delivery's other files are removed, except those `in_use` by the command.
+        """
+        staged = {file.name: file_digest(file) for file in sorted(self._staging.iterdir()) if file.is_file()}
+        delivery = self._delivery() or self._unrecorded_delivery(staged)
+        obstacle = self._users_file([*staged, *delivery.files], delivery, staged)
+        holds_verified = delivery.verified and any((self.path / name).exists() for name in delivery.files)
+        if obstacle or (holds_verified and not verified):
+            folders = (self.path / f"attempt-{number}" for number in count(1))
+            aside = self._staging.rename(next(folder for folder in folders if not folder.exists()))
+            return Placed(aside, list(staged), obstacle if verified or not holds_verified else None)
+
+        needed = {path.resolve() for path in in_use}
+        either = {name: list(digests) for name, digests in delivery.files.items()}
+        for name, digest in staged.items():
+            either.setdefault(name, []).append(digest)
+        with _uninterrupted():
+            # After a kill between two moves, the old files and the new are all still known to be tune's.
+            self._write_record(_Delivery(files=either, verified=verified))
+            for name in staged:
+                (self._staging / name).replace(self.path / name)
+            for name in delivery.files.keys() - staged.keys():
+                if (self.path / name).resolve() not in needed:
+                    (self.path / name).unlink(missing_ok=True)
+            self._write_record(_Delivery(files={name: [staged[name]] for name in staged}, verified=verified))
+        return Placed(self.path, list(staged))
+
+    def _users_file(
+        self, names: Sequence[str], delivery: _Delivery, staged: Mapping[str, str] | None = None
+    ) -> Path | None:
+        """Return the first of these files that holds neither what tune wrote nor what it will write."""
+        for name in dict.fromkeys(names):
+            ours = [*delivery.files.get(name, ()), (staged or {}).get(name)]
+            if (file := self.path / name).exists() and file_digest(file) not in ours:
+                return file
+        return None
+
+    def _unrecorded_delivery(self, staged: Mapping[str, str]) -> _Delivery:
+        """Earlier releases kept no record, so their model may be verified, and their texts may be edited."""
+        earlier = {file.name for pattern in _PATTERNS for file in self.path.glob(pattern)}
+        files = {name: [file_digest(self.path / name)] for name in earlier.intersection(staged)}
+        # With no digest, either text counts as the user's unless the new one is the very same.
+        return _Delivery(files={**files, RECIPE: [], BUILD_SCRIPT: []}, verified=bool(earlier))
+
+    def _delivery(self) -> _Delivery | None:
+        try:
+            delivery = decode(_Delivery, json.loads(self._record.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return None
+        # These names are deleted, so none may lead out of the folder.
+        return delivery if all(Path(name).name == name for name in delivery.files) else None
+
+    def _write_record(self, delivery: _Delivery) -> None:
+        self._record.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(self._record, json.dumps(plain(delivery), indent=1) + "\n")
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C and SIGTERM until the block has ended."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,78 @@
+"""Says whether a tuned model is verified, and on which samples its figures were measured."""
+
+from collections.abc import Sequence
+
+from suite.records.identity import Identity
+from suite.records.result import Result, Status
+from suite.report.text import plural
+from suite.tune.samples import ENOUGH_SAMPLES, Obstacle, Split
+
+_OBSTACLES = {
+    Obstacle.TOO_FEW: f"that takes {ENOUGH_SAMPLES} different samples or more",
+    Obstacle.STATE: "the model keeps state, so its calls are one sequence",
+    Obstacle.SHAPES: "the calls have different shapes, and the model must be built for all of them",
+    Obstacle.IN_CALIBRATION: "the calibration data holds every one of them",
+    Obstacle.ALL_NEEDED: "the first recipe missed on those that were, so the search took them too",
+    Obstacle.UNKNOWN: "the float model gave no outputs when it was run alone",
+}
+
+
+def verdict_lines(
+    result: Result, split: Split, identity: Identity, *, on_held_back: bool, out_of_time: bool
+) -> list[str]:
+    """Return the sentences that open tune's report. Only the status decides whether it says Verified."""
+    figures = ", ".join(f"{name} {value:.5g}" for name, value in result.metrics.items())
+    outcome = f"{result.status}, {figures}" if figures else str(result.status)
+    if result.status.is_right:
+        return [f"Verified: {outcome}.", _measured_on(split, identity)]
+    if on_held_back:
+        return [
+            f"The recipe is right on the {plural(len(split.searched), 'sample')} that the search used, but "
+            f"not on the {len(split.held_back)} held back. There it is {outcome}: {result.message}",
+            *_doubt(result),
+            f"Held back: {_numbered(split.held_back)}. {_more_data(split)}",
+        ]
+    why = "The budget ran out. Run it again to go on" if out_of_time else "No recipe was good enough"
+    lines = [f"{why}. The best attempt is {outcome}: {result.message}", *_doubt(result)]
+    if result.metrics:
+        lines.append(f"Those figures are from the {plural(result.calls, 'sample')} that the search used.")
+    return lines
+
+
+def _doubt(result: Result) -> list[str]:
+    """Explain figures that look good enough beside a status that is not."""
+    if result.status is not Status.INCONCLUSIVE or not (result.require and result.metrics):
+        return []
+    return ["Its figures meet --require, but they do not settle that doubt, so tune cannot verify it."]
+
+
+def _measured_on(split: Split, identity: Identity) -> str:
+    if split.obstacle is None:
+        users = "Calibration and the search" if split.calibrates_on_inputs else "The search"
+        different = len({identity.samples[position] for position in split.held_back})
+        repeats = f" ({different} different)" if different < len(split.held_back) else ""
+        return (
+            f"That was measured on {plural(len(split.held_back), 'held-back sample')}{repeats}, of "
+            f"{len(identity.samples)}. {users} used only the other {len(split.searched)}."
+        )
+    calibrated = split.calibrates_on_inputs or split.obstacle is Obstacle.IN_CALIBRATION
+    users = "calibration and the search" if calibrated else "the search"
+    different = len(set(identity.samples))
+    repeats = f" ({different} different)" if different < len(identity.samples) else ""
+    samples = f"the {plural(len(identity.samples), 'sample')}{repeats}" if different else "the samples"
+    return (
+        f"That was measured on {samples} that {users} used, so new inputs may do worse. "
+        f"None was held back: {_OBSTACLES[split.obstacle]}."
+    )
+
+
+def _more_data(split: Split) -> str:
+    if split.calibrates_on_inputs:
+        return "Give more samples like those, or calibration data that covers their range."
+    return "Give more samples like those, among the inputs and the calibration data."
+
+
+def _numbered(positions: Sequence[int], most: int = 12) -> str:
+    numbers = ", ".join(str(position) for position in positions[:most])
+    more = f" and {len(positions) - most} more" if len(positions) > most else ""
+    return f"{'sample' if len(positions) == 1 else 'samples'} {numbers}{more}, counted from 0"
