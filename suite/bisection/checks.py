@@ -5,7 +5,7 @@ import csv
 import hashlib
 import json
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib import metadata
 from pathlib import Path
 
@@ -25,16 +25,28 @@ def is_version(installed: str | None, wanted: str) -> bool:
         return installed == wanted
 
 
-def folder_problem(folder: Path, versions: Mapping[str, str]) -> str | None:
-    """Return why a folder of packages is not a whole install of these versions, if it is not."""
+def wrong_version(folder: Path, versions: Mapping[str, str]) -> str | None:
+    """Say what a folder of packages holds in place of one of these versions, if anything."""
     for name, wanted in versions.items():
-        distributions = list(metadata.distributions(name=name, path=[str(folder)]))
-        installed = [distribution.version for distribution in distributions]
+        installed = [distribution.version for distribution in _distributions(folder, name)]
         if len(installed) != 1 or not is_version(installed[0], wanted):
             return f"holds {name} {' and '.join(map(str, installed))}" if installed else f"holds no {name}"
-        if damaged := _damaged_file(folder, distributions[0]):
-            return f"has lost or changed {damaged}"
     return None
+
+
+def damage(folder: Path, names: Iterable[str]) -> str | None:
+    """Say which file of these packages is not as its wheel had it, if any."""
+    for name in names:
+        for distribution in _distributions(folder, name):
+            if file := _damaged_file(folder, distribution):
+                return f"has lost or changed {file}"
+    return None
+
+
+def _distributions(folder: Path, name: str) -> Iterable[metadata.Distribution]:
+    # Python keeps each folder's listing, and this folder may just have been replaced.
+    metadata.MetadataPathFinder().invalidate_caches()
+    return metadata.distributions(name=name, path=[str(folder)])
 
 
 def _damaged_file(folder: Path, distribution: metadata.Distribution) -> str | None:

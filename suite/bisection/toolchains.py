@@ -16,7 +16,7 @@ from pathlib import Path
 
 import platformdirs
 
-from suite.bisection.checks import folder_problem, is_version, require_versions
+from suite.bisection.checks import damage, is_version, require_versions, wrong_version
 from suite.core.errors import ToolchainError, UsageError
 from suite.flows import FRAMEWORKS
 from suite.toolchain import HERE, Toolchain
@@ -112,7 +112,7 @@ def _installed(versions: Mapping[str, str], say: Callable[[str], None]) -> Path:
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        problem = folder_problem(folder, versions)
+        problem = wrong_version(folder, versions) or damage(folder, versions)
         if not problem:
             return folder
         say(f"Installing {' '.join(pins)}" + (f" again, since {folder} {problem}" if folder.exists() else ""))
@@ -120,7 +120,7 @@ def _installed(versions: Mapping[str, str], say: Callable[[str], None]) -> Path:
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             # torch loads the libraries that it was built with, so it comes with its own requirements.
             _install(pins, new := Path(scratch, "new"), with_requirements="torch" in versions)
-            if problem := folder_problem(new, versions):
+            if problem := wrong_version(new, versions):
                 raise ToolchainError(
                     f"uv was asked for {' '.join(pins)}, and its install {problem}. "
                     "Check uv's overrides and index, and `uv cache clean`."

@@ -16,7 +16,8 @@ from suite.pair.spec import BUILD_SCRIPT
 from suite.records.codec import decode, plain
 
 RECIPE = "recipe.toml"
-_PATTERNS = (RECIPE, BUILD_SCRIPT, "calibration.pt", "float_model.*", "model.*", "model_*")
+_LOWERED = ("model.*", "model_*")
+_PATTERNS = (RECIPE, BUILD_SCRIPT, "calibration.pt", "float_model.*", *_LOWERED)
 _CACHE = Path(".cache", "lowercheck-tune")
 
 
@@ -103,6 +104,9 @@ class TuneFolder:
     ) -> Path | None:
         """Return the first of these files that holds neither what tune wrote nor what it will write."""
         for name in dict.fromkeys(names):
+            # The user is meant to run build.py, and the compiler does not write the same bytes twice.
+            if name in delivery.files and any(map(Path(name).match, _LOWERED)):
+                continue
             ours = [*delivery.files.get(name, ()), (staged or {}).get(name)]
             if (file := self.path / name).exists() and file_digest(file) not in ours:
                 return file

@@ -14,6 +14,7 @@ from suite.records.recipe import Entry, Precision, Recipe
 from suite.records.result import EXACT_DB, Stage
 from suite.report.text import plural
 from suite.tune.samples import split_samples
+from suite.tune.verdict import LIMIT_OPTIONS
 
 # With no --require, a simulation below this would be checked too coarsely to be called right.
 _SOUND_DB = 20.0
@@ -106,7 +107,7 @@ class Search:
     def _misses_spare_samples(self, best: Attempt) -> bool:
         self.say(f"Checking it on {plural(len(self.split.spare), 'held-back sample')}")
         checked = self.prober.probe(self.target(best.recipe, self.split.spare), None)
-        return not checked.result.status.is_right
+        return not checked.result.status.is_right and checked.result.status not in LIMIT_OPTIONS
 
     def _search(self, attempt: Attempt) -> None:
         for _ in range(_ROUNDS):

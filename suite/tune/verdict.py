@@ -7,6 +7,8 @@ from suite.records.result import Result, Status
 from suite.report.text import plural
 from suite.tune.samples import ENOUGH_SAMPLES, Obstacle, Split
 
+# A result that a limit ended says nothing of its recipe.
+LIMIT_OPTIONS = {Status.TIMEOUT: "--timeout", Status.OOM: "--memory-limit"}
 _OBSTACLES = {
     Obstacle.TOO_FEW: f"that takes {ENOUGH_SAMPLES} different samples or more",
     Obstacle.STATE: "the model keeps state, so its calls are one sequence",
@@ -25,6 +27,8 @@ def verdict_lines(
     outcome = f"{result.status}, {figures}" if figures else str(result.status)
     if result.status.is_right:
         return [f"Verified: {outcome}.", _measured_on(split, identity)]
+    if limit := LIMIT_OPTIONS.get(result.status):
+        return [f"The model could not be judged: {result.message}. Raise {limit}, and run it again to go on."]
     if on_held_back:
         return [
             f"The recipe is right on the {plural(len(split.searched), 'sample')} that the search used, but "

@@ -7,7 +7,7 @@ import pytest
 from suite.core.errors import UsageError
 from suite.tune.folder import TuneFolder
 
-FIRST = {"recipe.toml": "recipe 1", "build.py": "script 1", "model.pte": "model 1"}
+FIRST = {"recipe.toml": "recipe 1", "build.py": "script 1", "model.pte": "model 1", "calibration.pt": "1"}
 SECOND = {"recipe.toml": "recipe 2", "build.py": "script 2", "model_ctx.onnx": "model 2"}
 
 
@@ -39,7 +39,7 @@ def released(tmp_path):
 @pytest.mark.parametrize(("before", "after"), [(True, True), (False, True), (False, False)])
 def test_a_delivery_replaces_the_whole_of_one_that_is_no_better(tmp_path, before, after):
     tune(tmp_path, FIRST, verified=before)
-    write(tmp_path, {"model_notes.txt": "mine"})
+    write(tmp_path, {"model_notes.txt": "mine", "model.pte": "made again by build.py"})
     assert tune(tmp_path, SECOND, verified=after).folder == tmp_path
     assert contents(tmp_path) == SECOND | {"model_notes.txt": "mine"}
 
@@ -54,7 +54,7 @@ def test_a_failed_attempt_goes_beside_a_verified_model(tmp_path):
     assert (contents(tmp_path), contents(attempts[0].folder)) == (FIRST, SECOND)
 
 
-@pytest.mark.parametrize("name", FIRST)
+@pytest.mark.parametrize("name", ["recipe.toml", "build.py", "calibration.pt"])
 def test_an_edit_is_refused_before_the_search(tmp_path, name):
     tune(tmp_path, FIRST)
     write(tmp_path, {name: "mine"})
@@ -64,7 +64,7 @@ def test_an_edit_is_refused_before_the_search(tmp_path, name):
     assert tune(tmp_path, SECOND).folder == tmp_path
 
 
-@pytest.mark.parametrize("name", ["recipe.toml", "model.pte", "model_ctx.onnx"])
+@pytest.mark.parametrize("name", ["recipe.toml", "build.py", "model_ctx.onnx"])
 def test_a_file_that_is_written_during_the_search_is_kept(tmp_path, name):
     tune(tmp_path, FIRST)
     placed = tune(tmp_path, SECOND, meanwhile={name: "mine"})

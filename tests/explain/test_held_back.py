@@ -67,6 +67,13 @@ def test_figures_that_meet_the_bar_verify_nothing_that_is_in_doubt():
     assert "Verified" not in text and "inconclusive, cosine 0.999: label" in text and "cannot verify" in text
 
 
+def test_a_limit_is_not_blamed_on_the_samples():
+    given = identity("abcd")
+    split = split_samples(given, quantizes=True)
+    (line,) = verdict_lines(result(status="oom"), split, given, on_held_back=True, out_of_time=False)
+    assert "Raise --memory-limit" in line
+
+
 @pytest.fixture(scope="module")
 def prober(tmp_path_factory):
     with closing(
