@@ -18,11 +18,13 @@ from suite.pair.evidence import Evidence, Outputs, for_judge
 from suite.pair.job import Clock, PairJob
 from suite.pair.postprocess import Postprocess, unread_warnings
 from suite.pair.requirements import with_accuracy
+from suite.pair.selected_calls import selected
 from suite.pair.spec import PairRequest
 from suite.records.origins import op_placement
 from suite.records.recipe import Choices, Recipe
 from suite.records.result import Stage, Status
 from suite.sources import dependencies
+from suite.sources.contents import contents_of
 from suite.sources.jobs import load_subject
 from suite.sources.subject import copies, tensors_of
 
@@ -70,8 +72,10 @@ def prepare(
             follow_input_scales(subject, built, settings)
         postprocess = Postprocess(settings.postprocess) if settings.postprocess and subject.calls else None
         recipe = Recipe.load(settings.recipe) if settings.recipe else None
-        if request.calls:
-            subject.calls = [subject.calls[each] for each in request.calls if each < len(subject.calls)]
+        clock.send(contents=contents_of(case, subject))
+        subject.calls, subject.calibration = selected(
+            subject.calls, subject.calibration, request.calls, request.calibration_calls
+        )
         clock.announce(Stage.REFERENCE)
         reference = subject.reference(flow.keeps_state)
         if settings.reference and case.origin.is_model_file and not subject.compiled:
