@@ -80,6 +80,9 @@ def check_options(flows: Sequence[Flow], options: Mapping[str, str]) -> None:
             raise UsageError(f"the selected flows take no options, so drop --flow-option {key}={value}.")
         if not patterns:
             raise unknown("option for the selected flows:", key, known)
+        for flow in flows:
+            if key in flow.options and (reason := framework_of(flow).option_refusal(key, options)):
+                raise UsageError(f"--flow-option {key}={value} is refused: {reason}")
         for pattern in patterns:
             if not re.fullmatch(pattern, value):
                 raise UsageError(f"--flow-option {key}={value} is not valid: the value must match {pattern}")

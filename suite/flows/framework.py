@@ -106,6 +106,10 @@ class Framework:
         """The op's name, where this error only says that an op was refused."""
         return ""
 
+    def option_refusal(self, key: str, options: Mapping[str, str]) -> str:
+        """Say why a run cannot have one of these flow options and what to do, or return nothing."""
+        return ""
+
     def version_advice(self, environment: Mapping[str, Any]) -> str | None:
         """What to do, where these versions are known not to work together."""
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import linecache
 import re
 import sys
@@ -115,6 +116,12 @@ class Lowering:
 def lines(*parts: str) -> str:
     """Those that are not empty, one a line."""
     return "\n".join(filter(None, parts))
+
+
+def literal(text: str) -> str:
+    """Write any text as a Python string."""
+    # JSON's escapes are Python's too, but for the characters that it writes as two.
+    return json.dumps(text) if text.isascii() else ascii(text)
 
 
 def listing(names: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -120,7 +121,10 @@ class Executor:
             if ours != plain:
                 self.check(flow, plain)
                 given = " ".join(
-                    [f"--soc {ours.soc}", *(f"--flow-option {k}={v}" for k, v in options.items())]
+                    [
+                        f"--soc {ours.soc}",
+                        *(f"--flow-option {shlex.quote(f'{k}={v}')}" for k, v in options.items()),
+                    ]
                 )
                 advice = f"It can with the default settings, so change {given}."
             raise ToolchainError(
@@ -158,7 +162,11 @@ def _attempt(launcher: Launcher, request: PairRequest) -> Record:
             fields[name] = re.sub(rf"{re.escape(str(folder.parent))}(/tmp\w{{8}})*", "<tmp>", text)
     if inspection := framework.inspection(artifacts) if request.inspect else None:
         fields["passes"] = [each for each, changed in inspection.passes.items() if changed]
-    result = known.linked(_result(request, fields), outcome.fields.get("suspects", ()))
+    result = known.linked(
+        _result(request, fields),
+        outcome.fields.get("suspects", {}),
+        is_onnx_file=request.pair.case.origin.holds_onnx,
+    )
     kept = {k: v for k, v in artifacts.items() if request.keep_artifacts and k != INSPECTION_FILE}
     return Record(result, outcome.log, kept, outcome.fields.get("placement", ()), inspection)
 

@@ -11,12 +11,13 @@ from typing import Any
 import torch
 
 from suite.core import torch_internals
-from suite.flows.base import Flow, Tensors
+from suite.flows.base import Flow, Tensors, activation_bits
 from suite.isolation.child import Send
 from suite.pair.evidence import Evidence
 from suite.pair.spec import PairRequest
 from suite.records.recipe import Choices
 from suite.records.result import Stage
+from suite.records.runs import Settings
 from suite.sources.subject import Subject
 
 _WARNINGS = 20
@@ -68,9 +69,10 @@ class PairJob:
         self._warnings: list[str] = []
         self._only_simulates = False
         self.soc = request.settings.soc
-        self.options: Mapping[str, str] = {
+        self._options: Mapping[str, str] = {
             key: value for key, value in request.settings.flow_options.items() if key in flow.options
         }
+        self._given_options = self._options
         self.folder = Path(tempfile.mkdtemp())
         self.calls, self.calibration = subject.calls, subject.calibration
         self.onnx_model, self.fixed_dimensions = subject.onnx_model, subject.fixed_dimensions
@@ -83,6 +85,29 @@ class PairJob:
             self.inspect_in = Path(tempfile.gettempdir(), "artifacts")
             self.inspect_in.mkdir(exist_ok=True)
         self.on_simulation: Callable[[Sequence[Tensors]], None] = lambda _: None
+        if self.already_quantized and activation_bits(flow.precision) and not subject.compiled:
+            self._warn_of_own_quantization(flow, request.settings)
+
+    @property
+    def options(self) -> Mapping[str, str]:
+        """The flow options in force. A flow that has to change one sets them, and the result records it."""
+        return self._options
+
+    @options.setter
+    def options(self, options: Mapping[str, str]) -> None:
+        self._options = options
+        self.clock.send(changed_options=dict(options.items() - self._given_options.items()))
+
+    def _warn_of_own_quantization(self, flow: Flow, settings: Settings) -> None:
+        """Say what a quantized flow leaves undone for a model that came quantized."""
+        bits = self.subject.quantized_bits
+        if bits != activation_bits(flow.precision):
+            self.warn(
+                f"the model came quantized, and was run as it is and judged at {bits} bits, not as "
+                f"{flow.precision}. To check {flow.precision}, give the float model"
+            )
+        if settings.calibration:
+            self.warn("--calibration has no effect: the model came quantized, and keeps its own scales")
 
     def program(self) -> torch.export.ExportedProgram:
         assert self.subject.program, "only a flow that sets takes_onnx gets an ONNX model"
@@ -108,6 +133,10 @@ class PairJob:
     def quantizes_edges(self) -> bool:
         if wanted := not self.recipe.precisions and self.evidence.has_quantizable_edges():
             self.clock.send(quantized_edges=True)
+            self.warn(
+                "the quantizer takes no op of this model, so its float inputs were quantized, as the layers "
+                "before it in a network would have them"
+            )
         return wanted
 
     def warn(self, message: str) -> None:

@@ -4,13 +4,13 @@ The child names suspects, and the worker picks one.
 """
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from suite.flows import causes, log_reader
+from suite.flows import causes, flow_named, log_reader, siblings
 from suite.records import triggers
 from suite.records.result import GENERATED, KnownFinding, Result, Status
 from suite.sources import CaseRef
@@ -23,31 +23,69 @@ def findings() -> list[dict[str, Any]]:
     return json.loads(Path(__file__).with_name("findings.json").read_bytes())
 
 
-def suspects(case: CaseRef, uses_of: Callable[[Collection[str]], Sequence[triggers.Use]]) -> list[str]:
-    """The findings whose trigger a model holds. `uses_of` gives its nodes that have one of some ops."""
+def suspects(
+    case: CaseRef, uses_of: Callable[[Collection[str]], Sequence[triggers.Use]]
+) -> dict[str, list[str]]:
+    """Return the findings whose trigger a model holds, each with those ops as the model names them.
+
+    `uses_of` gives the model's nodes that have one of some ops.
+    """
     is_model = Path(case.location).is_absolute() or case.location.startswith("suite.models")
     if not is_model or GENERATED in case.tags:
-        return []
-    uses = uses_of({op for each in findings() for trigger in each["recognised_by"] for op in trigger})
-    return [each["dir"] for each in findings() if any(triggers.holds(e, uses) for e in each["recognised_by"])]
+        return {}
+    uses = uses_of({op for finding in findings() for trigger in finding["recognised_by"] for op in trigger})
+    suspected = {}
+    for finding in findings():
+        if held := [trigger for trigger in finding["recognised_by"] if triggers.holds(trigger, uses)]:
+            suspected[finding["dir"]] = list(dict.fromkeys(op for trigger in held for op in trigger))
+    return suspected
 
 
-def linked(result: Result, suspected: Collection[str]) -> Result:
+def linked(result: Result, suspected: Mapping[str, Sequence[str]], *, is_onnx_file: bool = False) -> Result:
+    """Add the stored finding that a model's failure looks like, if there is one."""
     is_model = (result.from_own_file or result.target == "models") and GENERATED not in result.tags
     if not (result.status.fails and is_model):
         return result
     # A wrong answer in float is wrong when quantized too.
     marks = {mark(result), mark(replace(result, precision="fp16"))}
-    fitting = [each for each in findings() if marks.intersection(each["marks"])]
+    fitting = [finding for finding in findings() if marks.intersection(finding["marks"])]
     is_sure = len(fitting) == 1 and _is_telling(result)
     for finding in fitting:
         if is_sure or finding["dir"] in suspected:
-            found = KnownFinding(finding["title"], f"{_FOLDER}/{finding['dir']}.md", finding["workaround"])
+            ops = suspected.get(finding["dir"], ())
+            advice = workaround(finding.get("fix", {}), result, ops, is_onnx_file=is_onnx_file)
+            link = KnownFinding(finding["title"], f"{_FOLDER}/{finding['dir']}.md", advice)
             how = "This is" if is_sure else "This may be"
-            hint = f"{how} a known fault, {found.link} in lowercheck's repository: {found.title}."
-            hint += f" Workaround: {found.workaround}" * bool(found.workaround)
-            return replace(result, finding=found, hint=f"{result.hint} {hint}".strip())
+            hint = f"{how} a known fault, {link.link} in lowercheck's repository: {link.title}."
+            if advice:
+                hint += f" Workaround: {advice}"
+            return replace(result, finding=link, hint=f"{result.hint} {hint}".strip())
     return result
+
+
+def workaround(fix: Mapping[str, Any], result: Result, ops: Sequence[str], *, is_onnx_file: bool) -> str:
+    """Word a finding's fix for this result's flow and these ops of its model, or return nothing.
+
+    The finding's own sentence is for the model and the flow that triage tried, which may be of other kinds.
+    """
+    if result.was_compiled:
+        return ""
+    flow = flow_named(result.flow)
+    match fix:
+        case {"kind": "cpu"} if ops and flow.takes_recipes:
+            entry = f'`ops = {json.dumps(list(ops))}` and `precision = "cpu"`'
+            return f"Keep it on the CPU, with a recipe entry of {entry}."
+        case {"kind": "option", "key": key, "value": value} if key in flow.options:
+            if result.flow_options.get(key) != value:
+                return f"Give `--flow-option {key}={value}`."
+        case {"kind": "precision", "precision": precision} if precision != flow.precision:
+            for other in siblings(flow):
+                if (other.backend, other.precision) == (flow.backend, precision):
+                    return f"Use {precision} for this layer, as `{other.name}` does."
+        # Such a fix is a change to PyTorch source.
+        case {"kind": "rewrite", "advice": advice} if not is_onnx_file:
+            return f"{advice}, as the finding's example does."
+    return ""
 
 
 def mark(result: Result) -> str:

@@ -21,7 +21,7 @@ def fallback_nodes(lowered: Lowered, subject: Subject, on_cpu: Collection[str]) 
     for node in lowered.nodes:
         if node.partition is None and counts(node, lowered):
             module, source = subject.places.get(node.origin, ("", ""))
-            cause, remedy = obstacle(node, subject.dynamic_sizes)
+            cause, remedy = obstacle(node, subject.dynamic_sizes, in_onnx_file=subject.onnx_model is not None)
             reason = "; ".join(filter(None, [cause, node.reason]))
             if node.origin in on_cpu:
                 reason, remedy = "the recipe keeps it on the CPU", ""

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from suite.records.result import EXACT_DB, REQUIREMENT, Result, Status
 from suite.records.runs import Run, rerun_command
+from suite.report import advice
 from suite.report.accuracy import HEADER, accuracy_table, doubts, models_among
 
 TABLE_ROWS = 40
@@ -42,8 +43,9 @@ def show_summary(
     one_case = len({result.case for result in results}) == 1
     shown = [result for result in models_among(results) if one_case or result.from_own_file]
     paragraph(line for result in shown for line in _placement(result, _column(run, result), one_case))
+    paragraph(f"for {advice.some_of(ops)}: {remedy}" for remedy, ops in advice.remedies(shown).items())
     paragraph(_warnings(results))
-    paragraph(f"hint: {hint}" for hint in dict.fromkeys(each.hint for each in unexpected if each.hint))
+    paragraph(f"hint: {hint}" for hint in advice.hints(unexpected))
     paragraph(baseline_lines)
 
     counts = Counter(result.status for result in results)
@@ -140,15 +142,17 @@ def _placement(result: Result, column: str, one_case: bool) -> Iterator[str]:
         f"{f'{result.case}, ' * (not one_case)}{column}: {ops}{result.partitions} "
         f"partition{'s' * (result.partitions != 1)}, {sum(result.fallback_ops.values())} on the CPU"
     )
-    for op, count in result.fallback_ops.items():
-        yield f"  {op} x{count}" + (
-            f": {result.fallback_reasons[op]}" if op in result.fallback_reasons else ""
-        )
-        nodes = [node for node in result.fallback_nodes if node.op == op]
+    ops_by_reason: dict[str, list[str]] = {}
+    for op in result.fallback_ops:
+        ops_by_reason.setdefault(result.fallback_reasons.get(op, ""), []).append(op)
+    for reason, alike in ops_by_reason.items():
+        counted = ", ".join(f"{op} x{result.fallback_ops[op]}" for op in alike)
+        yield f"  {counted}: {reason}" if reason else f"  {counted}"
+        nodes = [node for node in result.fallback_nodes if node.op in alike]
         places = list(dict.fromkeys(filter(None, (node.place for node in nodes))))
         yield from (f"    at {place}" for place in places[:_PLACES_SHOWN])
-        yield from [f"    and in {len(places) - _PLACES_SHOWN} more places"] * (len(places) > _PLACES_SHOWN)
-        yield from (f"    {remedy}" for remedy in dict.fromkeys(node.remedy for node in nodes) if remedy)
+        if len(places) > _PLACES_SHOWN:
+            yield f"    and in {len(places) - _PLACES_SHOWN} more places"
 
 
 def _warnings(results: Sequence[Result]) -> list[str]:

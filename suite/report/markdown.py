@@ -8,7 +8,8 @@ from suite.baseline import Assessment, Kind
 from suite.baseline.diff import Change, Difference
 from suite.baseline.expect import without_outcome
 from suite.records.result import Result, Status
-from suite.report.accuracy import HEADER
+from suite.report import advice
+from suite.report.accuracy import HEADER, models_among
 from suite.report.model import Report
 from suite.report.text import code_span, plural, prose, qualified, span
 
@@ -24,6 +25,7 @@ def write_markdown(report: Report, file: Path) -> None:
         *_section("Warnings", [prose(warning, 600) for warning in report.warnings]),
         *(_unexpected(report) if report.gate else _table(report)),
         *_accuracy(report),
+        *_section("Advice", _advice(report)),
         *_findings(report),
         *(_table(report) if report.gate else _unexpected(report)),
         *_section("Fixed since the baseline", list(map(span, report.review.fixed)), folded=not report.strict),
@@ -86,6 +88,20 @@ def _accuracy(report: Report) -> Iterator[str]:
         cells = [[*(span(each.replace("|", "¦"), 80) for each in row[:3]), *row[3:]] for row in rows]
         lines = [HEADER, ["---"] * 3 + ["--:"] * (len(HEADER) - 3), *cells]
         yield from ("### Accuracy", "\n".join(f"| {' | '.join(line)} |" for line in lines), legend)
+
+
+def _advice(report: Report) -> list[str]:
+    """List each hint for an unexpected result, and each remedy for a model's fallbacks, once."""
+    unexpected = [result for result, assessment in report.assessed() if assessment.unexpected]
+    hints = [
+        f"For {span(advice.some_of(ids, most=1))}: {prose(hint, 900)}"
+        for hint, ids in advice.hints(unexpected).items()
+    ]
+    remedies = [
+        f"For {span(advice.some_of(ops))} on the CPU: {prose(remedy)}"
+        for remedy, ops in advice.remedies(models_among(report.sweep.results)).items()
+    ]
+    return [*hints, *remedies]
 
 
 def _findings(report: Report) -> Iterator[str]:

@@ -19,7 +19,13 @@ SOCS = {
 }  # fmt: skip
 # Found by lowering a float convolution for each SoC. It does not follow the HTP generation.
 SOCS_WITHOUT_FP16 = ("QCM6490", "SAR2230P", "SM7675", "SM8635", "SSG2115P", "SSG2125P", "SW6100", "SXR1230P")
-_FIX_SIZES = "Export the model once for each size that you need."
+_FIX_SIZES = "Lower the model once for each size that you need."
+_FIX_ONNX_SIZES = (
+    "HTP takes only fixed sizes. Where the graph computes a size, as for NonZero, Range or Pad, store it as "
+    "a constant, or cut the model there with onnx.utils.extract_model and give each part fixed sizes."
+)
+# ONNX demands int64 of most other ops' shapes, axes and indices.
+_ONNX_OPS_WITH_INT32_INDICES = ("Gather", "GatherElements", "ScatterElements")
 # Qnn_DataType_t. The high byte is the kind, and the low one is the bits, written in hex as if in decimal.
 _KINDS = {0: "int", 1: "uint", 2: "float", 3: "signed fixed-point ", 4: "unsigned fixed-point "}
 _DTYPES = {
@@ -28,6 +34,15 @@ _DTYPES = {
     for bits in ("4", "8", "16", "32", "64")
 }
 _DTYPES[0x508] = "bool"
+# A single digit is more likely ONNX's number for a dtype than QNN's.
+_CODE = r"(?:0x[0-9a-fA-F]{1,4}|\d{2,4})(?![\w-]|\.\d)"
+# The wordings in which QNN and ONNX Runtime log such numbers: one, or two that are compared.
+# HTP's compiler also logs "dtype N", but that N is of an enumeration of its own.
+_LOGGED_DTYPES = re.compile(
+    rf"(?:\bdata ?type(?: passed)?[:=]?|mismatching datatypes\.|datatype and op definition) ?{_CODE}"
+    rf"(?:(?: != | vs |, expected ){_CODE})?",
+    re.IGNORECASE,
+)
 # The QNN ops that frameworks put round the op that they mean, to change its layout or its dtype.
 CONVERSIONS = ("Cast", "Quantize", "Dequantize", "Convert")
 PLUMBING = ("Transpose", "Reshape", "Squeeze", "ExpandDims", *CONVERSIONS)
@@ -48,7 +63,7 @@ LOGS = LogPatterns(
     vague_lines=["Execute Aborted|Op creation failure|validation failed(?!,)"],
     hints={
         r"\bV?TCM\b": "One op needs more of HTP's on-chip memory (TCM) than there is, even when it is tiled. "
-        "Make its tensors smaller along the axes that it must see whole, or quantize it.",
+        "Make its tensors smaller along the axes that it must see whole, or give it fewer bits.",
         "(?i)dynamic (size|tensor|dim)": f"HTP takes only fixed sizes. {_FIX_SIZES}",
         r"\b1002\b|QNN_COMMON_ERROR_MEM_ALLOC": "QNN error 1002: the HTP compiler could not finalize a graph "
         "whose ops it had accepted. ONNX Runtime calls it MEM_ALLOC, but it is rarely about memory.",
@@ -57,7 +72,7 @@ LOGS = LogPatterns(
         r"\b6005\b": "QNN error 6005: HTP accepted an op, then refused its node in the graph.",
         r"\b6007\b": "QNN error 6007: HTP could not add a node, often for its quantization parameters.",
         r"\b14001\b|socModel 0": "QNN error 14001: the device was not created. "
-        "ExecuTorch and QAIRT probably do not match; run `lowercheck doctor`.",
+        "The framework and QAIRT probably do not match; run `lowercheck doctor`.",
         r"SocModel doesn't support FP16": "This SoC has no fp16, and some op was left in float. "
         "Quantize it too.",
     },
@@ -99,14 +114,12 @@ def warn_of_option(job: Job, key: str, why: str) -> None:
 
 
 def decode_dtypes(text: str) -> str:
-    """QNN logs a dtype as a number, in decimal or in hex."""
+    """Name each dtype that QNN logged as a number, in decimal or in hex, and leave every other number."""
 
-    def named(found: re.Match[str]) -> str:
-        return _DTYPES.get(int(found[0], 16 if "x" in found[0] else 10), found[0])
+    def name(code: re.Match[str]) -> str:
+        return _DTYPES.get(int(code[0], 16 if "x" in code[0] else 10), code[0])
 
-    start = re.search(r"(?i)data ?type|dtype", text)
-    numbers = r"(?<!error )(?<!code )(?<![\[\w])(0x[0-9a-f]{1,4}|[1-9]\d{1,3})\b"
-    return text[: start.end()] + re.sub(numbers, named, text[start.end() :]) if start else text
+    return _LOGGED_DTYPES.sub(lambda phrase: re.sub(_CODE, name, phrase[0]), text)
 
 
 def tensor_text(dtype: int, shape: Sequence[int]) -> str:
@@ -125,12 +138,14 @@ def value_text(value: Any) -> str:
     return f"{float(value):.6g}" if isinstance(value, int | float) else str(value)
 
 
-def obstacle(node: PlacedNode, dynamic_sizes: str) -> tuple[str, str]:
-    """What HTP is known not to take in this node's tensors, and the remedy."""
+def obstacle(node: PlacedNode, dynamic_sizes: str, *, in_onnx_file: bool = False) -> tuple[str, str]:
+    """Return what HTP is known not to take in this node's tensors, and a remedy that fits the model."""
     dtypes, shapes = {dtype for dtype, _ in node.tensors}, [shape for _, shape in node.tensors]
     if any(None in shape for shape in shapes):
         if dynamic_sizes:
             return f"it has a dynamic size: {dynamic_sizes}", _FIX_SIZES
+        if in_onnx_file:
+            return "a size is not known before the model runs", _FIX_ONNX_SIZES
         return (
             "a size depends on the data",
             "Give the result a fixed size, with a mask or topk in place of a selection.",
@@ -143,5 +158,7 @@ def obstacle(node: PlacedNode, dynamic_sizes: str) -> tuple[str, str]:
     if "float64" in dtypes:
         return "it has a float64 tensor", "Compute it in float32."
     if "int64" in dtypes:
+        if in_onnx_file and node.op not in _ONNX_OPS_WITH_INT32_INDICES:
+            return "it has an int64 tensor", ""
         return "it has an int64 tensor", "If HTP has this op, int32 indices may let it run there."
     return "", ""

@@ -1,9 +1,9 @@
 """ONNX Runtime and its flows. This module, `source` and `logs` import no torch."""
 
 import os
-import re
 from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from suite.flows import htp
@@ -15,12 +15,13 @@ from suite.flows.framework import Framework, Owner, Speedup
 from suite.flows.lowering import Setup as Setup
 from suite.flows.lowering import Snippet as Snippet
 from suite.flows.onnxruntime import graph_dump, logs, source
+from suite.flows.onnxruntime import options as provider_options
 from suite.records.inspection import Inspection
 from suite.records.result import Result, Stage, Status
 
 # The Linux wheel sends telemetry unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-from suite.flows.onnxruntime.logs import CONTEXT_FAULT, CONTEXT_FAULTS
+from suite.flows.onnxruntime.logs import CONTEXT_FAULTS
 
 _EXPORTER_IS_WRONG = {
     "invalid": "ONNX's own checker rejects the model that the exporter wrote.",
@@ -80,7 +81,6 @@ class OnnxRuntime(Framework):
     def remedies(self, result: Result) -> Sequence[Mapping[str, str]]:
         quantized = not result.precision.startswith("fp")
         worth = {
-            ("context_enable", "0"): re.search(CONTEXT_FAULT, result.message),
             ("offload_graph_io_quantization", "0"): quantized,
             ("per_channel", "1"): quantized and result.status is Status.MISMATCH,
             ("enable_htp_fp16_clamp_overflow", "1"): not quantized and result.status is Status.MISMATCH,
@@ -89,6 +89,9 @@ class OnnxRuntime(Framework):
         return [
             dict([option]) for option, holds in worth.items() if holds and result.stage is not Stage.EXPORT
         ]
+
+    def option_refusal(self, key: str, options: Mapping[str, str]) -> str:
+        return provider_options.refusal(key, options)
 
     def version_advice(self, environment: Mapping[str, Any]) -> str | None:
         wheel, used = environment["qairt_in_wheel"], environment["qairt"] or "unknown"
@@ -142,10 +145,17 @@ class OnnxRuntimeFlow(htp.BuiltInFlow):
         if not self.control:
             self.takes_recipes = True
             self.error_model, self.uses_qairt = htp.ERROR_MODEL, True
-            self.options = {**source.PROVIDER_OPTIONS, "context_enable": SWITCH}
+            documented = provider_options.OPTIONS.items()
+            self.options = {**{key: option.values for key, option in documented}, "context_enable": SWITCH}
+            self.model_options = [key for key, option in documented if option.for_the_model]
         if activation_bits(precision):
             self.options = {**self.options, "per_channel": SWITCH}
             self.modules.append("onnxruntime.quantization.execution_providers.qnn")
+
+    def adopt(self, job: Job, file: Path, outputs: int | None) -> Lowered:
+        lowered = super().adopt(job, file, outputs)
+        provider_options.check(job, came_compiled=True)
+        return lowered
 
     def fused_nodes(self, job: Job) -> Collection[str]:
         return import_module(self.modules[0]).fused_nodes(self, job)

@@ -16,6 +16,8 @@ CONTEXT_FAULTS = {
     ),
 }
 CONTEXT_FAULT = "|".join(CONTEXT_FAULTS)
+# The provider says this of any op type that it keeps on the CPU, whether or not it was given that option.
+KEPT_BY_AFFINITY = "filtered off QNN by the op_affinity"
 PATTERNS = LogPatterns(
     # Its own, and QNN's through it.
     errors=[
@@ -41,8 +43,8 @@ PATTERNS = LogPatterns(
     },
     hints={
         CONTEXT_FAULT: "At the lower stage, ONNX Runtime says this when it cannot write the compiled model "
-        "(`ep.context_enable`). The model may still run if it is compiled at each start: "
-        "check that with `--flow-option context_enable=0`.",
+        "(`ep.context_enable`). Without `--flow-option context_enable=1`, the plain model is checked, "
+        "which is compiled at each start.",
     },
 )
 # QNN's name for an op, where it is not the ONNX name with or without "ElementWise" before it.
@@ -69,7 +71,11 @@ def fallback_reasons(log: str, errors_in: Callable[[str], list[str]]) -> dict[st
         name = kind.removeprefix("ElementWise")
         for op in _ONNX_NAMES.get(name, (name,)):
             reasons[op] = f"HTP refused it as {kind} (QNN error {code})"
-    return reasons | {op: reason for op, _, reason in reversed(list(refusals(log, errors_in)))}
+    for op, _, reason in reversed(list(refusals(log, errors_in))):
+        # Only the lowering knows who kept such an op on the CPU.
+        if KEPT_BY_AFFINITY not in reason:
+            reasons[op] = reason
+    return reasons
 
 
 def refusals(log: str, errors_in: Callable[[str], list[str]]) -> Iterator[tuple[str, str, str]]:
@@ -78,7 +84,9 @@ def refusals(log: str, errors_in: Callable[[str], list[str]]) -> Iterator[tuple[
     for found in re.finditer(r"(Operator type: \w+ .*(?:\s+Operator type: .*)*)(?:\s+REASON ?: ?(.*))?", log):
         if found[2] is not None:
             before, start = log[start : found.start()], found.end()
-            reason = [*errors_in(before), re.sub(r"(?<=QNN EP\.).*", "", found[2])][0]
+            reason = re.sub(r"(?<=QNN EP\.).*", "", found[2])
+            if KEPT_BY_AFFINITY not in reason:
+                reason = [*errors_in(before), reason][0]
             for line in found[1].splitlines():
                 op, _, rest = line.strip().removeprefix("Operator type: ").partition(" ")
                 yield op, rest.removeprefix("Node name: ").partition(" Node index")[0], reason

@@ -16,24 +16,37 @@ import torch
 from onnxscript import opset18
 
 from suite.core import torch_internals
-from suite.core.errors import unknown
 from suite.flows import graphs, htp, log_reader, places
+from suite.flows.arithmetic import warn_if_mostly_float
 from suite.flows.base import Flow, Job, Lowered, PlacedNode, Runner, activation_bits
 from suite.flows.htp import qairt
 from suite.flows.lowering import Lowering, Setup
-from suite.flows.onnxruntime import compiled, diagnosis, internals, logs, sessions, source
+from suite.flows.onnxruntime import (
+    arithmetic,
+    changes,
+    compiled,
+    diagnosis,
+    internals,
+    logs,
+    options,
+    sessions,
+    source,
+)
 
 # A verbose second try may take this many times as long as the first.
 _PATIENCE = 10
 _CAUSE_CHARS = 60_000
-_PERFORMANCE_MODES = (
-    "balanced", "burst", "default", "extreme_power_saver", "high_performance", "high_power_saver",
-    "low_balanced", "low_power_saver", "power_saver", "sustained_high_performance",
-)  # fmt: skip
+_NO_CONTEXT = (
+    "ONNX Runtime cannot write this model's compiled context (ep.context_enable), so the plain model was "
+    "checked, as with --flow-option context_enable=0. Ship that model, which is compiled each time it loads"
+)
 
 
 def lower(flow: Flow, job: Job) -> Lowered:
-    _check_settings(flow, job)
+    if not flow.control:
+        htp.check_settings(flow, job, ("per_channel",))
+        options.check(job, came_compiled=False)
+    changes.warn_of_settings(flow, job)
     lowering = Lowering(flow.snippets(Setup.of(job)), job)
     made = lowering.names
     if job.onnx_model:
@@ -43,11 +56,17 @@ def lower(flow: Flow, job: Job) -> Lowered:
     exported = _graph(made["path"])
     quantizes = activation_bits(flow.precision) and not job.already_quantized
     graph = _prepare(job, lowering) if quantizes else exported
+    if job.onnx_model:
+        changes.warn_of_fusions(job, exported, graph)
     origins = _origins(exported, graph, (lambda node: node.name) if job.onnx_model else places.onnx_origin)
     setup = _with_recipe(job, graph, origins)
     lowering.snippets = flow.snippets(setup)
     if quantizes:
+        changes.warn_of_per_tensor_weights(job, graph)
         setup = _quantize(flow, job, lowering, setup)
+    elif activation_bits(flow.precision):
+        changes.warn_of_weight_bits(flow, job, graph)
+        warn_if_mostly_float(job, arithmetic.of_graph(graph))
 
     job.stage("lower")
     if flow.control:
@@ -73,7 +92,12 @@ def lower(flow: Flow, job: Job) -> Lowered:
         return diagnosis.verbose_log(compile_again, seconds, until_placed)
 
     try:
-        assigned = _assignment(_on_htp(lowering, "lower"))
+        if (assigned := _compile(job, lowering)) is None:
+            job.warn(_NO_CONTEXT)
+            job.options = {**job.options, "context_enable": "0"}
+            setup = replace(setup, options=job.options)
+            lowering.snippets = flow.snippets(setup)
+            assigned = _assignment(_on_htp(lowering, "lower"))
     except Exception as error:
         if not job.verbose and log_reader().is_generic_error(str(error)):
             job.cause(log_reader().without_verbose_lines(verbose_log(until_placed=False))[-_CAUSE_CHARS:])
@@ -88,9 +112,20 @@ def lower(flow: Flow, job: Job) -> Lowered:
         {name: each[0] for name, each in origins.items() if each},
         assigned,
         verbose_log(until_placed=True) if where["fallback_ops"] else "",
+        setup,
     )
     also_kept = [Path(model)] * bool(quantizes)
     return Lowered(artifact=Path(made["path"]), nodes=nodes, also_kept=also_kept, setup=setup, **where)
+
+
+def _compile(job: Job, lowering: Lowering) -> list[tuple[str, str, int | None]] | None:
+    """Return where each node went, or None if only a context that the user did not ask for has failed."""
+    try:
+        return _assignment(_on_htp(lowering, "lower"))
+    except Exception as error:
+        if "context_enable" in job.options or not re.search(logs.CONTEXT_FAULT, str(error)):
+            raise
+    return None
 
 
 def fused_nodes(flow: Flow, job: Job) -> set[str]:
@@ -120,28 +155,6 @@ def _on_htp(lowering: Lowering, snippet: str) -> ort.InferenceSession:
 
 def _graph(path: Path | str) -> onnx.GraphProto:
     return onnx.load(path, format="protobuf", load_external_data=False).graph
-
-
-def _check_settings(flow: Flow, job: Job) -> None:
-    if not flow.control:
-        htp.check_settings(flow, job, ("per_channel",))
-    options = job.options
-    if "htp_arch" in options:
-        htp.warn_of_option(job, "htp_arch", "the provider takes the architecture from the SoC, so give --soc")
-    if options.get("enable_htp_fp16_precision") == "0":
-        htp.warn_of_option(job, "enable_htp_fp16_precision", "since QAIRT 2.35, HTP computes floats in fp16")
-    if (mode := options.get("htp_performance_mode", "default")) not in _PERFORMANCE_MODES:
-        htp.warn_of_option(job, "htp_performance_mode", str(unknown("mode", mode, _PERFORMANCE_MODES)))
-    if not int(options.get("vtcm_mb", 1)):
-        htp.warn_of_option(job, "vtcm_mb", "the provider takes only a size above 0")
-    if job.onnx_model and (
-        fixed := ", ".join(f"{name}={size}" for name, size in job.fixed_dimensions.items())
-    ):
-        job.warn(
-            f"symbolic dimensions were fixed for this run: {fixed}. As the file stands, ONNX Runtime runs "
-            "every node with a symbolic size on the CPU. Fix them with "
-            "`python -m onnxruntime.tools.make_dynamic_shape_fixed`"
-        )
 
 
 def _split_six(x: Any) -> Any:
@@ -206,7 +219,21 @@ def _with_recipe(job: Job, graph: onnx.GraphProto, origins: Mapping[str, Sequenc
     wide = [name for node, precision in chosen if precision == "16" for name in node.output]
     precisions = {name: "16" for name in wide if types.get(name) == onnx.TensorProto.FLOAT}
     precisions |= {node.name: "float" for node, precision in chosen if precision in ("float", "cpu")}
+    _warn_of_unreached_nodes(job, graph, origins)
+    untyped = {node.name for node, precision in chosen if precision == "16" and node.output[0] not in types}
+    changes.warn_of_unreached_nodes(job, untyped, "ONNX Runtime cannot infer the type of its output")
     return replace(Setup.of(job), recipe=replace(job.recipe, precisions=precisions), cpu_ops=cpu_ops)
+
+
+def _warn_of_unreached_nodes(job: Job, graph: onnx.GraphProto, origins: Mapping[str, Sequence[str]]) -> None:
+    wanted = set(job.recipe.precisions)
+    if job.onnx_model:
+        _, *bodies = arithmetic.graphs_in(graph)
+        nested = wanted.intersection(node.name for body in bodies for node in body.node)
+        changes.warn_of_unreached_nodes(job, nested, "it does not reach inside a loop or a branch")
+    # The exporter drops some nodes of any module, such as its dropout, so only the loss of all is news.
+    elif wanted.isdisjoint(name for names in origins.values() for name in names):
+        changes.warn_of_unreached_nodes(job, wanted, "the ONNX exporter folded it away")
 
 
 def _quantize(flow: Flow, job: Job, lowering: Lowering, setup: Setup) -> Setup:
@@ -219,6 +246,8 @@ def _quantize(flow: Flow, job: Job, lowering: Lowering, setup: Setup) -> Setup:
         setup = replace(setup, quantized_edges=True)
         lowering.snippets, lowering.names["path"] = flow.snippets(setup), in_float
         quantized = quantize()
+    if quantized:
+        warn_if_mostly_float(job, arithmetic.of_graph(_graph(lowering.names["path"])))
     run = sessions.cpu_runner(lowering.names["path"])
     job.simulation(lambda calls: [run(inputs) for inputs in calls], quantized)
     return setup
@@ -235,7 +264,11 @@ def _assignment(session: ort.InferenceSession) -> list[tuple[str, str, int | Non
 
 
 def _placed(
-    model: str, origins: Mapping[str, str], assigned: list[tuple[str, str, int | None]], log: str
+    model: str,
+    origins: Mapping[str, str],
+    assigned: list[tuple[str, str, int | None]],
+    log: str,
+    setup: Setup,
 ) -> list[PlacedNode]:
     graph, reader = _graph(model), log_reader()
     nodes = {node.name: node for node in graph.node}
@@ -251,6 +284,8 @@ def _placed(
         )
         origin = origins.get(node.name, "")
         reason = htp.decode_dtypes(reasons.get(name, ""))
+        if logs.KEPT_BY_AFFINITY in reason:
+            reason = _who_keeps_on_cpu(op, setup)
         tensors = [slots[each] for each in (*node.input, *node.output) if each in slots]
         placed.append(
             PlacedNode(
@@ -262,6 +297,18 @@ def _placed(
             )
         )
     return placed
+
+
+def _who_keeps_on_cpu(op: str, setup: Setup) -> str:
+    """Give the reason for an op type that the provider was never offered."""
+    if op in setup.cpu_ops:
+        return f"the recipe keeps one {op} on the CPU, and ONNX Runtime can do that only for all of them"
+    if op in options.op_affinity(setup.options):
+        return "the file in --flow-option op_affinity keeps it on the CPU"
+    return (
+        "the provider leaves it on the CPU by default. To try it on HTP, give --flow-option "
+        f"op_affinity=FILE, where FILE holds {options.affinity_example(op, 'HTP')}"
+    )
 
 
 def rehearse(program: torch.export.ExportedProgram) -> None:

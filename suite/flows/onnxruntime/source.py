@@ -1,26 +1,16 @@
 """The ONNX Runtime lowerings, as the source that their flows run and their repro scripts hold."""
 
-import json
 from typing import Any
 
-from suite.flows.base import SWITCH, Flow, activation_bits
+from suite.flows.base import Flow, activation_bits
 from suite.flows.htp import SOCS
-from suite.flows.lowering import Setup, Snippet, lines, listing
+from suite.flows.lowering import Setup, Snippet, lines, listing, literal
+from suite.flows.onnxruntime import options as provider_options
 
 PROVIDER = "QNNExecutionProvider"
 CONTEXT_FILE = "model_ctx.onnx"
 CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 ON_CPU = "ONNX model on the CPU provider"
-PROVIDER_OPTIONS = {
-    "enable_htp_fp16_precision": SWITCH,
-    "enable_htp_fp16_clamp_overflow": SWITCH,
-    "enable_htp_monolithic_lstm": SWITCH,
-    "htp_arch": r"\d+",
-    "htp_graph_finalization_optimization_mode": r"[0-3]",
-    "htp_performance_mode": r"[a-z_]+",
-    "offload_graph_io_quantization": SWITCH,
-    "vtcm_mb": r"\d+",
-}
 _ORT: dict[str, Any] = {
     "imports": ["import os", "import onnxruntime as ort"],
     "preamble": 'os.environ["ORT_DISABLE_TELEMETRY"] = "1"',
@@ -129,8 +119,20 @@ path = f"{{folder}}/model_qdq.onnx\""""
     }
 
 
+def _op_affinity(setup: Setup) -> str:
+    """Write the user's `op_affinity` and the recipe's CPU ops as one file, which a script then holds."""
+    backends = provider_options.op_affinity(setup.options) | dict.fromkeys(setup.cpu_ops, "CPU")
+    if not backends:
+        return ""
+    return f"""\
+# The provider can choose a backend only for a whole op type.
+provider["op_affinity"] = f"{{folder}}/op_affinity.json"
+with open(provider["op_affinity"], "w") as file:
+    json.dump({{"op_type": {backends!a}}}, file)"""
+
+
 def _lower_for_htp(setup: Setup) -> dict[str, Snippet]:
-    given = {key: value for key, value in setup.options.items() if key in PROVIDER_OPTIONS}
+    given = provider_options.passed_on(setup.options)
     given |= {"dump_json_qnn_graph": "1", "json_qnn_graph_dir": setup.dump_in} if setup.dump_in else {}
     pairs = {"enable_htp_fp16_precision": "1", **given}.items()
     provider = f"""\
@@ -140,17 +142,16 @@ libraries = f"{{sdk}}/lib/x86_64-linux-clang" if sdk else os.path.dirname(onnxru
 provider = {{
     "backend_path": f"{{libraries}}/libQnnHtp.so",
     "soc_model": "{SOCS[setup.soc]}",  # {setup.soc}
-{lines(*(f"    {json.dumps(key)}: {json.dumps(value)}," for key, value in pairs))}
+{lines(*(f"    {literal(key)}: {literal(value)}," for key, value in pairs))}
 }}"""
-    if setup.cpu_ops:
-        provider += f"""
-# The provider can keep only a whole op type on the CPU.
-provider["op_affinity"] = f"{{folder}}/op_affinity.json"
-with open(provider["op_affinity"], "w") as file:
-    json.dump({{"op_type": dict.fromkeys({listing(setup.cpu_ops)}, "CPU")}}, file)"""
+    affinity = _op_affinity(setup)
+    no_fallback = ""
+    if setup.is_on(provider_options.NO_CPU_FALLBACK):
+        no_fallback = f'options.add_session_config_entry("{provider_options.NO_CPU_FALLBACK}", "1")'
     options = lines(
         "options = ort.SessionOptions()",
         "options.add_provider_for_devices(devices, provider)",
+        no_fallback,
         "options.intra_op_num_threads = 1" * setup.in_flow,
         # Only at this level does the provider pass on what the HTP compiler says.
         "options.log_severity_level = 0" * setup.verbose,
@@ -190,8 +191,8 @@ options.add_session_config_entry("optimization.disable_specified_optimizers", "W
         ),
         "provider": Snippet(
             stage="lower",
-            code=provider,
-            imports=[*_ORT["imports"], "import onnxruntime_qnn", *["import json"] * bool(setup.cpu_ops)],
+            code=lines(provider, affinity),
+            imports=[*_ORT["imports"], "import onnxruntime_qnn", *(["import json"] if affinity else [])],
         ),
         "lower": Snippet(stage="lower", code=compiled),
         "load": Snippet(stage="load", code=loaded, **_judged("backend", setup)),

@@ -1,0 +1,87 @@
+"""Warns where a lowering departs from the model or the settings that the user gave. Runs in the child."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import onnx
+
+from suite.flows import htp
+from suite.flows.base import Flow, Job, activation_bits
+
+_NODES_NAMED = 3
+_WEIGHTS_OF_OTHER_BITS = {
+    onnx.TensorProto.INT4: 4,
+    onnx.TensorProto.UINT4: 4,
+    onnx.TensorProto.INT16: 16,
+    onnx.TensorProto.UINT16: 16,
+}
+
+
+def warn_of_settings(flow: Flow, job: Job) -> None:
+    """Warn of sizes that were fixed, and of options that this model or its recipe overrides."""
+    if job.onnx_model and job.fixed_dimensions:
+        fixed = ", ".join(f"{name}={size}" for name, size in job.fixed_dimensions.items())
+        job.warn(
+            f"symbolic dimensions were fixed for this run: {fixed}. As the file stands, ONNX Runtime runs "
+            "every node with a symbolic size on the CPU. Fix them with "
+            "`python -m onnxruntime.tools.make_dynamic_shape_fixed`"
+        )
+    if job.recipe.per_channel and job.options.get("per_channel") == "0":
+        htp.warn_of_option(job, "per_channel", "the recipe has per_channel = true")
+    stays_float = not (activation_bits(flow.precision) or job.already_quantized)
+    if stays_float and "offload_graph_io_quantization" in job.options:
+        htp.warn_of_option(job, "offload_graph_io_quantization", "nothing is quantized here")
+
+
+def warn_of_fusions(job: Job, given: onnx.GraphProto, prepared: onnx.GraphProto) -> None:
+    """Say which of the ops in a user's ONNX file were replaced before it was quantized."""
+    before, after = (
+        Counter(node.op_type for node in graph.node if node.op_type != "Constant")
+        for graph in (given, prepared)
+    )
+    if before != after:
+        job.warn(
+            f"qnn_preprocess_model changed the model before it was quantized: {_listed(before - after)} "
+            f"became {_listed(after - before)}. To ship what was checked, do the same, or give "
+            "--keep-artifacts"
+        )
+
+
+def warn_of_per_tensor_weights(job: Job, graph: onnx.GraphProto) -> None:
+    """Say that per-channel weights, where the user asked for them, leave out every MatMul."""
+    if not (job.recipe.per_channel or job.options.get("per_channel") == "1"):
+        return
+    weights = {weight.name for weight in graph.initializer}
+    if any(node.op_type == "MatMul" and weights.intersection(node.input) for node in graph.node):
+        job.warn(
+            "per_channel does not reach the weights of MatMul: ONNX Runtime keeps one scale for each, "
+            "and only makes them symmetric int8"
+        )
+
+
+def warn_of_weight_bits(flow: Flow, job: Job, graph: onnx.GraphProto) -> None:
+    """Say so where a model came with weights of other than the 8 bits in its flow's name."""
+    stored = {weight.name: weight.data_type for weight in graph.initializer}
+    dtypes = {
+        node.output[0]: stored.get(node.input[0], 0)
+        for node in graph.node
+        if node.op_type == "DequantizeLinear"
+    }
+    products = [node for node in graph.node if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul")]
+    bits = {_WEIGHTS_OF_OTHER_BITS.get(dtypes.get(node.input[1], 0), 8) for node in products}
+    for other in sorted(bits - {8}):
+        job.warn(
+            f"the model came with {other}-bit weights, and kept them: it was not run as {flow.precision}"
+        )
+
+
+def warn_of_unreached_nodes(job: Job, names: Collection[str], reason: str) -> None:
+    """Say which of the recipe's nodes the lowering could not change."""
+    if names:
+        first = ", ".join(sorted(names)[:_NODES_NAMED])
+        rest = f" and {len(names) - _NODES_NAMED} more" if len(names) > _NODES_NAMED else ""
+        job.warn(f"the recipe has no effect on {first}{rest}: {reason}")
+
+
+def _listed(ops: Counter[str]) -> str:
+    return ", ".join(f"{op} x{count}" for op, count in ops.items()) or "nothing"

@@ -1,0 +1,194 @@
+"""The QNN provider's options: which are passed on, which do nothing here, and which are refused.
+
+Imports no torch.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from suite.core.errors import UsageError, unknown
+from suite.flows import htp
+from suite.flows.base import SWITCH, Job, Skip
+
+_NUMBER = r"\d{1,9}"
+_TEXT = r"[^\x00-\x1f]+"
+_PERFORMANCE_MODES = (
+    "balanced", "burst", "default", "extreme_power_saver", "high_performance", "high_power_saver",
+    "low_balanced", "low_power_saver", "power_saver", "sustained_high_performance",
+)  # fmt: skip
+_HTP_LIBRARIES = ("libQnnHtp.so", "QnnHtp.dll")
+# The provider refuses every SoC whose number is below 88, and HTP refuses a convolution on the others.
+SOCS_WITH_BF16 = ("SC8480XP",)
+_DEVICE_ONLY = "it acts on a device, and the simulator has nothing like it"
+_WINDOWS_ONLY = "the provider has it only on Windows"
+NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
+
+
+@dataclass(frozen=True)
+class Option:
+    """One option that the provider documents."""
+
+    # A regular expression for its values.
+    values: str = SWITCH
+    # The value that is the same as leaving it out.
+    default: str = "0"
+    # Why any other value has no effect on the simulator.
+    no_effect: str = ""
+    # False where the flow sets it in another way, or where it would stop the simulator.
+    passed_on: bool = True
+    # The switch without which it does nothing.
+    needs: str = ""
+    # Whether it acts only while a graph is compiled, and so not on a file that came compiled.
+    compiles: bool = False
+    # Whether it names the model's ops or writes files, which the health check's tiny model must not do.
+    for_the_model: bool = False
+
+
+OPTIONS = {
+    "backend_path": Option(
+        _TEXT,
+        no_effect="the toolchain's own HTP library is used. Set QNN_SDK_ROOT to use another",
+        passed_on=False,
+    ),
+    "backend_type": Option(_TEXT, passed_on=False),
+    "device_id": Option(_NUMBER, no_effect="the simulator is the only device", passed_on=False),
+    "disable_file_mapped_weights": Option(no_effect=_WINDOWS_ONLY),
+    "dump_json_qnn_graph": Option(compiles=True, for_the_model=True),
+    "dump_qnn_ep_input_graph": Option(for_the_model=True),
+    "dump_qnn_ep_input_graph_dir": Option(_TEXT, needs="dump_qnn_ep_input_graph", for_the_model=True),
+    "dump_qnn_ir_dlc": Option(),
+    "dump_qnn_ir_dlc_dir": Option(_TEXT, no_effect="no DLC is written"),
+    "enable_block_quant_weight_optimization": Option(compiles=True),
+    "enable_dx12_shared_memory_allocator": Option(no_effect=_WINDOWS_ONLY),
+    "enable_framework_op_trace": Option(compiles=True, for_the_model=True),
+    "enable_htp_fp16_clamp_overflow": Option(),
+    "enable_htp_fp16_precision": Option(
+        default="1", no_effect="since QAIRT 2.35, HTP computes floats in fp16"
+    ),
+    "enable_htp_graph_splitting": Option(compiles=True),
+    "enable_htp_monolithic_lstm": Option(compiles=True),
+    "enable_htp_prepare_and_load": Option(compiles=True),
+    "enable_htp_prepare_only": Option(
+        no_effect="the flow compiles in a session of its own anyway. To run nothing, give --compile-only",
+        passed_on=False,
+    ),
+    "enable_htp_shared_memory_allocator": Option(no_effect=_DEVICE_ONLY, passed_on=False),
+    "enable_htp_spill_fill_buffer": Option(),
+    "enable_vtcm_backup_buffer_sharing": Option(no_effect=_DEVICE_ONLY, passed_on=False),
+    "extended_udma": Option(),
+    "framework_op_trace_dir": Option(_TEXT, needs="enable_framework_op_trace", for_the_model=True),
+    "genie_log_level": Option("error|warn|info|verbose", "error", "the flow does not use Genie"),
+    "htp_arch": Option(_NUMBER, no_effect="the provider takes the architecture from the SoC, so give --soc"),
+    "htp_bf16_enable": Option(compiles=True),
+    "htp_graph_finalization_optimization_mode": Option("[0-3]", compiles=True),
+    "htp_graph_splitting_num_prepare_threads": Option(_NUMBER, needs="enable_htp_graph_splitting"),
+    "htp_performance_mode": Option("[a-z_]+", "default", _DEVICE_ONLY),
+    "htp_reused_io_limit_mb": Option(_NUMBER, no_effect=_DEVICE_ONLY, passed_on=False),
+    "htp_share_resource_optimization": Option(no_effect=_DEVICE_ONLY, passed_on=False),
+    "json_qnn_graph_dir": Option(_TEXT, needs="dump_json_qnn_graph", for_the_model=True),
+    "num_graph_prepare_threads": Option(_NUMBER, no_effect=_WINDOWS_ONLY),
+    "offload_graph_io_quantization": Option(default="1", compiles=True),
+    "op_affinity": Option(_TEXT, passed_on=False, compiles=True, for_the_model=True),
+    "op_packages": Option(_TEXT),
+    "profiling_file_path": Option(_TEXT, for_the_model=True),
+    "profiling_level": Option("off|basic|detailed|optrace", "off", for_the_model=True),
+    "qnn_context_priority": Option(
+        "low|normal_low|normal|normal_high|high|high_plus|critical|critical_plus", "normal", _DEVICE_ONLY
+    ),
+    "qnn_ir_backend_path": Option(_TEXT, no_effect="no DLC is written"),
+    "qnn_saver_path": Option(_TEXT),
+    "rpc_control_latency": Option(_NUMBER, no_effect=_DEVICE_ONLY),
+    NO_CPU_FALLBACK: Option(passed_on=False, for_the_model=True),
+    "skip_backend_op_validation": Option(no_effect="it acts only while a DLC is written"),
+    "skip_qnn_version_check": Option(),
+    "soc_model": Option(_TEXT, passed_on=False),
+    "vtcm_mb": Option(_NUMBER, compiles=True),
+}
+
+
+def passed_on(options: Mapping[str, str]) -> dict[str, str]:
+    """Return those of a flow's options that go to the provider as they are."""
+    return {key: value for key, value in options.items() if key in OPTIONS and OPTIONS[key].passed_on}
+
+
+def refusal(key: str, options: Mapping[str, str]) -> str:
+    """Say why a run cannot have this option and what to do, or return nothing if it can."""
+    value = options[key]
+    names_another_backend = {
+        "backend_type": value.lower() != "htp",
+        # This class splits a path at either kind of slash.
+        "backend_path": PureWindowsPath(value).name not in _HTP_LIBRARIES,
+    }
+    if names_another_backend.get(key):
+        return "lowercheck checks HTP, and this names another backend. Drop it."
+    if key == "qnn_saver_path" or (key, value) == ("dump_qnn_ir_dlc", "1"):
+        return "it puts a recorder in HTP's place, so no output would be HTP's. Drop it."
+    if key in ("soc_model", "htp_arch") and "," in value:
+        return "the provider cannot run a context for several SoCs as it builds it. List them in --soc."
+    if key == "profiling_level" and value != "off" and "profiling_file_path" not in options:
+        return "the provider needs a file for it. Add --flow-option profiling_file_path=FILE.csv."
+    if key == "op_affinity":
+        try:
+            op_affinity(options)
+        except (OSError, ValueError) as error:
+            return f"{error}. Give a JSON file such as {affinity_example('Softmax', 'CPU')}."
+    return ""
+
+
+def op_affinity(options: Mapping[str, str]) -> dict[str, Any]:
+    """Read the backend that the user's `op_affinity` file gives to each op type."""
+    if "op_affinity" not in options:
+        return {}
+    config = json.loads(Path(options["op_affinity"]).read_bytes())
+    if not (isinstance(config, dict) and list(config) == ["op_type"] and isinstance(config["op_type"], dict)):
+        raise ValueError('it must hold one object, "op_type"')
+    return config["op_type"]
+
+
+def affinity_example(op: str, backend: str) -> str:
+    """Return the text of an `op_affinity` file that sends one op type to a backend."""
+    return json.dumps({"op_type": {op: backend}})
+
+
+def check(job: Job, *, came_compiled: bool) -> None:
+    """Stop where an option does not fit this pair's SoC, and warn of each option that does nothing."""
+    _check_soc_model(job)
+    if job.options.get("htp_bf16_enable") == "1" and job.soc not in SOCS_WITH_BF16 and not came_compiled:
+        raise Skip(
+            f"ONNX Runtime has no bfloat16 on {job.soc}. "
+            f"Drop --flow-option htp_bf16_enable=1, or give --soc {','.join(SOCS_WITH_BF16)}"
+        )
+    for key in job.options:
+        if reason := _why_no_effect(key, job.options, came_compiled=came_compiled):
+            htp.warn_of_option(job, key, reason)
+
+
+def _check_soc_model(job: Job) -> None:
+    model = job.options.get("soc_model", "0").upper()
+    if model in ("0", job.soc, str(htp.SOCS[job.soc])):
+        return
+    names = [name for name, number in htp.SOCS.items() if model in (name, str(number))]
+    fix = f"Give --soc {names[0]} in its place." if names else "It is not known to this toolchain."
+    raise UsageError(
+        f"--flow-option soc_model={job.options['soc_model']} is not {job.soc}, which this run is for. {fix}"
+    )
+
+
+def _why_no_effect(key: str, options: Mapping[str, str], *, came_compiled: bool) -> str:
+    value, option = options[key], OPTIONS.get(key)
+    if came_compiled and (option is None or option.compiles):
+        return "this file is compiled already"
+    if key == "htp_performance_mode" and value not in _PERFORMANCE_MODES:
+        return str(unknown("mode", value, _PERFORMANCE_MODES))
+    if key == "vtcm_mb" and int(value) == 0:
+        return "the provider takes only a size above 0"
+    if key == "profiling_file_path" and options.get("profiling_level", "off") == "off":
+        return "it needs --flow-option profiling_level=basic"
+    if option is None or value == option.default:
+        return ""
+    if option.needs and options.get(option.needs) != "1":
+        return f"it needs --flow-option {option.needs}=1"
+    return option.no_effect
