@@ -1,11 +1,13 @@
 """Every fallback has a reason and a place, and an error names its cause."""
 
+import re
+
 import pytest
 
 from suite.baseline.outcome import Outcome
-from suite.flows import flow_named
 from suite.flows.htp import decode_dtypes
 from suite.sources import SUITES
+from tests.conftest import ROOT
 
 FLOWS = ["qnn", "ort_qnn"]
 
@@ -47,7 +49,14 @@ def test_a_tcm_overflow_is_named_and_no_hint_denies_it(attempt, flow):
             "Unsupported data type 1046, expected 1032",
             "Unsupported data type unsigned fixed-point 16, expected unsigned fixed-point 8",
         ),
-        ("A tensor has incorrect Value 50, expected 100", "A tensor has incorrect Value 50, expected 100"),
+        (
+            "tensor datatype 612 not supported (QNN error 1032)",
+            "tensor datatype float64 not supported (QNN error 1032)",
+        ),
+        (
+            "Tensor 0 and 100 have mismatching datatypes. 0x232 != 0x408.",
+            "Tensor 0 and 100 have mismatching datatypes. float32 != unsigned fixed-point 8.",
+        ),
     ],
 )
 def test_qnns_dtype_numbers_are_decoded(logged, said):
@@ -55,15 +64,42 @@ def test_qnns_dtype_numbers_are_decoded(logged, said):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "A tensor has incorrect Value 50, expected 100",
+        "fixup_axis_const_node, invalid node 50 dtype 22 len 100 (QNN error 1002)",
+        "Unhandled dtype Float for bitwise_or.Tensor_out; KernelCall failed at instruction 0:50: 0x32",
+        "Expected dtype int64 for index of shape (50, 100), got size 1032 at line 264",
+        "ParseData type mismatch for tensor: axes. Expected:50 Actual:100",
+        "Unsupported FP64 data type in graph IO. Node 100",
+        "Wrong data type. 100 nodes have it",
+    ],
+)
+def test_other_numbers_beside_a_dtype_are_left(text):
+    assert decode_dtypes(text) == text
+
+
+def test_no_stored_message_is_changed():
+    files = [*ROOT.glob("baselines/*.toml"), *ROOT.glob("reports/findings/*.md")]
+    lines = {line for file in files for line in file.read_text().splitlines() if "type" in line.lower()}
+    changed = {line for line in lines if decode_dtypes(line) != line}
+    # The drafts quote QNN's log as it was written.
+    assert changed and all(
+        re.search(r"datatype \d+ not|datatypes\. 0x|Datatype 0x", line) for line in changed
+    )
+
+
+@pytest.mark.parametrize(
     ("where", "name", "dtype"),
     [("suite.ops.indexing", "embedding_bag", "int64"), (SUITES["onnx"], "onnx_sce_mean", "float32")],
 )
-def test_a_context_that_cannot_be_written_names_the_way_round(attempt, where, name, dtype):
-    result = attempt(where, name, "ort_qnn", dtype).result
-    assert (result.status, result.stage) == ("error", "lower") and "context_enable=0" in result.hint
-    assert {"context_enable": "0"} in flow_named("ort_qnn").framework.remedies(result)
-    result = attempt(where, name, "ort_qnn", dtype, flow_options={"context_enable": "0"}).result
-    assert result.status == "fallback" and result.partitions, result.message
+def test_a_context_that_cannot_be_written_is_an_error_only_if_it_was_asked_for(attempt, where, name, dtype):
+    record = attempt(where, name, "ort_qnn", dtype, keep_artifacts=True)
+    assert record.result.status == "fallback" and record.result.partitions, record.result.message
+    assert any("context_enable=0" in warning for warning in record.result.warnings)
+    assert [file for file in record.artifacts if file.endswith(".onnx")] == ["model.onnx"]
+    result = attempt(where, name, "ort_qnn", dtype, flow_options={"context_enable": "1"}).result
+    assert (result.status, result.stage) == ("error", "lower") and "context_enable=1" in result.hint
 
 
 def test_a_model_that_is_compiled_as_it_loads_is_judged_on_htp(attempt):

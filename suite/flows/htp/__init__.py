@@ -158,7 +158,8 @@ def obstacle(node: PlacedNode, dynamic_sizes: str, *, in_onnx_file: bool = False
     if "float64" in dtypes:
         return "it has a float64 tensor", "Compute it in float32."
     if "int64" in dtypes:
-        if in_onnx_file and node.op not in _ONNX_OPS_WITH_INT32_INDICES:
+        # Where the framework gave a reason of its own, other indices are a guess.
+        if (in_onnx_file or node.reason) and node.op not in _ONNX_OPS_WITH_INT32_INDICES:
             return "it has an int64 tensor", ""
         return "it has an int64 tensor", "If HTP has this op, int32 indices may let it run there."
     return "", ""
