@@ -48,7 +48,7 @@ def test_every_stored_workaround_is_data_too():
 
 
 def test_the_recipe_that_an_onnx_file_is_advised_mends_it(attempt, tmp_path):
-    file = onnx_files.write(tmp_path, "net (float[4,8] x) => (int64[4,8] y) { y = Cast<to=7>(x) }")
+    file = onnx_files.write(tmp_path, "net (float[4,8] x) => (float[4,8] y) { i = Cast<to=6>(x) y = Cast<to=1>(i) }")
     np.savez(tmp_path / "calls.npz", x=onnx_files.normal(4, 8) * 40)
     calls = str(tmp_path / "calls.npz")
     wrong = attempt(file, "net", "ort_qnn", inputs=calls).result
@@ -81,7 +81,7 @@ def test_a_remedy_and_a_hint_are_said_once(tmp_path):
     results = [result("net", "mismatch", flow, **fields) for flow in ("ort_qnn", "ort_qnn_8a8w")]
     run = load_run(write_run(tmp_path / "run", results))
     show_summary(Console(file=(terminal := io.StringIO()), soft_wrap=True), run, results, [])
-    write_markdown(report_of([run]), tmp_path / "summary.md")
+    write_markdown(report_of(run), tmp_path / "summary.md")
     markdown = (tmp_path / "summary.md").read_text()
     for text in (terminal.getvalue(), markdown):
         assert (text.count("Fix its size."), text.count("Mend"), text.count("and 36 more")) == (1, 1, 1)

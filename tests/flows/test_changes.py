@@ -1,5 +1,6 @@
 """A result says where its flow departed from the model and the settings that it was given."""
 
+from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
@@ -66,7 +67,8 @@ def test_a_product_is_quantized_only_if_both_of_its_operands_are(body, quantized
 
 @pytest.mark.parametrize(("quantizes_weight", "count"), [(False, 1), (True, 0)])
 def test_an_exported_graph_is_measured_too(quantizes_weight, count):
-    import torch.ao.quantization.fx._decomposed  # noqa: F401  It registers the quantization ops.
+    # It registers the quantization ops.
+    import_module("torch.ao.quantization.fx._decomposed")
 
     def rounded(x):
         steps = (0.1, 0, -128, 127, torch.int8)
@@ -104,7 +106,8 @@ def test_fusions_and_per_tensor_weights_are_named(attempt, tmp_path):
     file = onnx_files.write(
         tmp_path,
         """net (float[4,8] x) => (float[4,8] y) {
-            h = MatMul(x, w) a = Div(h, root) b = Erf(a) c = Add(b, one) d = Mul(h, c) y = Mul(d, half)
+            h = MatMul(x, w) a = Div(h, root) b = Erf(a) c = Add(b, one) d = Mul(h, c) e = Mul(d, half)
+            y = Tanh(e)
         }""",
         w=normal(8, 8),
         root=np.array(1.4142135381698608, "float32"),
@@ -136,6 +139,7 @@ def test_a_recipe_says_that_it_does_not_reach_into_a_branch(attempt, tmp_path):
     assert warned(result, "the recipe has no effect on inner"), result
 
 
+@pytest.mark.full
 def test_build_py_makes_the_plain_model_where_no_context_can_be_written(executor, tmp_path):
     case = CaseRef(name="embedding_bag", dtype="int64", target="ops", location="suite.ops.indexing")
     result = executor.attempt(PairRequest(Pair(case, "ort_qnn"), Settings(), build_in=tmp_path)).result

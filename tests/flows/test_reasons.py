@@ -1,7 +1,5 @@
 """Every fallback has a reason and a place, and an error names its cause."""
 
-import re
-
 import pytest
 
 from suite.baseline.outcome import Outcome
@@ -82,11 +80,7 @@ def test_other_numbers_beside_a_dtype_are_left(text):
 def test_no_stored_message_is_changed():
     files = [*ROOT.glob("baselines/*.toml"), *ROOT.glob("reports/findings/*.md")]
     lines = {line for file in files for line in file.read_text().splitlines() if "type" in line.lower()}
-    changed = {line for line in lines if decode_dtypes(line) != line}
-    # The drafts quote QNN's log as it was written.
-    assert changed and all(
-        re.search(r"datatype \d+ not|datatypes\. 0x|Datatype 0x", line) for line in changed
-    )
+    assert len(lines) > 100 and [line for line in lines if decode_dtypes(line) != line] == []
 
 
 @pytest.mark.parametrize(
