@@ -48,7 +48,9 @@ def test_every_stored_workaround_is_data_too():
 
 
 def test_the_recipe_that_an_onnx_file_is_advised_mends_it(attempt, tmp_path):
-    file = onnx_files.write(tmp_path, "net (float[4,8] x) => (float[4,8] y) { i = Cast<to=6>(x) y = Cast<to=1>(i) }")
+    file = onnx_files.write(
+        tmp_path, "net (float[4,8] x) => (float[4,8] y) { i = Cast<to=6>(x) y = Cast<to=1>(i) }"
+    )
     np.savez(tmp_path / "calls.npz", x=onnx_files.normal(4, 8) * 40)
     calls = str(tmp_path / "calls.npz")
     wrong = attempt(file, "net", "ort_qnn", inputs=calls).result

@@ -109,13 +109,14 @@ def test_fusions_and_per_tensor_weights_are_named(attempt, tmp_path):
             h = MatMul(x, w) a = Div(h, root) b = Erf(a) c = Add(b, one) d = Mul(h, c) e = Mul(d, half)
             y = Tanh(e)
         }""",
+        opset=17,
         w=normal(8, 8),
         root=np.array(1.4142135381698608, "float32"),
         one=np.array(1, "float32"),
         half=np.array(0.5, "float32"),
     )
     result = attempt(file, "net", "ort_qnn_8a8w", flow_options={"per_channel": "1"}).result
-    assert warned(result, "Div x1, Erf x1, Add x1, Mul x2 became Gelu x1"), result
+    assert warned(result, "Div x1, Erf x1, Add x1, Mul x2 became Gelu x1"), result.warnings
     assert warned(result, "per_channel does not reach the weights of MatMul")
 
 

@@ -109,11 +109,6 @@ OPTIONS = {
 }
 
 
-def passed_on(options: Mapping[str, str]) -> dict[str, str]:
-    """Return those of a flow's options that go to the provider as they are."""
-    return {key: value for key, value in options.items() if key in OPTIONS and OPTIONS[key].passed_on}
-
-
 def refusal(key: str, options: Mapping[str, str]) -> str:
     """Say why a run cannot have this option and what to do, or return nothing if it can."""
     value = options[key]

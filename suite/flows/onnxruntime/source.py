@@ -11,6 +11,8 @@ PROVIDER = "QNNExecutionProvider"
 CONTEXT_FILE = "model_ctx.onnx"
 CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 ON_CPU = "ONNX model on the CPU provider"
+# The flow options that go to the provider as they are.
+PROVIDER_OPTIONS = [key for key, option in provider_options.OPTIONS.items() if option.passed_on]
 _ORT: dict[str, Any] = {
     "imports": ["import os", "import onnxruntime as ort"],
     "preamble": 'os.environ["ORT_DISABLE_TELEMETRY"] = "1"',
@@ -132,7 +134,7 @@ with open(provider["op_affinity"], "w") as file:
 
 
 def _lower_for_htp(setup: Setup) -> dict[str, Snippet]:
-    given = provider_options.passed_on(setup.options)
+    given = {key: value for key, value in setup.options.items() if key in PROVIDER_OPTIONS}
     given |= {"dump_json_qnn_graph": "1", "json_qnn_graph_dir": setup.dump_in} if setup.dump_in else {}
     pairs = {"enable_htp_fp16_precision": "1", **given}.items()
     provider = f"""\
