@@ -116,7 +116,7 @@ def test_fusions_and_per_tensor_weights_are_named(attempt, tmp_path):
         half=np.array(0.5, "float32"),
     )
     result = attempt(file, "net", "ort_qnn_8a8w", flow_options={"per_channel": "1"}).result
-    assert warned(result, "Div x1, Erf x1, Add x1, Mul x2 became Gelu x1"), result.warnings
+    assert warned(result, "Mul x2, Div x1, Erf x1, Add x1, and added Gelu x1"), result.warnings
     assert warned(result, "per_channel does not reach the weights of MatMul")
 
 

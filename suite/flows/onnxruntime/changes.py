@@ -9,6 +9,7 @@ from suite.flows import htp
 from suite.flows.base import Flow, Job, activation_bits
 
 _NODES_NAMED = 3
+_OPS_NAMED = 4
 _WEIGHTS_OF_OTHER_BITS = {
     onnx.TensorProto.INT4: 4,
     onnx.TensorProto.UINT4: 4,
@@ -39,11 +40,11 @@ def warn_of_fusions(job: Job, given: onnx.GraphProto, prepared: onnx.GraphProto)
         Counter(node.op_type for node in graph.node if node.op_type != "Constant")
         for graph in (given, prepared)
     )
-    if before != after:
+    if replaced := before - after:
+        added = f", and added {_listed(after - before)}" if after - before else ""
         job.warn(
-            f"qnn_preprocess_model changed the model before it was quantized: {_listed(before - after)} "
-            f"became {_listed(after - before)}. To ship what was checked, do the same, or give "
-            "--keep-artifacts"
+            f"before quantizing, qnn_preprocess_model fused or folded {_listed(replaced)}{added}. "
+            "--keep-artifacts gives the model that was checked"
         )
 
 
@@ -84,4 +85,7 @@ def warn_of_unreached_nodes(job: Job, names: Collection[str], reason: str) -> No
 
 
 def _listed(ops: Counter[str]) -> str:
-    return ", ".join(f"{op} x{count}" for op, count in ops.items()) or "nothing"
+    commonest = Counter(dict(ops.most_common(_OPS_NAMED)))
+    named = ", ".join(f"{op} x{count}" for op, count in commonest.items())
+    others = ops.total() - commonest.total()
+    return f"{named} and {others} other nodes" if others else named
