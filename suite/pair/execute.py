@@ -164,11 +164,17 @@ def _attempt(launcher: Launcher, request: PairRequest) -> Record:
         fields["passes"] = [each for each, changed in inspection.passes.items() if changed]
     result = known.linked(
         _result(request, fields),
-        outcome.fields.get("suspects", {}),
+        _suspects(outcome.fields),
         is_onnx_file=request.pair.case.origin.holds_onnx,
     )
     kept = {k: v for k, v in artifacts.items() if request.keep_artifacts and k != INSPECTION_FILE}
     return Record(result, outcome.log, kept, outcome.fields.get("placement", ()), inspection)
+
+
+def _suspects(fields: Mapping[str, Any]) -> dict[str, Sequence[str]]:
+    """Return the findings that the child suspects, but for those whose ops the recipe keeps off HTP."""
+    on_cpu = set(fields.get("ops_kept_on_cpu", ()))
+    return {name: ops for name, ops in fields.get("suspects", {}).items() if not on_cpu.issuperset(ops)}
 
 
 def out_of_room(folder: Path, outcome: watch.ChildReport) -> bool:

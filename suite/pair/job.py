@@ -80,6 +80,9 @@ class PairJob:
         self.keep_artifacts, self.verbose = request.keep_artifacts, request.verbose
         self.mutated_inputs, self.mutated_buffers = subject.mutated_inputs, subject.mutated_buffers
         self.recipe = recipe
+        if on_cpu := set(recipe.nodes("cpu")):
+            elsewhere = {op for name, (op, _) in subject.nodes.items() if name not in on_cpu}
+            clock.send(ops_kept_on_cpu=sorted({op for op, _ in subject.nodes.values()} - elsewhere))
         self.inspect_in, self.inspects_values = None, request.inspect == "values"
         if request.inspect:
             self.inspect_in = Path(tempfile.gettempdir(), "artifacts")

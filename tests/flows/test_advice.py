@@ -61,6 +61,16 @@ def test_the_recipe_that_an_onnx_file_is_advised_mends_it(attempt, tmp_path):
     assert mended.status == "fallback"
 
 
+def test_a_finding_is_not_blamed_once_its_ops_are_on_the_cpu(attempt, tmp_path):
+    text = """net (float[1,2,6,6] x) => (float[1,2,8,8] y, float[1,2,6,6] z) {
+        y = Pad<mode="edge">(x, pads) i = Cast<to=6>(x) z = Cast<to=1>(i)
+    }"""
+    file = onnx_files.write(tmp_path, text, pads=np.array([0, 0, 1, 1] * 2))
+    (tmp_path / "recipe.toml").write_text(Recipe(layers=[Entry(precision="cpu", ops=["Cast"])]).to_toml())
+    wrong = attempt(file, "net", "ort_qnn", recipe=str(tmp_path / "recipe.toml")).result
+    assert wrong.status == "mismatch" and "mismatch-pad-" in wrong.finding.link
+
+
 def test_an_onnx_file_is_not_told_to_change_what_onnx_fixes():
     unsized = PlacedNode(op="Softmax", tensors=[("float32", [1, None])])
     assert "topk" in obstacle(unsized, "")[1]
