@@ -215,6 +215,8 @@ class Result:
     outputs: Sequence[Output] = ()
     rung: str | None = None
     flow_options: Mapping[str, str] = field(default_factory=dict)
+    # The options that the flow had to set by itself, on top of those.
+    changed_options: Mapping[str, str] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     attempts: Sequence[Attempt] = ()
     native_stack: str | None = None

@@ -118,7 +118,8 @@ def _described(result: Result) -> str:
 def _setting(result: Result) -> str:
     if result.stage in (Stage.BUILD, Stage.REFERENCE, Stage.EXPORT):
         return "This happens before any backend is involved."
-    options = "".join(f", {span(f'{key}={value}')}" for key, value in result.flow_options.items())
+    in_force = {**result.flow_options, **result.changed_options}
+    options = "".join(f", {span(f'{key}={value}')}" for key, value in in_force.items())
     on_htp = not result.control and result.stage is not Stage.QUANTIZE and flow_named(result.flow).uses_qairt
     where = f", for {span(result.soc)} on the x86 simulator. It was not tried on a device" * on_htp
     return f"{_described(result)}{options}{where}."

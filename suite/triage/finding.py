@@ -37,6 +37,7 @@ class Finding:
     # The graph that QNN is given for `reduced`.
     qnn: Sequence[QnnOp] = ()
     workaround: str = ""
+    fix: dict[str, str] = field(default_factory=dict)
     cured_by_avoiding: str = ""
     versions: str = ""
     # The title of the earlier finding that it is.

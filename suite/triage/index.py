@@ -116,6 +116,7 @@ def entry(finding: Finding) -> dict[str, Any]:
         "owner_reason": finding.owner.reason,
         "root": finding.root.text,
         "workaround": finding.workaround,
+        "fix": finding.fix,
         "versions": finding.versions,
         "ids": finding.ids,
         "flows": _flows(finding),

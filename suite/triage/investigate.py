@@ -106,6 +106,7 @@ class Investigator:
         if reduction:
             found = workaround.find(prober, reduction, finding.evidence, self._seconds)
             finding.workaround, finding.cured_by_avoiding, finding.note = found.text, found.trigger, ""
+            finding.fix = dict(found.fix)
             unpolished = reduction.cut, reduction.seen
             # Smaller tensors would overrun other memory, or none.
             if not reduction.corrupts_heap:

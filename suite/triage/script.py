@@ -61,7 +61,7 @@ class _Script:
         self.listed = bool(model.mutated_buffers) or (mutated > 0 and flow.keeps_state)
         self.setup = Setup(
             soc=result.soc,
-            options=result.flow_options,
+            options={**result.flow_options, **result.changed_options},
             from_onnx=onnx,
             already_quantized=model.quantized,
             dynamic=model.dynamic,

@@ -1,8 +1,8 @@
 """Looks for a way round a fault. Only what gave the right answer on the reduced model is offered."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from suite.flows import flow_named
@@ -21,6 +21,8 @@ class Workaround:
     text: str = ""
     # What an equal spelling that works shows the trigger to be.
     trigger: str = ""
+    # The same as data, from which `pair.known.workaround` words it for another model and flow.
+    fix: Mapping[str, str] = field(default_factory=dict)
 
 
 def find(prober: Prober, reduction: Reduction, evidence: Evidence, seconds: float) -> Workaround:
@@ -44,14 +46,17 @@ def _tries(
     for options in framework_of_result(result).remedies(result):
         if options.keys() <= flow.options.keys() - result.flow_options.keys():
             given = " ".join(f"{key}={value}" for key, value in options.items())
-            yield Workaround(f"Give {span(f'--flow-option {given}')}."), probe(cut, options=options)
+            key, value = next(iter(options.items()))
+            fix = {"kind": "option", "key": key, "value": value} if len(options) == 1 else {}
+            yield Workaround(f"Give {span(f'--flow-option {given}')}.", fix=fix), probe(cut, options=options)
     for advice in advice_for(reduction):
         variant = replace(cut, respelled=advice)
         if (model := prober.reduced(failure, variant)) and (original := prober.reduced(failure, cut)):
             changed = [line.removeprefix("return ") for line in model.lines if line not in original.lines]
             trigger = next(way.avoids for step in steps for way in step.respellings if way.advice == advice)
             text = f"{advice[0].upper()}{advice[1:]}: {span('; '.join(changed).replace('self.', ''), 200)}."
-            yield Workaround(text, trigger), probe(variant)
+            fix = {"kind": "rewrite", "advice": f"{advice[0].upper()}{advice[1:]}"}
+            yield Workaround(text, trigger, fix), probe(variant)
     if result.stage is Stage.EXPORT:
         return
     roles = attribute.comparisons(flow, reduction.graph.onnx)
@@ -59,14 +64,10 @@ def _tries(
     if role := next((each for each in ("float", "precision") if each in roles), None):
         seen = evidence.others.get(role) or probe(cut, flow=roles[role])
         if seen.result.status is Status.PASS:
-            yield (
-                Workaround(f"Use {seen.result.precision} for this layer, as {span(seen.result.flow)} does."),
-                seen,
-            )
+            text = f"Use {seen.result.precision} for this layer, as {span(seen.result.flow)} does."
+            yield Workaround(text, fix={"kind": "precision", "precision": seen.result.precision}), seen
     if flow.takes_recipes:
         ops = list(dict.fromkeys(step.op for step in steps))
         entry = span(f"ops = [{', '.join(f'{chr(34)}{op}{chr(34)}' for op in ops)}]")
-        yield (
-            Workaround(f'Keep it on the CPU, with a recipe entry of {entry} and `precision = "cpu"`.'),
-            probe(cut, on_cpu=ops),
-        )
+        text = f'Keep it on the CPU, with a recipe entry of {entry} and `precision = "cpu"`.'
+        yield Workaround(text, fix={"kind": "cpu"}), probe(cut, on_cpu=ops)

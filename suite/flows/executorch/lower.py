@@ -14,7 +14,7 @@ from torch.export.graph_signature import OutputKind
 
 from suite.core import torch_internals
 from suite.core.errors import nearest
-from suite.flows import graphs, htp, places
+from suite.flows import arithmetic, graphs, htp, places
 from suite.flows.base import (
     CallingConvention,
     Flow,
@@ -80,6 +80,10 @@ def lower(flow: Flow, job: Job) -> Lowered:
         if job.keep_artifacts:
             torch.export.save(lowering.names["program"], quantized := job.folder / "model_quantized.pt2")
             also_kept.append(quantized)
+    if activation_bits(flow.precision):
+        quantized_graph = lowering.names["program"].graph_module
+        if any(map(graphs.is_quantization, graphs.count_ops(quantized_graph))):
+            arithmetic.warn_if_mostly_float(job, arithmetic.of_exported_graph(quantized_graph))
 
     if inspector:
         inspector.enter(Stage.LOWER)
