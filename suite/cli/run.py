@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "targets",
         nargs="*",
         metavar="TARGET",
-        help="models, ops, opinfo, onnx, a .py, .pt2, .onnx or .pte file, or a folder",
+        help="models, ops, opinfo, onnx, a .py, .pt2, .onnx or .pte file, a context binary, or a folder",
     )
     options.add_to(parser, options.GROUPS)
     parser.add_argument(

@@ -257,7 +257,7 @@ def _result(request: PairRequest, fields: Mapping[str, Any]) -> Result:
             "tags": case.tags,
             "source": case.source,
             "require": settings.require,
-            "on_device": bool(settings.device_outputs and fields.get("outputs")),
+            "on_device": bool(fields.get("from_device") and fields.get("outputs")),
         },
     )
     attempt = Attempt(

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from suite.core import layouts
 from suite.core.errors import UsageError
 from suite.flows.base import METHOD_INDEX_FILE, SETUP_FILE, Flow, Lowered, Tensors
 from suite.pair.evidence import Outputs
@@ -41,6 +42,13 @@ class Layout:
         mutated = {position: subject.returned + n for n, position in enumerate(subject.mutated_inputs)}
         return [*map(mutated.get, self.lowered.convention.inputs_returned_first), *range(subject.returned)]
 
+    @property
+    def judged_dim_orders(self) -> dict[int, layouts.DimOrder]:
+        """The order in memory of each output that is not row-major, by its place among those judged."""
+        orders = self.lowered.convention.output_dim_orders
+        places = enumerate(self.positions)
+        return {place: orders[index] for index, place in places if place is not None and index in orders}
+
 
 def _folder() -> Path:
     folder = Path(tempfile.gettempdir(), "artifacts")
@@ -49,20 +57,18 @@ def _folder() -> Path:
 
 
 def keep_model(
-    request: PairRequest, flow: Flow, lowered: Lowered, calls: Sequence[Tensors], reference: Sequence[Tensors]
+    request: PairRequest, layout: Layout, calls: Sequence[Tensors], reference: Sequence[Tensors]
 ) -> None:
-    folder = _folder()
+    """Save the lowered file, with what a device needs to run it and the answers that it should give."""
+    folder, flow, lowered = _folder(), layout.flow, layout.lowered
     for path in (lowered.artifact, *lowered.also_kept):
         for file in path.parent.iterdir():
             if file.name.startswith(path.name):
                 shutil.copy(file, folder)
     if not calls:
         return
-    for kind, tensors in (("input", calls), ("reference", reference)):
-        arrays = npz.named_arrays(kind, tensors)
-        _save_marked(folder / f"{kind}s.npz", arrays)
-        for name, array in arrays.items():
-            array.tofile(folder / f"{name}.raw")
+    _keep_tensors(folder, "input", calls, lowered.convention.input_dim_orders)
+    _keep_tensors(folder, "reference", reference, layout.judged_dim_orders)
     lines = (
         " ".join(f"{npz.key('input', call, i)}.raw" for i in range(len(calls[0])))
         for call in range(len(calls))
@@ -73,6 +79,17 @@ def keep_model(
     for name, text in flow.device_files(lowered, settings.soc, f"{judging} --device-outputs").items():
         (folder / name).write_text(text)
     _keep_setup(folder, request, flow, lowered)
+
+
+def _keep_tensors(
+    folder: Path, kind: str, calls: Sequence[Tensors], dim_orders: Mapping[int, layouts.DimOrder]
+) -> None:
+    """Save the tensors in one .npz file, and each as raw bytes in the order that the lowered file has it."""
+    _save_marked(folder / f"{kind}s.npz", npz.named_arrays(kind, calls))
+    for call, tensors in enumerate(calls):
+        for index, tensor in enumerate(tensors):
+            raw = layouts.to_bytes(tensor, dim_orders.get(index))
+            (folder / f"{npz.key(kind, call, index)}.raw").write_bytes(raw)
 
 
 def _keep_setup(folder: Path, request: PairRequest, flow: Flow, lowered: Lowered) -> None:
@@ -95,7 +112,8 @@ def keep_outputs(layout: Layout, outputs: Outputs) -> None:
         for index, position in enumerate(layout.positions):
             if position is not None and position < len(tensors) and (tensor := tensors[position]) is not None:
                 arrays[npz.key("output", call, index)] = npz.to_array(tensor)
-                npz.to_array(tensor).tofile(folder / f"output_{call}_{index}.raw")
+                raw = layouts.to_bytes(tensor, layout.judged_dim_orders.get(position))
+                (folder / f"output_{call}_{index}.raw").write_bytes(raw)
     _save_marked(folder / "outputs.npz", arrays)
 
 
@@ -129,7 +147,7 @@ def why_not_from_device(outputs: Path, flow: Flow, lowered: Lowered) -> str:
 def read_device_outputs(path: str, layout: Layout, reference: Sequence[Tensors]) -> Outputs:
     positions = layout.positions
     returned = (
-        _from_folder(Path(path), positions, reference)
+        _from_folder(Path(path), layout, reference)
         if Path(path).is_dir()
         else _from_npz(path, layout, reference)
     )
@@ -144,8 +162,9 @@ def read_device_outputs(path: str, layout: Layout, reference: Sequence[Tensors])
     return outputs
 
 
-def _from_folder(folder: Path, positions: Sequence[int | None], reference: Sequence[Tensors]) -> Outputs:
+def _from_folder(folder: Path, layout: Layout, reference: Sequence[Tensors]) -> Outputs:
     """As `qnn_executor_runner` writes them: bare bytes, in output_<call>_<index>.raw."""
+    positions, dim_orders = layout.positions, layout.judged_dim_orders
     calls, count = len(reference), len(positions)
     for extra in (f"output_{calls}_0.raw", f"output_0_{count}.raw"):
         if (folder / extra).exists():
@@ -153,7 +172,7 @@ def _from_folder(folder: Path, positions: Sequence[int | None], reference: Seque
                 f"{folder} has {extra}, and this pair has {calls} call(s) of {count} output(s). {_SAME}"
             )
 
-    def read(file: Path, like: torch.Tensor) -> torch.Tensor:
+    def read(file: Path, like: torch.Tensor, dim_order: layouts.DimOrder | None) -> torch.Tensor:
         if not file.is_file():
             raise UsageError(
                 f"{file} is missing: this pair has {calls} call(s) of {count} output(s). {_SAME}"
@@ -162,11 +181,11 @@ def _from_folder(folder: Path, positions: Sequence[int | None], reference: Seque
             raise UsageError(
                 f"{file} has {size} bytes, and {like.dtype} {list(like.shape)} has {like.nbytes}. {_SAME}"
             )
-        return torch.from_numpy(np.fromfile(file, np.uint8)).view(like.dtype).reshape(like.shape)
+        return layouts.from_bytes(file.read_bytes(), like, dim_order)
 
     return [
         [
-            None if at is None else read(folder / f"output_{call}_{i}.raw", right[at])
+            None if at is None else read(folder / f"output_{call}_{i}.raw", right[at], dim_orders.get(at))
             for i, at in enumerate(positions)
         ]
         for call, right in enumerate(reference)

@@ -82,7 +82,8 @@ def line_up_postprocess(
     bits: int | None,
 ) -> LineUp:
     """Line up what a postprocess picks from the outputs, as one that holds an NMS does."""
-    selections, picked = [], list(map(postprocess, inputs, backend))
+    selections: list[list[Selection]] = []
+    picked = list(map(postprocess, inputs, backend))
     for call, outputs in enumerate(reference):
         run = partial(postprocess, inputs[call])
         exact = run(outputs)

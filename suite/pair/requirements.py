@@ -29,6 +29,8 @@ def with_accuracy(verdict: Verdict, job: PairJob, outputs: Outputs, required: Re
         if missed_names := missed(metrics, required):
             fields["missed"] = missed_names
             verdict = _missing(verdict, rows, {name: required[name] for name in missed_names})
+            if job.subject.float_outputs and (cause := lost_signal_cause(job.subject)):
+                verdict = replace(verdict, message=f"{verdict.message}: {cause}")
         else:
             verdict = _meeting(verdict, job, rows, required)
     return fields | {
@@ -56,18 +58,15 @@ def _with_doubts(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], requi
     if not (job.subject.float_outputs and lost):
         return verdict
     doubted = [*verdict.doubted, *(row.name for row in lost)]
-    if verdict.status is Status.INCONCLUSIVE:
-        return replace(verdict, doubted=doubted)
     message = _lost_signal_message(job, min(row.backend["sqnr"] for row in lost))
+    if verdict.status is Status.INCONCLUSIVE:
+        message = f"{verdict.message}; {message}"
     return replace(verdict, status=Status.INCONCLUSIVE, stage=Stage.COMPARE, message=message, doubted=doubted)
 
 
 def _lost_signal_message(job: PairJob, sqnr: float) -> str:
-    if cause := lost_signal_cause(job.subject):
-        return f"it is at {sqnr:.1f} dB from the float model: {cause}"
-    return (
-        f"it is at {sqnr:.1f} dB from --reference: quantization has lost the signal, or that is another model"
-    )
+    cause = lost_signal_cause(job.subject) or "quantization has lost the signal, or that is another model"
+    return f"it is at {sqnr:.1f} dB from the float model: {cause}"
 
 
 def _can_apply(required: Required, verdict: Verdict, job: PairJob, metrics: Mapping[str, float]) -> bool:

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
+from suite.core import layouts
 from suite.core.errors import Refusal, UsageError
 from suite.flows import flow_named
-from suite.flows.base import Built, Flow, Lowered, Runner, Skip, Tensors, activation_bits
+from suite.flows.base import Built, CallingConvention, Flow, Lowered, Runner, Skip, Tensors, activation_bits
 from suite.isolation.child import Send
 from suite.pair import building, compiled, float_model, heap, kept, known, placement
 from suite.pair.edges import Edges, follow_input_scales
@@ -108,25 +109,42 @@ def prepare(
 def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     flow, settings = flow_named(request.pair.flow), request.settings
     job, reference = prepare(request, flow, clock)
-    subject = job.subject
     if request.simulate:
         simulated = job.simulate(flow)
         return with_accuracy(job.evidence.judge(simulated), job, simulated, settings.require)
-    lowered, edges = (
-        compiled.adopt(job, flow, reference, settings.method)
-        if subject.compiled
-        else (flow.lower(job), Edges())
-    )
-    if any(conversion.scale for conversion in edges.inputs):
-        # Only the file says what its integer inputs stand for, so the reference runs again with that known.
-        job, reference = prepare(request, flow, clock, lowered.built)
-        subject = job.subject
+
+    if job.subject.compiled:
         lowered, edges = compiled.adopt(job, flow, reference, settings.method)
-    file_calls = [edges.file_inputs(inputs) for inputs in subject.calls]
-    file_reference = [edges.file_outputs(outputs) for outputs in reference]
+        if any(conversion.scale for conversion in edges.inputs):
+            # Only the file says what its integer inputs stand for, so the reference must run again.
+            job, reference = prepare(request, flow, clock, lowered.built)
+            lowered, edges = compiled.adopt(job, flow, reference, settings.method)
+    else:
+        lowered, edges = flow.lower(job), Edges()
     if request.build_in:
         lowered = building.built(job, flow, lowered, request.build_in)
-    clock.send(
+    _send_placement(job, lowered)
+
+    layout = kept.Layout(flow, lowered, job.subject)
+    file_calls = [edges.file_inputs(inputs) for inputs in job.subject.calls]
+    file_reference = [edges.file_outputs(outputs) for outputs in reference]
+    if request.keep_artifacts:
+        kept.keep_model(request, layout, file_calls, file_reference)
+    if settings.compile_only or request.pair.case.compile_only or not file_calls:
+        return _only_load(request, job, flow, lowered)
+
+    if settings.device_outputs:
+        outputs = _device_outputs(job, layout, settings.device_outputs, file_reference)
+    else:
+        outputs = _simulator_outputs(job, flow, lowered, file_calls)
+    if request.keep_artifacts:
+        kept.keep_outputs(layout, outputs)
+    return _judge(request, job, layout, edges, list(map(edges.reference_outputs, outputs)), reference)
+
+
+def _send_placement(job: PairJob, lowered: Lowered) -> None:
+    subject = job.subject
+    job.clock.send(
         placement=[
             (node.origin, node.partition) for node in lowered.nodes if placement.counts(node, lowered)
         ],
@@ -137,35 +155,31 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
         partitions=lowered.partitions,
         artifact_bytes=compiled.size_of(lowered),
     )
-    if request.keep_artifacts:
-        kept.keep_model(request, flow, lowered, file_calls, file_reference)
 
-    if settings.compile_only or request.pair.case.compile_only or not subject.calls:
-        clock.announce(Stage.LOAD)
-        compiled.load(job, flow, lowered)
-        if settings.require:
-            raise UsageError(
-                "--require needs outputs, and this pair is only compiled. Drop one or the other."
-            )
-        return {"status": Status.COMPILED, "stage": None}
-    if settings.device_outputs:
-        outputs = kept.read_device_outputs(
-            settings.device_outputs, kept.Layout(flow, lowered, subject), file_reference
-        )
-        doubt = kept.why_not_from_device(Path(settings.device_outputs), flow, lowered)
-        clock.send(from_device=not doubt)
-        if doubt:
-            job.warn(f"the outputs were judged, but are not recorded as a device's: {doubt}")
-    else:
-        outputs = _simulator_outputs(job, flow, lowered, file_calls)
-    if request.keep_artifacts:
-        kept.keep_outputs(kept.Layout(flow, lowered, subject), outputs)
-    outputs = [edges.reference_outputs(call) for call in outputs]
 
-    clock.announce(Stage.COMPARE)
-    # The judge's trials have a limit of their own, so that they cannot turn a verdict into a timeout.
-    clock.send(extra_seconds=2 * request.seconds)
-    if subject.compiled:
+def _only_load(request: PairRequest, job: PairJob, flow: Flow, lowered: Lowered) -> dict[str, Any]:
+    job.clock.announce(Stage.LOAD)
+    compiled.load(job, flow, lowered)
+    if request.settings.require:
+        raise UsageError("--require needs outputs, and this pair is only compiled. Drop one or the other.")
+    return {"status": Status.COMPILED, "stage": None}
+
+
+def _judge(
+    request: PairRequest,
+    job: PairJob,
+    layout: kept.Layout,
+    edges: Edges,
+    outputs: Outputs,
+    reference: Sequence[Tensors],
+) -> dict[str, Any]:
+    """Return the result's fields for these outputs, with a hint at the cause if they are wrong."""
+    flow, lowered, settings = layout.flow, layout.lowered, request.settings
+    job.clock.announce(Stage.COMPARE)
+    # The judge's trials and its search for near ties each have a limit of their own, so that they cannot
+    # turn a verdict into a timeout.
+    job.clock.send(extra_seconds=3 * request.seconds)
+    if job.subject.compiled:
         verdict = compiled.judge(job, flow, lowered, outputs, reference)
     else:
         verdict = job.evidence.judge(outputs)
@@ -173,15 +187,45 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     fell_back = lowered.fallback_ops or not (lowered.delegated_ops or lowered.partitions or flow.control)
     if fields["status"] is Status.PASS and fell_back:
         fields["status"] = Status.FALLBACK
-    if (fields["stage"], verdict.status) == (Stage.RUN, Status.MISMATCH) and not settings.device_outputs:
-        clock.send(**fields)
+    if (fields["stage"], verdict.status) != (Stage.RUN, Status.MISMATCH):
+        return fields
+
+    if lowered.partitions and not flow.control and (hint := _dim_order_hint(lowered.convention)):
+        fields["hint"] = hint
+    if not settings.device_outputs:
+        job.clock.send(**fields)
         if _reads_unwritten_memory(
-            lambda: outputs_of(edges.wrap(compiled.load(job, flow, lowered)), subject.calls), outputs
+            lambda: outputs_of(edges.wrap(compiled.load(job, flow, lowered)), job.subject.calls), outputs
         ):
             keeps_buffers = any(output is None for output in outputs[0])
             fields |= {"unwritten_memory": True, "hint": _UNWRITTEN_BUFFER if keeps_buffers else _UNWRITTEN}
             fields["message"] += "; it reads uninitialised memory"
     return fields
+
+
+def _dim_order_hint(convention: CallingConvention) -> str:
+    sides = {"input": convention.input_dim_orders, "output": convention.output_dim_orders}
+    permuted = [
+        f"{side} {position} in dim order {list(order)}"
+        for side, orders in sides.items()
+        for position, order in orders.items()
+    ]
+    if not permuted:
+        return ""
+    return (
+        f"The lowered file has {' and '.join(permuted[:2])}, and the delegate treats all memory as "
+        "row-major. Export again from x.contiguous() and model.to(memory_format=torch.contiguous_format), "
+        "and return output.contiguous()."
+    )
+
+
+def _device_outputs(job: PairJob, layout: kept.Layout, path: str, reference: Sequence[Tensors]) -> Outputs:
+    outputs = kept.read_device_outputs(path, layout, reference)
+    doubt = kept.why_not_from_device(Path(path), layout.flow, layout.lowered)
+    job.clock.send(from_device=not doubt)
+    if doubt:
+        job.warn(f"the outputs were judged, but are not recorded as a device's: {doubt}")
+    return outputs
 
 
 def _simulator_outputs(job: PairJob, flow: Flow, lowered: Lowered, calls: Sequence[Tensors]) -> Outputs:
@@ -204,7 +248,7 @@ def _reads_unwritten_memory(run: Callable[[], Outputs], poisoned: Outputs) -> bo
     """Whether the answer is steady on a heap of zeros, and is another than on the poisoned one."""
 
     def as_bytes(outputs: Outputs) -> list[bytes]:
-        return [each.reshape(-1).view(torch.uint8).numpy().tobytes() for each in tensors_of(outputs)]
+        return [layouts.to_bytes(output, None) for output in tensors_of(outputs)]
 
     with suppress(Exception), heap.filled(heap.ZEROS):
         return as_bytes(poisoned) != (first := as_bytes(run())) and first == as_bytes(run())

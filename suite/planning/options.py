@@ -191,8 +191,8 @@ def request_from(args: argparse.Namespace, targets: Sequence[str], command: Sequ
         flow_names = flow_names or ([] if "backend" in given else [result.flow for result in failed])
     if not targets:
         raise UsageError(
-            "no target. Give ops, models, opinfo, onnx, a .py, .pt2, .onnx or .pte file, or a folder, "
-            "ahead of the options."
+            "no target. Give ops, models, opinfo, onnx, a .py, .pt2, .onnx or .pte file, a context "
+            "binary, or a folder, ahead of the options."
         )
     targets = list(dict.fromkeys(SUITE_ALIASES.get(target, target) for target in targets))
 

@@ -70,7 +70,7 @@ def with_cases(failures: Sequence[Failure], run: Run, launcher: Launcher) -> lis
             return replace(
                 failure, problem="it misses --require, which is no bug. Run `explain` or `tune` on it"
             )
-        if result.on_device:
+        if result.on_device or settings.device_outputs:
             return replace(failure, problem="its outputs came from a device, and triage runs the simulator")
         try:
             flow_named(result.flow)

@@ -17,6 +17,7 @@ from suite.core.errors import UsageError
 from suite.flows import graphs
 from suite.flows.base import Built, CallingConvention, EdgeScale, Flow, Job, Lowered, Skip, Slot
 from suite.flows.executorch import internals, scales, weights
+from suite.flows.executorch.dim_orders import with_dim_orders
 from suite.flows.htp import SOCS, contexts, qairt
 from suite.flows.htp.contexts import Context
 
@@ -85,6 +86,7 @@ class _Program:
         infos = [getattr(value.val, "extra_tensor_info", None) for value in plan.values]
         named = {info.fully_qualified_name for info in infos if info}
         convention = CallingConvention(written, [name for name in self._job.mutated_buffers if name in named])
+        convention = with_dim_orders(convention, plan)
         built = self._built(plan, plan.outputs[len(written) :])
         if any(map(graphs.is_quantization, cpu)) or built.input_scales or built.output_scales:
             built = replace(built, quantized=True)
