@@ -59,7 +59,7 @@ class NearTies:
         decisions = self._decisions
         exact_calls = decisions.exact_scores()
         trials = [decisions.rounded_scores(self._errors, trial) for trial in range(_RUNS_TO_MEASURE_NOISE)]
-        noises, relative_to_peak = {}, _FP16_ROUNDING
+        noises, shares = {}, [(_FP16_ROUNDING, 0.0)]
         for name in exact_calls[0] if exact_calls else ():
             exact, *samples = (
                 np.concatenate([scores[name].numpy().ravel() for scores in calls])
@@ -67,9 +67,9 @@ class NearTies:
             )
             noises[name] = noise = measured_noise(exact, samples, bits)
             if peak := float(np.abs(exact[np.isfinite(exact)]).max(initial=0)):
-                relative_to_peak = max(relative_to_peak, (noise.absolute + noise.constant) / peak)
+                shares.append(noise.shares_of(peak))
         # Scores after another selection cannot be compared in place, and are as noisy as those before it.
-        unmeasured = ScoreNoise(relative=relative_to_peak, absolute=np.inf)
+        unmeasured = ScoreNoise.in_proportion(*np.max(shares, axis=0))
         return decisions.with_noise({name: noises.get(name, unmeasured) for name in decisions.scores})
 
 
@@ -115,18 +115,16 @@ def _postprocessed_with_noise(
     level: float,
 ) -> list[Answer]:
     chance = np.random.default_rng(0)
-    deviations = {
-        index: measured_noise(output.values, [sample[index].values for sample in samples], bits).deviation(
-            np.nan_to_num(output.values, posinf=0, neginf=0)
-        )
+    noises = {
+        index: measured_noise(output.values, [sample[index].values for sample in samples], bits)
         for index, output in enumerate(outputs)
         if output.values.dtype.kind == "f"
     }
 
     def disturbed(index: int, output: Tensor) -> Tensor:
-        if index not in deviations:
+        if index not in noises:
             return output
-        values = output.values + level * deviations[index] * chance.standard_normal(output.values.shape)
+        values = output.values + level * noises[index].draw(output.values, chance)
         return replace(output, values=np.asarray(values, output.values.dtype))
 
     return [run(list(map(disturbed, range(len(outputs)), outputs))) for _ in range(_RUNS_WITH_NOISE)]

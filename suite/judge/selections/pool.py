@@ -17,6 +17,8 @@ _MOST_GROWTH, _SPARE_ROWS = 5, 40
 _ROWS_TO_SHOW_NOISE = 8
 # A matched row may be this much further from its match than is usual for one row in two answers.
 _MATCH_SPREAD = 4.0
+# The judge allows one value more error than this at any precision.
+_ALWAYS_CLOSE = 0.03
 # Two rows must have been seen together in this share of the runs before their order counts as settled.
 _SETTLING_SHARE = 1 / 3
 # Costs of a match, beside its squared distance, which is cut off at `_FARTHEST` squared.
@@ -80,8 +82,11 @@ class RowPool:
 
     def are_close(self, rows: Array, ids: RowIds) -> NDArray[np.bool_]:
         """Say of each row whether it really is the one that it was matched to, and not just the nearest."""
-        distances = np.diagonal(self._table.distances(rows, self.rows[ids]))
-        return distances <= _MATCH_SPREAD * same_row_distance(distances)
+        matches = self.rows[ids]
+        # A row that is larger than the others, such as the best score's, has larger errors too.
+        sizes = self._table.distances(matches, np.zeros((1, matches.shape[1])))[:, 0]
+        distances = np.diagonal(self._table.distances(rows, matches)) / np.maximum(sizes, 1.0)
+        return distances <= max(_ALWAYS_CLOSE, _MATCH_SPREAD * same_row_distance(distances))
 
     def _is_out_of_place(self, positions: RowIds, ids: RowIds | slice) -> NDArray[np.bool_]:
         return (positions < self._first[ids] - self._slack) | (positions > self._last[ids] + self._slack)

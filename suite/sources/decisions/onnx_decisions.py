@@ -10,7 +10,7 @@ import onnx_ir.passes.common
 import torch
 
 from suite.flows.base import ErrorModel, Tensors
-from suite.judge.selections.noise import ScoreNoise
+from suite.judge.selections.noise import HIGHEST_OCTAVE, LOWEST_OCTAVE, ScoreNoise
 from suite.sources.decisions.base import Decisions, NoisyModel
 from suite.sources.onnx_subject import OnnxSubject
 
@@ -125,15 +125,22 @@ def _noisy_copy(scores: ir.Value, noise: ScoreNoise, level: ir.Value, seed: int)
         nodes.append(ir.node(op, inputs, attributes))
         return nodes[-1].outputs[0]
 
-    def constant(number: float) -> ir.Value:
-        return add("Constant", value=ir.tensor(np.float32(number)))
+    def constant(values: Any) -> ir.Value:
+        return add("Constant", value=ir.tensor(np.asarray(values, np.float32)))
 
     exact = add("Cast", scores, to=int(ir.DataType.FLOAT))
-    # The size is limited first, since an infinite score times a noise of zero would be NaN.
-    size = add("Min", add("Abs", exact), constant(float(np.finfo(np.float32).max)))
-    growing = add("Min", add("Mul", size, constant(noise.relative)), constant(noise.absolute))
-    deviation = add("Mul", add("Add", growing, constant(noise.constant)), level)
-    disturbed = add("Add", exact, add("Mul", deviation, add("RandomNormalLike", exact, seed=float(seed))))
+    # These nodes compute `noise.draw`.
+    size = add(
+        "Min", add("Max", add("Abs", exact), constant(2.0**LOWEST_OCTAVE)), constant(2.0**HIGHEST_OCTAVE)
+    )
+    octave = add("Div", add("Log", add("Div", size, constant(2.0**LOWEST_OCTAVE))), constant(np.log(2)))
+    position = add("Cast", octave, to=int(ir.DataType.INT64))
+    own = add(
+        "Mul", add("Gather", constant(noise.own), position), add("RandomNormalLike", exact, seed=2.0 * seed)
+    )
+    shift = add("RandomNormalLike", level, seed=2.0 * seed + 1)
+    shared = add("Mul", add("Gather", constant(noise.shared), position), shift)
+    disturbed = add("Add", exact, add("Mul", add("Add", own, shared), level))
     add("Cast", disturbed, to=int(scores.dtype))
     return nodes
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx import Node
 
@@ -65,18 +66,15 @@ class TorchDecisions(Decisions):
         return {name: rounded(scores).double() for name, scores in recorder.values.items()}
 
     def with_noise(self, noises: Mapping[str, ScoreNoise]) -> NoisyModel:
-        generator = torch.Generator().manual_seed(0)
+        chance = np.random.default_rng(0)
 
         def run(inputs: Tensors, level: float) -> Tensors:
             def disturb(name: str, scores: torch.Tensor) -> torch.Tensor:
                 exact = scores.double()
-                deviation = torch.as_tensor(
-                    noises[name].deviation(exact.nan_to_num(posinf=0, neginf=0).numpy())
-                )
-                return exact + level * deviation * torch.randn(exact.shape, generator=generator)
+                return exact + level * torch.as_tensor(noises[name].draw(exact.numpy(), chance))
 
             with torch.no_grad():
-                interpreter = _NoisyDeciders(self._module, self._readers, disturb, generator)
+                interpreter = _NoisyDeciders(self._module, self._readers, disturb, chance)
                 return copies(tensors_of(interpreter.run(*copies(inputs), enable_io_processing=False)))
 
         return run
@@ -105,10 +103,10 @@ class _NoisyDeciders(torch.fx.Interpreter):
         module: torch.fx.GraphModule,
         readers: Mapping[Node, list[int]],
         disturb: Callable[[str, torch.Tensor], torch.Tensor],
-        generator: torch.Generator,
+        chance: np.random.Generator,
     ) -> None:
         super().__init__(module)
-        self._readers, self._disturb, self._generator = readers, disturb, generator
+        self._readers, self._disturb, self._chance = readers, disturb, chance
 
     def run_node(self, node: Node) -> Any:
         if not self._readers.get(node):
@@ -118,7 +116,7 @@ class _NoisyDeciders(torch.fx.Interpreter):
         for position in self._readers[node]:
             disturbed[position] = self._disturb(node.args[position].name, exact[position])
         if _op(node) in _ORDERING and not kwargs.get("stable"):
-            nudge = torch.rand(disturbed[0].shape, generator=self._generator, dtype=torch.float64)
+            nudge = torch.as_tensor(self._chance.random(tuple(disturbed[0].shape)))
             disturbed[0] = disturbed[0] * (1 + _TIE_BREAKING * nudge) + _TIE_BREAKING**2 * nudge
 
         result = node.target(*disturbed, **kwargs)
