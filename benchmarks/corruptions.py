@@ -22,6 +22,15 @@ def _channel(x: Tensor, pick: Callable[[Tensor], Tensor]) -> tuple[slice, int]:
     return slice(None), int(sizes.eq(pick(sizes[sizes > 0])).nonzero()[0])
 
 
+def _shrunk(x: Tensor, gain: float) -> Tensor:
+    return x.mean() + gain * (x - x.mean())
+
+
+def _quietest_changed(x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    channel = _channel(x, torch.min)
+    return _with(x, channel, change(x[channel]))
+
+
 def _small(x: Tensor, share: float) -> Tensor:
     sizes = x.abs()[x != 0].sort().values
     return x.abs() <= sizes[int(share * (len(sizes) - 1))]
@@ -61,4 +70,8 @@ CORRUPTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "the largest value zeroed": lambda x: x.where(x.abs() < x.abs().max(), 0.0),
     "the smaller half negated": lambda x: x.where(~_small(x, 0.5), -x),
     "the smallest tenth zeroed": lambda x: x.where(~_small(x, 0.1), 0.0),
+    "the last channel zeroed": lambda x: _with(x, (slice(None), -1), 0.0),
+    "the quietest channel made constant": lambda x: _quietest_changed(x, lambda part: _shrunk(part, 0.0)),
+    "the quietest channel scaled by 0.6": lambda x: _quietest_changed(x, lambda part: 0.6 * part),
+    "the variation scaled by 0.6": lambda x: _shrunk(x, 0.6),
 }

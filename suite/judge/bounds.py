@@ -86,6 +86,15 @@ def step_noise(reference: Array, bits: int | None) -> float:
     return float(span / (2**bits - 1) / np.sqrt(12)) if bits else 0.0
 
 
+def quantization_step(quantized: Array, noise_of_one_step: float) -> float:
+    """Return the distance between two neighbouring values of a quantized output.
+
+    An op that shares its input's range has a wider step than its own range would give.
+    """
+    gaps = np.diff(np.unique(quantized))
+    return float(max(np.sqrt(12) * noise_of_one_step, gaps.min() if gaps.size else 0.0))
+
+
 def bound_for(
     reference: Array, samples: Sequence[Array], floor: float, bits: int | None, noisy: int, simulated: bool
 ) -> Bound:
@@ -111,10 +120,8 @@ def bound_for(
 
     allowed, step = limit(_NOISES), 0.0
     if bits and reference.size >= _GAIN_ELEMENTS:
-        # A backend's own requantizing is up to one step off, however exact the simulation is. An op that
-        # shares its input's range has a wider step than its own range would give.
-        gaps = np.diff(np.unique(samples[0])) if simulated else np.empty(0)
-        step = max(np.sqrt(12) * of_one_step, gaps.min() if gaps.size else 0.0)
+        # A backend's own requantizing is up to one step off, however exact the simulation is.
+        step = quantization_step(samples[0] if simulated else np.empty(0), of_one_step)
         allowed = min(allowed, max(limit(_SIMULATED_NOISES), step))
     element = limit(_NOISES) * (reach / scale if scale else np.full_like(reference, _ELEMENT_SPREAD))
     jump = np.where(envelope > element / 2, envelope, 0.0)

@@ -19,8 +19,9 @@ from suite.judge.bounds import (
     step_noise,
 )
 from suite.judge.parts import Parts
-from suite.judge.prose import name_region
+from suite.judge.prose import name_region, name_signal
 from suite.judge.regions import Mask
+from suite.judge.survival import Survival
 from suite.records.result import Check, Region, Violation
 
 _LOST_SHARE = 0.25
@@ -103,13 +104,13 @@ def judge_values(actual: Values, expected: Expectation) -> Opinion:
         if opinion == _ALL_NOISE:
             return opinion
         if not isinstance(opinion, Wrong):
-            return _gravest([opinion, _judge_parts(actual, expected)])
+            return _gravest([opinion, judge_parts(actual, expected)])
         if (
             opinion.violation.kind is Check.SQNR
             and (level := opinion.violation.measured or 0) > LOST_SIGNAL_DB
         ):
             # Where the output is not wrong all over, a part of it says more.
-            part = _judge_parts(actual, expected)
+            part = judge_parts(actual, expected)
             if isinstance(part, Wrong) and (part.violation.measured or 0) < level - _PART_APART_DB:
                 return part
         return opinion
@@ -272,24 +273,42 @@ def _violation(bound: Bound, got: Array, targets: Sequence[Array]) -> Violation 
     return None if None in violations else violations[-1]
 
 
-def _judge_parts(actual: Values, expected: Expectation) -> Opinion:
+def judge_parts(actual: Values, expected: Expectation) -> Opinion:
+    """Judge each part of a float output at its own scale."""
     if actual.size == 1 or (expected.simulation is None and np.array_equal(actual, expected.reference)):
         return Right()
     lots, trials = expected.trials(), Trials[Values]()
     while True:
         parts, error = _parts(actual, expected, trials)
-        violation = parts.violation(error)
+        survival = parts.survival(error)
+        violation = parts.violation(error) or (survival.violation() if survival else None)
         if not violation or trials.final:
             break
         trials = next(lots)
     if violation and not (trials.rounded or trials.jittered):
-        return Unsure(f"no trial ran to tell whether rounding explains {name_region(violation.region)}")
+        where = name_region(violation.region) or "the error"
+        return Unsure(f"no trial ran to tell whether rounding explains {where}")
     if violation:
         return Wrong(violation)
-    if lost := parts.simulated and parts.lost_in_simulation():
-        reason = f"quantization wipes out {name_region(lost[0])}"
-        return Unsure(reason) if lost[1] else Right(warning=f"{reason}, so that part is not checked")
-    return Right()
+    return _judge_simulation(parts, survival) if parts.simulated else Right()
+
+
+def _judge_simulation(parts: Parts, survival: Survival | None) -> Opinion:
+    """Say which part the simulation itself loses, since the backend cannot be held to that part."""
+    opinion: Opinion = Right()
+    if lost := parts.lost_in_simulation():
+        region, is_large = lost
+        reason = f"quantization wipes out {name_region(region)}"
+        if is_large:
+            return Unsure(reason)
+        opinion = Right(warning=f"{reason}, so that part is not checked")
+    if survival and (unchecked := survival.unchecked()):
+        reason = f"quantization leaves too little of {name_signal(unchecked.region, keeps_mean=unchecked.keeps_mean)}"
+        if unchecked.is_large:
+            return Unsure(f"{reason} to check it")
+        if not lost:
+            opinion = Right(warning=f"{reason} to check it")
+    return opinion
 
 
 def _parts(actual: Values, expected: Expectation, trials: Trials[Values]) -> tuple[Parts, Array]:

@@ -9,6 +9,7 @@ import numpy as np
 from suite.judge import regions
 from suite.judge.bounds import LOST_SIGNAL_DB, Array, decibels, rms
 from suite.judge.regions import Division, Mask
+from suite.judge.survival import Survival
 from suite.records.result import Check, Region, Violation
 
 # docs/judge.md gives the reason for each figure.
@@ -18,7 +19,7 @@ _NOISES, _QUANTIZED_NOISES = 8.0, 4.0
 _MANY_TRIALS, _FEWEST_VALUES = 9, 8
 _OFFSET, _VARIATION_GAIN, _VARIATION_VALUES = 8.0, 0.2, 16
 _SMOOTH, _SMOOTH_LENGTH, _SHIFT, _SHIFT_NOISES, _SHIFT_FLOOR = 0.1, 16, 0.1, 4.0, 2.0**-10
-_QUIET, _REAL_SHARE = 16.0, 0.25
+_QUIET, _REAL_SHARE, _SHORT_AXIS = 16.0, 0.25, 8
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,16 @@ class Parts:
         if found and self.simulated and not self._violation(error - self.deviations[0]):
             return None
         return found
+
+    def survival(self, error: Array) -> Survival | None:
+        """Return the check that a backend with this error keeps each part, or None for a float precision."""
+        if not self.step_noise:
+            return None
+        simulation_error = self.deviations[0] if self.simulated else None
+        trial_errors = self.deviations[1:] if self.simulated else self.deviations
+        return Survival(
+            self.judged, self.reference, error, self._divisions, simulation_error, trial_errors, self.step_noise
+        )
 
     def _violation(self, error: Array) -> Violation | None:
         if not error.any():
@@ -158,7 +169,10 @@ class Parts:
                 is_block = (
                     len(region.ranges) == 1 and count.max() >= _FEWEST_VALUES and share > _REAL_SHARE / 8
                 )
-                if lost.sum() > 1 and (share >= _REAL_SHARE or is_block) and not is_softmax:
+                # On a short axis, each position is a quantity of its own, such as a score beside a box.
+                is_channel = count.max() >= _FEWEST_VALUES and division.count <= _SHORT_AXIS
+                is_real = is_channel or (lost.sum() > 1 and (share >= _REAL_SHARE or is_block))
+                if is_real and not is_softmax:
                     return region, True
                 slight = slight or region
         return (slight, False) if slight else None

@@ -22,6 +22,12 @@ def name_region(region: Region) -> str:
     return f"the values of size {region.least:.3g} to {region.most:.3g}"
 
 
+def name_signal(region: Region, *, keeps_mean: bool) -> str:
+    """Name a region's values, or only their variation where its mean is not in question."""
+    where = name_region(region) or "the output"
+    return f"the variation round the mean of {where}" if keeps_mean else where
+
+
 def describe(violation: Violation, actual: NDArray[Any], reference: NDArray[Any]) -> str:
     """For a check of values."""
     where, measured, bound = name_region(violation.region), violation.measured or 0.0, violation.bound or 0.0

@@ -1,0 +1,52 @@
+"""Outputs whose parts differ in size, or that lie round an offset. A bound on the whole hides their faults."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from suite import case
+
+Built = tuple[nn.Module, tuple[Tensor]]
+
+
+class Detector(nn.Module):
+    """Four coordinates of a box, and three scores from 0 to 1."""
+
+    def __init__(self, side: float) -> None:
+        super().__init__()
+        self.side, self.boxes, self.scores = side, nn.Conv2d(8, 4, 1), nn.Conv2d(8, 3, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([self.boxes(x).sigmoid() * self.side, (3 * self.scores(x)).sigmoid()], 1).flatten(2)
+
+
+class Rescaled(nn.Module):
+    """A convolution, each of whose channels then gets its own size and offset."""
+
+    def __init__(self, sizes: Sequence[float], offset: float) -> None:
+        super().__init__()
+        self.conv, self.offset = nn.Conv2d(8, len(sizes), 1), offset
+        self.sizes = nn.Parameter(torch.tensor(sizes).view(-1, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv(x) * self.sizes + self.offset
+
+
+def _image() -> tuple[Tensor]:
+    return (torch.randn(1, 8, 16, 16),)
+
+
+@case(grid={"side": [16, 40, 640]})
+def scores_beside_boxes(side: int) -> Built:
+    return Detector(side), _image()
+
+
+@case(grid={"ratio": [10, 25, 1000]})
+def unlike_channels(ratio: int) -> Built:
+    return Rescaled([ratio, ratio**0.5, 1.0], offset=0.0), _image()
+
+
+@case(grid={"offset": [10, 30, 60]})
+def round_an_offset(offset: int) -> Built:
+    return Rescaled([1.0] * 3, offset), _image()
