@@ -1,4 +1,4 @@
-"""Outputs whose parts differ in size, or that lie round an offset. A bound on the whole hides their faults."""
+"""Outputs whose parts differ in size, or that lie round an offset, where a fault can hide."""
 
 from collections.abc import Sequence
 

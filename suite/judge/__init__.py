@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from suite.judge.calls import among_calls
 from suite.judge.outputs import (
     Expectation,
     Opinion,
@@ -42,6 +43,8 @@ class Precision:
     trials: Callable[[], Iterator[Trials[Calls]]]
     bits: int | None = None
     simulation: Calls | None = None
+    # Calls whose inputs are as large as the others', so that a small output does not mean a small error.
+    usual_calls: Collection[int] = ()
 
 
 @dataclass(frozen=True)
@@ -130,14 +133,6 @@ def _judge_output(
     simulation = precision.simulation[call][index].values if precision and precision.simulation else None
     shape, wanted = got.values.shape, expected.values.shape
 
-    def of_this_output(answers: Sequence[Calls]) -> list[Values]:
-        return [values for each in answers if (values := each[call][index].values).shape == shape]
-
-    def trials() -> Iterator[Trials[Values]]:
-        assert precision
-        for lot in precision.trials():
-            yield Trials(of_this_output(lot.rounded), of_this_output(lot.jittered), lot.final)
-
     opinion: Opinion = Right()
     detail = ""
     if shape != wanted:
@@ -146,11 +141,9 @@ def _judge_output(
     elif got.dtype != expected.dtype:
         opinion, detail = Wrong(Violation(kind=Check.DTYPE)), f"dtype {got.dtype}, expected {expected.dtype}"
     elif precision:
-        clamps = rung.stage is Stage.QUANTIZE
-        held_to = Expectation(
-            expected.values, precision.floor, trials, precision.bits, simulation, input_scale, clamps
-        )
-        opinion = judge_values(got.values, held_to)
+        opinion = judge_values(got.values, _expectation(reference, rung, call, index, input_scale))
+        if not isinstance(opinion, Right) and call in precision.usual_calls:
+            opinion = _among_calls(opinion, reference, rung, call, index)
         if isinstance(opinion, Wrong):
             detail = describe(opinion.violation, got.values, expected.values)
 
@@ -173,3 +166,34 @@ def _judge_output(
         violation=violation,
     )
     return output, opinion
+
+
+def _expectation(
+    reference: Calls, rung: Rung, call: int, index: int, input_scale: float = 0.0
+) -> Expectation:
+    """Return what one output of one call is held to."""
+    expected, precision = reference[call][index].values, rung.precision
+    assert precision
+    simulation = precision.simulation[call][index].values if precision.simulation else None
+
+    def of_this_output(answers: Sequence[Calls]) -> list[Values]:
+        return [
+            values for answer in answers if (values := answer[call][index].values).shape == expected.shape
+        ]
+
+    def trials() -> Iterator[Trials[Values]]:
+        for lot in precision.trials():
+            yield Trials(of_this_output(lot.rounded), of_this_output(lot.jittered), lot.final)
+
+    clamps = rung.stage is Stage.QUANTIZE
+    return Expectation(expected, precision.floor, trials, precision.bits, simulation, input_scale, clamps)
+
+
+def _among_calls(opinion: Opinion, reference: Calls, rung: Rung, call: int, index: int) -> Opinion:
+    """Reconsider one call's output beside the same output of the other calls."""
+    if any(len(outputs) != len(reference[call]) for outputs in rung.calls):
+        return opinion
+    actual = [outputs[index].values for outputs in rung.calls]
+    expected = [_expectation(reference, rung, other, index) for other in range(len(reference))]
+    with np.errstate(all="ignore"):
+        return among_calls(opinion, call, actual, expected)

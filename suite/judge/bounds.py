@@ -95,6 +95,11 @@ def quantization_step(quantized: Array, noise_of_one_step: float) -> float:
     return float(max(np.sqrt(12) * noise_of_one_step, gaps.min() if gaps.size else 0.0))
 
 
+def allowed_error(scale: float, noise: float, floor: float, noises: float = _NOISES) -> float:
+    """Return the RMS error that a right output may have: fewer noises, as the noise nears the signal."""
+    return max(floor * scale, min(noises * noise, 1.6 * noise + 0.03 * scale))
+
+
 def bound_for(
     reference: Array, samples: Sequence[Array], floor: float, bits: int | None, noisy: int, simulated: bool
 ) -> Bound:
@@ -114,15 +119,12 @@ def bound_for(
         levels = [rms(np.where(each <= cutoff, each, 0.0)) for each in deviations[:noisy]]
         noise = max(noise, levels[0] * simulated, rms(np.sort(levels)[len(levels) // 2 :]))
 
-    def limit(noises: float) -> float:
-        """Less over the noise as that nears the signal."""
-        return max(floor * scale, min(noises * noise, 1.6 * noise + 0.03 * scale))
-
-    allowed, step = limit(_NOISES), 0.0
+    far = allowed_error(scale, noise, floor)
+    allowed, step = far, 0.0
     if bits and reference.size >= _GAIN_ELEMENTS:
         # A backend's own requantizing is up to one step off, however exact the simulation is.
         step = quantization_step(samples[0] if simulated else np.empty(0), of_one_step)
-        allowed = min(allowed, max(limit(_SIMULATED_NOISES), step))
-    element = limit(_NOISES) * (reach / scale if scale else np.full_like(reference, _ELEMENT_SPREAD))
+        allowed = min(allowed, max(allowed_error(scale, noise, floor, _SIMULATED_NOISES), step))
+    element = far * (reach / scale if scale else np.full_like(reference, _ELEMENT_SPREAD))
     jump = np.where(envelope > element / 2, envelope, 0.0)
-    return Bound(scale, noise, allowed, limit(_NOISES), element, jump, step)
+    return Bound(scale, noise, allowed, far, element, jump, step)

@@ -29,7 +29,7 @@ _FILL_RATIO = 16
 _PART_APART_DB = 10.0
 FP16_MAX = 65504.0
 # From this many values on, a simulation's own error is a good measure of its noise.
-_STEADY_VALUES = 32
+STEADY_VALUES = 32
 
 Values = NDArray[Any]
 Answer = TypeVar("Answer")
@@ -238,7 +238,7 @@ def _judge_together(
     samples = [answer[part] for answer in answers]
     simulated = samples[:1] if expected.simulation is not None else []
     # Moved inputs then only show which decisions can flip: they add noise that no backend has.
-    steady = bool(simulated) and part.size >= _STEADY_VALUES
+    steady = bool(simulated) and part.size >= STEADY_VALUES
     bound = bound_for(
         reference, samples, expected.floor, expected.bits, len(samples) - jittered * steady, bool(simulated)
     )
@@ -303,11 +303,12 @@ def _judge_simulation(parts: Parts, survival: Survival | None) -> Opinion:
             return Unsure(reason)
         opinion = Right(warning=f"{reason}, so that part is not checked")
     if survival and (unchecked := survival.unchecked()):
-        reason = f"quantization leaves too little of {name_signal(unchecked.region, keeps_mean=unchecked.keeps_mean)}"
+        signal = name_signal(unchecked.region, keeps_mean=unchecked.keeps_mean)
+        reason = f"quantization leaves too little of {signal} to check it"
         if unchecked.is_large:
-            return Unsure(f"{reason} to check it")
+            return Unsure(reason)
         if not lost:
-            opinion = Right(warning=f"{reason} to check it")
+            opinion = Right(warning=reason)
     return opinion
 
 

@@ -19,7 +19,8 @@ _NOISES, _QUANTIZED_NOISES = 8.0, 4.0
 _MANY_TRIALS, _FEWEST_VALUES = 9, 8
 _OFFSET, _VARIATION_GAIN, _VARIATION_VALUES = 8.0, 0.2, 16
 _SMOOTH, _SMOOTH_LENGTH, _SHIFT, _SHIFT_NOISES, _SHIFT_FLOOR = 0.1, 16, 0.1, 4.0, 2.0**-10
-_QUIET, _REAL_SHARE, _SHORT_AXIS = 16.0, 0.25, 8
+_QUIET, _REAL_SHARE = 16.0, 0.25
+_SHORT_AXIS, _CHANNEL_VALUES = 8, 32
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,13 @@ class Parts:
         simulation_error = self.deviations[0] if self.simulated else None
         trial_errors = self.deviations[1:] if self.simulated else self.deviations
         return Survival(
-            self.judged, self.reference, error, self._divisions, simulation_error, trial_errors, self.step_noise
+            self.judged,
+            self.reference,
+            error,
+            self._divisions,
+            simulation_error,
+            trial_errors,
+            self.step_noise,
         )
 
     def _violation(self, error: Array) -> Violation | None:
@@ -170,7 +177,7 @@ class Parts:
                     len(region.ranges) == 1 and count.max() >= _FEWEST_VALUES and share > _REAL_SHARE / 8
                 )
                 # On a short axis, each position is a quantity of its own, such as a score beside a box.
-                is_channel = count.max() >= _FEWEST_VALUES and division.count <= _SHORT_AXIS
+                is_channel = count.max() >= _CHANNEL_VALUES and division.count <= _SHORT_AXIS
                 is_real = is_channel or (lost.sum() > 1 and (share >= _REAL_SHARE or is_block))
                 if is_real and not is_softmax:
                     return region, True

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 import torch
@@ -11,13 +12,15 @@ from suite.core.errors import UsageError
 from suite.flows.base import ErrorModel, Tensors, activation_bits
 from suite.judge import Calls, Precision, Rung, Tensor, Verdict, judge
 from suite.judge.accuracy import accuracy
-from suite.judge.bounds import COARSE_FLOOR, FLOAT32_FLOOR
+from suite.judge.bounds import COARSE_FLOOR, FLOAT32_FLOOR, rms
+from suite.judge.calls import calls_with_small_inputs
 from suite.judge.outputs import Trials
-from suite.judge.rounding import jitter
+from suite.judge.overflow import HidesOverflow, Overflow
+from suite.judge.rounding import Bfloat16Errors, jitter
 from suite.pair.postprocess import Postprocess
 from suite.pair.trials import Budget, Series
 from suite.records.result import EXACT_DB, NOTHING_TO_QUANTIZE, Accuracy, Stage, Status
-from suite.sources.subject import Subject
+from suite.sources.subject import Subject, tensors_of
 
 Model = Callable[[Sequence[Tensors]], Sequence[Tensors]]
 # Each call's outputs. None stands for a mutated buffer that the backend keeps to itself.
@@ -27,6 +30,10 @@ Outputs = Sequence[Sequence[torch.Tensor | None]]
 _SMALL_OPS, _SMALL_VALUES = 100, 1_000_000
 _TRIALS_SMALL, _TRIALS_LARGE = 17, 3
 _HIDDEN = "no tensor"
+_IN_BFLOAT16 = (
+    "the model computes in bfloat16, so it is checked only to bfloat16's own rounding, and a backend without "
+    "bfloat16 leaves those ops on the CPU. Convert the model and its inputs with .float(), and export again"
+)
 
 
 class Evidence:
@@ -38,6 +45,8 @@ class Evidence:
         errors: ErrorModel,
         trial_seconds: float = 300.0,
         postprocess: Postprocess | None = None,
+        *,
+        backend_float: Literal["float16", "bfloat16"] = "float16",
     ) -> None:
         self.precision = precision
         self._subject, self._postprocess = subject, postprocess
@@ -56,6 +65,9 @@ class Evidence:
         self._rounded = {
             half: self._series(partial(subject.run_rounded, half, errors)) for half in (False, True)
         }
+        self._rounded_as_backend = self._rounded[True]
+        if backend_float == "bfloat16":
+            self._rounded_as_backend = self._series(partial(subject.run_rounded, True, Bfloat16Errors()))
         self._jittered: dict[Model, Series[Calls]] = {}
 
     def add_rung(self, name: str, stage: Stage, outputs: Sequence[Tensors]) -> None:
@@ -80,7 +92,9 @@ class Evidence:
             on_cpu = on_backend = self._quantized(subject.run, subject.quantized_bits, None)
         else:
             on_cpu = self._floating(subject.uses_half)
-            on_backend = self._floating(subject.uses_half or self.precision != "fp32")
+            on_backend = on_cpu
+            if self.precision != "fp32":
+                on_backend = Precision(COARSE_FLOOR, partial(self._lots, self._rounded_as_backend, None))
 
         rungs = [Rung(name, stage, calls, on_cpu) for name, stage, calls in self._rungs]
         if bits and self._simulation:
@@ -90,9 +104,19 @@ class Evidence:
             on_backend = (
                 self._loosely(bits, shown) if stand_in and shown else self._quantized(run, bits, shown)
             )
+        on_backend = replace(on_backend, usual_calls=self._usual_calls())
+        if self._overflow and not self._postprocess:
+            on_backend = self._overflow.excusing(on_backend, self._reference)
         rungs.append(Rung("backend", Stage.RUN, for_judge(outputs), on_backend))
         verdict, hidden = self._judge(rungs)
 
+        if self._overflow:
+            is_postprocessed = self._postprocess is not None
+            verdict = self._overflow.applied_to(
+                verdict, subject.output_names, is_postprocessed=is_postprocessed
+            )
+        if self.precision != "fp32" and self._computes_in_bfloat16():
+            verdict = replace(verdict, warnings=[*verdict.warnings, _IN_BFLOAT16])
         if self._budget.spent:
             cut_short = "the judge's trials ran out of time, so its bounds may be too tight; raise --timeout"
             verdict = replace(verdict, warnings=[*verdict.warnings, cut_short])
@@ -185,7 +209,8 @@ class Evidence:
             self._series(lambda _: run([[jitter(t, bits, generator) for t in inputs] for inputs in calls])),
         )
         # What the quantizer leaves alone runs in fp16, and ties are as free as ever.
-        return Precision(COARSE_FLOOR, partial(self._lots, self._rounded[True], jittered), bits, simulation)
+        lots = partial(self._lots, self._rounded_as_backend, jittered)
+        return Precision(COARSE_FLOOR, lots, bits, simulation)
 
     def _loosely(self, bits: int, simulation: Calls) -> Precision:
         """Other calibration data may give wider ranges, so twice the simulation's error is explained."""
@@ -208,9 +233,34 @@ class Evidence:
         for count in counts:
             yield Trials(rounded.first(count), jittered.first(count) if jittered else (), count == counts[-1])
 
+    @cached_property
+    def _overflow(self) -> Overflow | None:
+        """Where the model overflows its own float16. The search shares the trials' time limit."""
+        if not isinstance(subject := self._subject, HidesOverflow):
+            return None
+        return next(iter(Series(lambda _: subject.overflow(), self._budget).first(1)), None)
+
+    def _computes_in_bfloat16(self) -> bool:
+        nodes = self._subject.program.graph.nodes if self._subject.program else ()
+        values = tensors_of([node.meta.get("val") for node in nodes])
+        return any(value.dtype == torch.bfloat16 for value in values)
+
+    def _usual_calls(self) -> set[int]:
+        """Return the calls in which no float input is far smaller than in the others."""
+        sizes = [
+            [_finite_rms(tensor) for tensor in inputs if tensor.is_floating_point()]
+            for inputs in self._subject.calls
+        ]
+        return set(range(len(sizes))) - calls_with_small_inputs(sizes)
+
     def _input_scale(self) -> float:
         floats = [t[t.isfinite()] for inputs in self._subject.calls for t in inputs if t.is_floating_point()]
         return max((float(t.abs().max()) for t in floats if t.numel()), default=0.0)
+
+
+def _finite_rms(tensor: torch.Tensor) -> float:
+    values = tensor.double().numpy(force=True)
+    return rms(values[np.isfinite(values)])
 
 
 def for_judge(calls: Outputs) -> Calls:

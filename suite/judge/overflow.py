@@ -1,0 +1,93 @@
+"""What the judge makes of a model that overflows in the float16 that it declares itself."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from suite.judge import Calls, Precision, Tensor, Verdict
+from suite.judge.outputs import FP16_MAX, Trials
+from suite.judge.regions import Mask
+from suite.records.result import Check, Stage, Status, Violation
+
+
+@dataclass(frozen=True)
+class Overflow:
+    """A node's result is too large for float16, so the values that depend on it have no right answer."""
+
+    node: str
+    op: str
+    # The largest size that the result has in float32, or infinity where that is not known.
+    peak: float
+    # For each output of each call, the values that the overflow changes.
+    spoiled: Sequence[Sequence[Mask]]
+
+    def excusing(self, precision: Precision, reference: Calls) -> Precision:
+        """Return the precision with one more trial, by which no spoiled value is held to the reference."""
+        unknown = [
+            [_unknown_at(mask, output) for mask, output in zip(masks, outputs, strict=True)]
+            for masks, outputs in zip(self.spoiled, reference, strict=True)
+        ]
+
+        def trials() -> Iterator[Trials[Calls]]:
+            for lot in precision.trials():
+                yield replace(lot, jittered=[*lot.jittered, unknown])
+
+        return replace(precision, trials=trials)
+
+    def applied_to(self, verdict: Verdict, names: Sequence[str], *, is_postprocessed: bool) -> Verdict:
+        """Return an inconclusive verdict that names the node, unless there is a fault elsewhere."""
+        advice = (
+            f"the model's own {self.op} (node {self.node}) overflows float16 on these inputs. "
+            "Keep that node and its readers in float32, or scale its inputs down"
+        )
+        verdict = replace(verdict, warnings=[*verdict.warnings, advice])
+        violations = [output.violation for output in verdict.outputs if output.violation]
+        if verdict.status is Status.MISMATCH and not (
+            verdict.stage is Stage.RUN
+            and all(self._explains(violation, is_postprocessed=is_postprocessed) for violation in violations)
+        ):
+            return verdict
+        return replace(
+            verdict,
+            status=Status.INCONCLUSIVE,
+            stage=Stage.COMPARE,
+            rung=None,
+            message=self._message(names),
+            outputs=[replace(output, problem=None, violation=None) for output in verdict.outputs],
+            # A requirement is measured against the reference, which is not this model's answer in float16.
+            blind=True,
+        )
+
+    def _explains(self, violation: Violation, *, is_postprocessed: bool) -> bool:
+        """Whether the overflow may have caused a violation that `excusing` could not prevent."""
+        masks = self.spoiled[violation.call]
+        if violation.kind in (Check.COUNT, Check.DTYPE):
+            return False
+        if is_postprocessed:
+            return any(mask.any() for mask in masks)
+        return bool(masks[violation.output].size and masks[violation.output].all())
+
+    def _message(self, names: Sequence[str]) -> str:
+        name = next(names[i] for masks in self.spoiled for i, mask in enumerate(masks) if mask.any())
+        size = f"reaches {self.peak:.3g}" if math.isfinite(self.peak) else "overflows"
+        return (
+            f"{name}: the model's own {self.op} (node {self.node}) {size}, and the float16 that it declares "
+            f"holds {FP16_MAX:.0f} at most, so this output has no right answer"
+        )
+
+
+@runtime_checkable
+class HidesOverflow(Protocol):
+    """A subject whose reference may be computed in more bits than the model declares."""
+
+    def overflow(self) -> Overflow | None: ...
+
+
+def _unknown_at(mask: Mask, output: Tensor) -> Tensor:
+    """Return the output with NaN at the mask. Integers and booleans have no NaN, and get another value."""
+    values = output.values
+    other = np.nan if values.dtype.kind == "f" else values == 0
+    return replace(output, values=np.where(mask, other, values).astype(values.dtype))
