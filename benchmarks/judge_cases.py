@@ -1,4 +1,4 @@
-"""Outputs whose parts differ in size, or that lie round an offset, where a fault can hide."""
+"""Outputs that are hard to judge: a fault can hide in them, or a right answer can look like one."""
 
 from collections.abc import Sequence
 
@@ -50,3 +50,12 @@ def unlike_channels(ratio: int) -> Built:
 @case(grid={"offset": [10, 30, 60]})
 def round_an_offset(offset: int) -> Built:
     return Rescaled([1.0] * 3, offset), _image()
+
+
+@case(grid={"activation": {"gelu": nn.GELU, "silu": nn.SiLU}})
+def nine_blocks(activation: type[nn.Module]) -> Built:
+    """HTP fuses each activation into its convolution as a coarse table, and the errors add up."""
+    convolutions = [nn.Conv2d(8, 8, 3, padding=1) for _ in range(9)]
+    for convolution in convolutions:
+        nn.init.kaiming_normal_(convolution.weight)
+    return nn.Sequential(*(layer for conv in convolutions for layer in (conv, activation()))), _image()

@@ -330,5 +330,6 @@ def _parts(actual: Values, expected: Expectation, trials: Trials[Values]) -> tup
         least_noise=rms(kept) * 2.0**-23 * (expected.floor == FLOAT32_FLOOR),
         simulated=expected.simulation is not None,
         final=trials.final,
+        jittered=len(trials.jittered),
     )
     return parts, shaped(got - reference)

@@ -24,12 +24,16 @@ class Overflow:
     # For each output of each call, the values that the overflow changes.
     spoiled: Sequence[Sequence[Mask]]
 
-    def excusing(self, precision: Precision, reference: Calls) -> Precision:
-        """Return the precision with one more trial, by which no spoiled value is held to the reference."""
-        unknown = [
+    def known_part(self, reference: Calls) -> Calls:
+        """Return the reference with each spoiled value marked as unknown."""
+        return [
             [_unknown_at(mask, output) for mask, output in zip(masks, outputs, strict=True)]
             for masks, outputs in zip(self.spoiled, reference, strict=True)
         ]
+
+    def excusing(self, precision: Precision, reference: Calls) -> Precision:
+        """Return the precision with one more trial, by which no spoiled value is held to the reference."""
+        unknown = self.known_part(reference)
 
         def trials() -> Iterator[Trials[Calls]]:
             for lot in precision.trials():

@@ -20,7 +20,6 @@ _MANY_TRIALS, _FEWEST_VALUES = 9, 8
 _OFFSET, _VARIATION_GAIN, _VARIATION_VALUES = 8.0, 0.2, 16
 _SMOOTH, _SMOOTH_LENGTH, _SHIFT, _SHIFT_NOISES, _SHIFT_FLOOR = 0.1, 16, 0.1, 4.0, 2.0**-10
 _QUIET, _REAL_SHARE = 16.0, 0.25
-_SHORT_AXIS, _CHANNEL_VALUES = 8, 32
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,8 @@ class Parts:
     simulated: bool = False
     # Whether no more trials are to be had.
     final: bool = False
+    # How many of the deviations, the last ones, are from moved inputs.
+    jittered: int = 0
 
     @cached_property
     def _noise(self) -> Array:
@@ -67,16 +68,16 @@ class Parts:
         """Return the check that a backend with this error keeps each part, or None for a float precision."""
         if not self.step_noise:
             return None
-        simulation_error = self.deviations[0] if self.simulated else None
-        trial_errors = self.deviations[1:] if self.simulated else self.deviations
         return Survival(
             self.judged,
             self.reference,
             error,
             self._divisions,
-            simulation_error,
-            trial_errors,
-            self.step_noise,
+            simulation_error=self.deviations[0] if self.simulated else None,
+            trial_errors=self.deviations[1:] if self.simulated else self.deviations,
+            jitter_errors=self.deviations[len(self.deviations) - self.jittered :],
+            step_noise=self.step_noise,
+            final=self.final,
         )
 
     def _violation(self, error: Array) -> Violation | None:
@@ -176,10 +177,8 @@ class Parts:
                 is_block = (
                     len(region.ranges) == 1 and count.max() >= _FEWEST_VALUES and share > _REAL_SHARE / 8
                 )
-                # On a short axis, each position is a quantity of its own, such as a score beside a box.
-                is_channel = count.max() >= _CHANNEL_VALUES and division.count <= _SHORT_AXIS
-                is_real = is_channel or (lost.sum() > 1 and (share >= _REAL_SHARE or is_block))
-                if is_real and not is_softmax:
+                is_many = lost.sum() > 1 and (share >= _REAL_SHARE or is_block)
+                if (is_many or division.holds_channels(count)) and not is_softmax:
                     return region, True
                 slight = slight or region
         return (slight, False) if slight else None

@@ -14,6 +14,7 @@ Mask = NDArray[np.bool_]
 # A band holds the sizes from one power of 4 to the next.
 _BAND_BITS = 2
 _MOST_RANGES = 32
+_SHORT_AXIS, _CHANNEL_VALUES = 8, 32
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Division:
         if self.axis is None:
             return np.bincount(self.labels.ravel(), values.ravel(), self.count).astype(np.float64)
         return values.sum(tuple(each for each in range(values.ndim) if each != self.axis), np.float64)
+
+    def holds_channels(self, counts: Array) -> bool:
+        """Whether each part, of so many values, is a quantity of its own, such as a score beside a box."""
+        return self.axis is not None and self.count <= _SHORT_AXIS and bool(counts.max() >= _CHANNEL_VALUES)
 
     def region(self, chosen: Mask) -> tuple[Region, Mask]:
         """The chosen parts, or as many of them as one region can name; and which those are."""

@@ -54,6 +54,15 @@ def fused_curves(errors: ErrorModel) -> Mapping[str, ErrorCurve]:
     return errors.fused if isinstance(errors, FusingErrorModel) else {}
 
 
+def fused_weight(trial: int) -> float:
+    """Return how much of a fused activation's error a trial has.
+
+    That error is known in advance, so it needs less margin than noise. Trial 0 has it as measured, and the
+    others have half of it, either way.
+    """
+    return 0.5 * (-1) ** trial if trial else 1.0
+
+
 class Rounding(TorchDispatchMode):
     """Rounds what each op reads and writes: to the backend's 16-bit float, or to a little under fp32.
 
@@ -105,7 +114,7 @@ class Rounding(TorchDispatchMode):
         result = self._rounded(operator, args, kwargs, gated=name in self.errors.gates)
         self._after_product |= operator.overloadpacket in _PRODUCTS
         if fused_error is not None:
-            result.add_(fused_error, alpha=(-1) ** self.trial)
+            result.add_(fused_error, alpha=fused_weight(self.trial))
         if name in self.errors.offset_inside and self.trial:
             values = pytree.tree_leaves(result)[0]
             scale = values[values.isfinite()].float().square().mean().sqrt().nan_to_num().clamp(max=1)

@@ -144,6 +144,11 @@ class Evidence:
             floats = for_judge(subject.float_outputs)
         if not self._fits(backend):
             return []
+        if self._overflow and floats and not subject.float_outputs:
+            # Figures for the spoiled values would put the model's own overflow down to the backend.
+            if self._postprocess:
+                return []
+            floats = self._overflow.known_part(floats)
         shown = [self._shown(each) if each and self._fits(each) else None for each in (floats, simulation)]
         return accuracy(self._names(), self._shown(backend), *shown)
 

@@ -15,7 +15,7 @@ from suite.flows.base import Tensors
 from suite.judge.outputs import FP16_MAX
 from suite.judge.overflow import Overflow
 from suite.judge.regions import Mask
-from suite.sources.onnx_rounding import FLOAT, HALF, NewNodes
+from suite.sources.onnx_rounding import FLOAT, HALF, NewNodes, scalar_input
 
 OnCpu = Callable[[ir.Model], Callable[[Tensors], Tensors]]
 
@@ -95,9 +95,9 @@ class _Experiment:
         self._names, self._calls = names, calls
         graph = model.graph
         values = {value.name: value for node in graph for value in node.outputs}
-        fill = _new_input(graph)
+        fill = scalar_input(graph)
         for name in names:
-            _fill_beyond(graph, values[name], _new_input(graph), fill)
+            _fill_beyond(graph, values[name], scalar_input(graph), fill)
         self._run = on_cpu(model)
         self._unchanged = self._outputs([], fill=0.0)
 
@@ -113,14 +113,6 @@ class _Experiment:
         limits = [_LARGEST_ROUNDED if name in names else math.inf for name in self._names]
         switches = [torch.tensor(number, dtype=torch.float32) for number in (fill, *limits)]
         return [self._run([*inputs, *switches]) for inputs in self._calls]
-
-
-def _new_input(graph: ir.Graph) -> ir.Value:
-    value = ir.Value(
-        name=f"overflow_switch_{len(graph.inputs)}", type=ir.TensorType(FLOAT), shape=ir.Shape([])
-    )
-    graph.inputs.append(value)
-    return value
 
 
 def _fill_beyond(graph: ir.Graph, value: ir.Value, limit: ir.Value, fill: ir.Value) -> None:

@@ -39,11 +39,20 @@ class NewNodes:
         return self.add("Cast", value, to=int(dtype))
 
 
+def scalar_input(graph: ir.Graph) -> ir.Value:
+    """Give the graph one more input, after its others, which takes a float32 number."""
+    name = f"lowercheck_input_{len(graph.inputs)}"
+    graph.inputs.append(value := ir.Value(name=name, type=ir.TensorType(FLOAT), shape=ir.Shape([])))
+    return value
+
+
 def round_every_value(graph: ir.Graph, errors: ErrorModel) -> None:
     """Round each float tensor before it is used, and give it the errors that `judge.rounding` describes.
 
     That goes for float16 tensors too, since ONNX Runtime's CPU provider computes those in float32.
+    The graph gains a last input, which takes the trial's `fused_weight`.
     """
+    weight = scalar_input(graph)
     # So that the outputs are used, and rounded, too.
     for index, output in enumerate(graph.outputs):
         graph.append(last := ir.node("Identity", [output]))
@@ -56,7 +65,7 @@ def round_every_value(graph: ir.Graph, errors: ErrorModel) -> None:
             is_scale = node.op_type.startswith((*QUANTIZED_OPS, "Resize")) and index > 0
             if value and value.dtype in (FLOAT, HALF) and not (is_scale or node in rescaling):
                 new = NewNodes()
-                rounded = _as_backend_gives(new, value, node, errors, has_product=has_product)
+                rounded = _as_backend_gives(new, value, node, errors, weight, has_product=has_product)
                 graph.insert_before(node, new.nodes)
                 node.replace_input_with(index, rounded)
 
@@ -72,7 +81,13 @@ def _rescales(node: ir.Node) -> bool:
 
 
 def _as_backend_gives(
-    new: NewNodes, value: ir.Value, reader: ir.Node, errors: ErrorModel, *, has_product: bool
+    new: NewNodes,
+    value: ir.Value,
+    reader: ir.Node,
+    errors: ErrorModel,
+    weight: ir.Value,
+    *,
+    has_product: bool,
 ) -> ir.Value:
     is_half, producer = value.dtype == HALF, value.producer()
     if is_half:
@@ -81,8 +96,9 @@ def _as_backend_gives(
     if isinstance(errors, Bfloat16Errors):
         value = _in_bfloat16(new, value)
     else:
-        if producer and has_product and (curve := fused_curves(errors).get("gelu")):
-            value = _with_gelu_error(new, value, producer, reader, curve)
+        curve = fused_curves(errors).get("gelu") if has_product else None
+        if producer and curve and (error := _gelu_error(new, producer, reader, curve)):
+            value = new.add("Add", value, new.add("Mul", error, weight))
         op = "" if not producer else "tanh" if producer.op_type in _RECURRENT else producer.op_type.lower()
         value = _in_float16(new, value, op, errors, has_product=has_product)
     return new.cast(new.add("Mul", value, 1.0), HALF) if is_half else value
@@ -111,21 +127,19 @@ def _in_bfloat16(new: NewNodes, value: ir.Value) -> ir.Value:
     return new.add("Where", new.add("Less", new.add("Abs", value), 1e30), rounded, value)
 
 
-def _with_gelu_error(
-    new: NewNodes, value: ir.Value, producer: ir.Node, reader: ir.Node, curve: ErrorCurve
-) -> ir.Value:
-    """Add the error of a fused GELU, if `value` is a GELU's result or the `Erf` inside one."""
+def _gelu_error(new: NewNodes, producer: ir.Node, reader: ir.Node, curve: ErrorCurve) -> ir.Value | None:
+    """Return the error that fusing gives a node's result, if it is a GELU or the `Erf` inside one."""
     is_inner_erf = producer.op_type == "Erf" and reader.op_type == "Add"
     if not (is_inner_erf or producer.op_type in _GELUS):
-        return value
+        return None
     # A second input is a bias.
     given = new.add("Sum", *(new.cast(term, FLOAT) for term in producer.inputs if term))
     if not is_inner_erf:
-        return new.add("Add", value, _interpolated(new, given, curve, curve.errors))
+        return _interpolated(new, given, curve, curve.errors)
     # GELU is x (1 + erf(x / sqrt 2)) / 2, so an error of e in it is one of 2 e / x in the erf.
     knots = np.linspace(-curve.reach, curve.reach, len(curve.errors))
     erf_errors = [2 * error / x if x else 0.0 for error, x in zip(curve.errors, knots, strict=True)]
-    return new.add("Add", value, _interpolated(new, new.add("Mul", given, math.sqrt(2)), curve, erf_errors))
+    return _interpolated(new, new.add("Mul", given, math.sqrt(2)), curve, erf_errors)
 
 
 def _interpolated(new: NewNodes, x: ir.Value, curve: ErrorCurve, heights: Sequence[float]) -> ir.Value:

@@ -15,7 +15,7 @@ from suite.flows import features, onnx_on_cpu
 from suite.flows.base import ErrorModel, Tensors
 from suite.flows.places import onnx_place
 from suite.judge.overflow import Overflow
-from suite.judge.rounding import Rounding
+from suite.judge.rounding import Rounding, fused_weight
 from suite.records.triggers import Use
 from suite.sources.onnx_overflow import find_overflow
 from suite.sources.onnx_rounding import QUANTIZED_OPS, round_every_value
@@ -86,7 +86,8 @@ class OnnxSubject(Subject):
 
     def run_rounded(self, half: bool, errors: ErrorModel, trial: int) -> list[Tensors]:
         run, rounded = self._in_half(errors) if half else self._exact, Rounding(half, errors, trial).round
-        calls = [list(map(rounded, run(list(map(rounded, inputs))))) for inputs in self.calls]
+        weight = [torch.tensor(fused_weight(trial), dtype=torch.float32)] if half else []
+        calls = [list(map(rounded, run([*map(rounded, inputs), *weight]))) for inputs in self.calls]
         for index, value in enumerate(self.model.graph.outputs if half and trial else ()):
             # Such integers are a float in steps, and a backend's own requantizing is up to one step off.
             if (maker := value.producer()) and maker.op_type.startswith(("QuantizeLinear", "QLinear")):
