@@ -15,7 +15,7 @@ from suite.flows.base import Tensors
 from suite.judge.outputs import FP16_MAX
 from suite.judge.overflow import Overflow
 from suite.judge.regions import Mask
-from suite.sources.onnx_rounding import FLOAT, HALF, NewNodes, scalar_input
+from suite.sources.onnx_rounding import FLOAT, HALF, NewNodes, is_tensor_of, scalar_input
 
 OnCpu = Callable[[ir.Model], Callable[[Tensors], Tensors]]
 
@@ -49,7 +49,7 @@ def _any(masks: Sequence[Sequence[Mask]]) -> bool:
 
 def _overflowing_values(model: ir.Model, calls: Sequence[Tensors], on_cpu: OnCpu) -> dict[str, float]:
     """Return the peak of each float16 value that is too large though its node's inputs are finite."""
-    halves = [(node, value) for node in model.graph for value in node.outputs if value.dtype == HALF]
+    halves = [(node, value) for node in model.graph for value in node.outputs if is_tensor_of(value, HALF)]
     if not halves:
         return {}
     read = [value for node, _ in halves for value in _float_inputs(node)]
@@ -68,7 +68,7 @@ def _overflowing_values(model: ir.Model, calls: Sequence[Tensors], on_cpu: OnCpu
 def _float_inputs(node: ir.Node) -> list[ir.Value]:
     """Return the floats that a node reads. A constant reads the value that it gives."""
     values = node.outputs if node.op_type in ("Constant", "ConstantOfShape") else node.inputs
-    return [value for value in values if value and value.dtype in (FLOAT, HALF)]
+    return [value for value in values if value and is_tensor_of(value, FLOAT, HALF)]
 
 
 def _peaks(

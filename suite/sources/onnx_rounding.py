@@ -39,6 +39,11 @@ class NewNodes:
         return self.add("Cast", value, to=int(dtype))
 
 
+def is_tensor_of(value: ir.Value, *dtypes: ir.DataType) -> bool:
+    """Whether a value is a tensor of one of these dtypes, and not a sequence of such tensors."""
+    return isinstance(value.type, ir.TensorType) and value.dtype in dtypes
+
+
 def scalar_input(graph: ir.Graph) -> ir.Value:
     """Give the graph one more input, after its others, which takes a float32 number."""
     name = f"lowercheck_input_{len(graph.inputs)}"
@@ -63,7 +68,7 @@ def round_every_value(graph: ir.Graph, errors: ErrorModel) -> None:
     for node in list(graph):
         for index, value in enumerate(node.inputs):
             is_scale = node.op_type.startswith((*QUANTIZED_OPS, "Resize")) and index > 0
-            if value and value.dtype in (FLOAT, HALF) and not (is_scale or node in rescaling):
+            if value and is_tensor_of(value, FLOAT, HALF) and not (is_scale or node in rescaling):
                 new = NewNodes()
                 rounded = _as_backend_gives(new, value, node, errors, weight, has_product=has_product)
                 graph.insert_before(node, new.nodes)
