@@ -98,7 +98,7 @@ def test_a_signal_that_shrinks_round_an_offset_is_a_mismatch(offset, bits):
 
 
 def test_a_variation_that_the_simulation_loses_is_inconclusive():
-    verdict = verdict_on(lambda x: x + torch.linspace(-130, 130, 7)[:, None], 8)
+    verdict = verdict_on(lambda x: x[:6] + torch.linspace(-130, 130, 6)[:, None], 8)
     assert verdict.status == "inconclusive" and "the variation round the mean" in verdict.message
 
 
