@@ -1,6 +1,6 @@
 """Finds where an ONNX model overflows the float16 that it declares. Runs in the child.
 
-ONNX Runtime's CPU provider computes most float16 nodes in float32, so the reference does not show it.
+The CPU provider computes most float16 nodes in float32, so the reference does not show it.
 """
 
 import math

@@ -54,7 +54,7 @@ def scalar_input(graph: ir.Graph) -> ir.Value:
 def round_every_value(graph: ir.Graph, errors: ErrorModel) -> None:
     """Round each float tensor before it is used, and give it the errors that `judge.rounding` describes.
 
-    That goes for float16 tensors too, since ONNX Runtime's CPU provider computes those in float32.
+    That goes for float16 tensors too, since the CPU provider computes those in float32.
     The graph gains a last input, which takes the trial's `fused_weight`.
     """
     weight = scalar_input(graph)
@@ -96,7 +96,7 @@ def _as_backend_gives(
 ) -> ir.Value:
     is_half, producer = value.dtype == HALF, value.producer()
     if is_half:
-        # ONNX Runtime drops casts that are next to its own, so a product by 1 keeps ours apart from them.
+        # The CPU provider drops casts that are next to its own, so a product by 1 keeps ours apart from them.
         value = new.add("Mul", new.cast(value, FLOAT), 1.0)
     if isinstance(errors, Bfloat16Errors):
         value = _in_bfloat16(new, value)
