@@ -9,6 +9,7 @@ import numpy as np
 from suite.judge import regions
 from suite.judge.bounds import LOST_SIGNAL_DB, Array, decibels, rms
 from suite.judge.regions import Division, Mask
+from suite.judge.survival import Survival
 from suite.records.result import Check, Region, Violation
 
 # docs/judge.md gives the reason for each figure.
@@ -35,6 +36,8 @@ class Parts:
     simulated: bool = False
     # Whether no more trials are to be had.
     final: bool = False
+    # How many of the deviations, the last ones, are from moved inputs.
+    jittered: int = 0
 
     @cached_property
     def _noise(self) -> Array:
@@ -60,6 +63,22 @@ class Parts:
         if found and self.simulated and not self._violation(error - self.deviations[0]):
             return None
         return found
+
+    def survival(self, error: Array) -> Survival | None:
+        """Return the check that a backend with this error keeps each part, or None for a float precision."""
+        if not self.step_noise:
+            return None
+        return Survival(
+            self.judged,
+            self.reference,
+            error,
+            self._divisions,
+            simulation_error=self.deviations[0] if self.simulated else None,
+            trial_errors=self.deviations[1:] if self.simulated else self.deviations,
+            jitter_errors=self.deviations[len(self.deviations) - self.jittered :],
+            step_noise=self.step_noise,
+            final=self.final,
+        )
 
     def _violation(self, error: Array) -> Violation | None:
         if not error.any():
@@ -158,7 +177,8 @@ class Parts:
                 is_block = (
                     len(region.ranges) == 1 and count.max() >= _FEWEST_VALUES and share > _REAL_SHARE / 8
                 )
-                if lost.sum() > 1 and (share >= _REAL_SHARE or is_block) and not is_softmax:
+                is_many = lost.sum() > 1 and (share >= _REAL_SHARE or is_block)
+                if (is_many or division.holds_channels(count)) and not is_softmax:
                     return region, True
                 slight = slight or region
         return (slight, False) if slight else None
