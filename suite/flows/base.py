@@ -211,6 +211,8 @@ class Flow(ABC):
     # The options that pick out parts of a model, and so are left out of the health check.
     model_options: Sequence[str] = ()
     error_model: ErrorModel = ErrorModel()
+    # The option which, at 1, makes the backend compute in bfloat16 where it would use fp16.
+    bfloat16_option: str = ""
     uses_qairt: bool = False
     takes_recipes: bool = False
     # For the warm parent: speed-ups, and each "module:function" that fills caches from a tiny exported

@@ -76,7 +76,7 @@ def _can_apply(required: Required, verdict: Verdict, job: PairJob, metrics: Mapp
         return verdict.stage is Stage.RUN and not unmeasured
     if not unmeasured:
         return True
-    if job.evidence.nan_outputs():
+    if verdict.blind or job.evidence.nan_outputs():
         return False
     if job.already_quantized and not job.subject.float_outputs:
         raise UsageError(

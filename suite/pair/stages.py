@@ -14,7 +14,7 @@ from suite.flows import flow_named
 from suite.flows.base import Built, CallingConvention, Flow, Lowered, Runner, Skip, Tensors, activation_bits
 from suite.isolation.child import Send
 from suite.pair import building, compiled, float_model, heap, kept, known, placement
-from suite.pair.edges import Edges, follow_input_scales
+from suite.pair.edges import Edges, dequantized, follow_input_scales
 from suite.pair.evidence import Evidence, Outputs, for_judge
 from suite.pair.job import Clock, PairJob
 from suite.pair.postprocess import Postprocess, unread_warnings
@@ -27,7 +27,7 @@ from suite.records.result import Stage, Status
 from suite.sources import dependencies
 from suite.sources.contents import contents_of
 from suite.sources.jobs import load_subject
-from suite.sources.subject import copies, tensors_of
+from suite.sources.subject import Subject, copies, tensors_of
 
 _TRACEBACK_CHARS = 16_000
 _EXCEPTION_CHARS = 8_000
@@ -81,11 +81,7 @@ def prepare(
         reference = subject.reference(flow.keeps_state)
         if settings.reference and case.origin.is_model_file and not subject.compiled:
             subject.float_outputs = float_model.float_outputs(subject, reference, settings, flow)
-    evidence = Evidence(subject, reference, flow.precision, flow.error_model, request.seconds, postprocess)
-    if postprocess:
-        returned = [outputs[: subject.returned] for outputs in for_judge(reference)]
-        unread = postprocess.check_reads_outputs(subject.calls, returned, settings.require)
-        subject.warnings = [*subject.warnings, *unread_warnings(subject.output_names, unread)]
+    evidence = _evidence(request, flow, subject, reference, postprocess)
 
     clock.announce(Stage.EXPORT)
     subject.export()
@@ -104,6 +100,31 @@ def prepare(
     if subject.program and not subject.compiled:
         job.rung("exported graph", job.run_module(subject.program.module(check_guards=False), subject.calls))
     return job, reference
+
+
+def _evidence(
+    request: PairRequest,
+    flow: Flow,
+    subject: Subject,
+    reference: Sequence[Tensors],
+    postprocess: Postprocess | None,
+) -> Evidence:
+    """Set up the judging of this pair, and refuse a postprocess that would leave nothing to judge."""
+    in_bfloat16 = request.settings.flow_options.get(flow.bfloat16_option) == "1"
+    evidence = Evidence(
+        subject,
+        reference,
+        flow.precision,
+        flow.error_model,
+        request.seconds,
+        postprocess,
+        backend_float="bfloat16" if in_bfloat16 else "float16",
+    )
+    if postprocess:
+        returned = [outputs[: subject.returned] for outputs in dequantized(subject, for_judge(reference))]
+        unread = postprocess.check_reads_outputs(subject.calls, returned, request.settings.require)
+        subject.warnings = [*subject.warnings, *unread_warnings(subject.output_names, unread)]
+    return evidence
 
 
 def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:

@@ -157,6 +157,8 @@ def obstacle(node: PlacedNode, dynamic_sizes: str, *, in_onnx_file: bool = False
         )
     if "float64" in dtypes:
         return "it has a float64 tensor", "Compute it in float32."
+    if "bfloat16" in dtypes:
+        return "it has a bfloat16 tensor", "Convert the model and its inputs to float32, and export it again."
     if "int64" in dtypes:
         # Where the framework gave a reason of its own, other indices are a guess.
         if (in_onnx_file or node.reason) and node.op not in _ONNX_OPS_WITH_INT32_INDICES:

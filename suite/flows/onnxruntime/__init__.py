@@ -145,6 +145,7 @@ class OnnxRuntimeFlow(htp.BuiltInFlow):
         if not self.control:
             self.takes_recipes = True
             self.error_model, self.uses_qairt = htp.ERROR_MODEL, True
+            self.bfloat16_option = "htp_bf16_enable"
             documented = provider_options.OPTIONS.items()
             self.options = {**{key: option.values for key, option in documented}, "context_enable": SWITCH}
             self.model_options = [key for key, option in documented if option.for_the_model]
