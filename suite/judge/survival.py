@@ -102,8 +102,9 @@ class Survival:
     divisions: Sequence[tuple[Division, Mask]]
     # How the simulation departs from the reference. A model that came quantized has none.
     simulation_error: Array | None
-    # How every trial does, and those of them that ran the quantized model on moved inputs.
+    # How each trial departs from the reference.
     trial_errors: Sequence[Array]
+    # The same, only for the trials that ran the quantized model on slightly moved inputs.
     jitter_errors: Sequence[Array]
     # Of one rounding to the output's own range.
     step_noise: float
@@ -188,6 +189,7 @@ class Survival:
             in_trials = np.sqrt(np.mean([signal.size_of(error) ** 2 for error in self.jitter_errors], axis=0))
             noise = np.where(is_few | (not simulated), np.maximum(noise, in_trials), noise)
         if self.final and not self._has_many_trials:
+            # A few trials of a few values can all be lucky, so the whole output's noise counts for them.
             errors = [*simulated, *self.jitter_errors]
             of_whole_output = max((rms(error[self.judged]) for error in errors), default=0.0)
             noise = np.where(is_few, np.maximum(noise, of_whole_output), noise)

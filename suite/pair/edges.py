@@ -159,8 +159,8 @@ def conversions(
 def follow_input_scales(reference: Subject, built: Built, settings: Settings) -> None:
     """Give a compiled file's reference, before it runs, the floats that the file's inputs stand for.
 
-    The reference was loaded with no knowledge of the file. It took the file's own integers for plain
-    numbers, and seeded values that may lie outside the file's ranges.
+    The reference was loaded before the file's scales were known. So --inputs is read again with those
+    scales, or new inputs are drawn within the ranges that the scales hold.
     """
     inputs = conversions("takes", built.inputs, built.input_scales, reference.calls[0], "its reference")
     slots = [
@@ -172,7 +172,7 @@ def follow_input_scales(reference: Subject, built: Built, settings: Settings) ->
     else:
         reference.calls = [
             [
-                _in_range(tensor, slot, reference)
+                _input_for_range(tensor, slot, reference)
                 for tensor, slot in zip(reference.calls[0], slots, strict=True)
             ]
         ]
@@ -189,7 +189,7 @@ def _read_as_floats(file: str, slots: Sequence[npz.Slot], reference: Subject) ->
     return [as_floats(inputs, scales, data.unquantized) for inputs in data.calls]
 
 
-def _in_range(tensor: torch.Tensor, slot: npz.Slot, reference: Subject) -> torch.Tensor:
+def _input_for_range(tensor: torch.Tensor, slot: npz.Slot, reference: Subject) -> torch.Tensor:
     """Seed an ONNX model's input anew within the file's range. An archive's example must lie in it."""
     if not slot.scale:
         return tensor

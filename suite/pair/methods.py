@@ -31,6 +31,7 @@ def fitting(file: str, whole: Lowered, inputs: Tensors, outputs: Tensors) -> Low
     ]
     if len(candidates) == 1:
         return methods[candidates[0]]
+    # Where nothing fits, `forward` is still the likely one, and its misfit makes the clearest message.
     if _DEFAULT in (candidates or methods):
         return methods[_DEFAULT]
     if candidates:

@@ -15,7 +15,7 @@ from suite.pair.postprocess import Postprocess
 from suite.sources.decisions.base import Decisions, NoisyModel
 from suite.sources.subject import Subject
 
-# A choice that the backend makes once in fifty runs is made in a third of these, which have more noise.
+# A swap with a chance of 2% at the real noise has 30% at four times that noise, so some of these show it.
 _RUNS_WITH_NOISE = 40
 _RUNS_TO_MEASURE_NOISE = 3
 _FP16_ROUNDING = 2.0**-11
@@ -56,10 +56,12 @@ class NearTies:
         return [self._as_answer(run(inputs, level)) for _ in range(_RUNS_WITH_NOISE)]
 
     def _build_noisy_model(self, bits: int | None) -> NoisyModel:
+        """Measure the noise on each tensor of scores, and return the model that adds such noise."""
         decisions = self._decisions
         exact_calls = decisions.exact_scores()
         trials = [decisions.rounded_scores(self._errors, trial) for trial in range(_RUNS_TO_MEASURE_NOISE)]
-        noises, shares = {}, [(_FP16_ROUNDING, 0.0)]
+        # The relative noise of each tensor's largest score, which is never under one rounding.
+        noises, relative_noises = {}, [(_FP16_ROUNDING, 0.0)]
         for name in exact_calls[0] if exact_calls else ():
             exact, *samples = (
                 np.concatenate([scores[name].numpy().ravel() for scores in calls])
@@ -67,9 +69,9 @@ class NearTies:
             )
             noises[name] = noise = measured_noise(exact, samples, bits)
             if peak := float(np.abs(exact[np.isfinite(exact)]).max(initial=0)):
-                shares.append(noise.shares_of(peak))
+                relative_noises.append(noise.shares_of(peak))
         # Scores after another selection cannot be compared in place, and are as noisy as those before it.
-        unmeasured = ScoreNoise.in_proportion(*np.max(shares, axis=0))
+        unmeasured = ScoreNoise.in_proportion(*np.max(relative_noises, axis=0))
         return decisions.with_noise({name: noises.get(name, unmeasured) for name in decisions.scores})
 
 

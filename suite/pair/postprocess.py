@@ -83,13 +83,13 @@ def _as_array(tensor: torch.Tensor) -> np.ndarray:
 def _wrong_versions(output: Tensor) -> Iterator[Tensor]:
     """Yield answers of the output's shape that are wrong in ways which no threshold or argmax survives."""
     values, chance = output.values, np.random.default_rng(0)
-    versions = [np.zeros_like(values), np.ones_like(values), chance.permuted(values)]
+    versions = [np.zeros_like(values), np.ones_like(values), chance.permutation(values.ravel())]
     if values.dtype.kind == "f":
         size = 1 + np.abs(np.nan_to_num(values, posinf=0, neginf=0)).max(initial=0)
         noise = chance.standard_normal(values.shape)
         versions += [values * (1 + 0.01 * noise), -values, size * noise, size * (1 + np.abs(noise))]
     for version in versions:
-        yield Tensor(np.asarray(version).astype(values.dtype), output.dtype)
+        yield Tensor(np.reshape(version, values.shape).astype(values.dtype), output.dtype)
 
 
 def _differing(right: Sequence[Tensor], returned: Sequence[Tensor]) -> set[int]:

@@ -39,7 +39,11 @@ def with_accuracy(verdict: Verdict, job: PairJob, outputs: Outputs, required: Re
 
 
 def _with_doubts(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], required: Required) -> Verdict:
-    """Make a verdict inconclusive where the backend did as it was told, and that shows nothing."""
+    """Make a right answer inconclusive where it shows nothing.
+
+    That is where a recipe quantizes nothing, where the model gives only NaN, and where a quantized file has
+    lost the signal of its float model, whose outputs are `subject.float_outputs`.
+    """
     if verdict.status is Status.SKIP and job.recipe.precisions:
         message = f"the recipe leaves nothing quantized, so this run says nothing of {job.evidence.precision}"
         return replace(verdict, status=Status.INCONCLUSIVE, message=message)
@@ -89,7 +93,10 @@ def _can_apply(required: Required, verdict: Verdict, job: PairJob, metrics: Mapp
 
 
 def _meeting(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], required: Required) -> Verdict:
-    """Let a bar that is met settle a doubt, but only about the outputs that it measured whole."""
+    """Let a bar that is met settle a doubt, but only about the outputs that it measured whole.
+
+    A `blind` verdict is in doubt about something that no output shows, so no bar can settle it.
+    """
     measured = {row.name for row in rows if required.keys() & row.backend.keys() and not row.unmeasured}
     if verdict.status is Status.MISMATCH:
         return verdict
@@ -120,6 +127,8 @@ def _missing(verdict: Verdict, rows: Sequence[Accuracy], bars: Required) -> Verd
     if missed_on_cpu := [name for name, least in bars.items() if simulated.get(name, least) < least]:
         name = missed_on_cpu[0]
         message += f". The quantized model has {name} {simulated[name]:.6g} on the CPU already"
+        if verdict.status is Status.MISMATCH:
+            message += f". The backend is wrong as well, as a run without --require shows: {verdict.message}"
         return replace(
             verdict, status=Status.MISMATCH, stage=Stage.QUANTIZE, rung=REQUIREMENT, message=message
         )

@@ -61,7 +61,7 @@ class RowOrder:
         return _in_order(self._of_postprocess, calls, is_judged=is_judged)
 
     def applied_to(self, verdict: Verdict) -> Verdict:
-        """Say in the verdict which rows changed. It is no pass where most of the selection is another."""
+        """Say in the verdict which rows changed. It is inconclusive if over a quarter came in or dropped out."""
         for line_up in filter(None, (self._of_outputs, self._of_postprocess)):
             changes = line_up.changes()
             if not (changes.moved or changes.added or changes.dropped):
@@ -118,7 +118,7 @@ class RowOrder:
 def _in_order(line_up: LineUp | None, calls: Calls, *, is_judged: bool) -> Calls:
     if line_up is None:
         return calls
-    return line_up.follow_if_allowed(calls) if is_judged else line_up.follow(calls)
+    return line_up.rearrange_judged(calls) if is_judged else line_up.rearrange_sample(calls)
 
 
 def _all_in_order(line_up: LineUp | None, samples: Callable[[], Sequence[Calls]]) -> list[Calls]:

@@ -13,7 +13,7 @@ from suite.records.triggers import Trigger
 
 # The `problem` of an int32 buffer that was read as int64.
 PACKED = "packed"
-# How a signature spells what is no name of the toolchain's. Findings' folders are named from signatures.
+# The fixed phrases of signatures. Changing one renames the folders of findings.
 HEAP_TAG, PACKED_TAG = "the heap is corrupted", "an int64 output holds int32 pairs"
 MARGINAL_TAG, FP16_TAG = "near the bound", "within fp16"
 CONTROL_TAG, QUANTIZED_TAG = "without QNN", "quantized only"
@@ -45,10 +45,13 @@ class Fault:
     # A wrong answer: the intermediate model that first gave it, and how it is wrong.
     rung: str | None = None
     problem: str | None = None
+    # The kinds of dtype that the culprit takes and gives, such as "float".
     input_kind: str | None = None
     output_kind: str | None = None
+    # Whether it only just misses its bound, and whether fp16's rounding would explain its error.
     marginal: bool = False
     within_fp16: bool = False
+    # Whether the control flow fails too, and whether the float flow is right.
     without_qnn: bool | None = None
     quantized_only: bool | None = None
     # Only for a script, whose values are fixed.
@@ -56,6 +59,7 @@ class Fault:
     # The reduced model, where the fields above are not enough: its ops and their modes, and its size.
     culprit: str | None = None
     nodes: int | None = None
+    # Each of those ops, with facts about its use, such as its mode or an input's dtype.
     trigger: Trigger = field(default_factory=dict)
 
     def covers(self, other: "Fault") -> bool:
@@ -125,7 +129,10 @@ def _as_far_off(one: float | None, other: float | None) -> bool:
 
 
 def _unusual(facts: Sequence[str]) -> list[str]:
-    """Keep the facts that set one use of an op apart, such as a mode, and reduce each dtype to its kind."""
+    """Keep the facts that set one use of an op apart, such as a mode, and reduce each dtype to its kind.
+
+    Axes and plain numbers are dropped, since two reductions of one fault rarely agree on them.
+    """
     kept = []
     for fact in triggers.essential(facts):
         name, _, value = fact.partition(": ")

@@ -96,6 +96,12 @@ def test_the_outputs_that_a_postprocess_leaves_out_are_known(tmp_path, returned,
     assert checked(tmp_path, returned) == unread
 
 
+def test_a_postprocess_may_read_a_scalar_output(tmp_path):
+    (tmp_path / "post.py").write_text("def postprocess(inputs, outputs):\n    return outputs\n")
+    reference = for_judge([[X.mean(), X.argmax(), X.sum() > 0]])
+    assert Postprocess(str(tmp_path / "post.py")).check_reads_outputs([[X]], reference, ()) == []
+
+
 def test_top1_is_refused_on_an_array_that_no_output_changes(tmp_path):
     with pytest.raises(Refusal, match="Return the scores first"):
         checked(tmp_path, "[inputs[0], outputs[0]]", {"top1"})

@@ -59,11 +59,11 @@ class Selection:
             chosen.append(allowed)
         return chosen
 
-    def sample_with_rows(self, answer: Answer, chosen: Sequence[RowIds]) -> Answer:
-        """Rearrange a run that shows noise. A row that is not in the pool is no noise, and is left out."""
+    def rearrange_sample(self, answer: Answer, chosen: Sequence[RowIds]) -> Answer:
+        """Rearrange a sample. The pool's row replaces any that is far from it, which would pass for noise."""
         return self._with_rows(answer, chosen, RowPool.are_close)
 
-    def judged_with_rows(self, answer: Answer, chosen: Sequence[RowIds]) -> Answer:
+    def rearrange_judged(self, answer: Answer, chosen: Sequence[RowIds]) -> Answer:
         """Rearrange a run that is being judged. A wrong order or row stays, for the judge to find."""
         if not self.allows(answer):
             return answer
@@ -106,13 +106,13 @@ class LineUp:
     def __bool__(self) -> bool:
         return any(self._calls)
 
-    def follow(self, calls: Calls) -> Calls:
+    def rearrange_sample(self, calls: Calls) -> Calls:
         """Rearrange the reference, or a run that shows the precision's noise."""
-        return self._rearranged(calls, Selection.sample_with_rows)
+        return self._rearranged(calls, Selection.rearrange_sample)
 
-    def follow_if_allowed(self, calls: Calls) -> Calls:
+    def rearrange_judged(self, calls: Calls) -> Calls:
         """Rearrange a run that is being judged. A wrong order is left as it is, for the judge to find."""
-        return self._rearranged(calls, Selection.judged_with_rows)
+        return self._rearranged(calls, Selection.rearrange_judged)
 
     def changes(self) -> RowChanges:
         rows = moved = added = dropped = 0
@@ -191,7 +191,7 @@ def _with_pools(
 
 def _explain_all(selections: Sequence[Selection], reference: Answer, samples: Sequence[Answer]) -> bool:
     """An output that no table holds must at least keep its shape in every sample."""
-    tabled = {part.output for selection in selections for part in selection.table.parts}
+    tabled = {section.output for selection in selections for section in selection.table.sections}
     return all(
         all(selection.explains(sample) for selection in selections)
         and all(

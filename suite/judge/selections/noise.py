@@ -66,7 +66,7 @@ def _with_neighbours(deviations: Array) -> Array:
 
 
 def _octaves(scores: Array) -> Values:
-    """Return each score's position in `ScoreNoise.deviations`."""
+    """Return each score's position in the arrays of `ScoreNoise`."""
     sizes = np.clip(np.nan_to_num(np.abs(scores.astype(np.float64))), 2.0**LOWEST_OCTAVE, 2.0**HIGHEST_OCTAVE)
     return np.floor(np.log2(sizes)).astype(int) - LOWEST_OCTAVE
 

@@ -36,7 +36,7 @@ class RowPool:
         self.rows = reference
         self.reference_ids: RowIds = np.arange(len(reference))
         runs = [self.reference_ids, *map(self._add, alternatives)]
-        self._average_new_rows(alternatives, runs[1:])
+        self._denoise_new_rows(alternatives, runs[1:])
         self._twins = _identical_rows(self.rows)
         self._runs = [self._with_twins_in_order(ids) for ids in runs]
 
@@ -47,6 +47,7 @@ class RowPool:
         self._required = ~np.isnan(self._positions).any(axis=0)
         self._first = np.fmin.reduce(self._positions, axis=0)
         self._last = np.fmax.reduce(self._positions, axis=0)
+        # A rare row was seen at few of the positions that it can have, so each may stray as far as any did.
         self._slack = 1 + np.nan_to_num(self._last - self._first).max(initial=0)
 
     def match(self, rows: Array) -> RowIds | None:
@@ -108,7 +109,7 @@ class RowPool:
             raise TooManyRows
         return ids
 
-    def _average_new_rows(self, alternatives: Sequence[Array], runs: Sequence[RowIds]) -> None:
+    def _denoise_new_rows(self, alternatives: Sequence[Array], runs: Sequence[RowIds]) -> None:
         """A row that the reference lacks is known only from runs with noise, which their median removes."""
         all_rows, all_ids = np.concatenate(alternatives), np.concatenate(runs)
         for row_id in range(len(self.reference_ids), len(self.rows)):

@@ -35,7 +35,7 @@ _BY_CHANCE = 0.002
 
 
 @dataclass(frozen=True)
-class Part:
+class Section:
     """One output's share of a table."""
 
     output: int
@@ -63,7 +63,7 @@ class Part:
         return math.prod(self.row_shape)
 
     def read(self, tensor: Tensor) -> Array | None:
-        """Return the tensor as (groups, rows, columns), or None if it does not have this part's form."""
+        """Return the tensor as (groups, rows, columns), or None if it does not have this section's form."""
         values, count = tensor.values, 1
         if tensor.dtype != self.dtype or values.ndim != len(self.shape):
             return None
@@ -90,15 +90,15 @@ class Part:
 class Table:
     """Outputs whose rows move together, such as boxes, their scores and their labels."""
 
-    parts: Sequence[Part]
+    sections: Sequence[Section]
     # Whether one row differs a little between the alternatives, and does not recur exactly.
     is_noisy: bool = False
 
     def read(self, answer: Answer) -> Array | None:
-        """Return the parts side by side, as (groups, rows, columns), or None if they do not fit."""
+        """Return the sections side by side, as (groups, rows, columns), or None if they do not fit."""
         blocks = []
-        for part in self.parts:
-            block = part.read(answer[part.output]) if part.output < len(answer) else None
+        for section in self.sections:
+            block = section.read(answer[section.output]) if section.output < len(answer) else None
             if block is None:
                 return None
             blocks.append(block)
@@ -109,30 +109,30 @@ class Table:
     def write(self, rows: Array, answer: Answer) -> list[Tensor]:
         """Return `answer` with these rows in place of its own."""
         written = list(answer)
-        for part, columns in self._columns():
-            written[part.output] = part.write(rows[..., columns], answer[part.output])
+        for section, columns in self._columns():
+            written[section.output] = section.write(rows[..., columns], answer[section.output])
         return written
 
     def distances(self, rows: Array, others: Array) -> Array:
-        """Return how far each row is from each other one, in its worst part. Unrelated rows are about 1."""
+        """Return how far each row is from each other one, in its worst section. Unrelated rows are about 1."""
         worst = np.zeros((len(rows), len(others)))
-        for part, columns in self._columns():
+        for section, columns in self._columns():
             ours, theirs = rows[:, columns], others[:, columns]
-            if part.scales is None:
+            if section.scales is None:
                 squared = cdist(ours, theirs, "hamming")
             else:
                 ours, theirs = (
-                    np.nan_to_num(side / part.scales, posinf=10, neginf=-10) for side in (ours, theirs)
+                    np.nan_to_num(side / section.scales, posinf=10, neginf=-10) for side in (ours, theirs)
                 )
-                squared = cdist(ours, theirs, "sqeuclidean") / part.width
+                squared = cdist(ours, theirs, "sqeuclidean") / section.width
             worst = np.maximum(worst, np.sqrt(squared))
         return worst
 
-    def _columns(self) -> Iterator[tuple[Part, slice]]:
+    def _columns(self) -> Iterator[tuple[Section, slice]]:
         start = 0
-        for part in self.parts:
-            yield part, slice(start, start + part.width)
-            start += part.width
+        for section in self.sections:
+            yield section, slice(start, start + section.width)
+            start += section.width
 
 
 def same_row_distance(nearest: Array) -> float:
@@ -149,9 +149,11 @@ def find_tables(reference: Answer, alternatives: Sequence[Answer]) -> list[Table
     # Floats and large outputs come first, because their rows are the easiest to tell apart.
     jumping.sort(key=lambda index: (reference[index].values.dtype.kind != "f", -reference[index].values.size))
     for index in jumping:
-        if index in unplaced and (table := _table_round(index, unplaced, reference, alternatives)):
+        if index in unplaced and (table := _table_starting_from(index, unplaced, reference, alternatives)):
             tables.append(table)
-            unplaced = [other for other in unplaced if all(part.output != other for part in table.parts)]
+            unplaced = [
+                other for other in unplaced if all(section.output != other for section in table.sections)
+            ]
     return tables
 
 
@@ -181,12 +183,12 @@ def _differing(index: int, reference: Answer, alternatives: Sequence[Answer], sh
     return [answer for answer in alternatives if differs(answer[index].values)]
 
 
-def _table_round(
+def _table_starting_from(
     index: int, others: Sequence[int], reference: Answer, alternatives: Sequence[Answer]
 ) -> Table | None:
     """Find this output's row axis, and add each of `others` whose rows move with its own."""
     telling = _differing(index, reference, alternatives, _JUMP)[:_ALTERNATIVES_FOR_AXES]
-    candidates = [Table([part]) for part in _possible_parts(index, reference, alternatives)]
+    candidates = [Table([section]) for section in _possible_sections(index, reference, alternatives)]
     if not candidates:
         return None
     table, share = _best_fitting(candidates, reference, telling)
@@ -196,8 +198,8 @@ def _table_round(
         table, share = min((table, share), _best_fitting(noisy, reference, telling), key=lambda fit: fit[1])
 
     for other in others:
-        for part in _possible_parts(other, reference, alternatives) if other != index else ():
-            joined = replace(table, parts=[*table.parts, part])
+        for section in _possible_sections(other, reference, alternatives) if other != index else ():
+            joined = replace(table, sections=[*table.sections, section])
             fits = all(joined.read(answer) is not None for answer in (reference, *alternatives))
             if fits and _moves_as_one(joined, share, reference, telling):
                 table = joined
@@ -216,26 +218,34 @@ def _best_fitting(
 
 def _is_wide_and_long(table: Table) -> bool:
     """Say whether a row can be told from another under noise, and there are enough to measure that noise."""
-    first = table.parts[0]
-    float_width = sum(part.width for part in table.parts if part.scales is not None)
+    first = table.sections[0]
+    float_width = sum(section.width for section in table.sections if section.scales is not None)
     return float_width >= _DISTINCT_WIDTH and first.row_axis is not None and first.shape[first.row_axis] > 1
 
 
 def _moves_as_one(
-    joined: Table, new_before: float, reference: Answer, alternatives: Sequence[Answer]
+    joined: Table, new_share_before: float, reference: Answer, alternatives: Sequence[Answer]
 ) -> bool:
-    """Say whether rows that moved stayed whole. Two selections side by side would make new rows."""
-    exact, moved = joined.read(reference), []
+    """Say whether the section that was just joined to a table moves with the table's rows.
+
+    If it does, the share of new rows stays what it was before. If it belongs to another selection, every row
+    that moves looks new. The line is drawn half way between those two shares.
+    """
+    exact, by_group = joined.read(reference), []
     assert exact is not None
     for groups in map(joined.read, alternatives):
         assert groups is not None
-        moved += [np.diagonal(joined.distances(*pair)) > SAME_ROW for pair in zip(groups, exact, strict=True)]
-    in_place = np.concatenate(moved)
-    moved_share = max(in_place.mean() if in_place.size else 0.0, new_before)
-    return _new_row_share(joined, reference, alternatives) <= (new_before + moved_share) / 2 + _BY_CHANCE
+        by_group += [
+            np.diagonal(joined.distances(*pair)) > SAME_ROW for pair in zip(groups, exact, strict=True)
+        ]
+    has_moved = np.concatenate(by_group)
+    moved_share = max(has_moved.mean() if has_moved.size else 0.0, new_share_before)
+    return (
+        _new_row_share(joined, reference, alternatives) <= (new_share_before + moved_share) / 2 + _BY_CHANCE
+    )
 
 
-def _possible_parts(index: int, reference: Answer, alternatives: Sequence[Answer]) -> list[Part]:
+def _possible_sections(index: int, reference: Answer, alternatives: Sequence[Answer]) -> list[Section]:
     """Return each way to read the output as rows, starting with those that keep the most values together."""
     tensor, tensors = reference[index], [answer[index] for answer in (reference, *alternatives)]
     shape, is_float = tensor.values.shape, tensor.values.dtype.kind == "f"
@@ -246,18 +256,18 @@ def _possible_parts(index: int, reference: Answer, alternatives: Sequence[Answer
         for group_axes in range(len(shape))
         for row_axis in range(group_axes, len(shape))
     ]
-    parts = []
+    sections = []
     for group_axes, row_axis in [*forms, (0, None)]:
-        part = Part(index, shape, tensor.dtype, group_axes, row_axis)
-        blocks = [block for block in map(part.read, tensors) if block is not None]
-        if len(blocks) == len(tensors) and _is_workable(part, max(block.shape[1] for block in blocks)):
-            parts.append(replace(part, scales=_scales(blocks)) if is_float else part)
-    return parts
+        section = Section(index, shape, tensor.dtype, group_axes, row_axis)
+        blocks = [block for block in map(section.read, tensors) if block is not None]
+        if len(blocks) == len(tensors) and _is_workable(section, max(block.shape[1] for block in blocks)):
+            sections.append(replace(section, scales=_scales(blocks)) if is_float else section)
+    return sections
 
 
-def _is_workable(part: Part, rows: int) -> bool:
-    work = part.group_count * rows**2 * part.width
-    return 0 < work <= _MOST_WORK and rows <= _MOST_ROWS and part.group_count <= _MOST_GROUPS
+def _is_workable(section: Section, rows: int) -> bool:
+    work = section.group_count * rows**2 * section.width
+    return 0 < work <= _MOST_WORK and rows <= _MOST_ROWS and section.group_count <= _MOST_GROUPS
 
 
 def _scales(blocks: Sequence[Array]) -> Array:
