@@ -145,7 +145,7 @@ def _onnx_name(quantizer: ir.Node) -> str:
 
 
 def _may_have_lost_an_activation(subject: OnnxSubject) -> bool:
-    """ONNX Runtime's quantizer removes a Relu or a Clip, and leaves its work to the range before it."""
+    """A quantizer may remove a Relu or a Clip, and leave its work to the range before it."""
     if not isinstance(subject.float_model, OnnxSubject):
         return True
     before, after = (

@@ -61,7 +61,7 @@ class RowOrder:
         return _in_order(self._of_postprocess, calls, is_judged=is_judged)
 
     def applied_to(self, verdict: Verdict) -> Verdict:
-        """Say in the verdict which rows changed. It is inconclusive if over a quarter came in or dropped out."""
+        """Say which rows changed. The verdict is inconclusive if over a quarter came in or dropped out."""
         for line_up in filter(None, (self._of_outputs, self._of_postprocess)):
             changes = line_up.changes()
             if not (changes.moved or changes.added or changes.dropped):

@@ -108,7 +108,7 @@ def _freeze_weights(path: Path, model: ir.Model) -> list[str]:
             f"{warning}, and the IR version was raised from {version} to {_IR_WITH_CONSTANTS} to allow it"
         ]
     return [
-        f"{warning}. As the file stands, a caller may replace them, so ONNX Runtime does not take them for "
+        f"{warning}. As the file stands, a caller may replace them, so the runtime does not take them for "
         "constants and may place their nodes differently. Remove them from graph.input"
     ]
 

@@ -18,7 +18,7 @@ _KEEP_THE_GRID = frozenset({
     "TopK", "Transpose", "Unsqueeze",
 })  # fmt: skip
 _HAVE_A_BIAS = ("Conv", "ConvTranspose", "Gemm", "LayerNormalization", "InstanceNormalization")
-# Before these opsets, only ONNX Runtime's own Q and DQ take a scale for each channel, and 4 or 16 bits.
+# Before these opsets, only the Q and DQ of com.microsoft take a scale for each channel, and 4 or 16 bits.
 _PER_CHANNEL_OPSET, _ANY_BITS_OPSET = 13, 21
 _RUNTIMES_DOMAIN = "com.microsoft"
 # A range that was searched for the least error clips a few values of a weight, and never this share.

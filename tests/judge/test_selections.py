@@ -112,7 +112,19 @@ def test_a_selection_that_the_precision_cannot_make_is_no_pass():
     assert verdict.status == "inconclusive" and "cannot tell which rows" in verdict.message
 
 
-@pytest.mark.parametrize("flow", ["qnn", "ort_qnn"])
-def test_on_the_simulator(attempt, flow):
-    result = attempt("selecting.py", "one_table", flow).result
+def test_a_lost_column_is_named_and_does_not_scramble_the_rows():
+    subject = build_case(CASES["one_table"], 0)
+    evidence, (rows,) = evidence_of(subject), in_fp16(subject)
+    verdict = evidence.judge([[rows * torch.tensor([1, 1, 1, 1, 0])]])
+    assert verdict.status == "mismatch" and "axis 2 at 4" in verdict.message
+
+
+def test_on_the_simulator(attempt):
+    result = attempt("selecting.py", "one_table", "ort_qnn").result
     assert result.status == "pass" and result.metrics["sqnr"] > 55, result.message
+
+
+def test_a_backend_that_gathers_by_wrong_indices_is_caught(attempt):
+    """ExecuTorch hands topk's int32 indices to the CPU as int64."""
+    result = attempt("selecting.py", "one_table", "qnn").result
+    assert (result.status, result.stage) == ("mismatch", "run")

@@ -54,6 +54,23 @@ class RowPool:
         """Return the pool's row that each of these stands for, or None if there are more than it has."""
         if len(rows) > len(self.rows):
             return None
+        ids = self._cheapest_match(rows)
+        levelled = self._without_offsets(rows, ids)
+        return ids if levelled is rows else self._cheapest_match(levelled)
+
+    def _without_offsets(self, rows: Array, ids: RowIds) -> Array:
+        """Take out the error that all rows share, such as a column of scores that was rounded to zero.
+
+        Such an error says nothing of which row is which. The judge still sees it.
+        """
+        if len(rows) < _ROWS_TO_SHOW_NOISE:
+            return rows
+        with np.errstate(invalid="ignore"):
+            errors = np.nan_to_num(rows - self.rows[ids], posinf=0, neginf=0)
+        levelled = rows - np.quantile(errors, 0.5, axis=0, method="lower")
+        return levelled if self._table.distances(rows[:1], levelled[:1]).item() > _ALWAYS_CLOSE else rows
+
+    def _cheapest_match(self, rows: Array) -> RowIds:
         cost = np.minimum(self._table.distances(rows, self.rows), _FARTHEST) ** 2
         cost[self._is_out_of_place(np.arange(len(rows))[:, None], slice(None))] += _OUT_OF_PLACE_COST
         # A row with a wrong value is still taken for the row that must be there, and is judged against it.
@@ -86,7 +103,9 @@ class RowPool:
         matches = self.rows[ids]
         # A row that is larger than the others, such as the best score's, has larger errors too.
         sizes = self._table.distances(matches, np.zeros((1, matches.shape[1])))[:, 0]
-        distances = np.diagonal(self._table.distances(rows, matches)) / np.maximum(sizes, 1.0)
+        distances = np.diagonal(
+            self._table.distances(self._without_offsets(rows, ids), matches)
+        ) / np.maximum(sizes, 1.0)
         return distances <= max(_ALWAYS_CLOSE, _MATCH_SPREAD * same_row_distance(distances))
 
     def _is_out_of_place(self, positions: RowIds, ids: RowIds | slice) -> NDArray[np.bool_]:

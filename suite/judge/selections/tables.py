@@ -114,7 +114,7 @@ class Table:
         return written
 
     def distances(self, rows: Array, others: Array) -> Array:
-        """Return how far each row is from each other one, in its worst section. Unrelated rows are about 1."""
+        """Return how far each row is from each other one, in its worst section. Unrelated rows give 1."""
         worst = np.zeros((len(rows), len(others)))
         for section, columns in self._columns():
             ours, theirs = rows[:, columns], others[:, columns]
