@@ -25,12 +25,14 @@ def test_the_readmes_quick_commands(lowercheck):
     assert "1 pass, 1 mismatch" in done[2].stdout and "0 unexpected" in done[4].stdout
 
 
+@pytest.mark.full
 def test_the_nightly_guides_quick_commands(lowercheck):
     done = [lowercheck(*shlex.split(line)[1:]) for line in block("docs/nightly.md", "sh").splitlines()]
     assert [each.returncode for each in done] == [1, 0, 0, 0], [each.stdout + each.stderr for each in done]
     assert "mismatch" in done[0].stdout and "0 unexpected" in done[2].stdout
 
 
+@pytest.mark.full
 def test_the_hunting_guides_quick_command(lowercheck, tmp_path):
     done = lowercheck(*shlex.split(block("docs/fuzz.md", "sh"))[1:])
     assert "Covered" in done.stdout, done.stdout + done.stderr

@@ -83,6 +83,7 @@ def test_a_killed_worker_is_replaced_and_its_pair_is_not_blamed(lowercheck, scen
     assert not list((scene.folder / "tmp").iterdir())
 
 
+@pytest.mark.full
 def test_a_run_killed_three_times_and_resumed_has_each_id_once(lowercheck, scene):
     chance = random.Random(0)
     results = scene.folder / "run/results.jsonl"

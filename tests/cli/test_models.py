@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import onnx
+import pytest
 
 from suite.records.runs import load_run
 from tests.conftest import ROOT
@@ -78,6 +79,7 @@ def test_a_destroyed_model_is_no_success_and_a_requirement_fails_it(lowercheck, 
     assert finding["dir"] == "" and "no bug" in finding["note"]
 
 
+@pytest.mark.full
 def test_a_long_pair_shows_its_stage_when_piped(lowercheck, tmp_path):
     source = "import time, torch\nfrom suite import case\n@case\ndef slow():\n    time.sleep(600)\n"
     (tmp_path / "slow.py").write_text(source)

@@ -14,11 +14,11 @@ from tests.conftest import ROOT
 
 QUICK = [
     ("outlier", "ort_qnn_8a8w", "outlier"),
-    ("small_mask", "qnn_8a8w", "mask"),
     ("overflow", "ort_qnn", "overflow"),
     ("resize", "qnn", "backend"),
 ]
 MORE = [
+    ("small_mask", "qnn_8a8w", "mask"),
     ("outlier", "qnn_8a8w", "outlier"),
     ("mask", "ort_qnn_16a8w", "mask"),
     ("overflow", "qnn", "overflow"),

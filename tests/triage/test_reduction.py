@@ -121,6 +121,7 @@ def test_a_script_exits_0_where_the_backend_is_right(prober, pair, name, flow, o
     assert "assert sqnr >=" in text and "actual:" in ran.output
 
 
+@pytest.mark.full
 def test_a_script_shows_state_that_the_delegate_loses(prober, pair):
     """It would pass if the script's model returned its buffer."""
     failure = pair("../../fixtures/plain.py", "state_in_the_delegate", "qnn")
@@ -161,6 +162,7 @@ def test_a_users_onnx_graph_is_reduced(prober, pair, tmp_path):
     assert script.shows_the_fault(ran, reduction.seen), ran.output
 
 
+@pytest.mark.full
 def test_a_script_checks_the_tensor_that_failed_past_a_hidden_buffer(prober, pair):
     """The buffer is no output of the result, so call 2's output is not where a count would put it."""
     failure = pair("../../fixtures/misjudged.py", "cache_of_zeros", "qnn")
