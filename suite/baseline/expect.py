@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from suite.baseline.files import Baseline, Entry
+from suite.baseline.files import Baseline, BaselineEntry
 from suite.baseline.outcome import Outcome
 from suite.records.result import Result, Stage, Status
 
@@ -119,7 +119,7 @@ def _fails(outcome: Outcome, fail_on: Collection[str]) -> bool:
     return outcome.status.fails or outcome.status in fail_on or on_cpu
 
 
-def _excused(change: Assessment, now: Outcome, entry: Entry) -> bool:
+def _excused(change: Assessment, now: Outcome, entry: BaselineEntry) -> bool:
     was = entry.outcome
     # Memory corruption dies of a different signal, or is off by a different amount, each time.
     wanders = change.kind is Kind.DIFFERENT and (

@@ -59,7 +59,7 @@ class Scope(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class BaselineEntry:
     target: str
     outcome: Outcome
     flaky: bool = False
@@ -85,7 +85,7 @@ class File:
     scope: Scope
     toolchain: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
-    entries: Mapping[str, Entry] = field(default_factory=dict)
+    entries: Mapping[str, BaselineEntry] = field(default_factory=dict)
     note: str = ""
 
 
@@ -104,11 +104,11 @@ class Baseline:
             )
         return cls(path, files)
 
-    def entry(self, result: Result) -> Entry | None:
+    def entry(self, result: Result) -> BaselineEntry | None:
         entry = self.namesake(result)
         return entry if entry and entry.is_for(result) else None
 
-    def namesake(self, result: Result) -> Entry | None:
+    def namesake(self, result: Result) -> BaselineEntry | None:
         """The entry with this result's id, which may be another model's."""
         file = self.files.get(Scope.of(result))
         return file.entries.get(result.id) if file else None
@@ -161,21 +161,21 @@ def _file(path: Path, data: Mapping[str, Any]) -> File:
         for name in names:
             if name in entries:
                 raise UsageError(f"entry {name} is listed twice. Keep one, under [pass] or [known].")
-            entries[name] = Entry(target, PASSES)
+            entries[name] = BaselineEntry(target, PASSES)
     for name in stored.fingerprints.keys() & entries.keys():
         entries[name] = replace(entries[name], fingerprint=stored.fingerprints[name])
     scope = Scope(stored.soc, stored.flow, stored.seed, tuple(sorted(stored.flow_options.items())))
     return File(path, scope, stored.toolchain, stored.settings, entries, stored.note)
 
 
-def _entry(data: Mapping[str, Any]) -> Entry:
+def _entry(data: Mapping[str, Any]) -> BaselineEntry:
     stored = decode_strictly(_StoredEntry, data, NOTES)
     status, stage = _member(Status, stored.status), _member(Stage, stored.stage) if stored.stage else None
     if stored.flaky is True and status is Status.PASS:
         raise UsageError('a flaky pass must say how it may fail. Write, for example, flaky = ["timeout"].')
     also = tuple(_member(Status, name) for name in stored.flaky) if isinstance(stored.flaky, list) else ()
     outcome = Outcome(status, stage, stored.signature, stored.fallback_ops, stored.wrong_outputs)
-    return Entry(
+    return BaselineEntry(
         stored.target, outcome, bool(stored.flaky), also, {key: data[key] for key in NOTES if key in data}
     )
 

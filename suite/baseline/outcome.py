@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from suite.flows.causes import crash_site, normalise
 from suite.flows.htp import WAITING_FRAME
 from suite.records.result import (
-    NOTHING_TO_QUANTIZE,
     REQUIREMENT,
+    Circumstance,
     Output,
     Problem,
     Result,
@@ -46,7 +46,7 @@ class Outcome:
                 }
             return cls(result.status, result.stage, _signature(result), wrong_outputs=wrong)
         if result.status is Status.SKIP:
-            return cls(result.status, left_alone=result.message.startswith(NOTHING_TO_QUANTIZE))
+            return cls(result.status, left_alone=result.circumstance == Circumstance.NOTHING_TO_QUANTIZE)
         return cls(result.status, fallback_ops=dict(result.fallback_ops), left_alone=result.quantized_edges)
 
     def fails_like(self, other: "Outcome") -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import tomlkit
 
 from suite.baseline.comments import END, Anchor, Comments
-from suite.baseline.files import FORMAT, Entry, File
+from suite.baseline.files import FORMAT, BaselineEntry, File
 from suite.records.result import Status
 
 _Line = tuple[Anchor | None, str]
@@ -64,7 +64,7 @@ def _lines(file: File) -> Iterator[_Line]:
         yield from (_BLANK, (("fingerprints", ""), "[fingerprints]"), *_values("fingerprints", prints))
 
 
-def _fields(entry: Entry) -> dict[str, Any]:
+def _fields(entry: BaselineEntry) -> dict[str, Any]:
     outcome = entry.outcome
     fields = {
         "target": entry.target,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from suite.baseline.comments import read_comments
 from suite.baseline.expect import Kind, assess
-from suite.baseline.files import Baseline, Entry, File, Scope, read_folder, target_name
+from suite.baseline.files import Baseline, BaselineEntry, File, Scope, read_folder, target_name
 from suite.baseline.outcome import Outcome
 from suite.baseline.render import render
 from suite.baseline.review import input_settings, manifests_for, stale_ids, version_changes
@@ -93,9 +93,9 @@ def _updated(
     return render(new, comments), [f"{old.path}: {tally}", *remarks]
 
 
-def _entry(result: Result, baseline: Baseline, compile_only: bool) -> Entry:
+def _entry(result: Result, baseline: Baseline, compile_only: bool) -> BaselineEntry:
     now, target = Outcome.of(result), target_name(result.target)
-    entry = baseline.entry(result) or Entry(target, now)
+    entry = baseline.entry(result) or BaselineEntry(target, now)
     kind = assess(result, baseline).kind
     # A lucky pass, or a pair that was not run, says nothing about the recorded failure.
     keep = kind is Kind.FLAKY or (compile_only and now.status is Status.COMPILED and kind is Kind.NOT_RUN)
@@ -111,7 +111,7 @@ def _entry(result: Result, baseline: Baseline, compile_only: bool) -> Entry:
     }
     wavers = bool(others) or len(crashes) > 1
     flaky = bool(also) or ((entry.flaky or wavers) and outcome.status is not Status.PASS)
-    return Entry(
+    return BaselineEntry(
         target, outcome, flaky, tuple(sorted(also)), entry.notes, result.fingerprint * result.from_own_file
     )
 

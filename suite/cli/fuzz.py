@@ -32,11 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from suite.core import machine
     from suite.fuzz.campaign import COVERAGE_FILE, Campaign, Goal
-    from suite.planning.selection import MAX_PAIRS, Selection
+    from suite.planning.selection import MAX_PAIRS, PairSelection
     from suite.plugin.controller import Controller
     from suite.records.runs import load_run
     from suite.triage.locate import Locator
-    from suite.triage.pipeline import Limits, Triage, open_pool
+    from suite.triage.pipeline import Triage, TriageLimits, open_pool
     from suite.triage.stored import Known
 
     if not (args.pairs or args.minutes):
@@ -52,8 +52,8 @@ def main(args: argparse.Namespace) -> int:
     goal = Goal(
         pairs=args.pairs, minutes=args.minutes, steers=not args.no_steering, known=Known.load(args.known)
     )
-    limits = Limits(args.budget, args.jobs or machine.default_jobs(), args.max_findings, goal.known)
-    selection = Selection([], f"fuzz {args.pairs or ''}".strip())
+    limits = TriageLimits(args.budget, args.jobs or machine.default_jobs(), args.max_findings, goal.known)
+    selection = PairSelection([], f"fuzz {args.pairs or ''}".strip())
     with closing(Controller(request, limits.jobs, selection=selection)) as controller:
         controller.add([])
         with triage.alone_in(controller.folder / "triage"):

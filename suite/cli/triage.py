@@ -71,7 +71,7 @@ def main(args: argparse.Namespace) -> int:
     from suite.report.write import report_of, write_formats
     from suite.triage import failures
     from suite.triage.export import Export
-    from suite.triage.pipeline import Limits, Triage
+    from suite.triage.pipeline import Triage, TriageLimits
     from suite.triage.stored import Known
 
     candidates = toolchains.candidates(args)
@@ -81,7 +81,7 @@ def main(args: argparse.Namespace) -> int:
     pattern = compile_filter(args.filter) if args.filter is not None else None
     baseline = Baseline.load(args.baseline) if args.baseline else None
     chosen = failures.select(run, pattern, baseline)
-    limits = Limits(
+    limits = TriageLimits(
         args.budget, args.jobs or machine.default_jobs(), args.max_findings, Known.load(args.known)
     )
     triage = Triage(run, limits, say)
@@ -128,7 +128,7 @@ def show(findings: Sequence["Finding"], folder: Path) -> None:
 
 def _recheck(args: argparse.Namespace, candidates: Sequence[toolchains.Candidate]) -> int:
     from suite.report.text import one_line, plural
-    from suite.triage.recheck import Outcome, recheck, versions
+    from suite.triage.recheck import RecheckOutcome, recheck, versions
     from suite.triage.stored_scripts import scripts_in
 
     pattern = compile_filter(args.filter or "")
@@ -139,16 +139,18 @@ def _recheck(args: argparse.Namespace, candidates: Sequence[toolchains.Candidate
         zip(scripts, recheck(scripts, candidates or [toolchains.Candidate(sys.executable)], say), strict=True)
     )
     ran = [(script, outcomes) for script, outcomes in checked if outcomes]
-    counts: Counter[Outcome] = Counter()
-    headings = {Outcome.GONE: "no longer fails", Outcome.OTHER_FAILURE: "fails in another way"}
+    counts: Counter[RecheckOutcome] = Counter()
+    headings = {RecheckOutcome.GONE: "no longer fails", RecheckOutcome.OTHER_FAILURE: "fails in another way"}
     for script, outcomes in ran:
         latest = [*outcomes.values()][-1]
         counts[latest] += 1
         if latest in headings:
             print(one_line(f"{headings[latest]}: {script.draft}: {script.title} ({versions(outcomes)})", 600))
-    totals = [f"{counts[Outcome.GONE]} of {plural(len(ran), 'script')} no longer fail"]
-    if counts[Outcome.OTHER_FAILURE]:
-        totals.append(f"{counts[Outcome.OTHER_FAILURE]} failed in another way, which may hide the fault")
+    totals = [f"{counts[RecheckOutcome.GONE]} of {plural(len(ran), 'script')} no longer fail"]
+    if counts[RecheckOutcome.OTHER_FAILURE]:
+        totals.append(
+            f"{counts[RecheckOutcome.OTHER_FAILURE]} failed in another way, which may hide the fault"
+        )
     if len(ran) < len(checked):
         totals.append(f"{len(checked) - len(ran)} could not run")
     print("; ".join(totals) + ".")

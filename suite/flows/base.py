@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from suite.flows.framework import Framework, Speedup
 from suite.flows.lowering import Setup, Snippet
-from suite.records.recipe import Choices
+from suite.records.precision import Precision
+from suite.records.recipe import AppliedRecipe
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -153,7 +154,7 @@ class Job(Protocol):
     fixed_dimensions: Mapping[str, int]
     already_quantized: bool
     # Empty unless the flow sets `takes_recipes`.
-    recipe: Choices
+    recipe: AppliedRecipe
     keep_artifacts: bool
     verbose: bool
     # Where to leave the files for `Framework.inspection`, and whether to run the graph after each pass.
@@ -253,6 +254,11 @@ def framework_of(flow: Flow) -> Framework:
     return Framework.named(flow.framework) if isinstance(flow.framework, str) else flow.framework
 
 
+def precision_of(flow: Flow) -> Precision:
+    """Return the name in `flow.precision` as data."""
+    return Precision.named(flow.precision)
+
+
 def activation_bits(precision: str) -> int | None:
     """None for a float precision."""
-    return None if precision.startswith("fp") else int(precision.partition("a")[0])
+    return Precision.named(precision).activation_bits

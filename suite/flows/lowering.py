@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from suite.records.recipe import Choices
+from suite.records.recipe import AppliedRecipe
 
 if TYPE_CHECKING:
     from suite.flows.base import Job
@@ -36,7 +36,7 @@ class Setup:
     # The list of those calls. Empty where `inputs` is the one call, and the model mutates nothing.
     calibration: str = ""
     # Its nodes have the names that the snippets see.
-    recipe: Choices = field(default_factory=Choices)
+    recipe: AppliedRecipe = field(default_factory=AppliedRecipe)
     cpu_ops: Sequence[str] = ()
     # Whether the float inputs and outputs are quantized, as the layers round an op would have them.
     quantized_edges: bool = False

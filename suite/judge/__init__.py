@@ -19,7 +19,7 @@ from suite.judge.outputs import (
     measure,
 )
 from suite.judge.prose import describe
-from suite.records.result import Check, Output, Stage, Status, Violation
+from suite.records.result import Check, Circumstance, Output, Stage, Status, Violation
 
 _COARSE_DB = 20.0
 
@@ -37,7 +37,7 @@ Calls = Sequence[Sequence[Tensor]]
 
 
 @dataclass(frozen=True)
-class Precision:
+class ErrorAllowance:
     """What a rung computes in. `trials` gives ever more runs that only this precision disturbs."""
 
     floor: float
@@ -54,7 +54,7 @@ class Rung:
     stage: Stage
     calls: Calls
     # None for the simulation: its values set the backend's bound, so only its structure is judged.
-    precision: Precision | None
+    precision: ErrorAllowance | None
     # Positions of outputs that cannot be read on this rung.
     hidden: Collection[int] = ()
 
@@ -73,6 +73,7 @@ class Verdict:
     blind: bool = False
     # The names of the outputs that make it inconclusive, in any call.
     doubted: Sequence[str] = ()
+    circumstance: Circumstance | None = None
 
 
 def judge(names: Sequence[str], reference: Calls, rungs: Sequence[Rung], input_scale: float = 0.0) -> Verdict:

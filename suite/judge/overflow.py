@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from suite.judge import Calls, Precision, Tensor, Verdict
+from suite.judge import Calls, ErrorAllowance, Tensor, Verdict
 from suite.judge.outputs import FP16_MAX, Trials
 from suite.judge.regions import Mask
 from suite.records.result import Check, Stage, Status, Violation
@@ -31,7 +31,7 @@ class Overflow:
             for masks, outputs in zip(self.spoiled, reference, strict=True)
         ]
 
-    def excusing(self, precision: Precision, reference: Calls) -> Precision:
+    def excusing(self, precision: ErrorAllowance, reference: Calls) -> ErrorAllowance:
         """Return the precision with one more trial, by which no spoiled value is held to the reference."""
         unknown = self.known_part(reference)
 

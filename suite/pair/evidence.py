@@ -10,7 +10,7 @@ import torch
 
 from suite.core.errors import UsageError
 from suite.flows.base import ErrorModel, Tensors, activation_bits
-from suite.judge import Calls, Precision, Rung, Tensor, Verdict, judge
+from suite.judge import Calls, ErrorAllowance, Rung, Tensor, Verdict, judge
 from suite.judge.accuracy import accuracy
 from suite.judge.bounds import COARSE_FLOOR, FLOAT32_FLOOR, rms
 from suite.judge.calls import calls_with_small_inputs
@@ -20,8 +20,8 @@ from suite.judge.rounding import Bfloat16Errors, jitter
 from suite.pair.edges import dequantized
 from suite.pair.postprocess import Postprocess
 from suite.pair.row_order import RowOrder
-from suite.pair.trials import Budget, Series
-from suite.records.result import EXACT_DB, NOTHING_TO_QUANTIZE, Accuracy, Stage, Status
+from suite.pair.trials import Series, TrialBudget
+from suite.records.result import EXACT_DB, Accuracy, Circumstance, Stage, Status
 from suite.sources.subject import Subject, tensors_of
 
 Model = Callable[[Sequence[Tensors]], Sequence[Tensors]]
@@ -65,7 +65,7 @@ class Evidence:
             ) from error
         self._rungs: list[tuple[str, Stage, Calls]] = []
         self._simulation: tuple[Model, Calls] | None = None
-        self._budget = Budget(trial_seconds)
+        self._budget = TrialBudget(trial_seconds)
         self._rounded = {
             half: self._series(partial(subject.run_rounded, half, errors)) for half in (False, True)
         }
@@ -99,7 +99,7 @@ class Evidence:
             on_cpu = self._floating(subject.uses_half)
             on_backend = on_cpu
             if self.precision != "fp32":
-                on_backend = Precision(COARSE_FLOOR, partial(self._lots, self._rounded_as_backend, None))
+                on_backend = ErrorAllowance(COARSE_FLOOR, partial(self._lots, self._rounded_as_backend, None))
 
         rungs = [Rung(name, stage, calls, on_cpu) for name, stage, calls in self._rungs]
         if bits and self._simulation:
@@ -130,8 +130,15 @@ class Evidence:
             return verdict
         if bits and not (self._simulation or subject.quantized_bits):
             why = "no float tensor of this model is one that the quantizer takes"
-            message = f"{NOTHING_TO_QUANTIZE}: {why}, so it says nothing of {self.precision}"
-            return replace(verdict, status=Status.SKIP, stage=Stage.QUANTIZE, message=message, blind=True)
+            message = f"nothing to quantize: {why}, so it says nothing of {self.precision}"
+            return replace(
+                verdict,
+                status=Status.SKIP,
+                stage=Stage.QUANTIZE,
+                circumstance=Circumstance.NOTHING_TO_QUANTIZE,
+                message=message,
+                blind=True,
+            )
         if hidden and not subject.shows_state:
             message = f"{hidden[0]} is inside the backend, and no later call shows it; add more_inputs"
             return replace(
@@ -236,12 +243,12 @@ class Evidence:
         mutated = names[self._subject.returned :]
         return [*(f"postprocess[{i}]" for i in range(len(self._reference[0]) - len(mutated))), *mutated]
 
-    def _floating(self, half: bool) -> Precision:
-        return Precision(
+    def _floating(self, half: bool) -> ErrorAllowance:
+        return ErrorAllowance(
             COARSE_FLOOR if half else FLOAT32_FLOOR, partial(self._lots, self._rounded[half], None)
         )
 
-    def _quantized(self, run: Model, bits: int, simulation: Calls | None) -> Precision:
+    def _quantized(self, run: Model, bits: int, simulation: Calls | None) -> ErrorAllowance:
         generator, calls = torch.Generator().manual_seed(0), self._subject.calls
         jittered = self._jittered.setdefault(
             run,
@@ -249,9 +256,9 @@ class Evidence:
         )
         # What the quantizer leaves alone runs in fp16, and ties are as free as ever.
         lots = partial(self._lots, self._rounded_as_backend, jittered)
-        return Precision(COARSE_FLOOR, lots, bits, simulation)
+        return ErrorAllowance(COARSE_FLOOR, lots, bits, simulation)
 
-    def _loosely(self, bits: int, simulation: Calls) -> Precision:
+    def _loosely(self, bits: int, simulation: Calls) -> ErrorAllowance:
         """Other calibration data may give wider ranges, so twice the simulation's error is explained."""
         doubled = [
             [
@@ -260,7 +267,7 @@ class Evidence:
             ]
             for call in zip(simulation, self._reference, strict=True)
         ]
-        return Precision(COARSE_FLOOR, lambda: iter([Trials(jittered=[doubled], final=True)]), bits)
+        return ErrorAllowance(COARSE_FLOOR, lambda: iter([Trials(jittered=[doubled], final=True)]), bits)
 
     def _series(self, run: Callable[[int], Sequence[Tensors]]) -> Series[Calls]:
         self._all_series.append(Series(lambda trial: self._shown(for_judge(run(trial))), self._budget))

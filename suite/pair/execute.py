@@ -23,7 +23,7 @@ from suite.pair import known
 from suite.pair.spec import Pair, PairRequest
 from suite.records.codec import decode
 from suite.records.inspection import INSPECTION_FILE, Inspection
-from suite.records.result import DEADLOCKED, Attempt, Result, Stage, Status
+from suite.records.result import Attempt, Circumstance, Result, Stage, Status
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 from suite.toolchain import HERE, INSTALL, Toolchain
@@ -210,7 +210,11 @@ def _fields(outcome: watch.ChildReport, logs: LogReader) -> dict[str, Any]:
             message = f"the process {outcome.ending} before it had a result"
             fields |= {"status": Status.ERROR, "message": logs.with_last_words(message, log)}
         case watch.TimedOut(deadlocked=True):
-            fields |= {"status": Status.TIMEOUT, "message": f"{DEADLOCKED}: every thread waits for another"}
+            fields |= {
+                "status": Status.TIMEOUT,
+                "circumstance": Circumstance.DEADLOCK,
+                "message": "the process deadlocked: every thread waits for another",
+            }
         case watch.TimedOut():
             fields |= {"status": Status.TIMEOUT, "message": f"the process {outcome.ending} (--timeout)"}
         case watch.OutOfMemory():

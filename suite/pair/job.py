@@ -15,7 +15,7 @@ from suite.flows.base import Flow, Tensors, activation_bits
 from suite.isolation.child import Send
 from suite.pair.evidence import Evidence
 from suite.pair.spec import PairRequest
-from suite.records.recipe import Choices
+from suite.records.recipe import AppliedRecipe
 from suite.records.result import Stage
 from suite.records.runs import Settings
 from suite.sources.subject import Subject
@@ -63,7 +63,7 @@ class PairJob:
         subject: Subject,
         evidence: Evidence,
         clock: Clock,
-        recipe: Choices,
+        recipe: AppliedRecipe,
     ) -> None:
         self.subject, self.evidence, self.clock = subject, evidence, clock
         self._warnings: list[str] = []

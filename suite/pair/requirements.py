@@ -33,6 +33,8 @@ def with_accuracy(verdict: Verdict, job: PairJob, outputs: Outputs, required: Re
                 verdict = replace(verdict, message=f"{verdict.message}: {cause}")
         else:
             verdict = _meeting(verdict, job, rows, required)
+    if verdict.status is Status.SKIP:
+        fields["circumstance"] = verdict.circumstance
     return fields | {
         name: getattr(verdict, name) for name in ("status", "stage", "rung", "message", "outputs")
     }

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from suite.flows.base import ErrorModel, Tensors
 from suite.judge import Calls, Verdict
 from suite.pair.postprocess import Postprocess
-from suite.pair.trials import Budget, Series
+from suite.pair.trials import Series, TrialBudget
 from suite.records.result import Stage, Status
 from suite.sources.decisions import decisions_of
 from suite.sources.subject import Subject
@@ -38,7 +38,7 @@ class RowOrder:
         seconds: float,
     ) -> None:
         self._subject, self._reference, self._errors = subject, reference, errors
-        self._postprocess, self._for_judge, self._budget = postprocess, for_judge, Budget(seconds)
+        self._postprocess, self._for_judge, self._budget = postprocess, for_judge, TrialBudget(seconds)
         self._of_outputs: LineUp | None = None
         self._of_postprocess: LineUp | None = None
 

@@ -22,7 +22,7 @@ from suite.pair.requirements import with_accuracy
 from suite.pair.selected_calls import selected
 from suite.pair.spec import PairRequest
 from suite.records.origins import op_placement
-from suite.records.recipe import Choices, Recipe
+from suite.records.recipe import AppliedRecipe, Recipe
 from suite.records.result import Stage, Status
 from suite.sources import dependencies
 from suite.sources.contents import contents_of
@@ -91,7 +91,12 @@ def prepare(
     if recipe not in (None, Recipe()) and (subject.compiled or not flow.takes_recipes):
         raise Skip(f"a recipe does not apply to {'a compiled file' if subject.compiled else flow.name}")
     job = PairJob(
-        request, flow, subject, evidence, clock, recipe.applied_to(subject.nodes) if recipe else Choices()
+        request,
+        flow,
+        subject,
+        evidence,
+        clock,
+        recipe.applied_to(subject.nodes) if recipe else AppliedRecipe(),
     )
     for warning in subject.warnings:
         job.warn(warning)

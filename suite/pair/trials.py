@@ -18,7 +18,7 @@ def _stop(*_: object) -> NoReturn:
     raise _OutOfTime
 
 
-class Budget:
+class TrialBudget:
     """The seconds that all of a pair's trials may take."""
 
     def __init__(self, seconds: float) -> None:
@@ -48,7 +48,7 @@ class Budget:
 class Series(Generic[Answer]):
     """Trials 0, 1, 2 and so on, each run once."""
 
-    def __init__(self, run: Callable[[int], Answer], budget: Budget) -> None:
+    def __init__(self, run: Callable[[int], Answer], budget: TrialBudget) -> None:
         self._run, self._budget = run, budget
         self._answers: list[Answer] = []
         self._raised = False

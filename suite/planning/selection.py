@@ -18,7 +18,7 @@ MAX_PAIRS = 200_000
 
 
 @dataclass(frozen=True)
-class Selection:
+class PairSelection:
     pairs: Sequence[Pair]
     # Of the ids before sharding, so that `report` knows which shards make one run.
     digest: str
@@ -33,7 +33,7 @@ def shard_of(pair_id: str, shards: int) -> int:
     return stable_hash(pair_id) % shards + 1
 
 
-def select(request: Request, discovery: Discovery) -> Selection:
+def select(request: Request, discovery: Discovery) -> PairSelection:
     _check_files(request)
     found = discovery.cases(*request.targets)
     cases = list({(case.location, case.name, case.dtype): case for case in found}.values())
@@ -66,7 +66,7 @@ def select(request: Request, discovery: Discovery) -> Selection:
         raise UsageError(
             "--device-outputs is of one pair, and several are selected. Narrow --flow, --soc or --filter."
         )
-    return Selection(
+    return PairSelection(
         [replace(pair, soc=soc) for pair in pairs for soc in socs] if socs[1:] else pairs, digest
     )
 

@@ -18,7 +18,7 @@ from suite.pair.execute import Executor, Record
 from suite.pair.spec import Pair
 from suite.planning.discovery import Discovery, preload_for
 from suite.planning.options import Request
-from suite.planning.selection import Selection, in_running_order, select
+from suite.planning.selection import PairSelection, in_running_order, select
 from suite.plugin.display import Display
 from suite.plugin.plan import Plan, stage_file
 from suite.plugin.recorder import REPORTS, Recorder, check_out
@@ -39,7 +39,7 @@ class Controller:
         jobs: int,
         record: bool = True,
         live: bool = False,
-        selection: Selection | None = None,
+        selection: PairSelection | None = None,
     ) -> None:
         """`live` shows progress and failures as they come; under pytest's own terminal, that does.
 
@@ -57,7 +57,7 @@ class Controller:
             self._prepare(cleanup, jobs, record, selection)
             self._cleanup = cleanup.pop_all()
 
-    def _prepare(self, cleanup: ExitStack, jobs: int, record: bool, selection: Selection | None) -> None:
+    def _prepare(self, cleanup: ExitStack, jobs: int, record: bool, selection: PairSelection | None) -> None:
         request = self.request
         out = request.out or (REPORTS / "latest" if request.resume else None)
         if self._for_git and request.resume:

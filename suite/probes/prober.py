@@ -29,7 +29,7 @@ from suite.probes.symptom import Symptom, trimmed
 from suite.records.codec import decode, plain
 from suite.records.identity import Identity
 from suite.records.inspection import Inspection, Root
-from suite.records.recipe import Entry, Recipe
+from suite.records.recipe import Recipe, RecipeEntry
 from suite.records.result import Result, Stage, Status
 from suite.records.runs import Settings
 from suite.sources import CaseRef
@@ -208,7 +208,7 @@ class Prober:
             if on_cpu:
                 write_whole(
                     file := self.scratch / "recipe.toml",
-                    Recipe(layers=[Entry(precision="cpu", ops=on_cpu)]).to_toml(),
+                    Recipe(layers=[RecipeEntry(precision="cpu", ops=on_cpu)]).to_toml(),
                 )
                 settings = replace(settings, recipe=str(file))
             # A cut is written with the chosen calls alone.

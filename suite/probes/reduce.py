@@ -46,7 +46,7 @@ def fewest_nodes(nodes: Nodes, fails: Callable[[Nodes], bool]) -> Nodes:
     return nodes
 
 
-class Budget:
+class ReductionBudget:
     """The seconds for one failure, which all of its reductions share."""
 
     def __init__(self, seconds: float) -> None:
@@ -72,10 +72,10 @@ class Reduction:
     """The best cut so far, which each step improves until the budget ends."""
 
     def __init__(
-        self, failure: Failure, graph: Graph, budget: float | Budget, say: Callable[[str], None]
+        self, failure: Failure, graph: Graph, budget: float | ReductionBudget, say: Callable[[str], None]
     ) -> None:
         self.failure, self.graph, self._say = failure, graph, say
-        self.budget = budget if isinstance(budget, Budget) else Budget(budget)
+        self.budget = budget if isinstance(budget, ReductionBudget) else ReductionBudget(budget)
         self.cut = Cut(graph.nodes)
         # How `cut` fails. Until a probe has failed, that is taken from the run.
         self.seen = ProbeResult(failure.result, failure.log)

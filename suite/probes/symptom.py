@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from suite.flows import FRAMEWORKS, causes, framework_for, htp, log_reader
 from suite.flows.framework import Framework
 from suite.records.result import (
-    DEADLOCKED,
     REQUIREMENT,
     Check,
+    Circumstance,
     Output,
     Problem,
     Result,
@@ -95,7 +95,7 @@ class Symptom:
     @classmethod
     def of(cls, result: Result, log: str) -> "Symptom":
         base = cls(status=result.status, stage=result.stage)
-        if result.message.startswith(DEADLOCKED) or (
+        if result.circumstance is Circumstance.DEADLOCK or (
             result.status is Status.CRASH and _in_the_allocator(result)
         ):
             return cls(status=Status.CRASH, corrupt_heap=True)

@@ -19,7 +19,7 @@ class Root:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class PassChange:
     """A pass after which the graph gave another answer on the CPU."""
 
     root: Root
@@ -53,7 +53,7 @@ class Inspection:
     # Every pass that ran, and whether it changed the graph; and every op that the framework can build.
     passes: dict[str, bool] = field(default_factory=dict)
     builders: Sequence[str] = ()
-    changes: list[Change] = field(default_factory=list)
+    changes: list[PassChange] = field(default_factory=list)
     # The pass that was at work when the lowering ended.
     unfinished: Root | None = None
     qnn: list[QnnOp] = field(default_factory=list)

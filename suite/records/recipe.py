@@ -12,7 +12,7 @@ import tomlkit
 from suite.core.errors import Refusal, UsageError, nearest
 from suite.records.codec import decode_strictly
 
-Precision = Literal["16", "float", "cpu"]
+Placement = Literal["16", "float", "cpu"]
 _PRECISIONS = ("16", "float", "cpu")
 
 
@@ -21,10 +21,10 @@ class RecipeError(Refusal):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class RecipeEntry:
     """A module stands for every node in it. Each name may hold `*`."""
 
-    precision: Precision
+    precision: Placement
     modules: Sequence[str] = ()
     nodes: Sequence[str] = ()
     ops: Sequence[str] = ()
@@ -32,7 +32,7 @@ class Entry:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choices:
+class AppliedRecipe:
     """A recipe as it applies to one model."""
 
     per_channel: bool = False
@@ -50,7 +50,7 @@ class Recipe:
     calibration: Literal["minmax", "histogram"] = "minmax"
     # Why those two are as they are.
     reason: str = ""
-    layers: Sequence[Entry] = ()
+    layers: Sequence[RecipeEntry] = ()
 
     @classmethod
     def load(cls, path: str) -> "Recipe":
@@ -88,7 +88,7 @@ class Recipe:
             document["layers"] = tables
         return tomlkit.dumps(document)
 
-    def applied_to(self, nodes: Mapping[str, tuple[str, str]]) -> Choices:
+    def applied_to(self, nodes: Mapping[str, tuple[str, str]]) -> AppliedRecipe:
         """`nodes` has each one's op and module, by its name. A later entry overrides an earlier one."""
         names = {
             "node": {name: [name] for name in nodes},
@@ -109,15 +109,17 @@ class Recipe:
                             "`lowercheck explain` lists the names."
                         )
                     precisions |= dict.fromkeys(found, entry.precision)
-        return Choices(per_channel=self.per_channel, calibration=self.calibration, precisions=precisions)
+        return AppliedRecipe(
+            per_channel=self.per_channel, calibration=self.calibration, precisions=precisions
+        )
 
 
-def _entry(data: Mapping[str, Any]) -> Entry:
+def _entry(data: Mapping[str, Any]) -> RecipeEntry:
     """As people write it: `precision = 16`, and one name in place of a list."""
     lists = {key: [data[key]] for key in ("modules", "nodes", "ops") if isinstance(data.get(key), str)}
     if (precision := str(data.get("precision"))) not in _PRECISIONS:
         raise ValueError('each of [[layers]] needs a precision: "16", "float" or "cpu".')
-    entry = decode_strictly(Entry, {**data, **lists, "precision": precision})
+    entry = decode_strictly(RecipeEntry, {**data, **lists, "precision": precision})
     if not (entry.modules or entry.nodes or entry.ops):
         raise ValueError("each of [[layers]] needs modules, nodes or ops.")
     return entry

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from suite.records.codec import plain
 from suite.records.origins import Processor
+from suite.records.precision import Precision
 
 
 class Status(StrEnum):
@@ -51,6 +52,15 @@ class Stage(StrEnum):
     LOAD = "load"
     RUN = "run"
     COMPARE = "compare"
+
+
+class Circumstance(StrEnum):
+    """Why a pair has its status, where later decisions depend on more than the status."""
+
+    # A skip, because the quantizer found no tensor that it takes.
+    NOTHING_TO_QUANTIZE = "nothing_to_quantize"
+    # A timeout that was cut short, because every thread was waiting for another.
+    DEADLOCK = "deadlock"
 
 
 class Problem(StrEnum):
@@ -114,8 +124,6 @@ EXACT_DB = 300.0
 REQUIREMENT = "requirement"
 # The tags of a case that is one of ONNX's node tests, and of one that `fuzz` made.
 NODE_TEST, GENERATED = "node_test", "fuzz"
-# How the message of such a skip begins, and that of a timeout which was cut short.
-NOTHING_TO_QUANTIZE, DEADLOCKED = "nothing to quantize", "the process deadlocked"
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,6 +207,7 @@ class Result:
     status: Status
     stage: Stage | None = None
     signal: str | None = None
+    circumstance: Circumstance | None = None
     message: str = ""
     hint: str = ""
     seconds: float = 0.0
@@ -249,6 +258,11 @@ class Result:
     @property
     def key(self) -> Key:
         return (self.id, self.soc, self.seed, tuple(sorted(self.flow_options.items())))
+
+    @property
+    def number_format(self) -> Precision:
+        """Return the stored name in `precision` as data."""
+        return Precision.named(self.precision)
 
     @property
     def sqnr_db(self) -> float | None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from suite.core.errors import UsageError
 from suite.records.codec import decode
+from suite.records.older_results import with_circumstance
 from suite.records.result import Result
 
 FORMAT = 1
@@ -139,13 +140,19 @@ def read_results(path: Path) -> Iterator[Result]:
             if not line.strip():
                 continue
             try:
-                yield decode(Result, json.loads(line))
+                yield _result_of(json.loads(line))
             except ValueError as error:
                 if line.endswith("\n"):
                     raise UsageError(
                         f"{file}, line {number}, is not a result ({error!r}). "
                         "Delete that line, then finish the run with --resume."
                     ) from None
+
+
+def _result_of(stored: Any) -> Result:
+    """Decode one line of results.jsonl, from this release or an earlier one."""
+    result = decode(Result, stored)
+    return result if "circumstance" in stored else with_circumstance(result)
 
 
 def rerun_command(result: Result, settings: Settings, command: str = "") -> str:

@@ -8,7 +8,7 @@ from suite.flows import float_flow, flow_named
 from suite.graph.nodes import Cut, Graph, trigger_of
 from suite.probes.failure import Failure
 from suite.probes.prober import Prober, Target
-from suite.probes.reduce import Budget, Reduction
+from suite.probes.reduce import Reduction, ReductionBudget
 from suite.probes.symptom import framework_of_result, has_generic_error, is_marginal
 from suite.records.result import Stage, Status
 from suite.triage.group import Member, culprit_of, lowered_culprit
@@ -44,7 +44,7 @@ class Locator:
                 member.note, member.located = graph, True
                 self.explain(prober, member)
                 continue
-            budget, nodes = Budget(self.budget), graph.nodes
+            budget, nodes = ReductionBudget(self.budget), graph.nodes
             for _ in range(_MOST_FAULTS):
                 hints = [
                     each for each in _hints(member, graph, located, earlier) if {*each.nodes} <= {*nodes}
@@ -65,7 +65,7 @@ class Locator:
         member: Member,
         graph: Graph,
         nodes: tuple[int, ...],
-        budget: Budget,
+        budget: ReductionBudget,
         hints: Sequence[Cut],
     ) -> Reduction:
         failure, result = member.failure, member.failure.result
@@ -84,7 +84,7 @@ class Locator:
         member.located = True
         return reduction
 
-    def _suspects(self, prober: Prober, failure: Failure, graph: Graph, budget: Budget) -> list[Cut]:
+    def _suspects(self, prober: Prober, failure: Failure, graph: Graph, budget: ReductionBudget) -> list[Cut]:
         assert failure.case
         self.say(f"  {failure.result.id}: tapping its {len(graph.nodes)} nodes, as `explain` does")
         target = Target(failure.case, failure.flow, failure.settings, failure.fingerprint)
@@ -136,7 +136,7 @@ class Locator:
                 )
 
     def _behind(
-        self, prober: Prober, member: Member, nodes: tuple[int, ...], budget: Budget
+        self, prober: Prober, member: Member, nodes: tuple[int, ...], budget: ReductionBudget
     ) -> Member | None:
         """The failure of what is left without the culprit, if that fails too."""
         failure = member.failure

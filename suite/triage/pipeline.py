@@ -39,7 +39,7 @@ _PENDING = "triage stopped before it; run triage again to carry on"
 
 
 @dataclass(frozen=True)
-class Limits:
+class TriageLimits:
     budget: float
     jobs: int
     max_findings: int | None = None
@@ -69,7 +69,7 @@ def by_case(members: Iterable[Member]) -> list[list[Member]]:
 
 class Triage:
     def __init__(
-        self, run: Run, limits: Limits, say: Callable[[str], None], pool: Pool | None = None
+        self, run: Run, limits: TriageLimits, say: Callable[[str], None], pool: Pool | None = None
     ) -> None:
         """`pool` is one that is warm already."""
         self.folder = run.path / "triage"

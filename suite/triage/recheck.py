@@ -27,7 +27,7 @@ from suite.triage.stored_scripts import StoredScript
 _RUNS_IF_INTERMITTENT = 5
 
 
-class Outcome(IntEnum):
+class RecheckOutcome(IntEnum):
     """What a script shows of its own fault in one toolchain."""
 
     GONE = 0
@@ -37,14 +37,14 @@ class Outcome(IntEnum):
 
 
 # Toolchains in which the script cannot run are left out.
-Outcomes = Mapping[Candidate, Outcome]
+Outcomes = Mapping[Candidate, RecheckOutcome]
 
 
 def recheck(
     scripts: Sequence[StoredScript], candidates: Sequence[Candidate], say: Callable[[str], None]
 ) -> list[Outcomes]:
     """Run every script in every toolchain, and return each script's outcomes."""
-    outcomes: list[dict[Candidate, Outcome]] = [{} for _ in scripts]
+    outcomes: list[dict[Candidate, RecheckOutcome]] = [{} for _ in scripts]
     flows = {script.flow.name: script.flow for script in scripts}
     for candidate in candidates:
         for name, flow in flows.items():
@@ -64,7 +64,7 @@ def recheck(
     return [*outcomes]
 
 
-def judge_runs(script: StoredScript, runs: Iterable[ScriptRun]) -> tuple[Outcome | None, str]:
+def judge_runs(script: StoredScript, runs: Iterable[ScriptRun]) -> tuple[RecheckOutcome | None, str]:
     """Take as many runs as the script needs. Returns their outcome, or None if it cannot run, and words."""
     is_intermittent = any(fault.status is Status.CRASH for fault in script.faults)
     corrupts_heap = any(fault.corrupt_heap for fault in script.faults)
@@ -74,15 +74,15 @@ def judge_runs(script: StoredScript, runs: Iterable[ScriptRun]) -> tuple[Outcome
         if fault is None:
             continue
         if any(known.covers(fault) for known in script.faults):
-            return Outcome.PRESENT, "fails"
+            return RecheckOutcome.PRESENT, "fails"
         if Trace.last_in(ran.output).exception.startswith(("ImportError", "ModuleNotFoundError")):
             return None, "cannot run"
         other_failure = fault
         if fault.status is not Status.CRASH:
             break
     if other_failure:
-        return Outcome.OTHER_FAILURE, f"fails in another way ({described(other_failure)})"
-    return Outcome.GONE, "exits 0"
+        return RecheckOutcome.OTHER_FAILURE, f"fails in another way ({described(other_failure)})"
+    return RecheckOutcome.GONE, "exits 0"
 
 
 def versions(outcomes: Outcomes) -> str:
@@ -93,16 +93,18 @@ def versions(outcomes: Outcomes) -> str:
     for number, (outcome, tried) in enumerate(spells):
         names = ", ".join([str(tried[0]), *(candidate.label for candidate in tried[1:])])
         # The change may lie before the first toolchain, or behind another failure.
-        start = f"{tried[0]} or earlier" if previous in (None, Outcome.OTHER_FAILURE) else str(tried[0])
+        start = (
+            f"{tried[0]} or earlier" if previous in (None, RecheckOutcome.OTHER_FAILURE) else str(tried[0])
+        )
         following = spells[number + 1][0] if spells[number + 1 :] else None
-        if outcome == Outcome.OTHER_FAILURE:
+        if outcome == RecheckOutcome.OTHER_FAILURE:
             phrases.append(f"fails in another way in {names}")
-        elif outcome == Outcome.PRESENT:
+        elif outcome == RecheckOutcome.PRESENT:
             phrases.append(f"affects {names}" if len(spells) == 1 else f"affected since {start}")
             was_present = True
         elif was_present:
             phrases.append(f"fixed in {start}")
-        elif following != Outcome.PRESENT:
+        elif following != RecheckOutcome.PRESENT:
             phrases.append(f"not in {names}")
         previous = outcome
     return "; ".join(phrases)

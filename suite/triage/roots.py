@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from suite.flows import htp
 from suite.probes.prober import ProbeResult
 from suite.probes.symptom import MARGIN_DB, framework_of_result, trace_of
-from suite.records.inspection import UNSEEN, Change, Inspection, QnnOp, Root
+from suite.records.inspection import UNSEEN, Inspection, PassChange, QnnOp, Root
 from suite.records.result import Problem, Stage, Status, stable_problem
 
 # A pass explains a wrong answer if it leaves the graph at most this much nearer than the backend was.
@@ -122,7 +122,7 @@ def faulty_pass(evidence: Evidence) -> Root | None:
     """The first pass that changes the answer as the failure shows it, or after which the graph raises."""
     result, problem = evidence.seen.result, evidence.seen.symptom.problem
 
-    def explains(change: Change) -> bool:
+    def explains(change: PassChange) -> bool:
         if result.status is not Status.MISMATCH:
             said = re.sub(r"\W+", "", change.raised)[:40]
             return bool(said) and said in re.sub(r"\W+", "", result.cause)

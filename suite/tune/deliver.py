@@ -9,18 +9,18 @@ from suite.core.errors import UsageError
 from suite.core.files import write_whole
 from suite.explain.layers import Layer
 from suite.pair.spec import BUILD_SCRIPT
-from suite.records.recipe import Entry, Recipe, enclosing
+from suite.records.recipe import Recipe, RecipeEntry, enclosing
 from suite.records.result import Result
 from suite.records.runs import rerun_command
 from suite.report.text import one_line, plural
 from suite.tune.folder import RECIPE, Placed, TuneFolder
-from suite.tune.search import Attempt, Search
+from suite.tune.search import Search, TuneAttempt
 from suite.tune.verdict import verdict_lines
 
 _CALIBRATION = "calibrated_on.npz"
 
 
-def deliver(search: Search, best: Attempt, folder: Path) -> tuple[Result, list[str]]:
+def deliver(search: Search, best: TuneAttempt, folder: Path) -> tuple[Result, list[str]]:
     """Build the best attempt's model, and return the verdict on it and what to tell the user.
 
     Raises UsageError, with those lines, if a file that may be the user's work kept it out of `folder`.
@@ -96,12 +96,12 @@ def _placement(result: Result) -> str:
     return f"{on_htp} of {ops} run on HTP, in {partitions}."
 
 
-def _described(entry: Entry) -> str:
+def _described(entry: RecipeEntry) -> str:
     how = {"16": "in 16 bits", "float": "in float", "cpu": "on the CPU"}[entry.precision]
     return f"{plural(len(entry.nodes), 'node') if entry.nodes else 'Some nodes'} {how}. {entry.reason}"
 
 
-def _by_module(entry: Entry, layers: Sequence[Layer]) -> Entry:
+def _by_module(entry: RecipeEntry, layers: Sequence[Layer]) -> RecipeEntry:
     """A module's name outlives a new export, so it stands for its nodes wherever it holds no others."""
     inside = defaultdict(set)
     for layer in layers:

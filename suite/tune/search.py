@@ -10,7 +10,7 @@ from suite.explain.explainer import Explainer, has_backend_fault
 from suite.explain.layers import Analysis, Cause, Culprit, Layer
 from suite.flows.base import activation_bits
 from suite.probes.prober import OutOfTime, Prober, ProbeResult, Target
-from suite.records.recipe import Entry, Precision, Recipe
+from suite.records.recipe import Placement, Recipe, RecipeEntry
 from suite.records.result import EXACT_DB, Stage
 from suite.report.text import plural
 from suite.tune.samples import split_samples
@@ -24,7 +24,7 @@ _ROUNDS = 12
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TuneAttempt:
     recipe: Recipe
     seen: ProbeResult
     simulated: bool
@@ -59,7 +59,7 @@ class Search:
         self.out_of_time = False
         self.layers: Sequence[Layer] = ()
 
-    def run(self) -> Attempt:
+    def run(self) -> TuneAttempt:
         """Return the best attempt on the searched samples. `split` then says which are still held back."""
         best = self._best_attempt()
         if best.is_right and not best.simulated and self.split.spare and self._misses_spare_samples(best):
@@ -84,14 +84,14 @@ class Search:
             target, calls=calls or searched, calibration_calls=None if has_calibration else searched
         )
 
-    def _best_attempt(self) -> Attempt:
+    def _best_attempt(self) -> TuneAttempt:
         """Search from the start. An attempt that is right on the backend wins, and else the nearest one."""
         first_run = self._first_run
         if self.split.held_back:
             searched, held_back = plural(len(self.split.searched), "sample"), len(self.split.held_back)
             self.say(f"Searching on {searched}, with {held_back} held back")
             first_run = self.prober.probe(self.target(self._start), None)
-        self._attempts = [Attempt(self._start, first_run, False)]
+        self._attempts = [TuneAttempt(self._start, first_run, False)]
         self._least_db = -EXACT_DB if self.whole.settings.require else _SOUND_DB
         try:
             self._search(self._attempts[0])
@@ -104,12 +104,12 @@ class Search:
             key=lambda attempt: (attempt.is_right, round(attempt.level), not attempt.simulated),
         )
 
-    def _misses_spare_samples(self, best: Attempt) -> bool:
+    def _misses_spare_samples(self, best: TuneAttempt) -> bool:
         self.say(f"Checking it on {plural(len(self.split.spare), 'held-back sample')}")
         checked = self.prober.probe(self.target(best.recipe, self.split.spare), None)
         return not checked.result.status.is_right and checked.result.status not in LIMIT_OPTIONS
 
-    def _search(self, attempt: Attempt) -> None:
+    def _search(self, attempt: TuneAttempt) -> None:
         for _ in range(_ROUNDS):
             if attempt.is_right:
                 return
@@ -128,7 +128,7 @@ class Search:
             if not attempt.is_right and not (attempt := self._after_a_miss(attempt)):  # type: ignore[assignment]
                 return
 
-    def _after_a_miss(self, attempt: Attempt) -> Attempt | None:
+    def _after_a_miss(self, attempt: TuneAttempt) -> TuneAttempt | None:
         """What to go on from, or None where nothing is left to try."""
         result = attempt.seen.result
         if not self._bits or has_backend_fault(result):
@@ -140,10 +140,10 @@ class Search:
         self._least_db = simulated.level + 3.0
         return attempt
 
-    def _try(self, recipe: Recipe, what: str, simulated: bool) -> Attempt:
+    def _try(self, recipe: Recipe, what: str, simulated: bool) -> TuneAttempt:
         target, known = self.target(recipe), len(self._attempts)
         seen = self.prober.probe(target, None, simulate=simulated, within=self._left)
-        attempt = Attempt(recipe, seen, simulated)
+        attempt = TuneAttempt(recipe, seen, simulated)
         if all(each.seen != seen for each in self._attempts):
             self._attempts.append(attempt)
             figures = (
@@ -159,13 +159,13 @@ class Search:
     def _left(self) -> float:
         return self._deadline - time.monotonic()
 
-    def _is_sound(self, simulated: Attempt) -> bool:
+    def _is_sound(self, simulated: TuneAttempt) -> bool:
         """A simulation that fails outright is the toolchain's fault, which more bits do not mend."""
         return has_backend_fault(simulated.seen.result) or (
             simulated.is_right and simulated.level >= self._least_db
         )
 
-    def _analyse(self, attempt: Attempt) -> Analysis:
+    def _analyse(self, attempt: TuneAttempt) -> Analysis:
         self.say("Finding the nodes that lose most")
         on_backend = not attempt.simulated and bool(attempt.seen.result.outputs)
         target = self.target(attempt.recipe)
@@ -173,7 +173,7 @@ class Search:
         self.layers = analysis.layers or self.layers
         return analysis
 
-    def _raise_accuracy(self, best: Attempt) -> Attempt:
+    def _raise_accuracy(self, best: TuneAttempt) -> TuneAttempt:
         """Greedily. Moves that cost no bits come first. The count of culprits doubles while it stalls."""
         count, free_tried_at = 1, -EXACT_DB
         while not self._is_sound(best):
@@ -204,7 +204,7 @@ class Search:
                 break
         return best
 
-    def _with_free_moves(self, best: Attempt) -> Attempt:
+    def _with_free_moves(self, best: TuneAttempt) -> TuneAttempt:
         for what, change in (
             ("per-channel weights", {"per_channel": True}),
             ("histogram calibration", {"calibration": "histogram"}),
@@ -238,7 +238,7 @@ class Search:
                     break
         return recipe
 
-    def _avoid_fault(self, attempt: Attempt) -> Attempt | None:
+    def _avoid_fault(self, attempt: TuneAttempt) -> TuneAttempt | None:
         """The first move that mends the run, or else that changes how it fails."""
         analysis, recipe = self._analyse(attempt), attempt.recipe
         moved = {name for entry in recipe.layers if entry.reason.startswith(_FAULT) for name in entry.nodes}
@@ -276,7 +276,7 @@ class Search:
             )
         return progress
 
-    def _ways_round(self, culprit: Culprit) -> Iterator[Entry]:
+    def _ways_round(self, culprit: Culprit) -> Iterator[RecipeEntry]:
         """Those that keep most on HTP come first."""
         if culprit.cause is not Cause.BACKEND:
             yield _entry(culprit, "cpu", culprit.reach)
@@ -294,11 +294,11 @@ class Search:
 _LOSS, _FAULT = "The loss starts at", "The toolchain's fault is at"
 
 
-def _entry(culprit: Culprit, precision: Precision, nodes: Sequence[str]) -> Entry:
+def _entry(culprit: Culprit, precision: Placement, nodes: Sequence[str]) -> RecipeEntry:
     start = nodes[0] if culprit.cause is Cause.BACKEND and len(nodes) == 1 else culprit.nodes[0]
     reason = f"{_FAULT if culprit.cause is Cause.BACKEND else _LOSS} {start}: {culprit.detail}."
-    return Entry(precision=precision, nodes=list(nodes), reason=reason)
+    return RecipeEntry(precision=precision, nodes=list(nodes), reason=reason)
 
 
-def _gains(tried: Attempt, before: Attempt, least: float) -> bool:
+def _gains(tried: TuneAttempt, before: TuneAttempt, least: float) -> bool:
     return tried.level >= before.level + least or (tried.is_right and not before.is_right)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from suite.baseline import Baseline, Kind, assess, review
-from suite.baseline.files import Entry, File, Scope
+from suite.baseline.files import BaselineEntry, File, Scope
 from suite.baseline.outcome import Outcome
 from suite.flows.htp import WAITING_FRAME
 from suite.records.result import Attempt, Output, Problem, Stage, Status
@@ -14,7 +14,7 @@ from tests.report.builders import STACK, command, result, write_run
 
 def expecting(known, **marks):
     scope = Scope.of(known)
-    entries = {known.id: Entry("ops", Outcome.of(known), **marks)}
+    entries = {known.id: BaselineEntry("ops", Outcome.of(known), **marks)}
     return Baseline(Path(), {scope: File(Path(), scope, entries=entries)})
 
 
@@ -78,7 +78,7 @@ def test_changes(was, now, kind):
 
 @pytest.mark.parametrize("was", ["inconclusive", "pass", "mismatch"])
 def test_only_an_inconclusive_entry_accepts_nothing_to_quantize(was):
-    now = having("skip", message="nothing to quantize: no float tensor")
+    now = having("skip", circumstance="nothing_to_quantize")
     assert assess(now, expecting(having(was))).unexpected == (was != "inconclusive")
 
 

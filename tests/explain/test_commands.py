@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from suite.records.recipe import Entry, Recipe, RecipeError
+from suite.records.recipe import Recipe, RecipeEntry, RecipeError
 from suite.records.runs import load_run
 
 NODES = {
@@ -63,14 +63,19 @@ def test_from_a_miss_to_a_recipe_that_gates(lowercheck, tmp_path):
 
 
 def test_a_module_is_matched_by_whole_names_and_later_entries_win():
-    entries = [Entry(precision="16", ops=["linear"]), Entry(precision="cpu", modules=["blocks.1"])]
+    entries = [
+        RecipeEntry(precision="16", ops=["linear"]),
+        RecipeEntry(precision="cpu", modules=["blocks.1"]),
+    ]
     assert Recipe(layers=entries).applied_to(NODES).precisions == {"mm": "cpu", "relu": "cpu", "mm_1": "16"}
-    everywhere = Recipe(layers=[Entry(precision="float", modules=["*.up"])])
+    everywhere = Recipe(layers=[RecipeEntry(precision="float", modules=["*.up"])])
     assert everywhere.applied_to(NODES).nodes("float") == ["mm", "mm_1"]
 
 
 def test_a_recipe_survives_its_file_as_an_editor_saves_it(tmp_path):
-    recipe = Recipe(per_channel=True, layers=[Entry(precision="16", nodes=[HOSTILE], reason='a "b"\nc')])
+    recipe = Recipe(
+        per_channel=True, layers=[RecipeEntry(precision="16", nodes=[HOSTILE], reason='a "b"\nc')]
+    )
     (file := tmp_path / "recipe.toml").write_text(recipe.to_toml(), encoding="utf-8-sig", newline="\r\n")
     assert Recipe.load(str(file)).to_toml() == recipe.to_toml()
 

@@ -11,7 +11,7 @@ from suite.flows.base import PlacedNode
 from suite.flows.htp import obstacle
 from suite.pair import known
 from suite.plugin.summary import show_summary
-from suite.records.recipe import Entry, Recipe
+from suite.records.recipe import Recipe, RecipeEntry
 from suite.records.result import FallbackNode
 from suite.records.runs import load_run
 from suite.report.markdown import write_markdown
@@ -56,7 +56,7 @@ def test_the_recipe_that_an_onnx_file_is_advised_mends_it(attempt, tmp_path):
     wrong = attempt(file, "net", "ort_qnn", inputs=calls).result
     assert wrong.status == "mismatch" and "aten." not in wrong.finding.workaround
     entry = tomllib.loads("\n".join(wrong.finding.workaround.split("`")[1::2]))
-    (tmp_path / "recipe.toml").write_text(Recipe(layers=[Entry(**entry)]).to_toml())
+    (tmp_path / "recipe.toml").write_text(Recipe(layers=[RecipeEntry(**entry)]).to_toml())
     mended = attempt(file, "net", "ort_qnn", inputs=calls, recipe=str(tmp_path / "recipe.toml")).result
     assert mended.status == "fallback"
 
@@ -66,7 +66,9 @@ def test_a_finding_is_not_blamed_once_its_ops_are_on_the_cpu(attempt, tmp_path):
         y = Pad<mode="edge">(x, pads) i = Cast<to=6>(x) z = Cast<to=1>(i)
     }"""
     file = onnx_files.write(tmp_path, text, pads=np.array([0, 0, 1, 1] * 2))
-    (tmp_path / "recipe.toml").write_text(Recipe(layers=[Entry(precision="cpu", ops=["Cast"])]).to_toml())
+    (tmp_path / "recipe.toml").write_text(
+        Recipe(layers=[RecipeEntry(precision="cpu", ops=["Cast"])]).to_toml()
+    )
     wrong = attempt(file, "net", "ort_qnn", recipe=str(tmp_path / "recipe.toml")).result
     assert wrong.status == "mismatch" and "mismatch-pad-" in wrong.finding.link
 

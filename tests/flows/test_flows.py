@@ -138,6 +138,7 @@ def test_an_op_that_the_quantizer_leaves_alone_runs_between_quantized_edges(atte
 def test_a_model_of_integers_has_nothing_to_quantize(attempt, flow):
     result = attempt("plain.py", "whole_numbers", flow).result
     assert result.status == "skip" and result.message.startswith("nothing to quantize")
+    assert result.circumstance == "nothing_to_quantize"
 
 
 @pytest.mark.parametrize("flow", ["qnn", "ort_qnn"])

@@ -62,6 +62,7 @@ def test_a_crash_in_calibration_has_that_stage(attempt):
 def test_a_deadlock_is_noticed_without_waiting_for_the_limit(attempt):
     result = attempt("hostile.py", "deadlocks", "ort_cpu", timeout=120).result
     assert result.status == "timeout" and "deadlocked" in result.message
+    assert result.circumstance == "deadlock"
 
 
 def test_a_hang_that_ignores_sigterm_times_out(attempt):

@@ -12,7 +12,7 @@ from suite.pair.evidence import for_judge
 from suite.pair.postprocess import Postprocess
 from suite.pair.requirements import with_accuracy
 from suite.planning.required import parse_requirement, requirements_by_name
-from suite.records.recipe import Choices
+from suite.records.recipe import AppliedRecipe
 from tests.judge.builders import evidence_for, int8, randn
 
 X = randn(64, 10)
@@ -25,7 +25,7 @@ def outcome(model, simulation, required, is_model_file=True):
     job = SimpleNamespace(
         evidence=evidence,
         warn=warnings.append,
-        recipe=Choices(),
+        recipe=AppliedRecipe(),
         subject=SimpleNamespace(float_outputs=()),
         is_model_file=is_model_file,
         already_quantized=False,

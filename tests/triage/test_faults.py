@@ -19,7 +19,7 @@ from suite.triage.finding import one_each
 from suite.triage.group import STATE, group, signature
 from suite.triage.investigate import listed
 from suite.triage.older_findings import from_signature
-from suite.triage.recheck import Outcome, judge_runs, versions
+from suite.triage.recheck import RecheckOutcome, judge_runs, versions
 from suite.triage.stored import Known, read_entries
 from suite.triage.stored_scripts import scripts_in
 from tests.conftest import ROOT
@@ -181,19 +181,19 @@ POOL, ADDMM, DIVIDE = "mismatch-avg-pool-4e4f80", "crash-addmm-4da0b4", "error-f
 @pytest.mark.parametrize(
     ("name", "ran", "outcome"),
     [
-        (POOL, failed_check("AssertionError: SQNR is 12.1 dB"), Outcome.PRESENT),
-        (POOL, failed_check("AssertionError: SQNR is -3.0 dB"), Outcome.OTHER_FAILURE),
-        (POOL, raised("torch/export.py", "export", "AssertionError: no"), Outcome.OTHER_FAILURE),
-        (POOL, ScriptRun(None, ""), Outcome.OTHER_FAILURE),
-        (POOL, ScriptRun(0, ""), Outcome.GONE),
+        (POOL, failed_check("AssertionError: SQNR is 12.1 dB"), RecheckOutcome.PRESENT),
+        (POOL, failed_check("AssertionError: SQNR is -3.0 dB"), RecheckOutcome.OTHER_FAILURE),
+        (POOL, raised("torch/export.py", "export", "AssertionError: no"), RecheckOutcome.OTHER_FAILURE),
+        (POOL, ScriptRun(None, ""), RecheckOutcome.OTHER_FAILURE),
+        (POOL, ScriptRun(0, ""), RecheckOutcome.GONE),
         (POOL, failed_check("ModuleNotFoundError: No module named 'onnx'"), None),
-        (ADDMM, died(-8, PREPROCESS, "compile_func"), Outcome.PRESENT),
-        (ADDMM, died(-11, PREPROCESS, "compile_func"), Outcome.OTHER_FAILURE),
-        (ADDMM, died(-8, "executorch/runtime/__init__.py", "execute"), Outcome.OTHER_FAILURE),
-        (ADDMM, failed_check("ValueError: output 0 is wrong"), Outcome.OTHER_FAILURE),
-        (DIVIDE, raised(FLOOR_DIVIDE, "call", NO_META), Outcome.PRESENT),
-        (DIVIDE, raised(FLOOR_DIVIDE, "call", "KeyError: 'val'"), Outcome.OTHER_FAILURE),
-        (DIVIDE, raised(PREPROCESS, "preprocess", NO_META), Outcome.OTHER_FAILURE),
+        (ADDMM, died(-8, PREPROCESS, "compile_func"), RecheckOutcome.PRESENT),
+        (ADDMM, died(-11, PREPROCESS, "compile_func"), RecheckOutcome.OTHER_FAILURE),
+        (ADDMM, died(-8, "executorch/runtime/__init__.py", "execute"), RecheckOutcome.OTHER_FAILURE),
+        (ADDMM, failed_check("ValueError: output 0 is wrong"), RecheckOutcome.OTHER_FAILURE),
+        (DIVIDE, raised(FLOOR_DIVIDE, "call", NO_META), RecheckOutcome.PRESENT),
+        (DIVIDE, raised(FLOOR_DIVIDE, "call", "KeyError: 'val'"), RecheckOutcome.OTHER_FAILURE),
+        (DIVIDE, raised(PREPROCESS, "preprocess", NO_META), RecheckOutcome.OTHER_FAILURE),
     ],
 )
 def test_a_recheck_tells_the_fault_from_another_failure(tmp_path, name, ran, outcome):
@@ -205,7 +205,7 @@ def test_a_recheck_tells_the_fault_from_another_failure(tmp_path, name, ran, out
 def test_a_crash_that_comes_and_goes_is_still_there(tmp_path):
     shutil.copy(FINDINGS / f"{ADDMM}.md", tmp_path)
     runs = [ScriptRun(0, ""), ScriptRun(-11, ""), died(-8, PREPROCESS, "compile_func")]
-    assert judge_runs(scripts_in(tmp_path)[0], runs)[0] is Outcome.PRESENT
+    assert judge_runs(scripts_in(tmp_path)[0], runs)[0] is RecheckOutcome.PRESENT
 
 
 @pytest.mark.parametrize(
@@ -222,5 +222,7 @@ def test_a_crash_that_comes_and_goes_is_still_there(tmp_path):
     ],
 )
 def test_another_failure_dates_nothing(outcomes, words):
-    tried = {Candidate(str(number), "p"): Outcome[name] for number, name in enumerate(outcomes.split())}
+    tried = {
+        Candidate(str(number), "p"): RecheckOutcome[name] for number, name in enumerate(outcomes.split())
+    }
     assert versions(tried) == words

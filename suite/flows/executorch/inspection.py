@@ -16,7 +16,7 @@ from suite.flows import graphs, htp
 from suite.flows.base import Job
 from suite.flows.executorch import internals
 from suite.records.codec import plain
-from suite.records.inspection import INSPECTION_FILE, Change, Inspection, QnnOp, Root
+from suite.records.inspection import INSPECTION_FILE, Inspection, PassChange, QnnOp, Root
 from suite.records.result import EXACT_DB, Problem, Stage
 
 # These take quantization out of the graph, put it at the edges, or move the channels last.
@@ -86,7 +86,7 @@ class Inspector:
                 self._seen.passes[name] = self._seen.passes.get(name, False) or _layout(module) != layout
             self._channels_last |= name == "LayoutTransform" and _layout(module) != layout
             if isinstance(before, list) and (change := _change(before, self._answer(module))):
-                self._seen.changes.append(Change(root=root, stage=self._stage, **change))
+                self._seen.changes.append(PassChange(root=root, stage=self._stage, **change))
             self._seen.unfinished = None
         finally:
             self._busy = False
