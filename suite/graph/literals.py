@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +10,36 @@ import numpy as np
 import torch
 
 from suite.core import layouts
-from suite.graph.nodes import MAGNITUDE, NEGATIVE_INDEX
 
 SIDE_FILE = "tensors.pt"
-_INLINE = 256
+SET_SEED = "torch.manual_seed(0)"
+# A tensor with more elements than this goes into the side file.
+_MOST_INLINE = 256
 # A reader takes in this many numbers. More are better drawn from a seed.
-_READABLE = 32
-_WIDTH = 96
+_MOST_READABLE = 32
+# The longest expression that stays on one line, and the width to which longer ones are wrapped.
+_ONE_LINE_CHARS = 72
+_ROW_CHARS = 88
 
 
 class Literals:
-    def __init__(self, tidy: bool, private: bool) -> None:
-        """`private` values are the user's, so even a few of them are better replaced."""
-        self._tidy, self._private = tidy, private
+    """Writes the tensors of one script, and collects those that must go into its side file."""
+
+    def __init__(self, *, tidy: bool, private: bool) -> None:
+        """Make a writer that, if `tidy`, replaces real values by seeded or rounded ones where it can.
+
+        `private` values are the user's, so even a few of them are better replaced.
+        """
+        self._tidy = tidy
+        self._private = private
         self._saved: dict[str, torch.Tensor] = {}
+        # Whether anything written so far holds values of the original tensors.
         self.real_values = False
 
     def write(self, name: str, tensor: torch.Tensor) -> str:
         """Return an expression for the tensor, with its order in memory."""
-        values, order = self._values(name, tensor.contiguous()), layouts.dim_order_of(tensor)
+        values = self._values(name, tensor.contiguous())
+        order = layouts.dim_order_of(tensor)
         if layouts.is_plain(order):
             return values
         if " * " in values:
@@ -37,119 +48,133 @@ class Literals:
             return f"{values}.contiguous(memory_format=torch.channels_last)"
         return f"{values}.permute{order}.contiguous().permute{tuple(layouts.inverse(order))}"
 
-    def _values(self, name: str, tensor: torch.Tensor) -> str:
-        shape = ", ".join(map(str, tensor.shape)) or "()"
-        dtype = "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
-        if not tensor.numel():
-            return f"torch.empty({shape}{dtype})"
-        first = tensor.flatten()[0]
-        uniform = tensor.numel() > 1 and bool((tensor == first).all())
-        if uniform and first.item() in (0, 1):
-            return f"torch.{'ones' if first else 'zeros'}({shape}{dtype})"
-        if self._tidy and not uniform and (seeded := self._seeded(tensor, shape)):
-            return seeded + (f".to({tensor.dtype})" if dtype else "")
-        self.real_values = True
-        if uniform:
-            return f"torch.full({list(tensor.shape)}, {_number(first.item(), tensor.dtype)}{dtype})"
-        if tensor.numel() > _INLINE:
-            key = name if name not in self._saved else f"{name}_{len(self._saved)}"
-            self._saved[key] = tensor.clone()
-            return f'saved["{key}"]'
-        if self._tidy and tensor.is_floating_point():
-            tensor = _rounded(tensor)
-        dtype = "" if tensor.dtype in (torch.int64, torch.bool) else dtype
-        whole = f"torch.tensor({_nested(tensor.tolist(), tensor.dtype)}{dtype})"
-        if len(whole) <= _WIDTH - 24:
-            return whole
-        numbers = ", ".join(_number(each, tensor.dtype) for each in tensor.flatten().tolist())
-        rows = textwrap.fill(
-            numbers + ",", _WIDTH - 8, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
-        )
-        return f"torch.tensor([\n{rows}\n]{dtype})" + (f".reshape({shape})" if tensor.ndim > 1 else "")
+    def assignments(
+        self,
+        variables: Sequence[str],
+        calls: Sequence[Sequence[torch.Tensor]],
+        calibration: Sequence[Sequence[torch.Tensor]],
+    ) -> list[str]:
+        """Return the statements that define `inputs`, and `calls` and `calibration` where they are needed.
 
-    def _seeded(self, tensor: torch.Tensor, shape: str) -> str | None:
-        """Values over the same range, since an op's domain and a quantizer's scale both follow it."""
-        few = tensor.numel() <= (1 if self._private else _READABLE)
-        if few or not tensor.is_floating_point() or not tensor.isfinite().all():
-            return None
-        values = tensor.double()
-        low, high, mean, spread = map(float, (values.min(), values.max(), values.mean(), values.std()))
-        if values.unique().numel() < min(tensor.numel() // 2, 16):
-            return None
-        if low < 0 < high and abs(mean) < spread / 2 and max(-low, high) > 1.9 * spread:
-            return f"torch.randn({shape})" + ("" if 0.7 < spread < 1.4 else f" * {float(f'{spread:.1g}')}")
-        return f"torch.empty({shape}).uniform_({float(f'{low:.3g}')}, {float(f'{high:.3g}')})"
-
-    def calls(self, variable: str, first: Sequence[str], calls: Iterable[Sequence[torch.Tensor]]) -> str:
-        """A list of inputs, after those already written as `first`."""
-        rows = [*first, *(as_tuple([self.write(variable, each) for each in inputs]) for inputs in calls)]
-        return f"{variable} = [\n" + textwrap.indent("".join(f"{row},\n" for row in rows), "    ") + "]"
+        Each tensor of the first call gets one of the `variables`.
+        """
+        first_call, *later_calls = calls
+        statements = [
+            f"{name} = {self.write(name, tensor)}" for name, tensor in zip(variables, first_call, strict=True)
+        ]
+        statements.append(f"inputs = {as_tuple(variables)}")
+        if later_calls:
+            statements.append(_list_assignment("calls", ["inputs", *self._tuples("calls", later_calls)]))
+        if calibration:
+            statements.append(_list_assignment("calibration", self._tuples("calibration", calibration)))
+        return statements
 
     def finish(self, folder: Path) -> tuple[list[str], list[str]]:
-        """The statements that must come before the tensors, and the files written."""
+        """Write the side file if one is needed. Return the statements that load it, and the files written."""
         if not self._saved:
             return [], []
         torch.save(self._saved, folder / SIDE_FILE)
         return [f'saved = torch.load(Path(__file__).with_name("{SIDE_FILE}"))'], [SIDE_FILE]
 
+    def _tuples(self, name: str, calls: Iterable[Sequence[torch.Tensor]]) -> list[str]:
+        return [as_tuple([self.write(name, tensor) for tensor in inputs]) for inputs in calls]
+
+    def _values(self, name: str, tensor: torch.Tensor) -> str:
+        """Return the shortest expression for a contiguous tensor."""
+        if not tensor.numel():
+            return f"torch.empty({_shape_arguments(tensor)}{_dtype_argument(tensor)})"
+        first = tensor.flatten()[0]
+        if tensor.numel() > 1 and (tensor == first).all():
+            return self._filled(tensor, first.item())
+        if self._tidy and self._can_be_drawn(tensor):
+            return _drawn_like(tensor)
+        self.real_values = True
+        if tensor.numel() > _MOST_INLINE:
+            key = name if name not in self._saved else f"{name}_{len(self._saved)}"
+            self._saved[key] = tensor.clone()
+            return f'saved["{key}"]'
+        if self._tidy and tensor.is_floating_point():
+            tensor = _rounded(tensor)
+        return _spelled_out(tensor)
+
+    def _filled(self, tensor: torch.Tensor, value: Any) -> str:
+        """Return an expression for a tensor that holds one value everywhere."""
+        if value in (0, 1):
+            function = "ones" if value else "zeros"
+            return f"torch.{function}({_shape_arguments(tensor)}{_dtype_argument(tensor)})"
+        self.real_values = True
+        return f"torch.full({list(tensor.shape)}, {_number(value, tensor.dtype)}{_dtype_argument(tensor)})"
+
+    def _can_be_drawn(self, tensor: torch.Tensor) -> bool:
+        """Tell whether random values could stand for the tensor's. Repeated values may be the fault."""
+        most_kept = 1 if self._private else _MOST_READABLE
+        if tensor.numel() <= most_kept or not tensor.is_floating_point() or not tensor.isfinite().all():
+            return False
+        return tensor.double().unique().numel() >= min(tensor.numel() // 2, 16)
+
 
 def as_tuple(items: Sequence[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    """Return the source of a tuple of these expressions."""
+    if len(items) == 1:
+        return f"({items[0]},)"
+    return f"({', '.join(items)})"
 
 
-def shrunk(tensor: torch.Tensor, sizes: Iterable[tuple[int, int]]) -> torch.Tensor:
-    smaller = dict(sizes)
-    return tensor[tuple(slice(smaller.get(size, size)) for size in tensor.shape)].clone()
+def _list_assignment(variable: str, items: Sequence[str]) -> str:
+    rows = "".join(f"{item},\n" for item in items)
+    return f"{variable} = [\n{textwrap.indent(rows, '    ')}]"
 
 
-def ordinary(
-    tensors: Mapping[str, torch.Tensor], inputs: Collection[str], indices: Collection[str]
-) -> dict[str, torch.Tensor]:
-    """What `Cut.ordinary` makes of these tensors."""
-    if negative := [name for name in indices if name in tensors and _counts_back(tensors[name])]:
-        return {**tensors, **{name: torch.maximum(tensors[name], ~tensors[name]) for name in negative}}
-    drawn, chance = dict(tensors), torch.Generator().manual_seed(0)
-    for name in (each for each in inputs if tensors[each].is_floating_point()):
-        low = -1.5 if (tensors[name] < 0).any() else 0.5
-        drawn[name] = torch.empty_like(tensors[name]).uniform_(low, 1.5, generator=chance)
-    return drawn
+def _shape_arguments(tensor: torch.Tensor) -> str:
+    return ", ".join(map(str, tensor.shape)) or "()"
 
 
-def _counts_back(index: torch.Tensor) -> bool:
-    return index.dtype in (torch.int32, torch.int64) and bool((index < 0).any())
+def _dtype_argument(tensor: torch.Tensor) -> str:
+    return "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
 
 
-def all_finite(calls: Iterable[Sequence[torch.Tensor]]) -> bool:
-    return all(tensor.isfinite().all() for tensors in calls for tensor in tensors)
+def significant(number: float, digits: int) -> float:
+    """Round a number to this many significant digits."""
+    return float(f"{number:.{digits}g}")
 
 
-def described(tensors: Iterable[tuple[str, torch.Tensor]]) -> list[list[Any]]:
-    return [[name, str(each.dtype).removeprefix("torch."), list(each.shape)] for name, each in tensors]
+def _drawn_like(tensor: torch.Tensor) -> str:
+    """Return an expression for random values over the same range, on which domains and scales depend."""
+    values = tensor.double()
+    low, high = float(values.min()), float(values.max())
+    mean, spread = float(values.mean()), float(values.std())
+    shape = _shape_arguments(tensor)
+    looks_normal = low < 0 < high and abs(mean) < spread / 2 and max(-low, high) > 1.9 * spread
+    if not looks_normal:
+        expression = f"torch.empty({shape}).uniform_({significant(low, 3)}, {significant(high, 3)})"
+    elif 0.7 < spread < 1.4:
+        expression = f"torch.randn({shape})"
+    else:
+        expression = f"torch.randn({shape}) * {significant(spread, 1)}"
+    if tensor.dtype != torch.float32:
+        expression += f".to({tensor.dtype})"
+    return expression
 
 
-def traits(inputs: Sequence[torch.Tensor], indices: Sequence[torch.Tensor]) -> list[str]:
-    """What a title should say of these tensors. `indices` are those that an op takes as such."""
-    floats = [each[each.isfinite()].abs() for each in inputs if each.is_floating_point()]
-    peak = max((float(each.max()) for each in floats if each.numel()), default=1.0)
-    first = inputs[0] if inputs else torch.zeros(1)
-    found = {
-        "a channels-last or permuted tensor": any(not tensor.is_contiguous() for tensor in inputs),
-        "an empty tensor": any(not each.numel() for each in inputs),
-        NEGATIVE_INDEX: any(map(_counts_back, indices)),
-        "NaN or Inf in the input": any(not each.isfinite().all() for each in inputs),
-        f"{str(first.dtype).removeprefix('torch.')} input": not first.is_floating_point()
-        and not any(first is each for each in indices),
-        "values past int32": any(each.dtype == torch.int64 and (each.int() != each).any() for each in inputs),
-        f"rank-{first.ndim} input": first.ndim in (0, 5, 6, 7, 8),
-        f"{MAGNITUDE} {float(f'{peak:.2g}'):g}": peak > 20 or 0 < peak < 0.05,
-    }
-    return [words for words, holds in found.items() if holds]
+def _spelled_out(tensor: torch.Tensor) -> str:
+    """Return an expression that lists every value: nested if it fits on a line, and otherwise in rows."""
+    # torch.tensor infers these two dtypes from the numbers.
+    dtype = "" if tensor.dtype in (torch.int64, torch.bool) else _dtype_argument(tensor)
+    one_line = f"torch.tensor({_nested(tensor.tolist(), tensor.dtype)}{dtype})"
+    if len(one_line) <= _ONE_LINE_CHARS:
+        return one_line
+    numbers = ", ".join(_number(value, tensor.dtype) for value in tensor.flatten().tolist())
+    rows = textwrap.fill(
+        numbers + ",", _ROW_CHARS, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
+    )
+    flat = f"torch.tensor([\n{rows}\n]{dtype})"
+    return f"{flat}.reshape({_shape_arguments(tensor)})" if tensor.ndim > 1 else flat
 
 
 def _rounded(tensor: torch.Tensor) -> torch.Tensor:
-    """To three or four digits, unless that makes ties."""
+    """Round the values to three or four digits, unless that makes ties or infinities."""
     for digits in (3, 4):
-        numbers = [float(f"{each:.{digits}g}") for each in tensor.flatten().tolist()]
+        numbers = [significant(value, digits) for value in tensor.flatten().tolist()]
         rounded = torch.tensor(numbers, dtype=tensor.dtype).reshape(tensor.shape)
         if rounded.unique().numel() == tensor.unique().numel() and rounded.isinf().equal(tensor.isinf()):
             return rounded
@@ -158,15 +183,17 @@ def _rounded(tensor: torch.Tensor) -> torch.Tensor:
 
 def _nested(values: Any, dtype: torch.dtype) -> str:
     if isinstance(values, list):
-        return f"[{', '.join(_nested(each, dtype) for each in values)}]"
+        return f"[{', '.join(_nested(item, dtype) for item in values)}]"
     return _number(values, dtype)
 
 
 def _number(value: Any, dtype: torch.dtype) -> str:
-    """The shortest text that reads back as the same value."""
+    """Return the shortest text that reads back as the same value of this dtype."""
     if not isinstance(value, float):
         return repr(value)
-    if not math.isfinite(value):
-        return f"{'-' * (value < 0)}torch.{abs(value)!s}"
-    narrow = {torch.float16: np.float16, torch.float64: np.float64}.get(dtype, np.float32)
-    return str(narrow(value))
+    if math.isnan(value):
+        return "torch.nan"
+    if math.isinf(value):
+        return "torch.inf" if value > 0 else "-torch.inf"
+    numpy_type = {torch.float16: np.float16, torch.float64: np.float64}.get(dtype, np.float32)
+    return str(numpy_type(value))

@@ -1,34 +1,69 @@
 """A model as a list of steps, a cut of those steps, and the small model that a cut makes."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import Any
 
 from suite.records.triggers import Use, trigger_from
 
-# How a step's text refers to a value.
+# A step's code refers to a value as `${name}`.
 REFERENCE = re.compile(r"\$\{(\w+)\}")
-MAGNITUDE, NEGATIVE_INDEX = "values up to", "a negative index"
+# The words for two traits, which titles use too.
+MAGNITUDE = "values up to"
+NEGATIVE_INDEX = "a negative index"
+
+
+def reference_to(name: str) -> str:
+    """Return the text by which a step's code refers to a value."""
+    return f"${{{name}}}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewriteChoice:
+    """Names a row of `rewrites.REWRITES`, with that row's words. It is the same for every step."""
+
+    name: str
+    # The op's parameter, for a rewrite that can change any one of several.
+    parameter: str = ""
+    advice: str
+    avoids: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeEdit:
+    """The change that a rewrite makes to one step's code."""
+
+    # The op's parameter that the edit is about, if the rewrite has an edit for each of several.
+    parameter: str = ""
+    # Each text to replace in the call, with its replacement.
+    replaced: Mapping[str, str] = field(default_factory=dict)
+    # Keyword arguments to add, and text to put after the call.
+    keywords: Mapping[str, str] = field(default_factory=dict)
+    suffix: str = ""
+
+    def applied_to(self, code: str) -> str:
+        for old, new in self.replaced.items():
+            code = code.replace(old, new)
+        return code
 
 
 @dataclass(frozen=True)
-class Respelling:
-    """Another way to write a step: what to do, what that avoids, and the change to its code."""
+class StepRewrite:
+    """A rewrite that matches one step, and what it does to that step."""
 
-    advice: str
-    avoids: str
-    replaced: Mapping[str, str] = field(default_factory=dict)
-    keywords: Mapping[str, str] = field(default_factory=dict)
-    suffix: str = ""
+    choice: RewriteChoice
+    edit: CodeEdit
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """One node. An op's several outputs are one step's results."""
+    """One node of a model's graph. An op with several outputs is one step with several results."""
 
     op: str
     results: Sequence[str]
+    # Whether the call returns a tuple, whose items are the results.
     unpacks: bool = False
     # Empty where the one argument is the whole expression, as in `x + y`.
     function: str = ""
@@ -39,61 +74,77 @@ class Step:
     roles: Mapping[str, str] = field(default_factory=dict)
     # Arguments that choose an algorithm, such as a padding mode.
     modes: Sequence[str] = ()
-    # What its required arguments choose: a flag that is set, a dtype, or a tensor that is left out.
+    # What the required arguments choose: a flag that is set, a dtype, or a tensor that is left out.
     choices: Sequence[str] = ()
-    # It computes a size or another number. A cut takes it along where needed, and it counts as no node.
+    # Glue computes a size or another number. A cut takes glue along where needed, and does not count it.
     glue: bool = False
     mutates: bool = False
+    # Text that follows the call, which only a rewrite adds.
     suffix: str = ""
+    # The node's name in the graph, and the module and the line of source that made the node.
     name: str = ""
     module: str = ""
     line: str = ""
-    # As `flows.features` gives them.
+    # What sets this use of the op apart from others, in the words of `flows.features`.
     facts: Sequence[str] = ()
-    respellings: Sequence[Respelling] = ()
+    rewrites: Sequence[StepRewrite] = ()
 
-    def respelled(self, advice: str) -> "Step":
-        if not (way := next((each for each in self.respellings if each.advice == advice), None)):
+    @property
+    def respellings(self) -> list[RewriteChoice]:
+        """Return the rewrites under their former name. Use `rewrites_in`."""
+        return [rewrite.choice for rewrite in self.rewrites]
+
+    def rewritten(self, choice: RewriteChoice | None) -> "Step":
+        """Return the step with this rewrite applied, or unchanged if the rewrite does not match it."""
+        edit = next((rewrite.edit for rewrite in self.rewrites if rewrite.choice == choice), None)
+        if edit is None:
             return self
-
-        def changed(text: str) -> str:
-            for old, new in way.replaced.items():
-                text = text.replace(old, new)
-            return text
-
-        keywords = {name: changed(text) for name, text in self.keywords.items()} | dict(way.keywords)
-        step = replace(
+        keywords = {name: edit.applied_to(code) for name, code in self.keywords.items()}
+        return replace(
             self,
-            function=changed(self.function),
-            arguments=[*map(changed, self.arguments)],
-            keywords=keywords,
+            function=edit.applied_to(self.function),
+            arguments=[edit.applied_to(code) for code in self.arguments],
+            keywords={**keywords, **edit.keywords},
+            suffix=edit.suffix,
         )
-        return replace(step, suffix=way.suffix)
 
-    def code(self, without: Iterable[str] = ()) -> str:
-        keywords = [f"{name}={text}" for name, text in self.keywords.items() if name not in without]
+    def code(self, without: Collection[str] = ()) -> str:
+        """Return the step as an expression, leaving out the keyword arguments named in `without`."""
+        keywords = [f"{name}={code}" for name, code in self.keywords.items() if name not in without]
         arguments = ", ".join([*self.arguments, *keywords])
-        return f"{self.function}({arguments}){self.suffix}" if self.function or self.suffix else arguments
+        if self.function or self.suffix:
+            return f"{self.function}({arguments}){self.suffix}"
+        return arguments
 
-    def reads(self, without: Iterable[str] = ()) -> list[str]:
+    def reads(self, without: Collection[str] = ()) -> list[str]:
+        """Return the names of the values that `code(without)` refers to."""
         return REFERENCE.findall(self.code(without))
 
     @property
     def family(self) -> str:
-        """The op without its overload, its in-place mark and its number of dimensions."""
+        """Return the op's name without its overload, its in-place mark and its number of dimensions."""
         name = self.op.split(".")[1] if "." in self.op else self.op
         return re.sub(r"[123]d", "", name.strip("_")) or name
 
 
+def values_that_vary(steps: Iterable[Step], sources: Iterable[str]) -> set[str]:
+    """Return the sources, and every value that the steps compute from any of them."""
+    varying = set(sources)
+    for step in steps:
+        if varying.intersection(step.reads()):
+            varying.update(step.results)
+    return varying
+
+
 @dataclass(frozen=True, kw_only=True)
 class Graph:
-    """Its tensors are in the folder that it was read into."""
+    """A model's steps, in order. Its tensors are kept apart, in the folder that the model was read into."""
 
     onnx: bool = False
     steps: Sequence[Step]
     inputs: Sequence[str]
     outputs: Sequence[str]
-    # Each stored tensor: "parameter", "buffer" or "constant".
+    # The kind of each stored tensor: "parameter", "buffer" or "constant".
     state: Mapping[str, str] = field(default_factory=dict)
     # The values that depend on an input or on mutated state.
     varying: Sequence[str] = ()
@@ -106,6 +157,7 @@ class Graph:
 
     @property
     def nodes(self) -> tuple[int, ...]:
+        """Return the positions of the steps that are not glue."""
         return tuple(index for index, step in enumerate(self.steps) if not step.glue)
 
 
@@ -120,22 +172,35 @@ class Cut:
     without: tuple[tuple[int, str], ...] = ()
     # Each size that is replaced by a smaller one, in every tensor.
     sizes: tuple[tuple[int, int], ...] = ()
+    # Only the first call is kept, with no calibration data and no dynamic shapes.
     one_call: bool = False
-    # Seeded or rounded values in place of the real ones.
+    # Seeded or rounded values take the place of the real ones.
     tidy: bool = False
     # Each call works on a copy of the mutated buffers.
     stateless: bool = False
-    # The advice of the respelling to use, in each step that has it.
+    # The rewrite to apply to each step that it matches.
+    rewrite: RewriteChoice | None = None
+    # The former way to choose a rewrite, by its advice. Use `rewrite`.
     respelled: str = ""
-    # With no negative index, if it had one; or else with inputs that are finite and near 1.
+    # Negative indices are made positive. A cut that has none gets inputs that are finite and near 1.
     ordinary: bool = False
 
     def dropped(self, index: int) -> list[str]:
+        """Return the names of the optional arguments that are left out of one step."""
         return [name for step, name in self.without if step == index]
+
+
+def rewrites_in(graph: Graph, cut: Cut) -> list[RewriteChoice]:
+    """Return the rewrites that match any node of the cut. `replace(cut, rewrite=choice)` applies one."""
+    choices = (rewrite.choice for index in cut.nodes for rewrite in graph.steps[index].rewrites)
+    return list(dict.fromkeys(choices))
 
 
 @dataclass(frozen=True)
 class Boundary:
+    """What is inside a cut, and which values cross its edge."""
+
+    # The positions of the cut's nodes, and of the glue that they need.
     steps: Sequence[int]
     # The values that come from outside, each with the first step that reads it.
     needs: Mapping[str, int]
@@ -143,62 +208,94 @@ class Boundary:
 
 
 def boundary(graph: Graph, cut: Cut) -> Boundary:
-    makers = {name: index for index, step in enumerate(graph.steps) for name in step.results}
-    kept, waiting = set(cut.nodes), list(cut.nodes)
-    while waiting:
-        index = waiting.pop()
-        for name in graph.steps[index].reads(cut.dropped(index)):
-            if name in makers and graph.steps[makers[name]].glue and makers[name] not in kept:
-                kept.add(makers[name])
-                waiting.append(makers[name])
-
-    steps = sorted(kept)
+    """Work out which steps a cut takes along, which values it must be given, and which it returns."""
+    steps = _with_glue(graph, cut)
     made = [name for index in steps for name in graph.steps[index].results]
-    inside, read = set(made), set()
-    needs: dict[str, int] = {}
+    inside = set(made)
+    first_readers: dict[str, int] = {}
     for index in steps:
-        for name in graph.steps[index].reads(cut.dropped(index)):
-            read.add(name)
-            if name not in inside:
-                needs.setdefault(name, index)
+        for name in _reads_in_cut(graph, cut, index):
+            first_readers.setdefault(name, index)
+    needs = {name: index for name, index in first_readers.items() if name not in inside}
 
     if cut.nodes == graph.nodes and not (cut.outputs or cut.without):
         # An unused input, or one that is returned as it is, may be the very fault.
-        spare = [name for name in (*graph.inputs, *graph.outputs) if name not in inside]
-        ordered = dict.fromkeys([*graph.inputs, *needs, *spare])
+        passed_through = [name for name in graph.outputs if name not in inside]
+        ordered = dict.fromkeys([*graph.inputs, *needs, *passed_through])
         return Boundary(steps, {name: needs.get(name, 0) for name in ordered}, graph.outputs)
-    wanted = {name for index, step in enumerate(graph.steps) if index not in kept for name in step.reads()}
+
+    left_out = set(range(len(graph.steps))).difference(steps)
+    read_outside = {name for index in left_out for name in graph.steps[index].reads()}
     outputs = [name for name in graph.outputs if name in inside]
-    outputs += [name for name in made if name in wanted and name not in read and name not in outputs]
+    outputs += [
+        name for name in made if name in read_outside and name not in first_readers and name not in outputs
+    ]
     return Boundary(steps, needs, cut.outputs or outputs or made[-1:])
 
 
+def _with_glue(graph: Graph, cut: Cut) -> list[int]:
+    """Return the positions of the cut's nodes and of all the glue that they read, in order."""
+    glue_makers = {
+        name: index for index, step in enumerate(graph.steps) if step.glue for name in step.results
+    }
+    kept = set(cut.nodes)
+    waiting = list(cut.nodes)
+    while waiting:
+        for name in _reads_in_cut(graph, cut, waiting.pop()):
+            if name in glue_makers and glue_makers[name] not in kept:
+                kept.add(glue_makers[name])
+                waiting.append(glue_makers[name])
+    return sorted(kept)
+
+
+def _reads_in_cut(graph: Graph, cut: Cut, index: int) -> list[str]:
+    return graph.steps[index].reads(cut.dropped(index))
+
+
 def indices_in(graph: Graph, edge: Boundary) -> list[str]:
-    """The values from outside that a step takes as indices."""
+    """Return the values from outside a cut that one of its steps takes as indices."""
     roles = {name: role for index in edge.steps for name, role in graph.steps[index].roles.items()}
     return [name for name in edge.needs if roles.get(name) in ("index", "indices")]
 
 
 def has_dead_node(graph: Graph, cut: Cut) -> bool:
-    """Nobody writes a model with one."""
+    """Tell whether a node of the cut has no effect on its outputs. Nobody would write such a model."""
     edge = boundary(graph, cut)
-    used = {
-        *edge.outputs,
-        *(name for index in edge.steps for name in graph.steps[index].reads(cut.dropped(index))),
-    }
-    return any(
-        not (graph.steps[index].mutates or used.intersection(graph.steps[index].results))
-        for index in cut.nodes
-    )
+    used = set(edge.outputs)
+    for index in edge.steps:
+        used.update(_reads_in_cut(graph, cut, index))
+    steps = (graph.steps[index] for index in cut.nodes)
+    return any(not step.mutates and used.isdisjoint(step.results) for step in steps)
 
 
 def trigger_of(graph: Graph, cut: Cut) -> dict[str, Sequence[str]]:
     """Return the cut's nodes as a trigger, without the arguments that the fault was seen not to need."""
     uses: list[Use] = []
     for index in cut.nodes:
-        step, dropped = graph.steps[index], cut.dropped(index)
-        uses.append((step.op, [fact for fact in step.facts if fact.partition(":")[0] not in dropped]))
+        step = graph.steps[index]
+        dropped = cut.dropped(index)
+        uses.append((step.op, [fact for fact in step.facts if _parameter_of(fact) not in dropped]))
     return trigger_from(uses)
+
+
+def _parameter_of(fact: str) -> str:
+    """Return the parameter that a fact is about, such as `dim` for `dim: negative`."""
+    return fact.partition(":")[0]
+
+
+class Trait(StrEnum):
+    """Something unusual about the tensors of a reduced model."""
+
+    PERMUTED = "permuted"
+    EMPTY = "empty"
+    NEGATIVE_INDEX = "negative index"
+    NOT_FINITE = "not finite"
+    NOT_FLOAT = "not float"
+    PAST_INT32 = "past int32"
+    RANK = "rank"
+    # The values are very large or very small.
+    MAGNITUDE = "magnitude"
+    DYNAMIC_SHAPE = "dynamic shape"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,16 +306,17 @@ class ReducedModel:
     source: str
     imports: Sequence[str] = ()
     side_files: Sequence[str] = ()
-    # The statements of `forward`, or the nodes of an ONNX graph.
+    # The statements of `forward`, or the ops of an ONNX graph.
     lines: Sequence[str] = ()
     # The graph's name for each value that is returned.
     outputs: Sequence[str] = ()
     # Each tensor that goes in, as [name, dtype, shape].
     tensors: Sequence[Sequence[Any]] = ()
-    # How many of those are inputs. The rest are stored.
+    # How many of the tensors are inputs. The rest are stored in the model.
     inputs: int = 1
-    # What is unusual about those tensors, in words.
-    traits: Sequence[str] = ()
+    # What is unusual about the tensors: each trait for code to test, with the words for a title.
+    unusual: Mapping[Trait, str] = field(default_factory=dict)
+    # The numbers of calls to judge and to calibrate on.
     calls: int = 1
     calibration: int = 0
     dynamic: bool = False
@@ -226,13 +324,18 @@ class ReducedModel:
     mutated_buffers: Sequence[str] = ()
     finite_outputs: bool = True
     quantized: bool = False
-    # Whether any of the original model's values are in it.
+    # Whether the source or a side file holds any of the original model's values.
     real_values: bool = False
     # An op that exists only once the case's own code has run.
     custom_op: str = ""
 
     @property
+    def traits(self) -> list[str]:
+        """Return what is unusual about the tensors, in words."""
+        return list(self.unusual.values())
+
+    @property
     def extreme(self) -> bool:
-        """Whether its values are so large or so small that a step inside an op could lose them in fp16."""
+        """Tell whether the values are so large or small that a step inside an op could lose them in fp16."""
         # Where several ops are needed, none of them failed alone.
-        return len(self.lines) <= 2 and any(each.startswith(MAGNITUDE) for each in self.traits)
+        return len(self.lines) <= 2 and Trait.MAGNITUDE in self.unusual

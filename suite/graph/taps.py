@@ -10,211 +10,197 @@ import torch
 
 from suite.flows import onnx_on_cpu
 from suite.flows.base import Tensors
-from suite.flows.graphs import op_name
-from suite.graph.nodes import Step
-from suite.graph.onnx_graph import value_keys
+from suite.graph import onnx_graph, torch_graph
+from suite.graph.nodes import Step, values_that_vary
 from suite.sources.onnx_subject import OnnxSubject, save
 from suite.sources.subject import Subject, TorchSubject, buffers_restored, copies
 
+# Tensors, by the names that steps use for them.
 Values = Mapping[str, torch.Tensor]
 
 
 class Taps(ABC):
-    """Made from a subject that has been exported."""
+    """Gives access to the values inside a model that has been exported, whatever its format."""
 
-    def __init__(self, subject: Subject, steps: Sequence[Step], inputs: Collection[str]) -> None:
-        self.subject, self.steps = subject, steps
-        self.varying = set(inputs)
-        for step in steps:
-            if self.varying.intersection(step.reads()):
-                self.varying.update(step.results)
+    def __init__(self, subject: Subject, steps: Sequence[Step], varying: Collection[str]) -> None:
+        self.subject = subject
+        self.steps = steps
+        # The values that depend on an input or on mutated state.
+        self.varying = set(varying)
 
     @abstractmethod
-    def evaluate(self, inputs: Tensors, given: Values) -> tuple[Values, Tensors]:
-        """In float: every value as its own node computes it, and the outputs. Readers see `given` instead."""
+    def evaluate(self, inputs: Tensors, replacements: Values) -> tuple[Values, Tensors]:
+        """Run the model in float, and return every value and the outputs.
+
+        Each value is returned as its own node computes it. The nodes that read it get its replacement.
+        """
 
     @abstractmethod
     def tapped(self, names: Sequence[str]) -> Subject:
-        """The model with these values as its outputs. Its nodes keep their names."""
+        """Return the model with these values as its outputs. Its nodes keep their names."""
 
     @abstractmethod
     def constant(self, name: str) -> torch.Tensor | None:
-        """A weight or another stored tensor."""
+        """Return a weight or another stored tensor, or None if the value is not stored."""
 
     def tappable(self, values: Values) -> list[str]:
-        """The floats that the model computes from its inputs."""
-        results = (name for step in self.steps for name in step.results if name in self.varying)
-        return [e for e in results if e in values and values[e].is_floating_point() and values[e].numel()]
+        """Return the names of the float tensors, other than empty ones, that depend on the inputs."""
+        results = (name for step in self.steps for name in step.results)
+        computed = (name for name in results if name in self.varying and name in values)
+        return [name for name in computed if values[name].is_floating_point() and values[name].numel()]
 
 
 def taps_of(subject: Subject) -> Taps:
     return _OnnxTaps(subject) if isinstance(subject, OnnxSubject) else _TorchTaps(subject)
 
 
-def _step(name: str, op: str, results: Sequence[str], reads: Sequence[str], subject: Subject) -> Step:
-    module, line = subject.places.get(name, ("", ""))
-    arguments = [f"${{{each}}}" for each in reads]
-    return Step(op=op, results=results, function=op, arguments=arguments, name=name, module=module, line=line)
+class _RecordingInterpreter(torch.fx.Interpreter):
+    """Runs a graph, records each node's tensor, and hands on a replacement where there is one."""
 
-
-class _Reading(torch.fx.Interpreter):
-    def __init__(self, module: torch.fx.GraphModule, given: Values, copied: Collection[str] | None) -> None:
-        """A value that an in-place op will overwrite must be among `copied`. None copies them all."""
+    def __init__(
+        self, module: torch.fx.GraphModule, replacements: Values, copied: Collection[str] | None
+    ) -> None:
+        """A value that an in-place op will overwrite must be among `copied`. None copies every value."""
         super().__init__(module)
-        self.given, self.copied = given, copied
+        self._replacements = replacements
+        self._copied = copied
+        # Each value as its node made it, and the tensor itself, which a later op may have overwritten.
         self.values: dict[str, torch.Tensor] = {}
-        self.originals: dict[str, torch.Tensor] = {}
+        self.live_tensors: dict[str, torch.Tensor] = {}
 
     def run_node(self, node: torch.fx.Node) -> Any:
         value = super().run_node(node)
         if isinstance(value, torch.Tensor) and node.op != "get_attr":
-            self.originals[node.name] = value
-            self.values[node.name] = (
-                value.clone() if self.copied is None or node.name in self.copied else value
-            )
-        return self.given[node.name].clone() if node.name in self.given else value
+            needs_copy = self._copied is None or node.name in self._copied
+            self.values[node.name] = value.clone() if needs_copy else value
+            self.live_tensors[node.name] = value
+        if node.name in self._replacements:
+            return self._replacements[node.name].clone()
+        return value
 
 
-class _Tapped(torch.nn.Module):
+class _InnerValuesModule(torch.nn.Module):
+    """Returns the named values of a graph in place of its outputs, and can itself be exported."""
+
     def __init__(
         self, module: torch.fx.GraphModule, names: Sequence[str], overwritten: Collection[str]
     ) -> None:
         super().__init__()
-        self.module, self.names, self.overwritten = module, names, overwritten
+        self.module = module
+        self.names = names
+        self.overwritten = overwritten
 
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        reading = _Reading(self.module, {}, self.overwritten)
+        recorder = _RecordingInterpreter(self.module, {}, self.overwritten)
         with torch.fx.traceback.preserve_node_meta():
-            reading.run(*inputs, enable_io_processing=False)
-        return [reading.values[name] for name in self.names]
+            recorder.run(*inputs, enable_io_processing=False)
+        return [recorder.values[name] for name in self.names]
 
 
 class _TorchTaps(Taps):
+    """Reads and replaces the values of an exported program, by interpreting its graph."""
+
     def __init__(self, subject: Subject) -> None:
         assert subject.program
         self._module = subject.program.module(check_guards=False)
-        self._stored = {node.name: node.target for node in self._module.graph.find_nodes(op="get_attr")}
-        steps = []
-        for node in self._module.graph.nodes:
-            if (
-                node.name in subject.places
-                and node.target is not operator.getitem
-                and "_assert_" not in str(node.target)
-            ):
-                items = [user.name for user in node.users if user.target is operator.getitem]
-                op = op_name(node.target) if hasattr(node.target, "namespace") else node.target.__name__
-                steps.append(
-                    _step(
-                        node.name, op, items or [node.name], [e.name for e in node.all_input_nodes], subject
-                    )
-                )
-        state = [name for name, target in self._stored.items() if target in subject.mutated_buffers]
-        super().__init__(
-            subject, steps, [*(e.name for e in self._module.graph.find_nodes(op="placeholder")), *state]
-        )
+        graph = self._module.graph
+        # The path of each stored tensor in the module.
+        self._attributes = {node.name: node.target for node in graph.find_nodes(op="get_attr")}
+        steps = list(torch_graph.outline(graph, subject.places).values())
+        inputs = [node.name for node in graph.find_nodes(op="placeholder")]
+        state = [name for name, path in self._attributes.items() if path in subject.mutated_buffers]
+        super().__init__(subject, steps, values_that_vary(steps, [*inputs, *state]))
 
-    def _read(self, inputs: Tensors, given: Values) -> tuple[_Reading, Tensors]:
-        reading = _Reading(self._module, given, None)
-        with torch.no_grad(), buffers_restored(self._module, self.subject.mutated_buffers):
-            return reading, copies(reading.run(*copies(inputs), enable_io_processing=False))
-
-    def evaluate(self, inputs: Tensors, given: Values) -> tuple[Values, Tensors]:
-        reading, outputs = self._read(inputs, given)
-        return reading.values, outputs
+    def evaluate(self, inputs: Tensors, replacements: Values) -> tuple[Values, Tensors]:
+        recorder, outputs = self._record(inputs, replacements)
+        return recorder.values, outputs
 
     def tapped(self, names: Sequence[str]) -> Subject:
-        reading, _ = self._read(self.subject.calls[0], {})
-        overwritten = {name for name in names if not reading.values[name].equal(reading.originals[name])}
-        subject = TorchSubject(_Tapped(self._module, names, overwritten), self.subject.calls[0])
         assert isinstance(self.subject, TorchSubject)
-        subject.dynamic_shapes, subject.is_marked = self.subject.dynamic_shapes, True
+        first_call = self.subject.calls[0]
+        recorder, _ = self._record(first_call, {})
+        overwritten = {name for name in names if not recorder.values[name].equal(recorder.live_tensors[name])}
+        subject = TorchSubject(_InnerValuesModule(self._module, names, overwritten), first_call)
+        subject.dynamic_shapes = self.subject.dynamic_shapes
+        # The nodes already carry the names that they had in the original graph, which a recipe uses.
+        subject.is_marked = True
         return subject
 
     def constant(self, name: str) -> torch.Tensor | None:
-        stored = operator.attrgetter(self._stored[name])(self._module) if name in self._stored else None
+        if name not in self._attributes:
+            return None
+        stored = operator.attrgetter(self._attributes[name])(self._module)
         return stored.detach() if isinstance(stored, torch.Tensor) else None
 
-
-def _is_tensor(value: ir.Value) -> bool:
-    return (
-        bool(value.name)
-        and isinstance(value.type, ir.TensorType | None)
-        and value.dtype != ir.DataType.STRING
-    )
+    def _record(self, inputs: Tensors, replacements: Values) -> tuple[_RecordingInterpreter, Tensors]:
+        """Run one call, and leave the model's state as it was."""
+        recorder = _RecordingInterpreter(self._module, replacements, copied=None)
+        with torch.no_grad(), buffers_restored(self._module, self.subject.mutated_buffers):
+            return recorder, copies(recorder.run(*copies(inputs), enable_io_processing=False))
 
 
 class _OnnxTaps(Taps):
+    """Reads and replaces the values of an ONNX model, through one session that has a switch at each value."""
+
     def __init__(self, subject: OnnxSubject) -> None:
-        self._model, self._keys = subject.model, value_keys(subject.model.graph)
-        steps = [
-            _step(
-                node.name,
-                node.op_type,
-                [self._keys[e] for e in node.outputs],
-                [self._keys[e] for e in node.inputs if e],
-                subject,
-            )
-            for node in subject.model.graph
+        assert subject.onnx_model
+        self._file = subject.onnx_model
+        self._graph = onnx_graph.outline(subject.model.graph)
+        super().__init__(subject, self._graph.steps, self._graph.varying)
+        self._values = onnx_graph.values_by_key(subject.model.graph)
+        self._tensor_keys = [
+            key for step in self.steps for key in step.results if _is_tensor(self._values[key])
         ]
-        super().__init__(subject, steps, [self._keys[value] for value in subject.model.graph.inputs])
-        self._constants = {self._keys[value]: value for value in subject.model.graph.initializers.values()}
-        self._inputs = [self._keys[value] for value in subject.model.graph.inputs]
-        self._names = [
-            self._keys[value] for node in subject.model.graph for value in node.outputs if _is_tensor(value)
-        ]
-        self._exact = dict(
-            zip(
-                self._names, onnx_on_cpu(save(self._with_outputs(self._names)))(subject.calls[0]), strict=True
-            )
-        )
-        self._replaceable = self.tappable(self._exact)
-        self._run = onnx_on_cpu(save(self._rewired()))
+        # The first call's values give each new input and output its type.
+        (self._examples,) = onnx_graph.computed_values(self._file, self._tensor_keys, subject.calls[:1])
+        self._replaceable = self.tappable(self._examples)
+        self._run = onnx_on_cpu(save(self._with_switches()))
 
-    def _with_outputs(self, names: Sequence[str]) -> ir.Model:
-        model = ir.load(self.subject.onnx_model)
-        values = {key: value for value, key in value_keys(model.graph).items()}
-        model.graph.outputs.clear()
-        model.graph.outputs.extend(values[name] for name in names)
-        return model
-
-    def _rewired(self) -> ir.Model:
-        """Each replaceable value's readers take it, or a new input, as another new input chooses."""
-        model = self._with_outputs(self._names)
-        graph = model.graph
-        values = dict(zip(self._names, graph.outputs, strict=True))
-        for name in self._replaceable:
-            value = values[name]
-            chosen = ir.val(f"{name} is given", ir.DataType.BOOL, [])
-            given = ir.val(f"{name} given", ir.tensor(self._exact[name].numpy()).dtype)
-            graph.inputs.extend([chosen, given])
-            readers = list(value.uses())
-            graph.insert_after(
-                value.producer(), choice := ir.node("Where", [chosen, given, value], name=f"{name} choice")
-            )
-            choice.outputs[0].name = f"{name} read"
-            for reader, index in readers:
-                reader.replace_input_with(index, choice.outputs[0])
-        return model
-
-    def evaluate(self, inputs: Tensors, given: Values) -> tuple[Values, Tensors]:
-        feeds = [
-            (torch.tensor(name in given), given.get(name, self._exact[name])) for name in self._replaceable
-        ]
-        computed = self._run([*inputs, *(each for pair in feeds for each in pair)])
-        values = dict(zip([*self._inputs, *self._names], [*inputs, *computed], strict=True))
-        outputs = [self._keys[value] for value in self._model.graph.outputs]
-        return values, [given.get(name, values.get(name, self.constant(name))) for name in outputs]
+    def evaluate(self, inputs: Tensors, replacements: Values) -> tuple[Values, Tensors]:
+        feeds = list(inputs)
+        for key in self._replaceable:
+            feeds += [torch.tensor(key in replacements), replacements.get(key, self._examples[key])]
+        keys = [*self._graph.inputs, *self._tensor_keys]
+        values = dict(zip(keys, [*inputs, *self._run(feeds)], strict=True))
+        as_read = {**values, **replacements}
+        return values, [as_read.get(key, self.constant(key)) for key in self._graph.outputs]
 
     def tapped(self, names: Sequence[str]) -> Subject:
-        model = self._with_outputs(names)
-        for name, value in zip(names, model.graph.outputs, strict=True):
-            tensor = ir.tensor(self._exact[name].numpy())
-            value.type, value.shape = ir.TensorType(tensor.dtype), tensor.shape
+        model = onnx_graph.load_with_outputs(self._file, names)
+        for key, value in zip(names, model.graph.outputs, strict=True):
+            example = ir.tensor(self._examples[key].numpy())
+            value.type = ir.TensorType(example.dtype)
+            value.shape = example.shape
         return OnnxSubject(model, self.subject.calls)
 
     def constant(self, name: str) -> torch.Tensor | None:
-        return (
-            torch.from_numpy(self._constants[name].const_value.numpy().copy())
-            if name in self._constants
-            else None
-        )
+        if name not in self._graph.state:
+            return None
+        return torch.from_numpy(self._values[name].const_value.numpy().copy())
+
+    def _with_switches(self) -> ir.Model:
+        """Return a model that outputs every tensor, and takes two more inputs for each replaceable one.
+
+        The first of those says whether the value's readers get the second in its place.
+        """
+        model = onnx_graph.load_with_outputs(self._file, self._tensor_keys)
+        graph = model.graph
+        values = dict(zip(self._tensor_keys, graph.outputs, strict=True))
+        for key in self._replaceable:
+            value = values[key]
+            is_replaced = ir.val(f"{key} is given", ir.DataType.BOOL, [])
+            replacement = ir.val(f"{key} given", ir.tensor(self._examples[key].numpy()).dtype)
+            graph.inputs.extend([is_replaced, replacement])
+            readers = list(value.uses())
+            switch = ir.node("Where", [is_replaced, replacement, value], name=f"{key} choice")
+            graph.insert_after(value.producer(), switch)
+            switch.outputs[0].name = f"{key} read"
+            for reader, position in readers:
+                reader.replace_input_with(position, switch.outputs[0])
+        return model
+
+
+def _is_tensor(value: ir.Value) -> bool:
+    """Tell whether a value could be a torch tensor. A result that a node leaves out has no name."""
+    may_be_tensor = isinstance(value.type, ir.TensorType | None)
+    return bool(value.name) and may_be_tensor and value.dtype != ir.DataType.STRING

@@ -1,226 +1,278 @@
-"""Turns a case's exported graph into steps of source, and stores the tensors that they start from."""
+"""The reader of exported PyTorch graphs. Runs in the child.
+
+`outline` gives each node's op, place and connections, which is all that `explain` needs. `read` adds the
+source of each step, from which cuts are written.
+"""
 
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
 from suite.core import torch_internals
-from suite.core.errors import UsageError
 from suite.flows import features
 from suite.flows.graphs import bind, op_name
 from suite.flows.places import Place
 from suite.graph import spelling
-from suite.graph.nodes import REFERENCE, Graph, Step
-from suite.graph.respelling import respellings
-from suite.isolation.child import Send
-from suite.records.runs import Settings
-from suite.sources import CaseRef
-from suite.sources.jobs import load_subject
-from suite.sources.subject import Subject, TorchSubject, copies, tensors_of
+from suite.graph.nodes import REFERENCE, Graph, Step, reference_to
+from suite.graph.rewrites import NodeView, matching_rewrites
+from suite.sources.subject import TorchSubject, copies, tensors_of
 
-TENSORS = "tensors.pt"
-_STATE = {InputKind.PARAMETER: "parameter", InputKind.BUFFER: "buffer", InputKind.CONSTANT_TENSOR: "constant"}
+_STATE_KINDS = {
+    InputKind.PARAMETER: "parameter",
+    InputKind.BUFFER: "buffer",
+    InputKind.CONSTANT_TENSOR: "constant",
+}
 # Export adds these checks by itself, and they compute nothing.
-_CHECK = re.compile(r"_assert_|sym_constrain_range")
+_EXPORT_CHECK = re.compile(r"_assert_|sym_constrain_range")
+_NO_PLACE: Place = ("", "")
 
 
-def read(request: tuple[CaseRef, Settings, bool, Path], send: Send) -> None:
-    case, settings, keeps_state, folder = request
-    try:
-        subject = load_subject(case, settings)
-        if subject.compiled:
-            raise UsageError("it is a compiled file")
-        subject.reference(keeps_state)
-        if isinstance(subject, TorchSubject):
-            graph, state = _steps_of(subject)
-        else:
-            graph, state = import_module("suite.graph.onnx_graph").read(subject, folder), {}
-    except spelling.Unwritable as error:
-        send(problem=f"its graph holds {error}, which has no source form")
-    except Exception as error:
-        send(problem=f"it gives no graph to cut ({type(error).__name__}: {error})")
-    else:
-        calibration = [] if subject.calibration is subject.calls else subject.calibration
-        torch.save({"state": state, "calls": subject.calls, "calibration": calibration}, folder / TENSORS)
-        send(graph=replace(graph, several_calls=_several_calls(subject) or bool(graph.dynamic)))
+def outline(graph: torch.fx.Graph, places: Mapping[str, Place]) -> dict[torch.fx.Node, Step]:
+    """Return a step for each node that has a place and computes something, in the graph's order."""
+    return {
+        node: _outlined(node, places[node.name])
+        for node in graph.nodes
+        if node.name in places and _computes(node)
+    }
 
 
-def _several_calls(subject: Subject) -> bool:
-    return len(subject.calls) > 1 or subject.calibration is not subject.calls
-
-
-def _steps_of(subject: TorchSubject) -> tuple[Graph, dict[str, torch.Tensor]]:
+def read(subject: TorchSubject) -> tuple[Graph, dict[str, torch.Tensor]]:
+    """Export the model, and return its graph as steps of source, with the tensors that it stores."""
     # The runner adds these outputs to any model, and will add them to a cut.
     subject.flat.echoed_inputs = subject.flat.echoed_buffers = ()
     subject.export()
     program = subject.program
     assert program
-    signature, stored = program.graph_signature, {**program.state_dict, **program.constants}
-    held = [spec for spec in signature.input_specs if spec.kind in _STATE]
-    state = {spec.arg.name: copies([stored[spec.target]])[0] for spec in held}
+    signature = program.graph_signature
+    stored = {**program.state_dict, **program.constants}
+    state_specs = [spec for spec in signature.input_specs if spec.kind in _STATE_KINDS]
+    state = {spec.arg.name: copies([stored[spec.target]])[0] for spec in state_specs}
     inputs = list(signature.user_inputs)
-    values = dict(zip([*state, *inputs], copies([*state.values(), *subject.calls[0]]), strict=True))
+    mutated_state = [spec.arg.name for spec in state_specs if spec.target in subject.mutated_buffers]
+    helpers = {
+        node.name: _helper_source(node, program.graph_module)
+        for node in program.graph.nodes
+        if node.op == "get_attr"
+    }
 
-    scope, speller, steps, helpers = spelling.namespace(), spelling.Speller(), [], {}
-    varying = {*inputs, *(spec.arg.name for spec in held if spec.target in subject.mutated_buffers)}
-
-    def value_of(node: torch.fx.Node) -> Any:
-        return values.get(node.name)
-
+    first_values = dict(zip([*state, *inputs], copies([*state.values(), *subject.calls[0]]), strict=True))
+    writer = _StepWriter(first_values, helpers, varying={*inputs, *mutated_state})
     with torch.no_grad():
-        for node in program.graph.nodes:
-            if node.op == "get_attr":
-                helpers[node.name] = _helper(node, program.graph_module)
-                exec(helpers[node.name], scope)
-                values[node.name] = scope[node.name]
-            elif _computes(node):
-                step = _step(node, speller.call(node, values), set(helpers), subject.places[node.name])
-                if step.op.startswith("aten."):
-                    facts = features.of_node(node, value_of, lambda each: each.name in varying)
-                    step = replace(step, facts=facts, respellings=[*respellings(node, facts, value_of)])
-                run_step(step, values, scope)
-                steps.append(step)
-                if varying.intersection(step.reads()):
-                    varying.update([*step.results, *_written(node)])
-    outputs = [spec.arg.name for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT]
+        steps = [writer.write(node, step) for node, step in outline(program.graph, subject.places).items()]
     graph = Graph(
         steps=steps,
         inputs=inputs,
-        outputs=outputs,
-        state={spec.arg.name: _STATE[spec.kind] for spec in held},
-        varying=sorted(varying),
-        dynamic={node.name: axes for node in program.graph.nodes if (axes := _dynamic_axes(node))}
-        if subject.dynamic_shapes
-        else {},
+        outputs=[spec.arg.name for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT],
+        state={spec.arg.name: _STATE_KINDS[spec.kind] for spec in state_specs},
+        varying=sorted(writer.varying),
+        dynamic=_dynamic_axes(program.graph) if subject.dynamic_shapes else {},
         helpers=helpers,
     )
     return graph, state
 
 
-def run_step(step: Step, values: dict[str, Any], scope: dict[str, Any]) -> None:
-    result = spelling.evaluate(step.code(), values, scope)
-    values.update(zip(step.results, result if step.unpacks else [result], strict=True))
+class _StepWriter:
+    """Writes steps as source, in order. It runs each one, since a later step's spelling needs real values."""
+
+    def __init__(self, values: dict[str, Any], helpers: Mapping[str, str], varying: set[str]) -> None:
+        self._scope = _scope_with(helpers)
+        self._helper_names = set(helpers)
+        self._values = values | {name: self._scope[name] for name in helpers}
+        self._speller = spelling.Speller()
+        # The values so far that depend on an input or on mutated state.
+        self.varying = varying
+
+    def write(self, node: torch.fx.Node, outlined: Step) -> Step:
+        """Return the step with its source and, for an ATen op, its facts and rewrites."""
+        step = _with_source(node, outlined, self._speller.call(node, self._values), self._helper_names)
+        if step.op.startswith("aten."):
+            facts = features.of_node(node, self._value_of, lambda source: source.name in self.varying)
+            rewrites = matching_rewrites(NodeView(node, facts, self._value_of))
+            step = replace(step, facts=facts, rewrites=rewrites)
+        _run_step(step, self._values, self._scope)
+        if self.varying.intersection(step.reads()):
+            self.varying.update(step.results, _overwritten_by(node))
+        return step
+
+    def _value_of(self, node: torch.fx.Node) -> Any:
+        return self._values.get(node.name)
 
 
-def tap(
+def values_before(
     graph: Graph,
     wanted: Mapping[str, int],
     state: Mapping[str, torch.Tensor],
     calls: Sequence[Sequence[torch.Tensor]],
 ) -> list[dict[str, torch.Tensor]]:
-    """For each call, each wanted value as it is before the given step: a later op may overwrite it."""
-    scope = spelling.namespace()
-    due: dict[int, list[str]] = {}
-    for source in graph.helpers.values():
-        exec(source, scope)
-    for name, index in wanted.items():
-        due.setdefault(index, []).append(name)
-    last_use = {name: index for index, step in enumerate(graph.steps) for name in step.reads()}
+    """Run the steps, and return for each call each wanted value as it is just before the given step.
+
+    The moment matters, because a later in-place op may overwrite the value.
+    """
+    scope = _scope_with(graph.helpers)
     varying = set(graph.varying)
-    held = {name: tensor.clone() if name in varying else tensor for name, tensor in state.items()}
-    found = []
+    # The calls share these tensors, so that each call sees the state that the one before it left.
+    live_state = {name: tensor.clone() if name in varying else tensor for name, tensor in state.items()}
+    captured_calls = []
     for number, inputs in enumerate(calls, 1):
-        values = {**held, **dict(zip(graph.inputs, copies(inputs), strict=True))}
-        seen = {name: values[name].clone() for name in wanted if name in values}
-        # An earlier call runs to its end, for the state that it leaves.
-        end = len(graph.steps) if number < len(calls) else max(due, default=0)
+        values = {**live_state, **dict(zip(graph.inputs, copies(inputs), strict=True))}
+        is_last = number == len(calls)
+        end = max(wanted.values(), default=0) if is_last else len(graph.steps)
         with torch.no_grad():
-            for index in range(end + 1):
-                seen |= {name: values[name].clone() for name in due.get(index, ()) if name not in seen}
-                if index < end:
-                    run_step(graph.steps[index], values, scope)
-                    for name in graph.steps[index].reads():
-                        if last_use[name] == index:
-                            values.pop(name, None)
-        found.append(seen)
-    return found
+            captured_calls.append(_capture(graph.steps[:end], wanted, values, scope))
+    return captured_calls
+
+
+def _capture(
+    steps: Sequence[Step], wanted: Mapping[str, int], values: dict[str, Any], scope: dict[str, Any]
+) -> dict[str, torch.Tensor]:
+    """Run the steps of one call, and copy each wanted value when it is due. Inputs are due at the start."""
+    captured = {name: values[name].clone() for name in wanted if name in values}
+    due_before: dict[int, list[str]] = {}
+    for name, index in wanted.items():
+        if name not in captured:
+            due_before.setdefault(index, []).append(name)
+    last_use = {name: index for index, step in enumerate(steps) for name in step.reads()}
+    for index, step in enumerate(steps):
+        _run_step(step, values, scope)
+        for name in due_before.get(index + 1, ()):
+            captured[name] = values[name].clone()
+        # A large model's values would not fit in memory all at once.
+        for name in step.reads():
+            if last_use[name] == index and wanted.get(name, 0) <= index + 1:
+                values.pop(name, None)
+    return captured
+
+
+def _scope_with(helpers: Mapping[str, str]) -> dict[str, Any]:
+    """Return the globals for running steps, with the functions that control flow calls."""
+    scope = spelling.namespace()
+    for source in helpers.values():
+        exec(source, scope)
+    return scope
+
+
+def _run_step(step: Step, values: dict[str, Any], scope: dict[str, Any]) -> None:
+    result = spelling.evaluate(step.code(), values, scope)
+    values.update(zip(step.results, result if step.unpacks else [result], strict=True))
 
 
 def _computes(node: torch.fx.Node) -> bool:
+    """Tell whether a node is a step. A `getitem` is none: it only names one result of an earlier step."""
     is_call = node.op == "call_function" and node.target is not operator.getitem
-    return is_call and not _CHECK.search(str(node.target))
+    return is_call and not _EXPORT_CHECK.search(str(node.target))
 
 
-def _step(node: torch.fx.Node, call: spelling.Call, helpers: set[str], place: Place = ("", "")) -> Step:
-    def inline(code: str) -> str:
-        return REFERENCE.sub(lambda found: found[1] if found[1] in helpers else found[0], code)
-
-    value, results = node.meta.get("val"), [node.name]
-    if unpacks := isinstance(value, list | tuple):
+def _outlined(node: torch.fx.Node, place: Place) -> Step:
+    """Return a step whose code is only the op's name and the values that it reads."""
+    value = node.meta.get("val")
+    unpacks = isinstance(value, list | tuple)
+    results = [node.name]
+    if unpacks:
         items = {user.args[1]: user.name for user in node.users if user.target is operator.getitem}
         results = [items.get(index, f"{node.name}_unused_{index}") for index in range(len(value))]
-    is_operator = getattr(node.target, "namespace", "higher_order") != "higher_order"
-    required, optional = bind(node) if is_operator else ({}, {})
-    given = required | optional
+    op = op_name(node.target) if hasattr(node.target, "namespace") else node.target.__name__
+    module, line = place
     return Step(
-        op=op_name(node.target) if hasattr(node.target, "namespace") else node.target.__name__,
+        op=op,
         results=results,
         unpacks=unpacks,
-        function=inline(call[0]),
-        arguments=list(map(inline, call[1])),
-        keywords=call[2],
-        roles={name: role for role, each in given.items() for name in REFERENCE.findall(spelling.text(each))},
-        modes=[each for each in given.values() if isinstance(each, str)],
-        choices=_choices(node, required),
-        glue=value is not None and not tensors_of(value),
-        mutates=bool(_written(node)),
+        function=op,
+        arguments=[reference_to(source.name) for source in node.all_input_nodes],
         name=node.name,
-        module=place[0],
-        line=place[1],
+        module=module,
+        line=line,
     )
 
 
-def _choices(node: torch.fx.Node, required: dict[str, Any]) -> list[str]:
+def _with_source(
+    node: torch.fx.Node, outlined: Step, call: spelling.SpelledCall, helpers: Collection[str]
+) -> Step:
+    """Return the step with this call as its code, and with what a cut must know about its arguments."""
+
+    def with_helpers_by_name(code: str) -> str:
+        return REFERENCE.sub(lambda match: match[1] if match[1] in helpers else match[0], code)
+
+    has_schema = hasattr(node.target, "namespace") and node.target.namespace != "higher_order"
+    required, optional = bind(node) if has_schema else ({}, {})
+    arguments = required | optional
+    value = node.meta.get("val")
+    return replace(
+        outlined,
+        function=with_helpers_by_name(call.function),
+        arguments=[with_helpers_by_name(code) for code in call.arguments],
+        keywords=call.keywords,
+        roles={
+            name: parameter
+            for parameter, argument in arguments.items()
+            for name in REFERENCE.findall(spelling.text(argument))
+        },
+        modes=[argument for argument in arguments.values() if isinstance(argument, str)],
+        choices=_choices(node, required),
+        glue=value is not None and not tensors_of(value),
+        mutates=bool(_overwritten_by(node)),
+    )
+
+
+def _choices(node: torch.fx.Node, required: Mapping[str, Any]) -> list[str]:
+    """Return what the required arguments choose: a flag that is set, a dtype, or to leave a tensor out."""
     parameters = torch_internals.parameters_of(node.target) if required else ()
-    tensors = [each.name for each in parameters if "Tensor" in str(each.type)]
-    return [
-        name if value is True else f"no {name}" if value is None else str(value).removeprefix("torch.")
-        for name, value in required.items()
-        if value is True or isinstance(value, torch.dtype) or (value is None and name in tensors)
-    ]
+    tensor_parameters = [parameter.name for parameter in parameters if "Tensor" in str(parameter.type)]
+    choices = []
+    for name, value in required.items():
+        if value is True:
+            choices.append(name)
+        elif isinstance(value, torch.dtype):
+            choices.append(str(value).removeprefix("torch."))
+        elif value is None and name in tensor_parameters:
+            choices.append(f"no {name}")
+    return choices
 
 
-def _helper(node: torch.fx.Node, owner: torch.fx.GraphModule) -> str:
-    """A branch or a loop's body, as a function."""
+def _helper_source(node: torch.fx.Node, owner: torch.fx.GraphModule) -> str:
+    """Return a branch or a loop's body as the source of a function."""
     module = operator.attrgetter(node.target)(owner)
     if not isinstance(module, torch.fx.GraphModule):
         raise spelling.Unwritable(f"an attribute of type {type(module).__name__}")
-    lines = []
+    body = []
     for inner in module.graph.nodes:
         if inner.op == "get_attr":
-            lines += _helper(inner, module).splitlines()
+            body += _helper_source(inner, module).splitlines()
         elif _computes(inner):
-            step = _step(inner, spelling.plain_call(inner), set())
-            lines.append(f"{', '.join(step.results)}{',' * step.unpacks} = {step.code()}")
+            step = _with_source(inner, _outlined(inner, _NO_PLACE), spelling.plain_call(inner), helpers=())
+            targets = ", ".join(step.results) + ("," if step.unpacks else "")
+            body.append(f"{targets} = {step.code()}")
         elif inner.op == "output":
-            returned = spelling.text(inner.args[0])
-            lines.append(f"return ({returned[1:-1]},)" if returned[0] == "[" else f"return {returned}")
-    parameters = ", ".join(each.name for each in module.graph.find_nodes(op="placeholder"))
-    return REFERENCE.sub(r"\1", "\n    ".join([f"def {node.name}({parameters}):", *lines]))
+            body.append(f"return {spelling.text_with_tuple(inner.args[0])}")
+    parameters = ", ".join(placeholder.name for placeholder in module.graph.find_nodes(op="placeholder"))
+    # Inside a function, each value is a local variable of the same name.
+    return REFERENCE.sub(r"\1", "\n    ".join([f"def {node.name}({parameters}):", *body]))
 
 
-def _written(node: torch.fx.Node) -> list[str]:
-    """The tensor that an in-place op writes to, and those that it is a view of."""
+def _overwritten_by(node: torch.fx.Node) -> list[str]:
+    """Return the tensor that an in-place op writes to, and every tensor of which that one is a view."""
     names: list[str] = []
     while getattr(node.target, "namespace", "") == "aten" and node.args:
         is_view, mutates = torch_internals.aliasing(node.target)
-        if not ((mutates or (is_view and names)) and isinstance(node.args[0], torch.fx.Node)):
+        writes_through = mutates or (is_view and bool(names))
+        if not (writes_through and isinstance(node.args[0], torch.fx.Node)):
             break
         node = node.args[0]
         names.append(node.name)
     return names
 
 
-def _dynamic_axes(node: torch.fx.Node) -> list[list[Any]]:
-    value = node.meta.get("val")
-    sizes = enumerate(value.shape) if isinstance(value, torch.Tensor) else ()
-    return [
-        [axis, *torch_internals.size_range(size)] for axis, size in sizes if isinstance(size, torch.SymInt)
-    ]
+def _dynamic_axes(graph: torch.fx.Graph) -> dict[str, list[list[Any]]]:
+    """Return each value's dynamic axes, in the form of `Graph.dynamic`."""
+    axes: dict[str, list[list[Any]]] = {}
+    for node in graph.nodes:
+        value = node.meta.get("val")
+        shape = value.shape if isinstance(value, torch.Tensor) else ()
+        for axis, size in enumerate(shape):
+            if isinstance(size, torch.SymInt):
+                axes.setdefault(node.name, []).append([axis, *torch_internals.size_range(size)])
+    return axes

@@ -35,7 +35,7 @@ from suite.records.runs import Settings
 from suite.sources import CaseRef
 
 # Raise it when a cached outcome would no longer be what the code gives.
-_CACHE_FORMAT = 7
+_CACHE_FORMAT = 8
 # These settings speak of the whole model, and mean nothing for a part of it.
 _OF_THE_WHOLE: dict[str, Any] = {"reference": None, "postprocess": None, "require": {}, "recipe": None}
 # A probe of a pair that ended by itself gets this many seconds, and this many times that pair's.
@@ -113,7 +113,7 @@ class Prober:
         versions: Any,
         launcher: Launcher | None = None,
     ) -> None:
-        self.executor = Executor(flows, [*preload, "suite.graph.torch_cut"], launcher=launcher)
+        self.executor = Executor(flows, [*preload, "suite.graph.jobs"], launcher=launcher)
         self.cache, self._versions = cache, versions
         self._cleanup = ExitStack()
         self.scratch = self._cleanup.enter_context(scratch_folder())
@@ -150,8 +150,17 @@ class Prober:
         def read() -> dict[str, Any]:
             (self.cache / key).mkdir(exist_ok=True)
             keeps_state = flow_named(probed.flow).keeps_state
-            argument = (probed.case, probed.settings, keeps_state, self.cache / key)
-            return self.job("suite.probes.jobs:read_graph", (argument, *_chosen_calls(probed)), probed)[0]
+            calls, calibration_calls = _chosen_calls(probed)
+            assert probed.case
+            reading = request.GraphRequest(
+                case=probed.case,
+                settings=probed.settings,
+                keeps_state=keeps_state,
+                calls=calls,
+                calibration_calls=calibration_calls,
+                folder=self.cache / key,
+            )
+            return self.job("suite.graph.jobs:read_graph", reading, probed)[0]
 
         if key in self._graphs:
             return self._graphs[key]
@@ -304,10 +313,17 @@ class Prober:
             source = self.cache / self._graph_key(probed)
             keeps_state = flow_named(probed.flow).keeps_state
             asked = request.CutRequest(
-                probed.case, probed.settings, graph, cut, probed.private, keeps_state, source, self._folder
+                case=probed.case,
+                settings=probed.settings,
+                graph=graph,
+                cut=cut,
+                private=probed.private,
+                keeps_state=keeps_state,
+                source=source,
+                folder=self._folder,
             )
             limited_before = self._limited_outcomes
-            reduced = self.job("suite.graph.torch_cut:cut_out", asked, probed, within)[0].get("reduced")
+            reduced = self.job("suite.graph.jobs:cut_out", asked, probed, within)[0].get("reduced")
             if self._limited_outcomes > limited_before:
                 return reduced
             self._last_cut = key, reduced
