@@ -1,4 +1,4 @@
-# Every step is a make target, and `make nightly` runs the same ones on one machine. See docs/ci.md.
+# Every step is a make target, and `make nightly` runs the sweeps on one machine. See docs/ci.md.
 name: nightly
 
 on:
@@ -44,6 +44,23 @@ jobs:
         run: |
           parts=$(make --silent nightly-plan)
           echo "parts=$parts" >> "$GITHUB_OUTPUT"
+
+  # Every test of lowercheck itself, with the long ones that a pull request leaves out.
+  test-full:
+    needs: plan
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+      # The tests need actionlint and Chromium. The runner already has Chromium.
+      - name: Install actionlint
+        run: |
+          conda create --yes --quiet --prefix "$RUNNER_TEMP/tools" --override-channels -c conda-forge actionlint
+          echo "$RUNNER_TEMP/tools/bin" >> "$GITHUB_PATH"
+      - run: make test-full
 
   part:
     name: ${{ matrix.part }}

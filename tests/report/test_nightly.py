@@ -115,6 +115,10 @@ def test_the_plan_fits_a_github_matrix(make):
     assert "unknown suite" in make("nightly-plan", "SUITES=op").stderr
 
 
+def test_the_nightly_workflow_runs_the_full_test_suite():
+    assert "- run: make test-full\n" in (ROOT / ".github/workflows/nightly.yml").read_text()
+
+
 def test_the_workflows_pass_actionlint():
     workflows = sorted((ROOT / ".github" / "workflows").glob("*.yml"))
     linted = subprocess.run([program("actionlint"), *workflows], cwd=ROOT, capture_output=True, text=True)
