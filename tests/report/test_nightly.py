@@ -97,9 +97,10 @@ def test_the_fuzzer_reports_what_is_new_and_stays_green(tmp_path, make):
 
 
 def test_each_gate_has_a_baseline():
-    for selection, _, flows in runpy.run_path(ROOT / ".ci/nightly.py")["SUITES"].values():
-        for flow in flows:
-            assert tomllib.loads((ROOT / f"baselines/SM8650-{flow}.toml").read_text())["pass"][selection[0]]
+    for suite in runpy.run_path(ROOT / ".ci/nightly.py")["SUITES"].values():
+        for flow in suite.gated_flows:
+            baseline = tomllib.loads((ROOT / f"baselines/SM8650-{flow}.toml").read_text())
+            assert baseline["pass"][suite.selection[0]]
 
 
 def test_a_gated_part_that_never_arrived_is_red(tmp_path, make):
