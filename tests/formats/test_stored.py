@@ -1,27 +1,73 @@
-"""What a release stored opens whole. Each numbered folder holds real output of one format: never edit it."""
+"""What a release stored opens whole, and can be resumed, merged, compared and gated on.
+
+Each folder in `SAMPLES` holds the real output of one release, with its machine's paths taken out. Never
+edit a sample. To cover a new release, add a folder.
+"""
 
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 from suite.cli import main
-from suite.records.codec import plain
+from suite.explain.layers import Layer
+from suite.records.codec import decode, plain
+from suite.records.recipe import Recipe
 from suite.records.runs import FORMAT, load_run
 
+HERE = Path(__file__).parent
+# A folder is named for its format, and then for its release if that only added fields to the format.
+SAMPLES = {"6c3fe9e": "1", "917b1d0": "1-917b1d0"}
+SECOND_RELEASE = HERE / SAMPLES["917b1d0"]
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+
+def copy_of(sample, folder):
+    return Path(shutil.copytree(HERE / sample, folder / sample))
+
+
+@pytest.fixture(params=SAMPLES.values(), ids=SAMPLES)
 def stored(request, tmp_path):
-    return Path(shutil.copytree(Path(__file__).with_name(str(request.param)), tmp_path / "stored"))
+    return copy_of(request.param, tmp_path)
 
 
 def holds(read, written):
+    """Tell whether every value that was written was read. What was read may have more fields."""
     if isinstance(written, dict):
         return all(holds(read[key], value) for key, value in written.items())
     if isinstance(written, list):
         return len(read) == len(written) and all(map(holds, read, written))
     return read == written
+
+
+def statuses_of(run_folder):
+    return {result.id: result.status for result in load_run(run_folder).results}
+
+
+def save_masked_model(folder):
+    """Save the model that 917b1d0 explained and tuned, and return the options that select its pair."""
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 18]>
+        net (float[8, 8] x, float[8] keep) => (float[8, 8] y) <float one = {1}, float fill = {-1e9}> {
+            away = Sub(one, keep)
+            mask = Mul(away, fill)
+            scores = Add(x, mask)
+            weights = Softmax(scores)
+            y = MatMul(weights, x)
+        }""")
+    names = ["/Sub", "/mask/Mul", "/head/Add", "/head/Softmax", "/MatMul"]
+    for node, name in zip(model.graph.node, names, strict=True):
+        node.name = name
+    onnx.save(model, folder / "net.onnx")
+    scores = np.random.default_rng(0).normal(size=(8, 8)) * 2
+    np.savez(folder / "in.npz", x=scores, keep=[1.0] * 5 + [0.0] * 3)
+    return ["net.onnx", "--flow", "ort_qnn_16a8w", "--inputs", "in.npz", "--require", "cosine=0.999"]
+
+
+def test_every_format_has_a_sample():
+    assert {str(number) for number in range(1, FORMAT + 1)} <= set(SAMPLES.values())
 
 
 def test_every_field_of_a_run_is_read(stored):
@@ -40,7 +86,56 @@ def test_a_run_still_matches_its_baseline_and_shows_its_findings(stored):
     assert main(["diff", run, run]) == 0
 
 
-def test_an_update_keeps_what_people_wrote_in_a_baseline(stored):
+def test_an_update_keeps_what_people_wrote_in_a_baseline(tmp_path):
+    stored = copy_of(SAMPLES["6c3fe9e"], tmp_path)
     assert main(["baseline", str(stored / "run"), "--out", str(stored / "baseline")]) == 0
     text = (stored / "baseline/SM8650-qnn.toml").read_text()
-    assert all(each in text for each in ("# A comment.", "The inner dimension is 0.", "flaky = true"))
+    assert all(kept in text for kept in ("# A comment.", "The inner dimension is 0.", "flaky = true"))
+
+
+def test_a_baseline_that_is_up_to_date_is_left_as_it_was(tmp_path):
+    stored = copy_of(SAMPLES["917b1d0"], tmp_path)
+    assert main(["baseline", str(stored / "run"), "--out", str(stored / "baseline")]) == 0
+    for original in (SECOND_RELEASE / "baseline").iterdir():
+        assert (stored / "baseline" / original.name).read_text() == original.read_text()
+
+
+def test_runs_of_two_releases_are_merged_and_compared(tmp_path):
+    first, second = (copy_of(sample, tmp_path) / "run" for sample in SAMPLES.values())
+    assert main(["report", str(first), str(second), "--out", str(tmp_path / "merged"), "--no-gate"]) == 0
+    assert statuses_of(tmp_path / "merged") == statuses_of(first) | statuses_of(second)
+    assert main(["diff", str(first), str(second)]) == 0
+
+
+def test_a_run_is_resumed_with_the_command_that_started_it(lowercheck, stored):
+    results = stored / "run/results.jsonl"
+    statuses = statuses_of(stored / "run")
+    lines = results.read_text().splitlines(keepends=True)
+    finished = "".join(line for line in lines if "avgpool_divisor_ort_qnn_float32" not in line)
+    results.write_text(finished)
+    _, *words = load_run(stored / "run").manifest.command
+
+    done = lowercheck(*words, "--out", stored / "run", "--resume")
+
+    assert done.returncode == 1, done.stderr
+    assert results.read_text().startswith(finished)
+    assert len(results.read_text().splitlines()) == len(lines)
+    assert statuses_of(stored / "run") == statuses
+
+
+def test_every_field_of_an_explanation_is_read():
+    written = json.loads((SECOND_RELEASE / "explained/layers.json").read_text())
+    assert len(written) == 5
+    assert holds(plain(decode(list[Layer], written)), written)
+
+
+def test_every_field_of_a_recipe_is_read():
+    file = SECOND_RELEASE / "tuned/recipe.toml"
+    assert holds(plain(Recipe.load(str(file))), tomllib.loads(file.read_text()))
+
+
+def test_a_recipe_still_mends_its_model(lowercheck, tmp_path):
+    done = lowercheck(*save_masked_model(tmp_path), "--recipe", SECOND_RELEASE / "tuned/recipe.toml")
+    assert done.returncode == 0, done.stdout + done.stderr
+    (result,) = load_run(tmp_path / "reports/latest").results
+    assert result.status == "pass" and result.metrics["cosine"] > 0.999
