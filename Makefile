@@ -14,6 +14,7 @@ test: setup
 
 test-full: setup
 	$(PYTHON) -m pytest -n auto --dist loadfile
+	.ci/check_install
 
 lint: setup
 	$(VENV)/bin/ruff check

@@ -1,4 +1,4 @@
-# The nightly, as .github/workflows/nightly.yml runs it. docs/ci.md describes the variables:
+# The nightly, as .github/workflows/nightly.yml runs it. docs/guides/nightly.md describes the variables:
 #   make nightly FLOWS="qnn ort_qnn" SUITES=ops SHARDS=1 FILTER='^test_kf_'
 
 # Through the environment and unexpanded, so that neither make nor a shell reads a regex's $ or quotes.

@@ -114,3 +114,10 @@ def test_no_guide_has_a_coined_word(page):
 def test_the_reference_has_coined_words_only_as_names_in_code(page):
     prose = CODE.sub("", page.read_text())
     assert COINED_WORD.findall(prose) == []
+
+
+def test_every_page_that_the_code_names_exists():
+    files = [ROOT / "pyproject.toml", ROOT / "nightly.mk", *ROOT.glob(".github/**/*.yml")]
+    files += [file for folder in ("suite", "benchmarks") for file in (ROOT / folder).rglob("*.py")]
+    named_pages = {page for file in files for page in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text())}
+    assert named_pages and [page for page in sorted(named_pages) if not (ROOT / page).exists()] == []

@@ -1,4 +1,4 @@
-# Every step is a make target, and `make nightly` runs the sweeps on one machine. See docs/ci.md.
+# Every step is a make target, and `make nightly` runs the sweeps on one machine. See docs/guides/nightly.md.
 name: nightly
 
 on:
