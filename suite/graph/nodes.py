@@ -210,8 +210,8 @@ class Boundary:
 def boundary(graph: Graph, cut: Cut) -> Boundary:
     """Work out which steps a cut takes along, which values it must be given, and which it returns."""
     steps = _with_glue(graph, cut)
-    made = [name for index in steps for name in graph.steps[index].results]
-    inside = set(made)
+    computed = [name for index in steps for name in graph.steps[index].results]
+    inside = set(computed)
     first_readers: dict[str, int] = {}
     for index in steps:
         for name in _reads_in_cut(graph, cut, index):
@@ -228,9 +228,11 @@ def boundary(graph: Graph, cut: Cut) -> Boundary:
     read_outside = {name for index in left_out for name in graph.steps[index].reads()}
     outputs = [name for name in graph.outputs if name in inside]
     outputs += [
-        name for name in made if name in read_outside and name not in first_readers and name not in outputs
+        name
+        for name in computed
+        if name in read_outside and name not in first_readers and name not in outputs
     ]
-    return Boundary(steps, needs, cut.outputs or outputs or made[-1:])
+    return Boundary(steps, needs, cut.outputs or outputs or computed[-1:])
 
 
 def _with_glue(graph: Graph, cut: Cut) -> list[int]:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -12,10 +12,14 @@ from suite.probes.prober import OutOfTime, Prober, ProbeResult
 from suite.probes.symptom import is_marginal, wrong_output
 from suite.records.result import Status
 
+# Positions of steps in a graph.
 Nodes = tuple[int, ...]
 
 # Up to this many nodes, trying each alone is the quickest search.
-_FEW = 4
+_FEW_NODES = 4
+# The search reports each smaller cut of a graph that has more nodes than this.
+_MANY_NODES = 24
+# A tensor with at most this many elements is not worth shrinking.
 _SMALL_TENSOR = 48
 _SMALLER_SIZES = (2, 4, 16)
 # A weight's size is often a small multiple of another, as an LSTM's four gates are.
@@ -25,24 +29,43 @@ _PROGRESS_SECONDS = 20.0
 
 
 def fewest_nodes(nodes: Nodes, fails: Callable[[Nodes], bool]) -> Nodes:
-    """Nodes that fail and of which none can go. Earlier ones are preferred: they depart first."""
-    while len(nodes) > _FEW:
-        half, quarter = (len(nodes) + 1) // 2, len(nodes) // 4
-        windows = (nodes[:half], nodes[half:], nodes[quarter : quarter + half])
-        if not (found := next(filter(fails, windows), None)):
+    """Return nodes that fail, and of which none can be left out.
+
+    Earlier nodes are preferred, since a model's values first depart from the right ones there.
+    """
+    nodes = _halved_while_failing(nodes, fails)
+    if 1 < len(nodes) <= _FEW_NODES:
+        for node in nodes:
+            if fails((node,)):
+                return (node,)
+    return _without_needless_runs(nodes, fails)
+
+
+def _halved_while_failing(nodes: Nodes, fails: Callable[[Nodes], bool]) -> Nodes:
+    """Keep the first, the last or the middle half of the nodes, for as long as one of these fails."""
+    while len(nodes) > _FEW_NODES:
+        half = (len(nodes) + 1) // 2
+        quarter = len(nodes) // 4
+        halves = (nodes[:half], nodes[half:], nodes[quarter : quarter + half])
+        failing = next((candidate for candidate in halves if fails(candidate)), None)
+        if failing is None:
             break
-        nodes = found
-    if 1 < len(nodes) <= _FEW and (found := next(filter(fails, ((node,) for node in nodes)), None)):
-        return found
-    size = max(len(nodes) // 4, 1)
+        nodes = failing
+    return nodes
+
+
+def _without_needless_runs(nodes: Nodes, fails: Callable[[Nodes], bool]) -> Nodes:
+    """Leave out ever shorter runs of nodes, starting from the end, until no single node can be left out."""
+    run_length = max(len(nodes) // 4, 1)
     while len(nodes) > 1:
-        before = len(nodes)
-        for end in range(before, 0, -size):
-            if (rest := nodes[: max(end - size, 0)] + nodes[end:]) and fails(rest):
+        count_before = len(nodes)
+        for end in range(count_before, 0, -run_length):
+            rest = nodes[: max(end - run_length, 0)] + nodes[end:]
+            if rest and fails(rest):
                 nodes = rest
-        if size == 1 and len(nodes) == before:
+        if run_length == 1 and len(nodes) == count_before:
             break
-        size = max(min(size // 2, len(nodes) // 2), 1)
+        run_length = max(min(run_length // 2, len(nodes) // 2), 1)
     return nodes
 
 
@@ -50,56 +73,68 @@ class ReductionBudget:
     """The seconds for one failure, which all of its reductions share."""
 
     def __init__(self, seconds: float) -> None:
-        self._left, self._deadline = seconds, math.inf
+        self._unspent = seconds
+        self._deadline = math.inf
 
     @property
     def left(self) -> float:
-        """Unlimited outside `spending`."""
+        """Return the seconds that are left. Outside `spending` there is no limit."""
         return self._deadline - time.monotonic()
 
     @contextmanager
     def spending(self) -> Iterator[None]:
-        """The block is left when a probe runs out of time."""
-        outermost = self._deadline == math.inf
-        self._deadline = min(self._deadline, time.monotonic() + self._left)
+        """Count the block's time against the budget, and leave the block when a probe runs out of time."""
+        is_outermost = self._deadline == math.inf
+        self._deadline = min(self._deadline, time.monotonic() + self._unspent)
         with suppress(OutOfTime):
             yield
-        if outermost:
-            self._left, self._deadline = self.left, math.inf
+        if is_outermost:
+            self._unspent = self.left
+            self._deadline = math.inf
 
 
 class Reduction:
-    """The best cut so far, which each step improves until the budget ends."""
+    """Holds the best cut so far of a failure's graph. `narrow` and `polish` improve it within the budget."""
 
     def __init__(
         self, failure: Failure, graph: Graph, budget: float | ReductionBudget, say: Callable[[str], None]
     ) -> None:
-        self.failure, self.graph, self._say = failure, graph, say
+        self.failure = failure
+        self.graph = graph
         self.budget = budget if isinstance(budget, ReductionBudget) else ReductionBudget(budget)
         self.cut = Cut(graph.nodes)
-        # How `cut` fails. Until a probe has failed, that is taken from the run.
+        # How `cut` fails. Until a probe has failed, this is the pair's own run.
         self.seen = ProbeResult(failure.result, failure.log)
-        self.proven = self.out_of_time = False
+        # Whether `cut` has been written out as a model and seen to fail.
+        self.proven = False
+        self.out_of_time = False
         # Whether the same ops do not fail on a copy of the buffers that they mutate.
         self.needs_state = False
         # A corrupt heap kills the process later, of any signal and in any place.
         self.corrupts_heap = failure.symptom.corrupt_heap
-        statuses = {attempt.status for attempt in failure.result.attempts}
-        self.tries = _TRIES_IF_INTERMITTENT if len(statuses) > 1 else 1
-        self._said_at = time.monotonic()
+        # How many runs of a cut must miss the fault before the cut is rejected.
+        is_intermittent = len({attempt.status for attempt in failure.result.attempts}) > 1
+        self.tries = _TRIES_IF_INTERMITTENT if is_intermittent else 1
+        self._say = say
+        self._reported_at = time.monotonic()
 
-    def is_alike(self, seen: ProbeResult) -> bool:
-        if seen.symptom.status is self.failure.symptom.status is Status.CRASH:
-            self.corrupts_heap |= seen.symptom.corrupt_heap
+    def is_alike(self, run: ProbeResult) -> bool:
+        """Tell whether a run fails as the pair did. Once a heap is seen to be corrupt, any crash does."""
+        if self._both_crash(run):
+            self.corrupts_heap |= run.symptom.corrupt_heap
             if self.corrupts_heap:
                 return True
-        return seen.symptom.same_way(self.failure.symptom)
+        return run.symptom.same_way(self.failure.symptom)
 
-    def narrow(self, prober: Prober, hints: Sequence[Cut] = (), shrink_hint: bool = False) -> None:
-        """Find the culprit. A hint is a likely cut, such as what another flow's failure came down to."""
+    def narrow(self, prober: Prober, hints: Sequence[Cut] = (), *, shrink_hint: bool = False) -> None:
+        """Find the nodes that cause the failure.
+
+        A hint is a likely cut, such as what another flow's failure came down to. The first hint that fails
+        ends the search, unless `shrink_hint` says that it may hold needless nodes.
+        """
         with self.budget.spending():
-            hinted = next((hint for hint in hints if hint != self.cut and self._accept(prober, hint)), None)
-            if not hinted or shrink_hint:
+            took_a_hint = any(hint != self.cut and self._accept(prober, hint) for hint in hints)
+            if shrink_hint or not took_a_hint:
                 fewest_nodes(self.cut.nodes, lambda nodes: self._accept(prober, Cut(nodes)))
             if self.seen.symptom.status is Status.MISMATCH and not is_marginal(self.seen.result):
                 if not self.cut.without:
@@ -107,15 +142,16 @@ class Reduction:
                 self._try_without_state(prober)
 
     def prove(self, prober: Prober) -> bool:
-        """Whether the cut, written out as source, fails too. Outside the budget: a draft needs it."""
+        """Tell whether the cut fails when written out as source. A draft needs this, so it has no budget."""
         if not self.proven and not self._accept(prober, self.cut) and self.tries == 1:
+            # The fault may be intermittent, and the search may then have rejected good cuts.
             self.tries = _TRIES_IF_INTERMITTENT
             if self._accept(prober, self.cut):
                 self.narrow(prober)
         return self.proven
 
     def polish(self, prober: Prober) -> None:
-        """Make the cut easy to read."""
+        """Make the cut easy to read, by each simplification with which it still fails."""
         with self.budget.spending():
             if self.graph.several_calls:
                 self._accept(prober, replace(self.cut, one_call=True))
@@ -125,74 +161,112 @@ class Reduction:
             self._accept(prober, replace(self.cut, tidy=True))
 
     def _accept(self, prober: Prober, cut: Cut) -> bool:
-        if len(self.cut.nodes) > _FEW and time.monotonic() - self._said_at > _PROGRESS_SECONDS:
-            self._report(f"trying {len(cut.nodes)} nodes, with {len(self.cut.nodes)} the fewest so far")
+        """Make this cut the best so far if it fails as the pair did, and tell whether it does."""
+        fewest = len(self.cut.nodes)
+        if fewest > _FEW_NODES and time.monotonic() - self._reported_at > _PROGRESS_SECONDS:
+            self._report(f"trying {len(cut.nodes)} nodes, with {fewest} the fewest so far")
         try:
-            if not prober.reduced(self.failure, cut, self.budget.left):
-                return False
-            for attempt in range(self.tries):
-                seen = prober.probe(self.failure, cut, attempt=attempt, within=self.budget.left)
-                if seen.symptom.status is self.failure.symptom.status is Status.CRASH and not self.is_alike(
-                    seen
-                ):
-                    again = prober.probe(self.failure, cut, attempt=attempt + 1, within=self.budget.left)
-                    self.corrupts_heap = (
-                        not again.symptom.same_way(seen.symptom) and again.symptom.status is Status.CRASH
-                    )
-                if self.is_alike(seen) and not is_marginal(seen.result):
-                    if len(cut.nodes) < len(self.cut.nodes) and len(self.graph.nodes) > 6 * _FEW:
-                        self._report(f"{len(cut.nodes)} of {len(self.graph.nodes)} nodes still fail")
-                    self.cut, self.seen, self.proven = cut, seen, True
-                    return True
+            run = self._failing_run(prober, cut)
         except OutOfTime:
             self.out_of_time = True
             raise
-        return False
+        if run is None:
+            return False
+        if len(cut.nodes) < fewest and len(self.graph.nodes) > _MANY_NODES:
+            self._report(f"{len(cut.nodes)} of {len(self.graph.nodes)} nodes still fail")
+        self.cut = cut
+        self.seen = run
+        self.proven = True
+        return True
+
+    def _failing_run(self, prober: Prober, cut: Cut) -> ProbeResult | None:
+        """Return a run in which the cut clearly fails as the pair did, or None if no try shows that."""
+        if not prober.reduced(self.failure, cut, self.budget.left):
+            return None
+        for attempt in range(self.tries):
+            run = prober.probe(self.failure, cut, attempt=attempt, within=self.budget.left)
+            if self._both_crash(run) and not self.is_alike(run):
+                # Another bug would crash the same way twice. A corrupt heap crashes somewhere new.
+                repeat = prober.probe(self.failure, cut, attempt=attempt + 1, within=self.budget.left).symptom
+                self.corrupts_heap = repeat.status is Status.CRASH and not repeat.same_way(run.symptom)
+            if self.is_alike(run) and not is_marginal(run.result):
+                return run
+        return None
+
+    def _both_crash(self, run: ProbeResult) -> bool:
+        return run.symptom.status is Status.CRASH and self.failure.symptom.status is Status.CRASH
 
     def _report(self, text: str) -> None:
-        self._said_at, left = time.monotonic(), self.budget.left
-        self._say(text + f" ({left:.0f} s left)" * (0 < left < math.inf))
+        self._reported_at = time.monotonic()
+        left = self.budget.left
+        self._say(f"{text} ({left:.0f} s left)" if 0 < left < math.inf else text)
 
     def _try_without_state(self, prober: Prober) -> None:
-        reduced, cut = prober.reduced(self.failure, self.cut), replace(self.cut, stateless=True)
-        if reduced and reduced.mutated_buffers and prober.reduced(self.failure, cut):
-            self.needs_state = not prober.probe(
-                self.failure, cut, within=self.budget.left
-            ).result.status.fails
+        """Find out whether the fault is in the keeping of state, and not in an op."""
+        reduced = prober.reduced(self.failure, self.cut)
+        stateless = replace(self.cut, stateless=True)
+        if reduced and reduced.mutated_buffers and prober.reduced(self.failure, stateless):
+            run = prober.probe(self.failure, stateless, within=self.budget.left)
+            self.needs_state = not run.result.status.fails
 
     def _drop_keywords(self, prober: Prober) -> None:
-        for index in self.cut.nodes if len(self.cut.nodes) <= _FEW else ():
+        """Leave each optional argument that the fault does not need at its default, if the cut is small."""
+        if len(self.cut.nodes) > _FEW_NODES:
+            return
+        for index in self.cut.nodes:
             for name in reversed(list(self.graph.steps[index].keywords)):
                 cut = replace(self.cut, without=(*self.cut.without, (index, name)))
                 if (index, name) not in self.cut.without and not has_dead_node(self.graph, cut):
                     self._accept(prober, cut)
 
     def _drop_outputs(self, prober: Prober) -> None:
+        """Return only the wrong output, or only the first if the failure is not a wrong answer."""
         reduced = prober.reduced(self.failure, self.cut)
         if not reduced or len(reduced.outputs) < 2:
             return
-        outputs, wrong = self.seen.result.outputs, wrong_output(self.seen.result)
-        index = list(outputs).index(wrong) if wrong else 0
-        cut = replace(self.cut, outputs=tuple(reduced.outputs[index : index + 1]))
+        wrong = wrong_output(self.seen.result)
+        position = list(self.seen.result.outputs).index(wrong) if wrong else 0
+        # The slice is empty for an output of a later call, and for a mutated tensor.
+        cut = replace(self.cut, outputs=tuple(reduced.outputs[position : position + 1]))
         if cut.outputs and not has_dead_node(self.graph, cut):
             self._accept(prober, cut)
 
     def _shrink(self, prober: Prober) -> None:
-        """Eager mode does not check every weight's shape, so sizes that may belong together shrink
-        together."""
+        """Replace each size of a large tensor, the largest first, by the smallest one that still fails."""
         reduced = prober.reduced(self.failure, self.cut)
         if not reduced or reduced.dynamic:
             return
-        shapes = [each[2] for each in reduced.tensors]
-        matrices = [shape for shape in shapes[reduced.inputs :] if len(shape) == 2]
-        of_weights = {size for shape in matrices for size in shape if size > 1 and matrices[1:]}
-        for size in sorted({size for shape in shapes for size in shape}, reverse=True):
-            if any(size == times * base for times in _MULTIPLES for base in of_weights if size in of_weights):
-                continue
-            tied = [times for times in _MULTIPLES if {size, times * size} <= of_weights]
-            now = dict(self.cut.sizes)
-            if any(size in e and math.prod(now.get(n, n) for n in e) > _SMALL_TENSOR for e in shapes):
-                for smaller in (each for each in _SMALLER_SIZES if each < size):
-                    sizes = [(times * size, times * smaller) for times in (1, *tied)]
-                    if self._accept(prober, replace(self.cut, sizes=(*self.cut.sizes, *sizes))):
-                        break
+        shapes = [shape for _, _, shape in reduced.tensors]
+        for size, multiples in _sizes_to_shrink(shapes, stored_shapes=shapes[reduced.inputs :]):
+            if self._is_in_a_large_tensor(size, shapes):
+                self._shrink_size(prober, size, multiples)
+
+    def _is_in_a_large_tensor(self, size: int, shapes: Sequence[Sequence[int]]) -> bool:
+        """Tell whether a tensor with an axis of this size is still large, after what has been shrunk."""
+        shrunk = dict(self.cut.sizes)
+        return any(
+            size in shape and math.prod(shrunk.get(length, length) for length in shape) > _SMALL_TENSOR
+            for shape in shapes
+        )
+
+    def _shrink_size(self, prober: Prober, size: int, multiples: Collection[int]) -> None:
+        for smaller in _SMALLER_SIZES:
+            sizes = [(factor * size, factor * smaller) for factor in (1, *multiples)]
+            if smaller < size and self._accept(prober, replace(self.cut, sizes=(*self.cut.sizes, *sizes))):
+                return
+
+
+def _sizes_to_shrink(
+    shapes: Sequence[Sequence[int]], stored_shapes: Sequence[Sequence[int]]
+) -> Iterator[tuple[int, list[int]]]:
+    """Yield each size, the largest first, with the factors of the larger sizes that must shrink with it.
+
+    Eager mode does not check every weight's shape, so sizes that may belong together shrink together.
+    """
+    matrices = [shape for shape in stored_shapes if len(shape) == 2]
+    weight_sizes = {size for shape in matrices for size in shape if size > 1} if len(matrices) > 1 else set()
+    for size in sorted({size for shape in shapes for size in shape}, reverse=True):
+        if size not in weight_sizes:
+            yield size, []
+        elif not any(size == factor * base for factor in _MULTIPLES for base in weight_sizes):
+            yield size, [factor for factor in _MULTIPLES if factor * size in weight_sizes]
