@@ -1,66 +1,62 @@
-"""Tells the error that a node makes from the error that it inherits, and finds its effect. In the child."""
+"""Finds the effect of each node's own error on the outputs, and blames the worst nodes. Runs in the child."""
 
 import math
-import re
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from suite.explain.diagnosis import Diagnosis, fill_of, peak
+from suite.explain.diagnosis import Diagnosis, peak
+from suite.explain.errors import NodeErrors
 from suite.explain.layers import Analysis, Culprit, Layer, Tapping
 from suite.explain.measure import BACKEND, SIMULATION, open_taps
 from suite.flows import flow_named
-from suite.flows.base import Tensors, activation_bits
+from suite.flows.base import Tensors
 from suite.graph.nodes import Step
 from suite.graph.taps import Taps, Values
 from suite.isolation.child import Send
-from suite.judge.bounds import decibels, rms
-from suite.judge.outputs import FP16_MAX
 from suite.pair.job import PairJob
+from suite.records.precision import Precision
 from suite.records.result import EXACT_DB
 
-# A node whose backend error is this far below its simulation's has a fault of the backend's.
+# A node whose SQNR on the backend is this far below its simulation's has a fault of the backend's.
 _FAULT_DB = 10.0
+# Below this SQNR, such a fault is gross.
 _GROSS_DB = 15.0
 # Errors smaller than this are not worth a run of the model each.
 _NEGLIGIBLE_DB = 90.0
 # Nodes are blamed down to this far from the worst.
-_SPREAD_DB, _MOST_CULPRITS = 20.0, 12
+_SPREAD_DB = 20.0
+_MOST_CULPRITS = 12
 
 
 def analyse(tapping: Tapping, send: Send) -> None:
+    """Read the values that `measure.tap` saved, and send the `Analysis` of them."""
     job, taps, inputs = open_taps(tapping, send)
-    exact, right = taps.evaluate(inputs, {})
+    exact, exact_outputs = taps.evaluate(inputs, {})
     deadline = time.monotonic() + tapping.seconds
-    simulation, backend = (
-        _Tapped(taps, inputs, exact, Path(tapping.folder, e)) for e in (SIMULATION, BACKEND)
-    )
-    # The backend's own error includes the simulation's, so it counts only where it is the larger by far.
-    faulty = {
-        name for name, level in backend.own.items() if level < simulation.own.get(name, EXACT_DB) - _FAULT_DB
-    }
-    effects = {}
-    wanted = [(backend if name in faulty else simulation, name) for name in {*faulty, *simulation.own}]
-    for source, name in sorted(wanted, key=lambda each: (each[0].typical_error(each[1]), each[1])):
-        if time.monotonic() < deadline and source.typical_error(name) < _NEGLIGIBLE_DB:
-            effects[name] = job.evidence.sqnr_between(inputs, source.outputs_with_error(name), right)
+    simulation = NodeErrors(taps, inputs, exact, Path(tapping.folder, SIMULATION))
+    backend = NodeErrors(taps, inputs, exact, Path(tapping.folder, BACKEND))
+    faulty = _faulty_nodes(simulation, backend)
+    # For each node, this is the run whose error counts.
+    errors_of = dict.fromkeys(simulation.own_db, simulation) | dict.fromkeys(faulty, backend)
 
-    _blame_first_faults(taps, effects, {name for name in faulty if backend.own[name] < _GROSS_DB})
+    def sqnr_of(outputs: Tensors) -> float:
+        return job.evidence.sqnr_between(inputs, outputs, exact_outputs)
 
-    bits = activation_bits(flow_named(tapping.request.pair.flow).precision)
-    diagnosis = Diagnosis(
-        taps, exact, _calibrated_peaks(job, taps) if bits else {}, bits, simulation.own.keys()
+    effects = _effects(errors_of, sqnr_of, deadline)
+    effects |= _effects_of_gross_faults(
+        taps.steps, effects, {node for node in faulty if backend.own_db[node] < _GROSS_DB}
     )
-    steps = {step.name: step for step in taps.steps}
-    blamed_below = min(max(min(effects.values(), default=0.0), 0.0) + _SPREAD_DB, _NEGLIGIBLE_DB)
-    found = {
-        name: diagnosis.of(steps[name], (backend if name in faulty else simulation).own[name], name in faulty)
-        for name in sorted((name for name in steps if name in effects), key=effects.__getitem__)
-        if effects[name] < blamed_below
+
+    bits = Precision.named(flow_named(tapping.request.pair.flow).precision).activation_bits
+    calibrated_peaks = _calibrated_peaks(job, taps) if bits else {}
+    diagnosis = Diagnosis(taps, exact, calibrated_peaks, bits, simulation.own_db.keys())
+    diagnosed = {
+        step.name: diagnosis.of(step, errors_of[step.name].own_db[step.name], on_backend=step.name in faulty)
+        for step in _steps_to_blame(taps.steps, effects)
     }
     layers = [
         Layer(
@@ -68,136 +64,112 @@ def analyse(tapping: Tapping, send: Send) -> None:
             op=step.op,
             module=step.module,
             source=step.line,
-            range=_range([exact[name] for name in step.results if name in exact]),
-            simulation_db=simulation.total.get(step.name),
-            backend_db=backend.total.get(step.name),
-            own_simulation_db=simulation.own.get(step.name),
-            own_backend_db=backend.own.get(step.name),
+            range=_finite_range(step, exact),
+            simulation_db=simulation.total_db.get(step.name),
+            backend_db=backend.total_db.get(step.name),
+            own_simulation_db=simulation.own_db.get(step.name),
+            own_backend_db=backend.own_db.get(step.name),
             effect_db=effects.get(step.name),
-            reads=[each.name for each in diagnosis.makers_of(step)],
+            reads=[maker.name for maker in diagnosis.makers_of(step)],
         )
         for step in taps.steps
     ]
-    send(analysis=Analysis(layers, _grouped(found, effects, layers)))
+    send(analysis=Analysis(layers, _grouped(diagnosed, effects, layers)))
 
 
-def _blame_first_faults(taps: Taps, effects: dict[str, float], gross: Collection[str]) -> None:
-    """A wrong value may be harmless in float, and yet put later nodes out of their quantized range."""
-    worst: dict[str, float] = {}
-    for step in reversed(taps.steps):
-        level = min((worst.get(name, EXACT_DB) for name in step.results), default=EXACT_DB)
+def _faulty_nodes(simulation: NodeErrors, backend: NodeErrors) -> set[str]:
+    """Return the nodes whose error on the backend, which includes the simulation's, is by far the larger."""
+    return {
+        node
+        for node, level in backend.own_db.items()
+        if level < simulation.own_db.get(node, EXACT_DB) - _FAULT_DB
+    }
+
+
+def _effects(
+    errors_of: Mapping[str, NodeErrors], sqnr_of: Callable[[Tensors], float], deadline: float
+) -> dict[str, float]:
+    """Return the outputs' SQNR with each node's error alone, for as many nodes as there is time for."""
+    typical_db = {node: errors.typical_error_db(node) for node, errors in errors_of.items()}
+    effects = {}
+    for node in sorted(typical_db, key=lambda node: (typical_db[node], node)):
+        if time.monotonic() < deadline and typical_db[node] < _NEGLIGIBLE_DB:
+            effects[node] = sqnr_of(errors_of[node].outputs_with_error(node))
+    return effects
+
+
+def _effects_of_gross_faults(
+    steps: Sequence[Step], effects: Mapping[str, float], gross: Collection[str]
+) -> dict[str, float]:
+    """Give each node with a gross fault the worst effect of any such node that its results reach.
+
+    A wrong value may be harmless in float, and yet put later nodes out of their quantized range.
+    """
+    inherited = {}
+    # For each value, this is the worst effect of a gross fault that is computed from it.
+    worst_after: dict[str, float] = {}
+    for step in reversed(steps):
+        level = min((worst_after.get(name, EXACT_DB) for name in step.results), default=EXACT_DB)
         if step.name in gross:
-            level = effects[step.name] = min(level, effects.get(step.name, EXACT_DB))
-        worst |= {name: min(level, worst.get(name, EXACT_DB)) for name in step.reads()}
-
-
-class _Tapped:
-    """The values of one tapped run, against the float model's."""
-
-    def __init__(self, taps: Taps, inputs: Tensors, exact: Values, file: Path) -> None:
-        self._taps, self._inputs, self._exact = taps, inputs, exact
-        loaded = torch.load(file) if file.exists() else {}
-        self._values = {
-            name: _fills_restored(value.to(exact[name].dtype), exact[name])
-            for name, value in loaded.items()
-            if value is not None and value.shape == exact[name].shape
-        }
-        for name in _clipped_early(taps, self._values, exact):
-            del self._values[name]
-        # What each node would give in float, from the very values that it was given in that run.
-        self._due = taps.evaluate(inputs, self._values)[0] if self._values else {}
-        self._results = {s.name: e for s in taps.steps if (e := [r for r in s.results if r in self._values])}
-        self.total, self.own = (
-            {
-                name: min(_sqnr(self._values[e], right[e]) for e in each)
-                for name, each in self._results.items()
-            }
-            for right in (exact, self._due)
-        )
-        self._typical: dict[str, float] = {}
-
-    def typical_error(self, node: str) -> float:
-        """In dB. Unlike an SQNR, it is not set by a few huge values."""
-        if node not in self._typical:
-            pairs = [(self._values[name], self._due[name]) for name in self._results[node]]
-            shares = [
-                float(((got - due) / due)[due != 0].abs().nan_to_num(1.0).clamp(max=1).mean().nan_to_num())
-                for got, due in pairs
-            ]
-            self._typical[node] = min(self.own[node], decibels(1.0, max(shares)))
-        return self._typical[node]
-
-    def outputs_with_error(self, node: str) -> Tensors:
-        """The model's, where this node alone makes its error."""
-        given = {}
-        for name in self._results[node]:
-            got, due, exact = self._values[name], self._due[name], self._exact[name]
-            # A difference of two huge numbers would lose the error itself.
-            unmoved = torch.isclose(due, exact, rtol=0.01) & (exact.abs() > 1e4) | ~due.isfinite()
-            given[name] = torch.where(unmoved, got, exact + (got - due))
-        return self._taps.evaluate(self._inputs, given)[1]
-
-
-def _clipped_early(taps: Taps, values: Values, exact: Values) -> list[str]:
-    """A quantizer may fold a ReLU into the range of the value before it, which is then no error."""
-    readers = defaultdict(list)
-    for step in taps.steps:
+            level = min(level, effects.get(step.name, EXACT_DB))
+            inherited[step.name] = level
         for name in step.reads():
-            readers[name].append(step)
-
-    def is_clipped(name: str, step: Step) -> bool:
-        after = step.results[0]
-        if not re.search("(?i)relu|clip|clamp|hardtanh", step.op) or after not in values:
-            return False
-        return _sqnr(values[after], exact[after]) > _sqnr(values[name], exact[name]) + _FAULT_DB
-
-    return [name for name in values if readers[name] and all(is_clipped(name, e) for e in readers[name])]
+            worst_after[name] = min(level, worst_after.get(name, EXACT_DB))
+    return inherited
 
 
-def _fills_restored(got: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
-    """A mask's fill that has become -Inf masks as well as it did."""
-    return torch.where(got.isneginf() & (exact < -FP16_MAX), exact, got)
+def _steps_to_blame(steps: Sequence[Step], effects: Mapping[str, float]) -> list[Step]:
+    """Return the steps whose effect is near the worst one's, with the worst first."""
+    # Below 0 dB the outputs are destroyed, and a lower figure is no worse.
+    worst_db = max(min(effects.values(), default=0.0), 0.0)
+    blamed_below = min(worst_db + _SPREAD_DB, _NEGLIGIBLE_DB)
+    blamed = [step for step in steps if effects.get(step.name, EXACT_DB) < blamed_below]
+    return sorted(blamed, key=lambda step: effects[step.name])
 
 
-def _sqnr(got: torch.Tensor, right: torch.Tensor) -> float:
-    """Without a mask's fill, which would hide the rest."""
-    finite = right.isfinite() & (right > 0.9 * fill if (fill := fill_of(right)) is not None else True)
-    one, other = got[finite].double().numpy(), right[finite].double().numpy()
-    return round(decibels(rms(other), rms(one - other)), 1) if np.isfinite(one).all() else -EXACT_DB
-
-
-def _range(tensors: Sequence[torch.Tensor]) -> list[float] | None:
-    """Of the finite values."""
-    finite = [
-        values for each in tensors if not each.is_complex() and (values := each[each.isfinite()]).numel()
-    ]
-    return [min(float(e.min()) for e in finite), max(float(e.max()) for e in finite)] if finite else None
+def _finite_range(step: Step, exact: Values) -> list[float] | None:
+    """Return the least and the greatest finite number among a step's results, or None if there is none."""
+    results = [exact[name] for name in step.results if name in exact]
+    finite_parts = [tensor[torch.isfinite(tensor)] for tensor in results if not tensor.is_complex()]
+    ranges = [(float(part.min()), float(part.max())) for part in finite_parts if part.numel()]
+    if not ranges:
+        return None
+    return [min(least for least, _ in ranges), max(greatest for _, greatest in ranges)]
 
 
 def _calibrated_peaks(job: PairJob, taps: Taps) -> dict[str, float]:
-    peaks: dict[str, float] = defaultdict(float)
-    for inputs in job.calibration if job.calibration is not job.calls else ():
+    """Return each value's peak over the calibration data, or nothing if the judged calls are that data."""
+    if job.calibration is job.calls:
+        return {}
+    peaks: dict[str, float] = {}
+    for inputs in job.calibration:
         for name, value in taps.evaluate(inputs, {})[0].items():
-            peaks[name] = max(peaks[name], peak(value))
-    return dict(peaks)
+            peaks[name] = max(peaks.get(name, 0.0), peak(value))
+    return peaks
 
 
 def _grouped(
-    found: Mapping[str, Culprit], effects: Mapping[str, float], layers: Sequence[Layer]
+    diagnosed: Mapping[str, Culprit], effects: Mapping[str, float], layers: Sequence[Layer]
 ) -> list[Culprit]:
-    """Nodes that one node harms in one way are one culprit, whose errors add up."""
+    """Make one culprit of the nodes that one node harms in one way. Return the worst culprits first."""
     groups = defaultdict(list)
-    for name, each in found.items():
-        groups[each.nodes[0], each.cause].append(name)
+    for node, culprit in diagnosed.items():
+        groups[culprit.nodes[0], culprit.cause].append(node)
     culprits = []
-    for (_, cause), harmed in groups.items():
-        same = [found[name] for name in harmed]
-        nodes = list(dict.fromkeys(name for each in same for name in each.nodes))
+    for harmed in groups.values():
+        worst = diagnosed[harmed[0]]
+        nodes = list(dict.fromkeys(name for node in harmed for name in diagnosed[node].nodes))
         reach = [layer.name for layer in layers if layer.name in nodes or set(nodes) & set(layer.reads)]
-        level = round(-10 * math.log10(sum(10 ** (-effects[name] / 10) for name in harmed)), 1)
-        # Errors that have each destroyed the outputs do not add up.
-        level = max(level, min(effects[harmed[0]], 0.0))
+        effect_db = _joint_effect([effects[node] for node in harmed])
         culprits.append(
-            Culprit(cause=cause, nodes=nodes, effect_db=level, detail=same[0].detail, reach=reach)
+            Culprit(cause=worst.cause, nodes=nodes, effect_db=effect_db, detail=worst.detail, reach=reach)
         )
-    return sorted(culprits, key=lambda each: each.effect_db or 0.0)[:_MOST_CULPRITS]
+    return sorted(culprits, key=lambda culprit: culprit.effect_db or 0.0)[:_MOST_CULPRITS]
+
+
+def _joint_effect(effects: Sequence[float]) -> float:
+    """Return the SQNR that several errors leave together, given what each leaves alone."""
+    noise_power = sum(10 ** (-effect / 10) for effect in effects)
+    joint_db = round(-10 * math.log10(noise_power), 1)
+    # Errors that have each destroyed the outputs do not add up.
+    return max(joint_db, min(*effects, 0.0))

@@ -1,7 +1,10 @@
 """Names the usual cause of a node's error, and the node where that cause starts. Runs in the child."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import torch
 
@@ -10,159 +13,239 @@ from suite.graph.nodes import Step
 from suite.graph.taps import Taps, Values
 from suite.judge.outputs import FP16_MAX
 
-# The largest channel over the median one, from which they cannot share a scale.
-_UNEVEN, _UNEVEN_WEIGHTS = 12.0, 8.0
-_FILL, _PAST_CALIBRATION = 100.0, 1.5
+# From this ratio of the largest channel to the median one, the channels cannot share a scale.
+_UNEVEN = 12.0
+_UNEVEN_WEIGHTS = 8.0
+# An outlier is followed back through the values that are at least this share of its size.
+_OUTLIER_SHARE = 1 / 32
+# A mask's fill is at least this large, and this many times as large as the values beside it.
+_FILL = 100.0
+# A value counts as the fill from this share of the fill's size, since scores may have been added to it.
+_FILL_SHARE = 0.9
+# A value is clipped badly once it is this many times the largest that calibration saw.
+_PAST_CALIBRATION = 1.5
 # Below this, fp16's rounding explains no node's own error.
 _ROUNDING_DB = 35.0
 
 
 def peak(tensor: torch.Tensor) -> float:
-    sizes = tensor.abs()[~tensor.isnan()] if tensor.is_floating_point() else tensor.new_empty(0)
+    """Return the largest size of any number in a float tensor, and 0 for any other tensor."""
+    if not tensor.is_floating_point():
+        return 0.0
+    sizes = tensor.abs()[~tensor.isnan()]
     return float(sizes.max()) if sizes.numel() else 0.0
 
 
-def _unevenness(tensor: torch.Tensor) -> tuple[float, int, int]:
-    """The most by which one channel exceeds the median one; its axis, and its position."""
-    found = [(1.0, 0, 0)]
-    for axis, size in enumerate(tensor.shape if tensor.is_floating_point() and tensor.numel() else ()):
-        sizes = tensor.abs().movedim(axis, 0).reshape(size, -1).amax(1)
-        if (live := sizes[sizes > 0]).numel() > 2:
-            found.append((float(live.max() / live.median()), axis, int(sizes.argmax())))
-    # An outlier in one channel is in every row, and so stands out on that axis alone.
-    return max(found)
-
-
 def fill_of(tensor: torch.Tensor) -> float | None:
-    """A negative value that several places hold, and that dwarfs all the others."""
-    if (size := peak(tensor)) < _FILL:
+    """Return a mask's fill, if the tensor has one: a repeated negative value that dwarfs all the others."""
+    size = peak(tensor)
+    if size < _FILL:
         return None
-    filled = tensor.abs() >= 0.9 * size
-    is_fill = size > _FILL * peak(tensor[~filled]) and (filled.sum() > 1 or size > FP16_MAX)
-    return -size if is_fill and (tensor[filled] < 0).all() else None
+    filled = tensor.abs() >= _FILL_SHARE * size
+    dwarfs_the_rest = size > _FILL * peak(tensor[~filled])
+    is_deliberate = filled.sum() > 1 or size > FP16_MAX
+    return -size if dwarfs_the_rest and is_deliberate and (tensor[filled] < 0).all() else None
+
+
+def is_fill(tensor: torch.Tensor, fill: float) -> torch.Tensor:
+    """Return a mask of the elements that hold this fill."""
+    return tensor <= _FILL_SHARE * fill
+
+
+class _LargestChannel(NamedTuple):
+    """A channel, and how many times as large it is as the median channel of its axis."""
+
+    ratio: float
+    axis: int
+    position: int
+
+
+def _largest_channel(tensor: torch.Tensor) -> _LargestChannel:
+    """Return the channel that stands out most, on any axis."""
+    largest = _LargestChannel(1.0, 0, 0)
+    if not (tensor.is_floating_point() and tensor.numel()):
+        return largest
+    # An outlier in one channel is in every row, and so stands out on that axis alone.
+    for axis, length in enumerate(tensor.shape):
+        peaks = tensor.abs().movedim(axis, 0).reshape(length, -1).amax(1)
+        nonzero = peaks[peaks > 0]
+        if nonzero.numel() > 2:
+            ratio = float(nonzero.max() / nonzero.median())
+            largest = max(largest, _LargestChannel(ratio, axis, int(peaks.argmax())))
+    return largest
+
+
+def _culprit(cause: Cause, steps: Sequence[Step], detail: str) -> Culprit:
+    return Culprit(cause=cause, nodes=[step.name for step in steps], detail=detail)
 
 
 class Diagnosis:
+    """Looks for each known cause of error in the float model's values. Values are given by their names."""
+
     def __init__(
         self,
         taps: Taps,
         exact: Values,
-        calibrated: Mapping[str, float],
+        calibrated_peaks: Mapping[str, float],
         bits: int | None,
-        simulated: Collection[str],
+        simulated_nodes: Collection[str],
     ) -> None:
-        """`calibrated` has each value's peak over the calibration data, where that is other data."""
-        self._taps, self._exact, self._calibrated, self._bits = taps, exact, calibrated, bits
-        self._simulated = simulated
+        """`bits` is the width of the flow's activations, and None in a float flow."""
+        self._taps = taps
+        self._exact = exact
+        self._calibrated_peaks = calibrated_peaks
+        self._bits = bits
+        self._simulated_nodes = simulated_nodes
         self._makers = {name: step for step in taps.steps for name in step.results}
 
     def makers_of(self, step: Step) -> list[Step]:
+        """Return the steps whose results this step reads."""
         return [self._makers[name] for name in dict.fromkeys(step.reads()) if name in self._makers]
 
-    def of(self, step: Step, own_db: float, on_backend: bool) -> Culprit:
-        """`on_backend` says that the simulation does not explain the error."""
+    def of(self, step: Step, own_db: float, *, on_backend: bool) -> Culprit:
+        """Return the cause of a step's own error. `on_backend` says that the simulation does not show it."""
         floats = [
             name for name in step.results if name in self._exact and self._exact[name].is_floating_point()
         ]
-        value = max(floats, key=self._peak)
-        found = self._mask(step, value) or (
-            self._on_backend(step, value, own_db)
-            if on_backend or not self._bits
-            else self._quantized(step, value)
+        result = max(floats, key=self._peak)
+        culprit = self._mask(step, result, self._bits) if self._bits else None
+        if culprit:
+            return culprit
+        if on_backend or not self._bits:
+            culprit = self._overflow_or_fault(step, result, own_db)
+        else:
+            culprit = self._quantization_loss(step, result, self._bits)
+        return culprit or _culprit(Cause.ROUNDING, [step], f"its rounding gives {own_db:.0f} dB")
+
+    def _mask(self, step: Step, result: str, bits: int) -> Culprit | None:
+        """Blame a mask's fill in the step's result or inputs, which stretches their quantized range."""
+        filled_values = [name for name in (result, *step.reads()) if self._has_fill(name)]
+        if not filled_values:
+            return None
+        size = self._peak(filled_values[0])
+        carriers = self._spread(step, self._has_fill)
+        tensors = [
+            self._exact[name] for carrier in carriers for name in carrier.results if self._has_fill(name)
+        ]
+        rest = max((peak(tensor[~is_fill(tensor, -size)]) for tensor in tensors), default=0.0)
+        count = round(max(2 * rest / size * 2**bits, 1)) if rest < size < math.inf else 1
+        share = "1 quantization step" if count == 1 else f"{count} quantization steps"
+        detail = f"a mask's fill is {-size:.3g}, so the values beside it get {share}"
+        return _culprit(Cause.MASK, carriers, detail)
+
+    def _overflow_or_fault(self, step: Step, result: str, own_db: float) -> Culprit | None:
+        """Blame values past the range of fp16, or else the backend if rounding cannot explain the error."""
+        largest = max(self._peak(name) for name in (result, *step.reads()))
+        if largest > FP16_MAX:
+            carriers = self._spread(step, lambda name: self._peak(name) > FP16_MAX)
+            detail = f"values reach {largest:.3g}, and fp16 holds {FP16_MAX:.0f}"
+            return _culprit(Cause.OVERFLOW, carriers, detail)
+        if own_db > _ROUNDING_DB:
+            return None
+        detail = f"the backend computes it at {own_db:.0f} dB from the values it is given"
+        if largest**2 > FP16_MAX:
+            detail += f". Its inputs reach {largest:.3g}, so a sum of squares in it may overflow"
+        return _culprit(Cause.BACKEND, [step], detail)
+
+    def _quantization_loss(self, step: Step, result: str, bits: int) -> Culprit | None:
+        """Blame the first that applies of narrow calibration, an outlier channel and uneven weights."""
+        # A graph's input is quantized for its first reader, which so takes that error as its own.
+        graph_inputs = [name for name in step.reads() if name in self._exact and name not in self._makers]
+        return (
+            self._narrow_calibration(step, [*graph_inputs, result])
+            or self._outlier(step, [result, *graph_inputs], bits)
+            or self._uneven_weights(step)
         )
-        cause, start, detail = found or (
-            Cause.ROUNDING,
-            [step],
-            f"its rounding gives {own_db:.0f} dB",
-        )
-        return Culprit(cause=cause, nodes=[each.name for each in start], detail=detail)
+
+    def _narrow_calibration(self, step: Step, values: Sequence[str]) -> Culprit | None:
+        """Blame the first of these values that goes far past the range that it was calibrated to."""
+        for name in values:
+            if self._is_past_calibration(name):
+                detail = (
+                    f"values reach {self._peak(name):.3g}, and calibration saw "
+                    f"{self._calibrated_peaks[name]:.3g} at most, so they are clipped"
+                )
+                return _culprit(Cause.CALIBRATION, self._path(step, self._is_past_calibration), detail)
+        return None
+
+    def _outlier(self, step: Step, values: Sequence[str], bits: int) -> Culprit | None:
+        """Blame the first of these values in which one channel takes up most of the quantized range."""
+        # More bits leave room for a larger outlier.
+        least_ratio = max(_UNEVEN, _UNEVEN * 2 ** (bits - 8) / 4)
+        for name in values:
+            channel = _largest_channel(self._exact[name])
+            if channel.ratio >= least_ratio:
+                size = self._peak(name)
+                step_size = size / (2**bits - 1)
+                steps_of_the_median = max(size / channel.ratio / step_size, 1)
+                detail = (
+                    f"channel {channel.position} of axis {channel.axis} is {channel.ratio:.0f} times as "
+                    f"large as the median one, which so gets {steps_of_the_median:.0f} quantization steps"
+                )
+                path = self._path(step, partial(self._has_outlier, size=size))
+                return _culprit(Cause.OUTLIER, path, detail)
+        return None
+
+    def _uneven_weights(self, step: Step) -> Culprit | None:
+        """Blame weights whose channels differ too much to share a scale."""
+        for owner in self._with_fused_steps(step):
+            constants = (self._constant(name) for name in owner.reads())
+            weights = [tensor for tensor in constants if tensor is not None and tensor.ndim > 1]
+            ratio = max((_largest_channel(weight).ratio for weight in weights), default=0.0)
+            if ratio >= _UNEVEN_WEIGHTS:
+                detail = f"one channel of its weights is {ratio:.0f} times as large as the median one"
+                return _culprit(Cause.WEIGHTS, [step] if owner is step else [owner, step], detail)
+        return None
+
+    def _with_fused_steps(self, step: Step) -> Iterator[Step]:
+        """Yield the step, and then those fused into it. They had no tap, so their error shows in this one."""
+        waiting = deque([step])
+        visited = {step.name}
+        while waiting:
+            current = waiting.popleft()
+            yield current
+            for maker in self.makers_of(current):
+                if maker.name not in self._simulated_nodes and maker.name not in visited:
+                    visited.add(maker.name)
+                    waiting.append(maker)
+
+    def _path(self, step: Step, has_trouble: Callable[[str], bool]) -> list[Step]:
+        """Return the steps from the first whose result has the trouble down to `step`."""
+        path = [step]
+        while True:
+            computed = [name for name in path[0].reads() if name in self._makers]
+            troubled = [name for name in computed if name in self._taps.varying and has_trouble(name)]
+            if not troubled:
+                return path
+            path.insert(0, self._makers[max(troubled, key=self._peak)])
+
+    def _spread(self, step: Step, has_trouble: Callable[[str], bool]) -> list[Step]:
+        """Return the step where the trouble of `step` starts, and every step whose result inherits it."""
+        carriers = [self._path(step, has_trouble)[0]]
+        for candidate in self._taps.steps:
+            if candidate in carriers or not any(map(has_trouble, candidate.results)):
+                continue
+            if any(maker in carriers for maker in self.makers_of(candidate)):
+                carriers.append(candidate)
+        return carriers
 
     def _peak(self, name: str) -> float:
         return peak(self._exact[name]) if name in self._exact else 0.0
 
-    def _path(self, step: Step, carries: Callable[[str], bool]) -> list[Step]:
-        """From the first node whose value has the trouble, down to `step`."""
-        path = [step]
-        while sources := [
-            e for e in path[0].reads() if e in self._makers and e in self._taps.varying and carries(e)
-        ]:
-            path.insert(0, self._makers[max(sources, key=self._peak)])
-        return path
-
-    def _spread(self, step: Step, carries: Callable[[str], bool]) -> list[Step]:
-        """From where the trouble starts, every node whose value has it too."""
-        found = self._path(step, carries)[:1]
-        for each in self._taps.steps:
-            if each not in found and any(map(carries, each.results)):
-                found += [each] * any(maker in found for maker in self.makers_of(each))
-        return found
-
     def _has_fill(self, name: str) -> bool:
         return name in self._taps.varying and name in self._exact and fill_of(self._exact[name]) is not None
 
-    def _mask(self, step: Step, value: str) -> tuple[Cause, list[Step], str] | None:
-        if not self._bits or not (held := list(filter(self._has_fill, [value, *step.reads()]))):
-            return None
-        steps, size = self._spread(step, self._has_fill), self._peak(held[0])
-        tensors = [self._exact[name] for each in steps for name in each.results if self._has_fill(name)]
-        rest = max((peak(each[each > -0.9 * size]) for each in tensors), default=0.0)
-        count = round(max(2 * rest / size * 2**self._bits, 1)) if rest < size < math.inf else 1
-        gets = f"{count} quantization step{'s' * (count != 1)}"
-        return Cause.MASK, steps, f"a mask's fill is {-size:.3g}, so the values beside it get {gets}"
-
-    def _on_backend(self, step: Step, value: str, own_db: float) -> tuple[Cause, list[Step], str] | None:
-        if (largest := max(map(self._peak, [value, *step.reads()]))) > FP16_MAX:
-            path = self._spread(step, lambda name: self._peak(name) > FP16_MAX)
-            return Cause.OVERFLOW, path, f"values reach {largest:.3g}, and fp16 holds {FP16_MAX:.0f}"
-        if own_db > _ROUNDING_DB:
-            return None
-        squares = f". Its inputs reach {largest:.3g}, so a sum of squares in it may overflow" * (
-            largest**2 > FP16_MAX
-        )
-        return (
-            Cause.BACKEND,
-            [step],
-            f"the backend computes it at {own_db:.0f} dB from the values it is given{squares}",
-        )
-
-    def _quantized(self, step: Step, value: str) -> tuple[Cause, list[Step], str] | None:
-        assert self._bits
-        # A graph's input is quantized for its first reader, which so takes that error as its own.
-        given = [name for name in step.reads() if name in self._exact and name not in self._makers]
-        for name in (*given, value):
-            if self._is_past_calibration(name):
-                path = self._path(step, self._is_past_calibration)
-                size, seen = self._peak(name), self._calibrated[name]
-                what = f"values reach {size:.3g}, and calibration saw {seen:.3g} at most"
-                return Cause.CALIBRATION, path, f"{what}, so they are clipped"
-        for name in (value, *given):
-            if not (tensor := self._exact[name]).is_floating_point():
-                continue
-            size, one_step = self._peak(name), self._peak(name) / (2**self._bits - 1)
-            ratio, axis, position = _unevenness(tensor)
-            if ratio >= _UNEVEN * 2 ** (self._bits - 8) / 4 and ratio >= _UNEVEN:
-                path = self._path(step, lambda each, size=size: self._has_outlier(each, size))  # type: ignore[misc]
-                where = f"channel {position} of axis {axis} is {ratio:.0f} times as large as the median one"
-                return (
-                    Cause.OUTLIER,
-                    path,
-                    f"{where}, which so gets {max(size / ratio / one_step, 1):.0f} quantization steps",
-                )
-        # A node that was fused into this one had no tap, so its error shows here.
-        fused = [step]
-        for each in fused:
-            fused += [e for e in self.makers_of(each) if e.name not in self._simulated and e not in fused]
-            weights = [w for name in each.reads() if (w := self._constant(name)) is not None and w.ndim > 1]
-            if (ratio := max((_unevenness(w)[0] for w in weights), default=0.0)) >= _UNEVEN_WEIGHTS:
-                what = f"one channel of its weights is {ratio:.0f} times as large as the median one"
-                return Cause.WEIGHTS, [step] if each is step else [each, step], what
-        return None
-
     def _is_past_calibration(self, name: str) -> bool:
-        return name in self._calibrated and self._peak(name) > _PAST_CALIBRATION * self._calibrated[name]
+        calibrated_peak = self._calibrated_peaks.get(name)
+        return calibrated_peak is not None and self._peak(name) > _PAST_CALIBRATION * calibrated_peak
 
     def _has_outlier(self, name: str, size: float) -> bool:
-        return self._peak(name) >= size / 32 and _unevenness(self._exact[name])[0] >= _UNEVEN
+        """Tell whether a value has an outlier channel that could have grown into one of this size."""
+        is_large = self._peak(name) >= size * _OUTLIER_SHARE
+        return is_large and _largest_channel(self._exact[name]).ratio >= _UNEVEN
 
     def _constant(self, name: str) -> torch.Tensor | None:
-        return None if name in self._taps.varying else self._exact.get(name, self._taps.constant(name))
+        """Return a value that is stored, or computed only from stored ones. Any other gives None."""
+        if name in self._taps.varying:
+            return None
+        return self._exact.get(name, self._taps.constant(name))

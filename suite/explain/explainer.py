@@ -1,225 +1,284 @@
 """Gathers the evidence on one pair, and ranks the nodes to blame."""
 
+import math
 import shutil
-from collections.abc import Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from suite.explain.layers import Analysis, Cause, Culprit, Layer, Tapping
-from suite.flows.base import activation_bits
 from suite.graph.nodes import Cut, Graph
 from suite.probes.failure import Failure
-from suite.probes.prober import Prober, ProbeResult, Target
+from suite.probes.outcome import ProbeResult
+from suite.probes.prober import Prober
 from suite.probes.reduce import Reduction
+from suite.probes.target import Target
 from suite.records.codec import decode
+from suite.records.precision import Precision
 from suite.records.result import REQUIREMENT, Result, Stage, Status
 
 # A right result that is this near the float model has lost nothing worth a name.
 _NOTHING_LOST_DB = 45.0
 # A cut of more nodes than this has found no culprit.
 _FEW_NODES = 12
-_HINTS = 3
+# The search for a backend's fault starts from this many suspects of each kind.
+_SUSPECTS = 3
+# A suspect's SQNR on the backend is below this, and this far below its simulation's.
 _FAR_DB = 20.0
 # Tapping changes fusion. The blamed nodes explain the untapped result if they give its loss this nearly.
 _AGREES_DB = 10.0
+# Finding the nodes' effects may take twice as long as the pair did, and at least this long.
+_LEAST_EFFECT_SECONDS = 20.0
+# These causes show on the backend, and not in a simulation.
+_BACKEND_CAUSES = (Cause.BACKEND, Cause.OVERFLOW)
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """All that `explain` has found out about one result."""
+
     result: Result
     layers: Sequence[Layer]
     culprits: Sequence[Culprit]
-    # What could not be shown.
+    # Each is a sentence that says what could not be shown.
     caveats: Sequence[str]
 
 
 def has_backend_fault(result: Result) -> bool:
+    """Tell whether the toolchain went wrong, as opposed to the precision losing too much."""
     if result.rung == REQUIREMENT:
         return any(output.problem for output in result.outputs)
     return result.status in (Status.CRASH, Status.ERROR, Status.MISMATCH)
 
 
-class _Search(Reduction):
-    """Whatever stops a cut at the model's own stage must be mended too, though it is another bug."""
+class _AnyStopReduction(Reduction):
+    """Also accepts a cut that another bug stops at the model's own stage, since that must be mended too."""
 
-    def is_alike(self, seen: ProbeResult) -> bool:
-        results = (seen.result, self.failure.result)
-        stops = all(each.status in (Status.CRASH, Status.ERROR) for each in results)
-        return super().is_alike(seen) or (stops and results[0].stage is results[1].stage)
+    def is_alike(self, run: ProbeResult) -> bool:
+        of_cut, of_model = run.result, self.failure.result
+        both_stop = {of_cut.status, of_model.status} <= {Status.CRASH, Status.ERROR}
+        return super().is_alike(run) or (both_stop and of_cut.stage is of_model.stage)
 
 
 class Explainer:
-    def __init__(self, prober: Prober, say: Callable[[str], None]) -> None:
-        self._prober, self._say = prober, say
+    """Has children tap and cut a model, and reports its progress to `say`."""
 
-    def explain(self, target: Target, seen: ProbeResult, budget: float) -> Explanation:
-        """`budget` is for cutting the graph down, where the backend is at fault."""
-        result, caveats = seen.result, []
-        ran = bool(result.outputs) and result.rung in (None, "backend", REQUIREMENT)
-        self._say("Tapping every value" + " on the backend" * ran)
-        analysis = self.analyse(target, result, on_backend=ran)
-        if ran and result.accuracy and all(layer.backend_db is None for layer in analysis.layers):
+    def __init__(self, prober: Prober, say: Callable[[str], None]) -> None:
+        self._prober = prober
+        self._say = say
+
+    def explain(self, target: Target, run: ProbeResult, budget: float) -> Explanation:
+        """Explain the pair's run. `budget` is the seconds for cutting the graph down to a backend's fault."""
+        result = run.result
+        backend_ran = bool(result.outputs) and result.rung in (None, "backend", REQUIREMENT)
+        self._say(f"Recording every node's values{' on the backend' if backend_ran else ''}")
+        analysis = self.analyse(target, result, on_backend=backend_ran)
+        caveats = list(_missing_figures(result, analysis.layers, backend_ran=backend_ran))
+
+        culprits = analysis.culprits
+        if not has_backend_fault(result):
+            culprits = _culprits_of_the_loss(culprits, result)
+        elif fault := self.fault(target, run, analysis, budget):
+            others = _culprits_beside(fault, culprits, result) if backend_ran else []
+            culprits = [fault, *others]
+        else:
+            caveats.append("No few nodes were found that fail by themselves.")
+
+        if backend_ran and culprits and _falls_short(culprits[0], result):
             caveats.append(
-                "The backend could not run the graph with its values tapped, so they are not known."
+                f"Alone, the first would leave {culprits[0].effect_db:.0f} dB, and the model has "
+                f"{_level(result):.0f} dB. So the loss is spread out, or comes of a fusion that is undone "
+                "when the nodes' values are recorded."
             )
-        if (
-            any(row.simulation for row in result.accuracy)
-            and Stage.QUANTIZE in result.stage_seconds
-            and all(e.simulation_db is None for e in analysis.layers)
-        ):
-            caveats.append(
-                "The graph could not be quantized with its values tapped, so it was not simulated."
-            )
-        culprits = list(analysis.culprits)
-        if has_backend_fault(result):
-            self._say("Cutting the graph down to what fails by itself")
-            if fault := self.fault(target, seen, analysis, budget):
-                others = [
-                    e for e in culprits if e.cause is not Cause.BACKEND and e.nodes[0] != fault.nodes[0]
-                ]
-                culprits = [fault, *(each for each in others if ran and _matters(each, result))]
-            else:
-                caveats.append("No few nodes were found that fail by themselves.")
-        elif (
-            result.status is not Status.INCONCLUSIVE
-            and not result.missed
-            and _level(result) >= _NOTHING_LOST_DB
-        ):
-            culprits = []
-        elif result.status.is_right:
-            # An error that the untapped model does not show came of the tapping.
-            culprits = [each for each in culprits if (each.effect_db or 0.0) > _level(result) - _AGREES_DB]
-        if culprits and not culprits[0].reproduced and ran:
-            level = culprits[0].effect_db or 0.0
-            if (
-                level > _level(result) + _AGREES_DB
-                and _level(result) < _NOTHING_LOST_DB
-                and level > _AGREES_DB
-            ):
-                caveats.append(
-                    f"Alone, the first would leave {level:.0f} dB, and the model has {_level(result):.0f} "
-                    "dB. So the loss is spread out, or comes of a fusion that tapping undoes."
-                )
-        return Explanation(result, _ranked(_placed(analysis.layers, seen), culprits), culprits, caveats)
+        return Explanation(result, _ranked(_placed(analysis.layers, run), culprits), culprits, caveats)
 
     def analyse(
-        self, target: Target, result: Result, on_backend: bool, within: float | None = None
+        self, target: Target, result: Result, *, on_backend: bool, within: float | None = None
     ) -> Analysis:
-        """Of the call on which `result` is furthest off."""
-        levels = [each.sqnr_db or 0.0 for each in result.outputs] or [0.0]
-        call = levels.index(min(levels)) * max(result.calls, 1) // len(levels)
+        """Measure every node on the call on which `result` is furthest off.
 
-        def measure() -> object:
+        Raises OutOfTime if a child takes longer than `within` seconds.
+        """
+        call = _worst_call(result)
+        children, cache = self._prober.children, self._prober.cache
+
+        def tap_and_analyse() -> object:
             folder = self._prober.scratch / "taps"
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             request = replace(target.request(), settings=replace(target.settings, require={}))
-            tapping = Tapping(request, call, on_backend, str(folder), max(2 * result.seconds, 20.0))
-            if on_backend or activation_bits(result.precision):
-                self._prober.job("suite.explain.measure:tap", tapping, target, within)
-            return self._prober.job("suite.explain.analysis:analyse", tapping, target, within)[0].get(
-                "analysis"
-            )
+            seconds = max(2 * result.seconds, _LEAST_EFFECT_SECONDS)
+            tapping = Tapping(request, call, on_backend, str(folder), seconds)
+            if on_backend or Precision.named(result.precision).is_quantized:
+                children.call("suite.explain.measure:tap", tapping, target, within)
+            return children.call("suite.explain.analysis:analyse", tapping, target, within).get("analysis")
 
-        key = self._prober.key("analysis", target, call, on_backend)
-        return decode(Analysis, self._prober.remembered(key, measure, target) or {"layers": []})
+        key = cache.pair_key("analysis", target, call, on_backend)
+        fields = cache.remembered(key, tap_and_analyse, target)
+        return decode(Analysis, fields) if fields else Analysis(layers=[])
 
     def fault(
         self,
         target: Target,
-        seen: ProbeResult,
+        run: ProbeResult,
         analysis: Analysis,
         budget: float,
         without: Collection[str] = (),
     ) -> Culprit | None:
-        """The few nodes that fail as the whole does, untapped. `without` are nodes already dealt with."""
-        if seen.result.rung == REQUIREMENT:
-            seen = replace(seen, result=replace(seen.result, rung="backend", stage=Stage.RUN))
-        failure = Failure.of(target, seen)
+        """Return the few nodes that fail as the whole model does, with nothing tapped, if there are any.
+
+        `without` names nodes that have been dealt with, which the search leaves out.
+        """
+        self._say("Cutting the graph down to what fails by itself")
+        if run.result.rung == REQUIREMENT:
+            # A cut has no requirement to miss, so it must show the wrong output that lies behind the miss.
+            run = replace(run, result=replace(run.result, rung="backend", stage=Stage.RUN))
+        failure = Failure.of(target, run)
         graph = self._prober.graph(failure)
         if isinstance(graph, str):
             return None
-        reduction = _Search(failure, graph, budget, lambda text: self._say(f"  {text}"))
-        reduction.cut = Cut(tuple(index for index in graph.nodes if graph.steps[index].name not in without))
+        reduction = _AnyStopReduction(failure, graph, budget, lambda text: self._say(f"  {text}"))
+        reduction.cut = Cut(tuple(_positions(graph, without).values()))
         reduction.narrow(self._prober, hints_from(graph, analysis, without), shrink_hint=True)
         if len(reduction.cut.nodes) > _FEW_NODES or not reduction.prove(self._prober):
             return None
-        own = {layer.name: layer.own_backend_db for layer in analysis.layers}
-        names = [graph.steps[index].name for index in reduction.cut.nodes]
-        nodes = sorted(names, key=lambda name: 999 if (level := own.get(name)) is None else level)
-        for tapped in analysis.culprits:
-            if tapped.cause in (Cause.OVERFLOW, Cause.BACKEND) and set(tapped.nodes) & set(nodes):
-                nodes, reach = (list(dict.fromkeys([*each, *nodes])) for each in (tapped.nodes, tapped.reach))
-                return replace(tapped, nodes=nodes, reach=reach, reproduced=True)
-        result = reduction.seen.result
-        how = "gives a wrong answer" if result.status is Status.MISMATCH else f"fails to {result.stage}"
-        alone = "by itself it" if len(nodes) == 1 else f"in a cut of {len(nodes)} nodes it"
-        return Culprit(
-            cause=Cause.BACKEND,
-            nodes=nodes,
-            detail=f"{alone} {how} ({result.message})",
-            reach=nodes,
-            reproduced=True,
-        )
-
-
-def _level(result: Result) -> float:
-    return result.metrics.get("sqnr", result.sqnr_db or 0.0)
-
-
-def _matters(culprit: Culprit, result: Result) -> bool:
-    """Beside a fault of the backend's."""
-    return (
-        culprit.cause is not Cause.ROUNDING
-        and (culprit.effect_db or 0.0) < max(_level(result), 0.0) + 2 * _AGREES_DB
-    )
+        nodes = [graph.steps[index].name for index in reduction.cut.nodes]
+        return _culprit_of_a_cut(nodes, reduction.seen.result, analysis)
 
 
 def hints_from(graph: Graph, analysis: Analysis, without: Collection[str] = ()) -> list[Cut]:
-    """The likeliest nodes alone, and then with their neighbours, since a fault may need a fusion."""
-    indices = {
-        graph.steps[index].name: index for index in graph.nodes if graph.steps[index].name not in without
-    }
+    """Return the likeliest nodes as cuts: alone, and then with their neighbours, which a fusion may need."""
     reads = {layer.name: layer.reads for layer in analysis.layers}
-    suspects = [each for each in analysis.culprits if each.cause in (Cause.BACKEND, Cause.OVERFLOW)][:_HINTS]
     groups = []
-    for each in suspects:
-        before = [name for node in each.nodes for name in reads.get(node, ())]
-        groups += [each.nodes, [*before, *each.nodes], [*before, *each.reach]]
+    suspects = [culprit for culprit in analysis.culprits if culprit.cause in _BACKEND_CAUSES]
+    for culprit in suspects[:_SUSPECTS]:
+        makers = [name for node in culprit.nodes for name in reads.get(node, ())]
+        groups += [culprit.nodes, [*makers, *culprit.nodes], [*makers, *culprit.reach]]
     # The culprits are ranked by their effect, in which a quantizer's large loss can outrank a faulty kernel.
-    for layer in [each for each in analysis.layers if _departs(each)][:_HINTS]:
+    departing = [layer for layer in analysis.layers if _departs(layer)]
+    for layer in departing[:_SUSPECTS]:
         groups += [[layer.name], [*layer.reads, layer.name]]
-    cuts = (Cut(tuple(sorted({indices[name] for name in group if name in indices}))) for group in groups)
+
+    positions = _positions(graph, without)
+    cuts = (Cut(tuple(sorted({positions[name] for name in group if name in positions}))) for group in groups)
     return [cut for cut in dict.fromkeys(cuts) if cut.nodes]
 
 
+def _positions(graph: Graph, without: Collection[str]) -> dict[str, int]:
+    """Return the position of each node by its name, in order, except for the nodes in `without`."""
+    return {graph.steps[index].name: index for index in graph.nodes if graph.steps[index].name not in without}
+
+
 def _departs(layer: Layer) -> bool:
-    """Whether the backend computes it far worse than its simulation does."""
+    """Tell whether the backend computes a node far worse than its simulation does."""
     backend, simulated = layer.own_backend_db, layer.own_simulation_db
     return backend is not None and simulated is not None and backend < min(_FAR_DB, simulated - _FAR_DB)
 
 
-def _placed(layers: Sequence[Layer], seen: ProbeResult) -> list[Layer]:
-    """A node that the lowering folded into others has no place of its own."""
-    result = seen.result
-    partitions: dict[str, list[int | None]] = {}
-    for origin, partition in seen.placement:
-        partitions.setdefault(origin, []).append(partition)
-    reasons = {node.node: node.reason for node in result.fallback_nodes}
+def _worst_call(result: Result) -> int:
+    """Return the position of the call that has the worst output. A result lists its outputs call by call."""
+    levels = [output.sqnr_db or 0.0 for output in result.outputs]
+    if not levels:
+        return 0
+    return levels.index(min(levels)) * max(result.calls, 1) // len(levels)
 
-    def placed(layer: Layer) -> Layer:
-        if not seen.placement:
-            return replace(layer, placement="cpu" if result.control else "unknown")
-        found = partitions.get(layer.name, [])
-        where = "folded" if not found else "cpu" if None in found else "htp"
-        first = next((each for each in found if each is not None), None)
-        return replace(layer, placement=where, partition=first, fallback_reason=reasons.get(layer.name, ""))
 
-    return list(map(placed, layers))
+def _level(result: Result) -> float:
+    """Return the result's SQNR against the float model, or failing that the judge's figure."""
+    return result.metrics.get("sqnr", result.sqnr_db or 0.0)
+
+
+def _missing_figures(result: Result, layers: Sequence[Layer], *, backend_ran: bool) -> Iterator[str]:
+    """Yield a caveat for each run that the model survived untapped, and not with its values tapped."""
+    if backend_ran and result.accuracy and all(layer.backend_db is None for layer in layers):
+        yield "The backend could not run the graph with every value as an output, so they are not known."
+    was_simulated = any(row.simulation for row in result.accuracy) and Stage.QUANTIZE in result.stage_seconds
+    if was_simulated and all(layer.simulation_db is None for layer in layers):
+        yield "The graph could not be quantized with every value as an output, so it was not simulated."
+
+
+def _culprits_of_the_loss(culprits: Sequence[Culprit], result: Result) -> Sequence[Culprit]:
+    """Return the culprits that are worth naming for a result in which the backend has no fault."""
+    is_in_question = result.status is Status.INCONCLUSIVE or bool(result.missed)
+    if not is_in_question and _level(result) >= _NOTHING_LOST_DB:
+        return []
+    if result.status.is_right:
+        # An error that the untapped model does not show came of the tapping.
+        return [culprit for culprit in culprits if (culprit.effect_db or 0.0) > _level(result) - _AGREES_DB]
+    return culprits
+
+
+def _culprits_beside(fault: Culprit, culprits: Sequence[Culprit], result: Result) -> list[Culprit]:
+    """Return the culprits that lose enough to be worth naming beside a fault of the backend's."""
+    matters_below = max(_level(result), 0.0) + 2 * _AGREES_DB
+    return [
+        culprit
+        for culprit in culprits
+        if culprit.cause not in (Cause.BACKEND, Cause.ROUNDING)
+        and culprit.nodes[0] != fault.nodes[0]
+        and (culprit.effect_db or 0.0) < matters_below
+    ]
+
+
+def _falls_short(culprit: Culprit, result: Result) -> bool:
+    """Tell whether the model has lost far more than a culprit that only tapping has shown can explain."""
+    if culprit.reproduced or _level(result) >= _NOTHING_LOST_DB:
+        return False
+    return (culprit.effect_db or 0.0) > max(_level(result), 0.0) + _AGREES_DB
+
+
+def _culprit_of_a_cut(nodes: Sequence[str], result: Result, analysis: Analysis) -> Culprit:
+    """Return the culprit for nodes that give this result by themselves. Tapping may know their cause."""
+    own_db = {
+        layer.name: layer.own_backend_db for layer in analysis.layers if layer.own_backend_db is not None
+    }
+    nodes = sorted(nodes, key=lambda name: own_db.get(name, math.inf))
+    for tapped in analysis.culprits:
+        if tapped.cause in _BACKEND_CAUSES and set(tapped.nodes) & set(nodes):
+            return replace(
+                tapped,
+                nodes=list(dict.fromkeys([*tapped.nodes, *nodes])),
+                reach=list(dict.fromkeys([*tapped.reach, *nodes])),
+                reproduced=True,
+            )
+    where = "by itself" if len(nodes) == 1 else f"in a cut of {len(nodes)} nodes"
+    how = "gives a wrong answer" if result.status is Status.MISMATCH else f"fails to {result.stage}"
+    detail = f"{where} it {how} ({result.message})"
+    return Culprit(cause=Cause.BACKEND, nodes=nodes, detail=detail, reach=nodes, reproduced=True)
+
+
+def _placed(layers: Sequence[Layer], run: ProbeResult) -> list[Layer]:
+    """Return the layers, each with the place where the untapped model ran it."""
+    if not run.placement:
+        return [replace(layer, placement="cpu" if run.result.control else "unknown") for layer in layers]
+    # A node may be lowered to several, each of which has a partition, or None for the CPU.
+    partitions_of = defaultdict(list)
+    for origin, partition in run.placement:
+        partitions_of[origin].append(partition)
+    reasons = {fallback.node: fallback.reason for fallback in run.result.fallback_nodes}
+    return [
+        replace(
+            layer,
+            placement=_placement(partitions_of[layer.name]),
+            partition=next((number for number in partitions_of[layer.name] if number is not None), None),
+            fallback_reason=reasons.get(layer.name, ""),
+        )
+        for layer in layers
+    ]
+
+
+def _placement(partitions: Sequence[int | None]) -> str:
+    """Return the word for where a node ran. One that the lowering folded into others has no place."""
+    if not partitions:
+        return "folded"
+    return "cpu" if None in partitions else "htp"
 
 
 def _ranked(layers: Sequence[Layer], culprits: Sequence[Culprit]) -> list[Layer]:
+    """Return the layers, in their own order, each with its rank in the blame and its cause."""
     causes: dict[str, Cause] = {}
     for culprit in culprits:
-        causes |= {name: culprit.cause for name in culprit.nodes if name not in causes}
+        for name in culprit.nodes:
+            causes.setdefault(name, culprit.cause)
     ranks = {name: rank for rank, name in enumerate(causes, 1)}
     return [replace(layer, blame=ranks.get(layer.name), cause=causes.get(layer.name)) for layer in layers]

@@ -1,4 +1,4 @@
-"""What `explain` finds. Imports no torch."""
+"""The records that `explain` passes between its child and its parent. This module imports no torch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from suite.pair.spec import PairRequest
 
 
 class Cause(StrEnum):
+    """Why a node loses accuracy. docs/reference/explain.md says how each cause is recognised."""
+
     MASK = "mask"
     OUTLIER = "outlier"
     OVERFLOW = "overflow"
@@ -19,7 +21,7 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
-    """One entry of layers.json. docs/explain.md describes each field."""
+    """One entry of layers.json. docs/reference/explain.md describes each field."""
 
     name: str
     op: str
@@ -36,7 +38,7 @@ class Layer:
     effect_db: float | None = None
     blame: int | None = None
     cause: Cause | None = None
-    # The nodes that it reads.
+    # The names of the nodes whose results this one reads.
     reads: Sequence[str] = ()
 
 
@@ -50,7 +52,7 @@ class Culprit:
     effect_db: float | None = None
     # What is wrong, as a clause.
     detail: str
-    # Those nodes, and the ones that read what they make: what a recipe must raise to be rid of it.
+    # `nodes` and the nodes that read their results. A recipe must raise all of these to be rid of the error.
     reach: Sequence[str] = ()
     # Whether a cut of these nodes fails as the model does, with nothing tapped.
     reproduced: bool = False
@@ -58,19 +60,23 @@ class Culprit:
 
 @dataclass(frozen=True)
 class Analysis:
+    """The figures of every node of a model, and the causes of its error."""
+
     layers: Sequence[Layer]
-    # The worst first.
+    # The worst culprit comes first.
     culprits: Sequence[Culprit] = ()
 
 
 @dataclass(frozen=True)
 class Tapping:
-    """What a child is asked to tap."""
+    """Asks a child to tap a model, which is to make an output of every float value inside it."""
 
     request: PairRequest
+    # The position of the call to explain.
     call: int
+    # Whether to run the tapped model on the backend, and not only in the quantizer's simulation.
     on_backend: bool
-    # Where the values are kept, from one child to the next.
+    # The child that taps the model leaves the values here, for the child that analyses them.
     folder: str
-    # For finding each node's effect on the outputs. The likeliest nodes come first.
+    # The time for finding each node's effect on the outputs. The likeliest nodes come first.
     seconds: float

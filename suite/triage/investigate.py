@@ -171,7 +171,7 @@ class Investigator:
         new_heap = intermittent or seen.result.unwritten_memory
         for attempt in range(_MOST_RUNS - 1 if intermittent else 1):
             ran = prober.run_script(
-                reduction.failure, reduction.cut, reduced, finding.script, attempt, new_heap
+                reduction.failure, reduction.cut, reduced, finding.script, attempt, new_heap=new_heap
             )
             if script.shows_the_fault(ran, seen, reduction.corrupts_heap, inputs):
                 finding.ran, finding.verified = ran, True

@@ -88,7 +88,9 @@ class Locator:
         assert failure.case
         self.say(f"  {failure.result.id}: tapping its {len(graph.nodes)} nodes, as `explain` does")
         target = Target(failure.case, failure.flow, failure.settings, failure.fingerprint)
-        analysis = Explainer(prober, self.say).analyse(target, failure.result, True, budget.left / 3)
+        analysis = Explainer(prober, self.say).analyse(
+            target, failure.result, on_backend=True, within=budget.left / 3
+        )
         return hints_from(graph, analysis)
 
     def _look_closer(self, prober: Prober, member: Member, reduction: Reduction) -> None:

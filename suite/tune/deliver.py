@@ -72,7 +72,7 @@ def _save_calibration(search: Search, staging: Path) -> None:
     is_needed = split.calibrates_on_inputs and split.held_back and search.whole.case.origin.is_model_file
     if is_needed and calibration.exists():
         files = (calibration, staging / _CALIBRATION)
-        if not search.prober.job("suite.pair.calibration_file:save_as_npz", files, search.whole)[0]:
+        if not search.prober.children.call("suite.pair.calibration_file:save_as_npz", files, search.whole):
             (staging / _CALIBRATION).unlink(missing_ok=True)
 
 

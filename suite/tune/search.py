@@ -73,7 +73,7 @@ class Search:
         text = replace(
             recipe, reason="", layers=[replace(entry, reason="") for entry in recipe.layers]
         ).to_toml()
-        file = self.prober.cache / f"recipe-{hashlib.sha256(text.encode()).hexdigest()[:16]}.toml"
+        file = self.prober.cache.folder / f"recipe-{hashlib.sha256(text.encode()).hexdigest()[:16]}.toml"
         write_whole(file, text)
         target = replace(self.whole, settings=replace(self.whole.settings, recipe=str(file)))
         if not self.split.held_back:
@@ -169,7 +169,9 @@ class Search:
         self.say("Finding the nodes that lose most")
         on_backend = not attempt.simulated and bool(attempt.seen.result.outputs)
         target = self.target(attempt.recipe)
-        analysis = self._explainer.analyse(target, attempt.seen.result, on_backend, self._left)
+        analysis = self._explainer.analyse(
+            target, attempt.seen.result, on_backend=on_backend, within=self._left
+        )
         self.layers = analysis.layers or self.layers
         return analysis
 
@@ -244,7 +246,6 @@ class Search:
         moved = {name for entry in recipe.layers if entry.reason.startswith(_FAULT) for name in entry.nodes}
         culprit = None
         if has_backend_fault(attempt.seen.result):
-            self.say("Cutting the graph down to what fails by itself")
             culprit = self._explainer.fault(
                 self.target(recipe), attempt.seen, analysis, self._left / 2, moved
             )

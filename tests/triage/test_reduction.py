@@ -130,7 +130,9 @@ def test_a_script_shows_state_that_the_delegate_loses(prober, pair):
     assert culprit_of(reduction) == STATE
     cut = reduction.cut
     seen, reduced = prober.probe(failure, cut), prober.reduced(failure, cut)
-    ran = prober.run_script(failure, cut, reduced, script.write(seen, reduced, False, "A summary."), 0, True)
+    ran = prober.run_script(
+        failure, cut, reduced, script.write(seen, reduced, False, "A summary."), 0, new_heap=True
+    )
     assert script.shows_the_fault(ran, seen), ran.output
 
 
@@ -230,6 +232,6 @@ def test_a_script_ends_alike_with_shared_imports_and_without(prober, tmp_path):
     with closing(runner):
         for code, status in endings.items():
             (file := tmp_path / "repro.py").write_text(f"import os\n{code}\n")
-            alone, shared = (runner.run(file, limits, new_heap) for new_heap in (True, False))
+            alone, shared = (runner.run(file, limits, new_heap=new_heap) for new_heap in (True, False))
             assert alone.code == shared.code == status
             assert status < 0 or alone.output == shared.output
