@@ -9,27 +9,35 @@ from enum import IntEnum
 
 
 class Exit(IntEnum):
+    """The exit status of a command."""
+
     OK = 0
+    # Some pair failed, and no baseline expects that.
     FAILURES = 1
+    # The command or its input is wrong, or nothing was checked.
     USAGE = 2
+    # Some selected pairs have no result, or the toolchain cannot be used.
     INCOMPLETE = 3
     INTERRUPTED = 130
 
 
 class Stop(Exception):
-    """The message names the cause and the fix."""
+    """Ends the command with the status in `exit`. The message names the cause and the fix."""
 
     exit = Exit.INCOMPLETE
 
 
 class UsageError(Stop):
-    """Bad usage or input, or a run that would check nothing."""
+    """The usage or the input is bad, or the run would check nothing."""
 
     exit = Exit.USAGE
 
 
 class Refusal(UsageError):
-    """Bad input that only a pair's own process can see. It stops the run, and is no result of the pair."""
+    """The input is bad in a way that only a pair's own process can see.
+
+    A refusal stops the run, and is not recorded as the pair's result.
+    """
 
 
 class CannotLoad(UsageError):
@@ -41,20 +49,23 @@ class ToolchainError(Stop):
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest right name, if there is one."""
-    by_lower = {choice.lower(): choice for choice in known}
-    close = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)
-    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+    """Return " Did you mean ...?" with the known name that is most like `name`, or "" if none is like it."""
+    by_lower_case = {choice.lower(): choice for choice in known}
+    matches = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower_case[matches[0]]!r}?" if matches else ""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
-    """The error for a mistyped name."""
+    """Return the error for a mistyped name, which offers the nearest right one and lists them all."""
     choices = list(dict.fromkeys(known))
     return UsageError(f"unknown {kind} {name!r}.{nearest(name, choices)} Choose from: {', '.join(choices)}.")
 
 
 def disk_full() -> Stop:
-    """What failed for want of room says nothing of the model, so it is not recorded."""
+    """Return the error for a full temporary folder.
+
+    A pair that fails for want of room says nothing of its model, so the run stops without recording it.
+    """
     return Stop(
         f"the temporary folder {os.environ.get('TMPDIR', '/tmp')} is full. The results so far are kept. "
         "Free some space or set TMPDIR, then continue with --resume."
@@ -63,8 +74,12 @@ def disk_full() -> Stop:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """SIGTERM acts as Ctrl-C does. So does SIGINT in a shell's background job, which would ignore it."""
+    """Make SIGTERM and SIGINT raise KeyboardInterrupt until the block ends.
+
+    SIGINT needs this too, because a shell starts a background job with that signal ignored.
+    """
     with ExitStack() as restore:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            restore.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        for signal_number in (signal.SIGINT, signal.SIGTERM):
+            previous_handler = signal.signal(signal_number, signal.default_int_handler)
+            restore.callback(signal.signal, signal_number, previous_handler)
         yield

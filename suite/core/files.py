@@ -1,4 +1,4 @@
-"""The one way to replace a file, and the one way to keep a folder for one command."""
+"""Replaces a file atomically, and locks a folder for one command."""
 
 import fcntl
 import os
@@ -8,7 +8,7 @@ from suite.core.errors import UsageError
 
 
 def write_whole(file: Path, text: str) -> None:
-    """A kill leaves the old file or the new one."""
+    """Replace `file` atomically, so that a kill leaves the old content or the new, and never a part."""
     draft = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
     draft.write_text(text, encoding="utf-8", errors="replace")
     draft.replace(file)

@@ -9,7 +9,7 @@ _DIGITS = 16
 
 
 def file_digest(path: Path) -> str:
-    """Empty where the file cannot be read."""
+    """Return a digest of the file's content, or "" if the file cannot be read."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
@@ -34,12 +34,24 @@ def _path_digest(path: Path) -> str:
 
 
 def fingerprint(files: Mapping[str, str]) -> str:
-    """Of the files' content alone, so that a model keeps it when it is moved."""
-    return hashlib.sha256(" ".join(sorted(files.values())).encode()).hexdigest()[:_DIGITS] if files else ""
+    """Combine the digests of a model's files into one, or return "" if there are none.
+
+    The files' names are left out, so that a model keeps its fingerprint when it is moved or renamed.
+    """
+    if not files:
+        return ""
+    return hashlib.sha256(" ".join(sorted(files.values())).encode()).hexdigest()[:_DIGITS]
 
 
-def differing_file(one: Mapping[str, str], other: Mapping[str, str]) -> str | None:
-    """The first of each is the target itself. A pair that died early has only some of the others."""
-    if one and other and next(iter(one.values())) != next(iter(other.values())):
-        return next(iter(other))
-    return next((name for name, digest in other.items() if one.get(name, digest) != digest), None)
+def differing_file(before: Mapping[str, str], now: Mapping[str, str]) -> str | None:
+    """Compare two mappings from file name to digest, and return the first name in `now` that differs.
+
+    The first entry of each is the target's own file, which is compared even if its name has changed.
+    A file that only one of them has is no difference, because a pair that died early read only some.
+    """
+    if not (before and now):
+        return None
+    old_target, new_target = next(iter(before)), next(iter(now))
+    if before[old_target] != now[new_target]:
+        return new_target
+    return next((name for name, digest in now.items() if name in before and before[name] != digest), None)

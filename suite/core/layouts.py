@@ -18,6 +18,7 @@ def dim_order_of(tensor: torch.Tensor) -> tuple[int, ...]:
 
 
 def is_plain(order: DimOrder) -> bool:
+    """Say whether `order` is the row-major order, (0, 1, 2, ...)."""
     return list(order) == sorted(order)
 
 

@@ -7,20 +7,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_PREFIX, _LOCK = "lowercheck-", "lowercheck.lock"
+_PREFIX = "lowercheck-"
+_LOCK = "lowercheck.lock"
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A killed process cannot remove its own, so each new one first removes those whose lock is free."""
-    for left in list(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*")):
-        with suppress(OSError), (left / _LOCK).open("r+") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(left)
+    """Make a temporary folder, hold a lock in it until the block ends, and then remove it."""
+    _remove_abandoned_folders()
     with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        with (unnamed := folder / "lock").open("w") as lock:
-            # It gets the name that others look for only once it is held.
+        lock_file = folder / "lock"
+        with lock_file.open("w") as lock:
+            # The file is locked before it gets the name that other commands look for. Otherwise one of
+            # them could find it free, and remove this folder.
             fcntl.flock(lock, fcntl.LOCK_EX)
-            unnamed.rename(folder / _LOCK)
+            lock_file.rename(folder / _LOCK)
             yield folder
+
+
+def _remove_abandoned_folders() -> None:
+    """Remove the folders of commands that were killed. The kernel freed their locks when they died."""
+    for folder in list(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*")):
+        with suppress(OSError), (folder / _LOCK).open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)

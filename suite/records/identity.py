@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 class Identity:
     """Digests that tell a loaded model and its samples from any other. Empty where it did not load."""
 
-    # As in a result.
+    # A digest of each part of the loaded case, such as its weights, as in `Result.contents`.
     contents: Mapping[str, str] = field(default_factory=dict)
-    # The float model's outputs, which also show a change in code that no file or weight holds.
+    # A digest of the float model's outputs, which also shows a change in code that no file or weight holds.
     outputs: str = ""
-    # One digest a call.
+    # A digest of the inputs of each call.
     samples: Sequence[str] = ()
-    # None where the pair has no calibration data of its own, and is calibrated on its calls.
+    # The same for the calibration data. None where the pair has none, and is calibrated on its calls.
     calibration_samples: Sequence[str] | None = None
     # Whether a call depends on the state that the calls before it left.
     has_state: bool = False
+    # Whether the shapes of the inputs differ between calls.
     has_several_shapes: bool = False

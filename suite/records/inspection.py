@@ -6,15 +6,19 @@ from dataclasses import dataclass, field
 from suite.records.result import Stage
 
 INSPECTION_FILE = "inspection.json"
+# Ends the text of a QNN op's constant input whose values the framework does not show.
+UNSEEN = " = ?"
 
 
 @dataclass(frozen=True)
 class Root:
-    """The part of a toolchain that is at fault, in words, with its file where it has one."""
+    """The part of a toolchain that is at fault."""
 
+    # The part in words, with its file where it has one. Empty if no part is known.
     text: str = ""
+    # The project that the part belongs to, such as "pytorch" or "onnxscript".
     owner: str = ""
-    # Whether one such part is one fault, however its failures show.
+    # Whether all failures in this part count as one fault, however differently they show.
     whole: bool = False
 
 
@@ -22,22 +26,27 @@ class Root:
 class PassChange:
     """A pass after which the graph gave another answer on the CPU."""
 
+    # The pass itself.
     root: Root
     stage: Stage
-    # A `Problem`, or "raises".
+    # How the answer changed: a `Problem`, or "raises" if the graph no longer runs.
     kind: str
+    # The SQNR of the answer after the pass, against the answer before it.
     sqnr_db: float = 0.0
+    # The first line of the exception, if the graph no longer runs.
     raised: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class QnnOp:
+    """One op of the graph that the framework gave QNN."""
+
     type: str
     params: Mapping[str, str] = field(default_factory=dict)
-    # Each as its dtype and shape. A static one also has its values, their digest, or UNSEEN.
+    # Each tensor is given as its dtype and shape. A constant also has its values, their digest, or UNSEEN.
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
-    # The file that built it, where that is known.
+    # The framework's source file that built the op, where that is known.
     builder: str = ""
 
     def __str__(self) -> str:
@@ -45,17 +54,19 @@ class QnnOp:
         return f"{self.type}({', '.join(arguments)}) -> {', '.join(self.outputs)}"
 
 
-UNSEEN = " = ?"
-
-
 @dataclass(kw_only=True)
 class Inspection:
-    # Every pass that ran, and whether it changed the graph; and every op that the framework can build.
+    """What a child saw inside one lowering. It is filled in, and saved, as the lowering goes on."""
+
+    # Every pass that ran, and whether it changed the graph.
     passes: dict[str, bool] = field(default_factory=dict)
+    # Every op that the framework has a QNN builder for, whether or not this model uses it.
     builders: Sequence[str] = ()
+    # The passes that changed the graph's answer.
     changes: list[PassChange] = field(default_factory=list)
-    # The pass that was at work when the lowering ended.
+    # The pass that was at work when the lowering raised or died.
     unfinished: Root | None = None
+    # The graph that QNN was given.
     qnn: list[QnnOp] = field(default_factory=list)
-    # The SQNR of the graph that QNN was given, on the CPU in fp16.
+    # The SQNR of that graph when it runs on the CPU in fp16.
     half_db: float | None = None

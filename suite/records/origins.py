@@ -7,21 +7,26 @@ from typing import Protocol
 
 
 class Processor(StrEnum):
+    """Where an op ran."""
+
     HTP = "htp"
     CPU = "cpu"
 
 
 class LoweredNode(Protocol):
-    """What is needed of `flows.base.PlacedNode`."""
+    """The part of `flows.base.PlacedNode` that this module needs, which may not import that layer."""
 
     @property
-    def op(self) -> str: ...
+    def op(self) -> str:
+        """The node's op, as the framework names it."""
 
     @property
-    def origin(self) -> str: ...
+    def origin(self) -> str:
+        """The name of the model's node that this one was made from, or "" if the framework lost that."""
 
     @property
-    def partition(self) -> int | None: ...
+    def partition(self) -> int | None:
+        """The number of the delegated partition that holds the node, or None if it is on the CPU."""
 
 
 def op_placement(
@@ -39,7 +44,9 @@ def op_placement(
     if not fallback_ops:
         # The status already says where everything ran.
         return {}
-    on_cpu, delegated_origins, traced = set(), set(), 0
+    cpu_ops = set()
+    delegated_origins = set()
+    traced_cpu_nodes = 0
     for node in nodes:
         is_traced = bool(node.origin) and node.origin in model_nodes
         if node.partition is not None:
@@ -49,17 +56,19 @@ def op_placement(
             # A conversion at a partition's edge belongs to no op of the model.
             continue
         elif is_traced:
-            on_cpu.add(model_nodes[node.origin][0])
-            traced += 1
+            model_op, _ = model_nodes[node.origin]
+            cpu_ops.add(model_op)
+            traced_cpu_nodes += 1
         else:
-            # The framework lost its origin, so only the very same op in the model can be named.
-            on_cpu.add(node.op)
-    placement = {op: Processor.CPU for op in graph_ops if op in on_cpu}
-    if traced >= sum(fallback_ops.values()):
-        delegated = Counter(model_nodes[origin][0] for origin in delegated_origins)
-        placement |= {
-            op: Processor.HTP
-            for op, count in graph_ops.items()
-            if op not in on_cpu and delegated[op] == count
-        }
+            # The framework lost the node's origin, so only the very same op in the model can be named.
+            cpu_ops.add(node.op)
+
+    placement = {op: Processor.CPU for op in graph_ops if op in cpu_ops}
+    if traced_cpu_nodes < sum(fallback_ops.values()):
+        # A node of unknown origin is on the CPU, and it could be a part of any op.
+        return placement
+    delegated_counts = Counter(model_nodes[origin][0] for origin in delegated_origins)
+    for op, count in graph_ops.items():
+        if op not in cpu_ops and delegated_counts[op] == count:
+            placement[op] = Processor.HTP
     return placement

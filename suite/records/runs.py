@@ -13,29 +13,38 @@ from suite.records.codec import decode
 from suite.records.older_results import with_circumstance
 from suite.records.result import Result
 
+# The version of a run's folder. A release reads its own format and every earlier one.
 FORMAT = 1
 DEFAULT_SOC = "SM8650"
 # The folder of a run that holds the cases that `fuzz` wrote.
 GRAPHS = "cases"
+# The settings whose values are paths.
 _PATHS = ("inputs", "calibration", "reference", "postprocess", "device_outputs", "recipe", "encodings")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What, beside the case and the flow, decides a pair's result."""
+    """What, beside the case and the flow, decides a pair's result.
 
+    Each field holds the command's option of the same name, which `lowercheck --help` explains.
+    """
+
+    # One SoC, or several joined by commas. See `socs`.
     soc: str = DEFAULT_SOC
     seed: int = 0
     flow_options: Mapping[str, str] = field(default_factory=dict)
     compile_only: bool = False
+    # The limits of each pair, in seconds and in megabytes. None means the default.
     timeout: float | None = None
     memory_limit: int | None = None
     isolation: str = "fork"
     all_samples: bool = False
     inputs: str | None = None
     calibration: str | None = None
+    # The size that --dim gives each symbolic dimension.
     dims: Mapping[str, int] = field(default_factory=dict)
     reference: str | None = None
+    # The least value that is allowed for each metric.
     require: Mapping[str, float] = field(default_factory=dict)
     postprocess: str | None = None
     device_outputs: str | None = None
@@ -45,45 +54,51 @@ class Settings:
 
     @property
     def socs(self) -> list[str]:
-        """A run may have several. A pair's own settings have one."""
+        """The SoCs to compile for. A run may have several, and the settings of one pair have one."""
         return self.soc.split(",")
 
     @property
     def paths(self) -> dict[str, str]:
-        """Each option that names a file, and is given."""
-        return {name: path for name in _PATHS if (path := getattr(self, name))}
+        """The settings that name a file or a folder, as far as they were given."""
+        return {name: getattr(self, name) for name in _PATHS if getattr(self, name)}
 
     def item(self, pair_id: str, soc: str) -> str:
-        """What tells a pair from the others of its run."""
+        """Return the name that tells a pair from the rest of its run: its id, and its SoC if that varies."""
         return f"{pair_id}@{soc}" if "," in self.soc else pair_id
 
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """run.json. docs/formats.md describes each field."""
+    """The content of run.json: what a run was asked to do, and on what toolchain."""
 
     format: int = FORMAT
+    # The time in UTC, in ISO format.
     started: str = ""
+    # The words of the command line.
     command: Sequence[str] = ()
     # The working folder, which relative targets and input files start from.
     directory: str = ""
     targets: Sequence[str] = ()
     flows: Sequence[str] = ()
     settings: Settings = field(default_factory=Settings)
-    # [K, N], and a digest of the selection before it was split: equal for the shards of one run.
+    # [K, N] for --shard K/N.
     shard: Sequence[int] | None = None
+    # A digest of the selected ids before they were split into shards, so it is equal for one run's shards.
     selection: str = ""
     # Whether a filter, a tag or --rerun-failed left out some of the targets' cases.
     narrowed: bool = False
+    # The values of --fail-on and --baseline.
     fail_on: Sequence[str] = ()
     baseline: str | None = None
     # {"packages": {name: version}, "qairt", "backend_opinfo", "python", "os", "cpu"}
     environment: Mapping[str, Any] = field(default_factory=dict)
+    # Every pair that was selected, whether or not it has a result yet.
     ids: Sequence[str] = ()
 
     @property
     def items(self) -> list[str]:
-        return [self.settings.item(each, soc) for each in self.ids for soc in self.settings.socs]
+        """Every selected pair on every SoC, as `Settings.item` names them."""
+        return [self.settings.item(pair_id, soc) for pair_id in self.ids for soc in self.settings.socs]
 
     @property
     def toolchain(self) -> dict[str, str]:
@@ -98,6 +113,8 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Run:
+    """A run that was read from its folder, at `path`."""
+
     path: Path
     manifest: Manifest
     results: Sequence[Result]
@@ -106,7 +123,7 @@ class Run:
     def missing(self) -> list[str]:
         """The selected pairs that have no result."""
         done = {self.manifest.settings.item(result.id, result.soc) for result in self.results}
-        return [each for each in self.manifest.items if each not in done]
+        return [item for item in self.manifest.items if item not in done]
 
 
 def load_run(path: Path) -> Run:
@@ -114,6 +131,7 @@ def load_run(path: Path) -> Run:
 
 
 def read_manifest(path: Path) -> Manifest:
+    """Read the run.json of the run at `path`. Raises UsageError if it is missing, damaged or too new."""
     file = path / "run.json"
     try:
         data = json.loads(file.read_text(encoding="utf-8-sig"))
@@ -131,7 +149,11 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def read_results(path: Path) -> Iterator[Result]:
-    """Every whole result. A last line that a kill tore is passed over: its pair has no result."""
+    """Yield each result of the run at `path`.
+
+    A last line that a kill cut short is passed over, so its pair has no result. Any other bad line raises
+    UsageError.
+    """
     file = path / "results.jsonl"
     if not file.exists():
         return
@@ -156,28 +178,38 @@ def _result_of(stored: Any) -> Result:
 
 
 def rerun_command(result: Result, settings: Settings, command: str = "") -> str:
-    """The shell command that runs this one pair again, or gives it to another of lowercheck's commands."""
-    own = replace(settings, soc=result.soc, seed=result.seed, flow_options=result.flow_options)
-    return command_for(result.target, result.flow, result.id, own, command)
+    """Return the shell command that runs this one pair again, or gives it to a `command` such as explain."""
+    pair_settings = replace(settings, soc=result.soc, seed=result.seed, flow_options=result.flow_options)
+    return command_for(result.target, result.flow, result.id, pair_settings, command)
 
 
 def command_for(target: str, flow: str, pair_id: str, settings: Settings, command: str = "") -> str:
+    """Return the shell command that selects exactly this pair, with these settings."""
     words = ["lowercheck", *command.split(), target, "--flow", flow, "--filter", f"^{re.escape(pair_id)}$"]
-    words += ["--soc", settings.soc] * (settings.soc != DEFAULT_SOC)
-    words += ["--seed", str(settings.seed)] * bool(settings.seed)
-    for flag, table in (
-        ("--flow-option", settings.flow_options),
-        ("--dim", settings.dims),
-        ("--require", settings.require),
-    ):
-        words += [word for key, value in table.items() for word in (flag, f"{key}={value}")]
-    given = {
-        **settings.paths,
-        "method": settings.method,
-        "timeout": settings.timeout,
-        "memory_limit": settings.memory_limit,
+    return shlex.join([*words, *_option_words(settings)])
+
+
+def _option_words(settings: Settings) -> list[str]:
+    """Return the options that give these settings, without the defaults and without --isolation."""
+    words = []
+    if settings.soc != DEFAULT_SOC:
+        words += ["--soc", settings.soc]
+    if settings.seed:
+        words += ["--seed", str(settings.seed)]
+    assignments: dict[str, Mapping[str, object]] = {
+        "--flow-option": settings.flow_options,
+        "--dim": settings.dims,
+        "--require": settings.require,
     }
-    for name, value in given.items():
-        words += [f"--{name.replace('_', '-')}", str(value)] * (value is not None)
-    words += ["--compile-only"] * settings.compile_only + ["--all-samples"] * settings.all_samples
-    return shlex.join(words)
+    for flag, values_by_name in assignments.items():
+        for name, value in values_by_name.items():
+            words += [flag, f"{name}={value}"]
+    for name in (*settings.paths, "method", "timeout", "memory_limit"):
+        value = getattr(settings, name)
+        if value is not None:
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    if settings.compile_only:
+        words.append("--compile-only")
+    if settings.all_samples:
+        words.append("--all-samples")
+    return words
