@@ -18,22 +18,29 @@ from suite.flows.htp import qairt
 from suite.toolchain import facts
 
 INSTALL = "Run `make setup` in a clone, or `pip install .`"
+_OLDEST_GLIBC = (2, 35)
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    """Another interpreter needs lowercheck's requirements, and not lowercheck itself."""
+    """An interpreter in which pairs can run. It needs lowercheck's requirements, but not lowercheck."""
 
     python: str = sys.executable
     # Folders of packages that stand in for the interpreter's own.
     overlays: tuple[Path, ...] = ()
 
     def variables(self) -> dict[str, str]:
-        """The environment in which to start the interpreter."""
-        path = os.pathsep.join(filter(None, [*map(str, self.overlays), os.environ.get("PYTHONPATH")]))
-        return {**os.environ, **({"PYTHONPATH": path} if self.overlays else {})}
+        """Return the environment variables with which to start the interpreter."""
+        variables = dict(os.environ)
+        if self.overlays:
+            search_path = [str(folder) for folder in self.overlays]
+            if inherited_path := variables.get("PYTHONPATH"):
+                search_path.append(inherited_path)
+            variables["PYTHONPATH"] = os.pathsep.join(search_path)
+        return variables
 
-    def _ask(self, packages: Iterable[str]) -> dict[str, Any]:
+    def _facts_about(self, packages: Iterable[str]) -> dict[str, Any]:
+        """Return `facts.facts(packages)` as this toolchain's interpreter computes it."""
         if self == HERE:
             return facts.facts(list(packages))
         try:
@@ -44,26 +51,28 @@ class Toolchain:
 
     @cached_property
     def _facts(self) -> dict[str, Any]:
-        return self._ask(["lowercheck", *PACKAGES])
+        return self._facts_about(["lowercheck", *PACKAGES])
 
     @property
-    def _wheel(self) -> Path | None:
-        file = self._facts["files"].get(qairt.WHEEL)
-        return Path(file).parent if file else None
+    def _qairt_wheel(self) -> Path | None:
+        """The folder of the installed package that brings QAIRT's libraries."""
+        module_file = self._facts["files"].get(qairt.WHEEL)
+        return Path(module_file).parent if module_file else None
 
     def version(self, package: str) -> str | None:
+        """Return the installed version of lowercheck or of one of the frameworks' packages."""
         return self._facts["versions"].get(package)
 
     def environment(self) -> dict[str, Any]:
-        """What a run records of its machine and toolchain."""
+        """Return what a run records of its machine and its toolchain."""
         cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-        used = qairt.build_in(qairt.libraries(self._wheel))
+        build_in_use = qairt.build_in(qairt.libraries(self._qairt_wheel))
         return {
             "packages": dict(self._facts["versions"]),
-            "qairt": used,
+            "qairt": build_in_use,
             "qairt_from": "QNN_SDK_ROOT" if qairt.user_sdk() else qairt.WHEEL,
-            "qairt_in_wheel": qairt.build_in(self._wheel) if qairt.user_sdk() else used,
-            # A run asks a child where there is a full SDK.
+            "qairt_in_wheel": qairt.build_in(self._qairt_wheel) if qairt.user_sdk() else build_in_use,
+            # Whether the SDK's checks of ops load. Only a full SDK has them, and a run then asks a child.
             "backend_opinfo": False,
             "python": self._facts["python"],
             "os": platform.platform(),
@@ -71,13 +80,14 @@ class Toolchain:
         }
 
     def child_environment(self, scratch: Path) -> dict[str, str]:
-        """The environment of a process that runs pairs."""
+        """Return the environment variables of a process that runs pairs."""
         return {
             **self.variables(),
-            **qairt.child_environment(self._wheel, scratch),
+            **qairt.child_environment(self._qairt_wheel, scratch),
             # One thread makes a fork safe, and a reference the same on any number of cores.
             **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),
-            # malloc does not poison a small block that comes from its per-thread cache.
+            # A child has malloc fill new blocks, to expose memory that nobody wrote. malloc does not fill a
+            # small block that comes from its per-thread cache, so that cache is off.
             "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
             "CUDA_VISIBLE_DEVICES": "",
             "PYTHONHASHSEED": "0",
@@ -87,35 +97,40 @@ class Toolchain:
         }
 
     def package_problem(self, package: str) -> str | None:
-        known = self._facts if package in PACKAGES else self._ask([package])
-        return None if package in known["files"] else f"the package {package} is not installed. {INSTALL}"
+        """Return a message for the user if the package cannot be imported, and otherwise None."""
+        package_facts = self._facts if package in PACKAGES else self._facts_about([package])
+        if package in package_facts["files"]:
+            return None
+        return f"the package {package} is not installed. {INSTALL}"
 
     def qairt_problem(self) -> str | None:
-        return qairt.problem(self._wheel)
+        """Return a message for the user if QAIRT's libraries are missing, and otherwise None."""
+        return qairt.problem(self._qairt_wheel)
 
     def require(self, packages: Iterable[str], needs_qairt: bool = False) -> None:
-        """Stop at once where something is plainly missing."""
-        problems = [
-            platform_problem(),
-            *map(self.package_problem, packages),
-            needs_qairt and self.qairt_problem(),
-        ]
-        if problem := next(filter(None, problems), None):
-            raise ToolchainError(problem)
+        """Raise ToolchainError if the platform is wrong or something is plainly missing. Imports nothing."""
+        problems = [platform_problem(), *map(self.package_problem, packages)]
+        if needs_qairt:
+            problems.append(self.qairt_problem())
+        for problem in problems:
+            if problem:
+                raise ToolchainError(problem)
 
 
+# The toolchain that lowercheck itself is running in.
 HERE = Toolchain()
 
 
 def platform_problem() -> str | None:
+    """Return a message for the user if the HTP simulator cannot run on this machine, and otherwise None."""
     libc, libc_version = platform.libc_ver()
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        found = f"{platform.system()} {platform.machine()}"
-    elif libc != "glibc" or tuple(map(int, libc_version.split(".")[:2])) < (2, 35):
-        found = f"{libc or 'a libc other than glibc'} {libc_version}".strip()
+        this_platform = f"{platform.system()} {platform.machine()}"
+    elif libc != "glibc" or tuple(map(int, libc_version.split(".")[:2])) < _OLDEST_GLIBC:
+        this_platform = f"{libc or 'a libc other than glibc'} {libc_version}".strip()
     else:
         return None
     return (
-        f"the HTP simulator needs Linux x86-64 with glibc 2.35 or newer, and this is {found}. "
+        f"the HTP simulator needs Linux x86-64 with glibc 2.35 or newer, and this is {this_platform}. "
         "Use Ubuntu 22.04 or Debian 12 or newer, in a container if need be."
     )

@@ -1,4 +1,4 @@
-"""What an interpreter says of itself. It runs as a script in any Python, with no other package."""
+"""Reports an interpreter's version and packages. It runs as a script in any Python, and needs no package."""
 
 import json
 import platform
@@ -10,8 +10,9 @@ from typing import Any
 
 
 def facts(packages: Sequence[str]) -> dict[str, Any]:
-    """Each package's version and its module's file, where it has them. Imports none of them."""
-    versions, files = {}, {}
+    """Return Python's version, and the version and module file of each package, without importing any."""
+    versions = {}
+    files = {}
     for name in packages:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
