@@ -13,11 +13,12 @@ from suite.sources import CaseRef
 
 def changed_option(result: Result, settings: Settings) -> str | None:
     """Return the first option whose file is not the one that the result was made with."""
-    return next(iter(_differing(result.contents, option_digests(settings.paths))), None)
+    changed_options = _differing_parts(result.contents, option_digests(settings.paths))
+    return changed_options[0] if changed_options else None
 
 
 def was_built(result: Result) -> bool:
-    """Whether the result has the digests of a model that the user's own code built."""
+    """Say whether the result has the digests of a model that the user's own code built."""
     return "weights" in result.contents
 
 
@@ -26,18 +27,19 @@ def changed_part(result: Result, case: CaseRef, settings: Settings, discovery: D
     if not was_built(result):
         return None
 
-    def build() -> Mapping[str, str]:
+    def digests_of_new_build() -> Mapping[str, str]:
         return discovery.ask("suite.sources.jobs:send_contents", (case, settings), case.target)["contents"]
 
     # A case that no longer builds gives nothing to compare, and its files have been checked.
     with suppress(CannotLoad):
-        contents = build()
-        if changed := _differing(result.contents, contents):
+        digests = digests_of_new_build()
+        if changed_parts := _differing_parts(result.contents, digests):
             # A part that the case draws anew each time, without the seed, could never match a record.
-            unsteady = _differing(contents, build())
-            return next((part for part in changed if part not in unsteady), None)
+            unseeded_parts = _differing_parts(digests, digests_of_new_build())
+            return next((part for part in changed_parts if part not in unseeded_parts), None)
     return None
 
 
-def _differing(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    return [part for part, digest in now.items() if before.get(part, digest) != digest]
+def _differing_parts(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Return the parts that have a digest in both mappings, and not the same one."""
+    return [part for part, digest in now.items() if part in before and before[part] != digest]

@@ -1,148 +1,35 @@
-"""The options of a run, for the command line and for pytest alike, and the request that they make."""
+"""Turns the parsed options of a run into a checked `Request`. `flags` declares the options."""
 
 import argparse
-import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from suite import flows
 from suite.core.errors import UsageError
+from suite.flows.base import Flow
 from suite.flows.htp import SOCS
-from suite.planning.required import parse_requirement, requirements_by_name
-from suite.records.runs import DEFAULT_SOC, Settings, load_run
+from suite.planning.flags import GROUPS, add_to, count, positive
+from suite.planning.required import requirements_by_name
+from suite.records.result import Result
+from suite.records.runs import Settings, load_run
 from suite.sources import SUITE_ALIASES, expand
 
-
-def positive(kind: Callable[[str], Any]) -> Callable[[str], Any]:
-    def number(text: str) -> Any:
-        value = kind(text)
-        if not 0 < value < math.inf:
-            raise argparse.ArgumentTypeError(f"{text} must be more than 0")
-        return value
-
-    return number
-
-
-def count(text: str) -> int:
-    if int(text) < 0:
-        raise argparse.ArgumentTypeError(f"{text} must be 0 or more")
-    return int(text)
-
-
-def seed(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**63:
-        raise argparse.ArgumentTypeError(f"{text} must be a whole number from 0 to 2^63 - 1")
-    return int(text)
-
-
-def _assignment(kind: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
-    def assignment(text: str) -> tuple[str, Any]:
-        key, equals, value = text.partition("=")
-        if not (key and equals):
-            raise argparse.ArgumentTypeError(f"{text!r} needs a name, an = and a value")
-        return key, kind(value)
-
-    return assignment
-
-
-def _shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d+)/(\d+)", text)
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise argparse.ArgumentTypeError(f"{text!r} must be K/N with K from 1 to N, such as 1/4")
-    return int(found[1]), int(found[2])
-
-
-def _option(help: str, metavar: str | None = None, **more: Any) -> dict[str, Any]:
-    return {
-        "help": help,
-        "default": None,
-        **({"metavar": metavar} if metavar else {"action": "store_true"}),
-        **more,
-    }
-
-
-_Table = dict[tuple[str, ...], dict[str, Any]]
-_MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
-SELECTION: _Table = {
-    ("-l", "--flow"): _option("flows to run (default: qnn; for an .onnx target, ort_qnn)", "NAME", **_MANY),
-    ("-b", "--backend"): _option("every flow of a backend, such as qualcomm or ort_qnn", "NAME", **_MANY),
-    ("-f", "--filter"): _option("only ids in which this regular expression is found", "REGEX"),
-    ("--tag",): _option("only cases with one of these tags, such as smoke", "TAG", **_MANY),
-    ("--skip-tag",): _option("leave out cases with one of these tags, such as slow", "TAG", **_MANY),
-    ("--op",): _option("only cases that use one of these ops, such as conv2d", "NAME", **_MANY),
-    ("--all-samples",): _option("take every OpInfo sample, and not a few for each op"),
-    ("--sample",): _option("only this many cases, chosen by a stable hash", "N", type=positive(int)),
-    ("--shard",): _option("only part K of N, split by a stable hash", "K/N", type=_shard),
-    ("--rerun-failed",): _option(
-        "only the pairs that failed in that run, with its settings", "RUN", type=Path
-    ),
-}
-SETTINGS: _Table = {
-    ("--soc",): _option(f"the chips to compile for (default: {DEFAULT_SOC})", "A,B", action="append"),
-    ("--flow-option",): _option("a backend setting", "KEY=VALUE", type=_assignment(str), **_MANY),
-    ("--compile-only",): _option("lower and load, but do not run"),
-    ("--seed",): _option("seeds weights and inputs (default: 0)", "N", type=seed),
-    ("--timeout",): _option(
-        "for each pair (default: the case's own, or 300)", "SECONDS", type=positive(float)
-    ),
-    ("--memory-limit",): _option("for each pair (default: 80%% of memory)", "MB", type=positive(int)),
-    ("--isolation",): _option(
-        "fork a warm process (default), or start a fresh one", "fork|fresh", choices=["fork", "fresh"]
-    ),
-    ("--inputs",): _option("real inputs for a .pt2 or .onnx model", "FILE.npz"),
-    ("--calibration",): _option("calibration inputs for a .pt2 or .onnx model", "FILE.npz"),
-    ("--reference",): _option("the float .pt2 or .onnx model behind a quantized or compiled target", "FILE"),
-    ("--method",): _option("one method of a .pte, or one graph of a context (default: all)", "NAME"),
-    ("--encodings",): _option(
-        "AIMET's quantization of an .onnx model (default: the .encodings file beside it)", "FILE"
-    ),
-    ("--require",): _option(
-        "the least sqnr, cosine or top1 against the float model, as in sqnr=30dB or top1=98%%",
-        "NAME=VALUE",
-        type=parse_requirement,
-        **_MANY,
-    ),
-    ("--postprocess",): _option("its postprocess(inputs, outputs) gives the arrays to judge", "FILE.py"),
-    ("--recipe",): _option("a recipe, from `tune` or written by hand", "FILE"),
-    ("--device-outputs",): _option(
-        "judge these outputs of a device, and not the simulator's", "DIR|FILE.npz"
-    ),
-    ("--dim",): _option("fix a symbolic dimension", "NAME=N", type=_assignment(positive(int)), **_MANY),
-}
-RECORDING: _Table = {
-    ("--out",): _option("the run's folder (default: reports/<time>)", "DIR", type=Path),
-    ("--resume",): _option("continue the run in --out"),
-    ("-r", "--report"): _option("also write a CSV with the columns of ExecuTorch's suite", "FILE", type=Path),
-    ("--keep-artifacts",): _option("save each lowered model with its inputs and reference outputs"),
-    ("--repeat",): _option("run each pair this many times, and keep the worst", "N", type=positive(int)),
-    ("--baseline",): _option("fail only on what these expectations do not know", "DIR", type=Path),
-    ("--strict",): _option("with --baseline, also fail on fixed, stale and uncovered ids"),
-    ("--fail-on",): _option(
-        "also fail on fallback, inconclusive or skip",
-        "STATUS",
-        choices=["fallback", "inconclusive", "skip"],
-        **_MANY,
-    ),
-    ("--max-fail",): _option("stop after this many unexpected failures", "N", type=positive(int)),
-}
-GROUPS = {"selection": SELECTION, "settings": SETTINGS, "recording": RECORDING}
-
-
-def add_to(parser: argparse.ArgumentParser, titles: Iterable[str]) -> None:
-    for title in titles:
-        group = parser.add_argument_group(title)
-        for names, settings in GROUPS[title].items():
-            group.add_argument(*names, **settings)
+# A command needs only this module, both to declare its options and to read them.
+__all__ = ["GROUPS", "Request", "add_to", "compile_filter", "count", "positive", "request_from"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """What a command was asked to run. A field without a comment holds the option of the same name."""
+
+    # The words of the command line, which the run records.
     command: Sequence[str]
     targets: Sequence[str]
+    # The flows' full names, from --flow and --backend or from the targets' defaults.
     flows: Sequence[str]
     settings: Settings
     filter: re.Pattern[str] | None = None
@@ -151,6 +38,7 @@ class Request:
     op: Sequence[str] = ()
     sample: int | None = None
     shard: tuple[int, int] | None = None
+    # With --rerun-failed, the ids that failed before. No other pair is selected.
     only: frozenset[str] | None = None
     out: Path | None = None
     resume: bool = False
@@ -161,15 +49,18 @@ class Request:
     strict: bool = False
     fail_on: Sequence[str] = ()
     max_fail: int | None = None
+    # Whether the targets have more cases than any one run holds, as the graphs of `fuzz` do.
     is_sample: bool = False
 
     @property
     def narrowed(self) -> bool:
-        chosen = (self.filter, self.tag, self.skip_tag, self.op, self.sample, self.is_sample)
-        return any(chosen) or self.only is not None
+        """Whether the run may leave out some of its targets' cases. A shard alone does not count."""
+        narrowing_options = (self.filter, self.tag, self.skip_tag, self.op, self.sample, self.is_sample)
+        return any(narrowing_options) or self.only is not None
 
 
 def compile_filter(pattern: str) -> re.Pattern[str]:
+    """Compile the value of --filter. Raises UsageError if it is no regular expression."""
     try:
         return re.compile(pattern)
     except re.error as error:
@@ -179,69 +70,105 @@ def compile_filter(pattern: str) -> re.Pattern[str]:
 
 
 def request_from(args: argparse.Namespace, targets: Sequence[str], command: Sequence[str]) -> Request:
-    given = {name: value for name, value in vars(args).items() if value is not None}
-    flow_names, settings, only = given.get("flow", []), Settings(), None
-    if earlier := given.get("rerun_failed"):
-        run = load_run(earlier)
-        failed = [result for result in run.results if result.status.fails]
-        if not failed:
-            raise UsageError(f"nothing failed in {earlier}, so there is nothing to rerun.")
-        only, settings = frozenset(result.id for result in failed), run.manifest.settings
-        targets = targets or [result.target for result in failed]
-        flow_names = flow_names or ([] if "backend" in given else [result.flow for result in failed])
+    """Check the parsed options, fill in their defaults, and return them as a request."""
+    # Only the options that were given. A command need not declare them all.
+    options = {name: value for name, value in vars(args).items() if value is not None}
+    base_settings = Settings()
+    earlier_failures: list[Result] = []
+    if "rerun_failed" in options:
+        base_settings, earlier_failures = _settings_and_failures_of(options["rerun_failed"])
+
+    targets = _distinct_targets(targets or [result.target for result in earlier_failures])
+    chosen_flows = _choose_flows(options, targets, earlier_failures)
+    settings = _override(base_settings, options)
+    flows.check_options(chosen_flows, dict(options.get("flow_option", [])))
+    if settings.require and settings.compile_only:
+        raise UsageError("--require needs outputs, and --compile-only gives none. Drop one of them.")
+    if options.get("strict") and "baseline" not in options:
+        raise UsageError("--strict needs --baseline DIR.")
+
+    request_fields = _options_named_as_fields(Request, options)
+    request_fields.update(
+        command=command,
+        targets=targets,
+        flows=[flow.name for flow in chosen_flows],
+        settings=settings,
+        filter=compile_filter(options["filter"]) if "filter" in options else None,
+        only=frozenset(result.id for result in earlier_failures) if earlier_failures else None,
+    )
+    return Request(**request_fields)
+
+
+def _options_named_as_fields(record_class: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    return {field.name: options[field.name] for field in fields(record_class) if field.name in options}
+
+
+def _settings_and_failures_of(run_folder: Path) -> tuple[Settings, list[Result]]:
+    """Read the run that --rerun-failed names, and refuse one in which nothing failed."""
+    run = load_run(run_folder)
+    failures = [result for result in run.results if result.status.fails]
+    if not failures:
+        raise UsageError(f"nothing failed in {run_folder}, so there is nothing to rerun.")
+    return run.manifest.settings, failures
+
+
+def _distinct_targets(targets: Sequence[str]) -> list[str]:
+    """Return each target once, with a suite's alias replaced by its name, and refuse an empty list."""
     if not targets:
         raise UsageError(
             "no target. Give ops, models, opinfo, onnx, a .py, .pt2, .onnx or .pte file, a context "
             "binary, or a folder, ahead of the options."
         )
-    targets = list(dict.fromkeys(SUITE_ALIASES.get(target, target) for target in targets))
+    return list(dict.fromkeys(SUITE_ALIASES.get(target, target) for target in targets))
 
-    chosen = flows.select(flow_names, given.get("backend", []))
-    defaults = dict.fromkeys(each.default_flow for target in targets for each in expand(target))
-    chosen = chosen or flows.select(defaults, [])
-    settings = _settings(settings, given)
-    flows.check_options(chosen, dict(given.get("flow_option", [])))
-    if settings.require and settings.compile_only:
-        raise UsageError("--require needs outputs, and --compile-only gives none. Drop one of them.")
-    if given.get("strict") and "baseline" not in given:
-        raise UsageError("--strict needs --baseline DIR.")
-    known = {each.name: given[each.name] for each in fields(Request) if each.name in given}
-    known.update(
-        command=command,
-        targets=targets,
-        flows=[flow.name for flow in chosen],
-        settings=settings,
-        filter=compile_filter(given["filter"]) if "filter" in given else None,
-        only=only,
+
+def _choose_flows(
+    options: Mapping[str, Any], targets: Sequence[str], earlier_failures: Sequence[Result]
+) -> Sequence[Flow]:
+    """Return the flows that the options name, or else those that failed before, or else the defaults."""
+    flow_names = options.get("flow", [])
+    backends = options.get("backend", [])
+    if not flow_names and not backends:
+        flow_names = [result.flow for result in earlier_failures]
+    named_flows = flows.select(flow_names, backends)
+    # This is done even where the defaults are not needed, because it also refuses a bad target.
+    default_names = dict.fromkeys(source.default_flow for target in targets for source in expand(target))
+    return named_flows or flows.select(default_names, [])
+
+
+def _override(base: Settings, options: Mapping[str, Any]) -> Settings:
+    """Return `base` with each setting that the options give. NAME=VALUE options add to those of `base`."""
+    overrides = _options_named_as_fields(Settings, options)
+    overrides.update(
+        soc=",".join(_socs_from(options.get("soc", [base.soc]))),
+        flow_options={**base.flow_options, **dict(options.get("flow_option", []))},
+        dims={**base.dims, **dict(options.get("dim", []))},
+        require={**base.require, **requirements_by_name(options.get("require", []))},
     )
-    return Request(**known)
+    return replace(base, **overrides)
+
+
+def _socs_from(soc_options: Sequence[str]) -> list[str]:
+    """Return the distinct SoCs that the last --soc lists, and refuse any that is unknown."""
+    if len(soc_options) > 1:
+        all_together = ",".join(soc_options)
+        warning = f"only the last --soc counts. For several, give --soc {all_together}"
+        print(f"lowercheck: warning: {warning}", file=sys.stderr)
+    socs = list(dict.fromkeys(name.strip().upper() for name in soc_options[-1].split(",")))
+    for soc in socs:
+        if soc not in SOCS:
+            raise _unknown_soc(soc)
+    return socs
 
 
 def _unknown_soc(name: str) -> UsageError:
-    """Offer a SoC only where `name` is a part of its name. A name that is merely alike is another chip."""
+    """Return the error for an unknown SoC.
+
+    It offers another only where `name` is a part of that one's name. A name that is merely alike is a
+    different chip.
+    """
     completions = [soc for soc in SOCS if name in soc]
     suggestion = f" Did you mean {completions[0]!r}?" if len(completions) == 1 else ""
     return UsageError(
         f"the SoC {name!r} is not known to this toolchain.{suggestion} It compiles for: {', '.join(SOCS)}."
-    )
-
-
-def _settings(base: Settings, given: dict[str, Any]) -> Settings:
-    *earlier, last = given.get("soc", [base.soc])
-    if earlier:
-        print(
-            f"lowercheck: warning: only the last --soc counts. For several, give --soc "
-            f"{','.join(given['soc'])}",
-            file=sys.stderr,
-        )
-    socs = list(dict.fromkeys(each.strip().upper() for each in last.split(",")))
-    for soc in socs:
-        if soc not in SOCS:
-            raise _unknown_soc(soc)
-    return replace(
-        replace(base, **{each.name: given[each.name] for each in fields(Settings) if each.name in given}),
-        soc=",".join(socs),
-        flow_options={**base.flow_options, **dict(given.get("flow_option", []))},
-        dims={**base.dims, **dict(given.get("dim", []))},
-        require={**base.require, **requirements_by_name(given.get("require", []))},
     )

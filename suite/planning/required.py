@@ -10,6 +10,8 @@ from suite.core.errors import UsageError, unknown
 
 @dataclass(frozen=True)
 class _Metric:
+    """The values that --require accepts for one metric."""
+
     lowest: int
     highest: int
     example: str
@@ -32,9 +34,11 @@ def parse_requirement(text: str) -> tuple[str, float]:
         raise argparse.ArgumentTypeError(f"{text!r} needs a name, an = and a value")
     if name not in _METRICS:
         raise argparse.ArgumentTypeError(str(unknown("metric", name, _METRICS)).rstrip("."))
-    metric, divisor = _METRICS[name], 1
+    metric = _METRICS[name]
+    divisor = 1
     if metric.unit and value.endswith(metric.unit):
-        value, divisor = value.removesuffix(metric.unit), metric.unit_divisor
+        value = value.removesuffix(metric.unit)
+        divisor = metric.unit_divisor
     try:
         # In decimal, so that 99.9% is exactly the 0.999 that the user could have typed.
         least = float(Decimal(value) / divisor)
@@ -50,10 +54,13 @@ def parse_requirement(text: str) -> tuple[str, float]:
     return name, least
 
 
-def requirements_by_name(given: Iterable[tuple[str, float]]) -> dict[str, float]:
-    """Refuse a metric that is given twice, since the later value would silently replace the earlier."""
+def requirements_by_name(requirements: Iterable[tuple[str, float]]) -> dict[str, float]:
+    """Return the least value of each metric.
+
+    A metric that is given twice is refused, since the later value would silently replace the earlier.
+    """
     required: dict[str, float] = {}
-    for name, least in given:
+    for name, least in requirements:
         if name in required:
             raise UsageError(
                 f"--require gives {name} twice, as {required[name]:g} and as {least:g}. Give it once."
