@@ -1,4 +1,4 @@
-"""Runs in each worker: makes one pytest item a pair, and has a child run it. It never loads QNN."""
+"""Runs in each worker: makes a pytest item of each pair, and has a child run it. Never loads QNN."""
 
 import fcntl
 import pickle
@@ -25,13 +25,16 @@ PAYLOAD = "lowercheck_payload"
 
 
 class Worker:
+    """A pytest plugin that collects the plan's pairs in place of any files, and runs them."""
+
     def __init__(self, plan: Plan, executor: Executor) -> None:
         self.plan = plan
         self.executor = executor
 
     @classmethod
     def on_xdist(cls, plan: Plan) -> "Worker":
-        if plan.scratch:
+        """Make the worker of one of xdist's processes, and start its warm parent's imports."""
+        if not plan.is_remote:
             linux.die_with_parent()
         executor = Executor(plan.flows, plan.preload, plan.scratch)
         if plan.settings.isolation == "fork":
@@ -40,6 +43,7 @@ class Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport:
+        """Answer pytest's first request to collect with the plan's pairs, so that it imports no file."""
         items: list[pytest.Item | pytest.Collector] = [
             PairItem.from_parent(collector, name=pair.item, nodeid=pair.item, pair=pair, worker=self)
             for pair in self.plan.pairs
@@ -48,6 +52,7 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: "PairItem", call: Any) -> Generator[None, Any, Any]:
+        """Move a pair's records onto its report, which xdist sends to the controller."""
         report = yield
         if call.when == "call" and item.payload is not None:
             setattr(report, PAYLOAD, pickle.dumps(item.payload))
@@ -58,28 +63,34 @@ class Worker:
         self.executor.close()
 
     def run(self, pair: Pair) -> list[Record]:
+        """Run a pair as often as the plan asks, and return each attempt."""
         plan = self.plan
-        if not plan.scratch:
-            _check_same_toolchain(plan)
+        if plan.is_remote:
+            _refuse_other_toolchain(plan)
         settings = replace(plan.settings, soc=pair.soc or plan.settings.soc)
-        progress = plan.scratch and stage_file(plan.scratch, pair.item)
-        request = PairRequest(pair, settings, plan.keep_artifacts, progress=progress, inspect=plan.inspect)
-        with self._turn(pair):
+        progress_file = stage_file(plan.scratch, pair.item) if plan.scratch else None
+        request = PairRequest(
+            pair, settings, keep_artifacts=plan.keep_artifacts, progress=progress_file, inspect=plan.inspect
+        )
+        with self._memory_turn(pair):
             records = [self.executor.run(request) for _ in range(plan.repeat)]
             result = worst_of([record.result for record in records])
-            if plan.baseline and result.status.fails and self.unexpected(result):
-                fresh = replace(request, settings=replace(settings, isolation="fresh"))
-                records.append(self.executor.run(fresh))
-        if progress:
-            progress.unlink(missing_ok=True)
+            if plan.baseline and result.status.fails and self.is_unexpected(result):
+                # A second attempt in a new interpreter shows whether the warm parent's state played a part.
+                fresh_request = replace(request, settings=replace(settings, isolation="fresh"))
+                records.append(self.executor.run(fresh_request))
+        if progress_file:
+            progress_file.unlink(missing_ok=True)
         return records
 
-    def unexpected(self, result: Result) -> bool:
+    def is_unexpected(self, result: Result) -> bool:
         return assess(result, self.plan.baseline, self.plan.fail_on).unexpected
 
     @contextmanager
-    def _turn(self, pair: Pair) -> Iterator[None]:
-        if not self.plan.scratch or (pair.case.memory_mb or 0) <= self.plan.share_mb:
+    def _memory_turn(self, pair: Pair) -> Iterator[None]:
+        """For a pair that needs more than its share of memory, wait until no other such pair is running."""
+        needs_much_memory = (pair.case.memory_mb or 0) > self.plan.share_mb
+        if not (needs_much_memory and self.plan.scratch):
             yield
             return
         with (self.plan.scratch / "heavy.lock").open("w") as lock:
@@ -88,26 +99,40 @@ class Worker:
 
 
 class PairItem(pytest.Item):
-    def __init__(self, *, pair: Pair, worker: Worker, **node: Any) -> None:
-        super().__init__(**node)
-        self.pair, self.worker = pair, worker
+    """One pair as a pytest test."""
+
+    def __init__(self, *, pair: Pair, worker: Worker, **node_arguments: Any) -> None:
+        super().__init__(**node_arguments)
+        self.pair = pair
+        self.worker = worker
+        # What the controller is to get, from when the pair has run until its report is made.
         self.payload: list[Record] | Stop | None = None
+        # So that -k matches tags too.
         self.extra_keyword_matches.update(pair.case.tags)
 
     def runtest(self) -> None:
+        """Run the pair. An error that must end the whole run is passed on, and the item is skipped."""
         try:
-            self.payload = records = self.worker.run(self.pair)
+            records = self.worker.run(self.pair)
         except Stop as stop:
             self.payload = stop
             pytest.skip(str(stop))
         except OSError as error:
             self.payload = Stop(f"cannot start a pair: {error}. Check TMPDIR, then continue with --resume.")
             pytest.skip(str(error))
-        result = worst_of([record.result for record in records])
-        outcome = f"{result.status}{f' at {result.stage}' if result.stage else ''}: {result.message}"
-        if self.worker.unexpected(result):
-            rerun = f"rerun: {rerun_command(result, self.worker.plan.settings)}"
-            pytest.fail("\n".join(filter(None, [outcome, result.hint, rerun])), pytrace=False)
+        self.payload = records
+        self._set_pytest_outcome(worst_of([record.result for record in records]))
+
+    def _set_pytest_outcome(self, result: Result) -> None:
+        """Fail, xfail or skip the item as the result demands. Returning lets the item pass."""
+        place = f" at {result.stage}" if result.stage else ""
+        outcome = f"{result.status}{place}: {result.message}"
+        if self.worker.is_unexpected(result):
+            lines = [outcome]
+            if result.hint:
+                lines.append(result.hint)
+            lines.append(f"rerun: {rerun_command(result, self.worker.plan.settings)}")
+            pytest.fail("\n".join(lines), pytrace=False)
         if result.status.fails:
             pytest.xfail(outcome)
         if result.status in (Status.SKIP, Status.INCONCLUSIVE):
@@ -117,11 +142,13 @@ class PairItem(pytest.Item):
         return self.path, 0, self.name
 
 
-def _check_same_toolchain(plan: Plan) -> None:
-    here = Manifest(environment=HERE.environment()).toolchain
+def _refuse_other_toolchain(plan: Plan) -> None:
+    """Raise ToolchainError if this machine's versions are not the controller's, which the run records."""
+    versions_here = Manifest(environment=HERE.environment()).toolchain
+    # Only a child can find out `backend_opinfo`, and only the controller has asked one.
     for name in plan.toolchain.keys() - {"backend_opinfo"}:
-        if here.get(name) != plan.toolchain[name]:
+        if versions_here.get(name) != plan.toolchain[name]:
             raise ToolchainError(
-                f"a remote worker has {name} {here.get(name)}, and this machine {plan.toolchain[name]}. "
-                "Install the same versions on both."
+                f"a remote worker has {name} {versions_here.get(name)}, and this machine "
+                f"{plan.toolchain[name]}. Install the same versions on both."
             )
