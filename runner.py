@@ -1,4 +1,4 @@
-"""`python -m runner`: the same program as the `lowercheck` console script."""
+"""Makes `python -m runner` the same program as the `lowercheck` console script."""
 
 import sys
 

@@ -116,7 +116,7 @@ def _run(
         own = [each for each in histories if each.pair.flow == flow]
         try:
             toolchain = candidate.toolchain(say)
-            toolchain.require(flow_named(flow).packages, flow_named(flow).uses_qairt)
+            toolchain.require(flow_named(flow).packages, needs_qairt=flow_named(flow).uses_qairt)
             with closing(
                 Executor([flow], preload_for(each.pair.case for each in own), toolchain=toolchain)
             ) as executor:

@@ -1,11 +1,29 @@
-"""`doctor`: names what is wrong with the toolchain, and the fix."""
+"""The `doctor` command. It says what is wrong with the toolchain, and how to mend it."""
 
 import argparse
+from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 
 from suite.core.errors import Exit, ToolchainError
 
+# One flow of each framework.
 _FLOWS = ("qnn", "ort_qnn")
+
+
+@dataclass(frozen=True)
+class _Diagnosis:
+    """The state of one part of the toolchain."""
+
+    part: str
+    # What to print if the part works, such as its version.
+    description: str = ""
+    # What is wrong with the part and how to mend it, or None if it works.
+    problem: str | None = None
+
+    def __str__(self) -> str:
+        verdict = "FAIL" if self.problem else "ok"
+        return f"{verdict:5}{self.part:17}{self.problem or self.description}"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,44 +31,54 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    problem_count = 0
+    for diagnosis in _diagnoses():
+        print(diagnosis, flush=True)
+        if diagnosis.problem:
+            problem_count += 1
+    if problem_count:
+        print(f"\n{problem_count} problem(s).")
+        return Exit.INCOMPLETE
+    print("\nThe toolchain works.")
+    return Exit.OK
+
+
+def _diagnoses() -> Iterator[_Diagnosis]:
+    """Yield the state of the platform, each package and QAIRT at once, and then of each framework."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from suite.flows import BUILT_IN, PACKAGES
-    from suite.flows.base import framework_of
+    from suite.flows import PACKAGES
     from suite.toolchain import HERE, platform_problem
 
     environment = HERE.environment()
-    problems = 0
-
-    def show(name: str, found: str, problem: str | None) -> None:
-        nonlocal problems
-        problems += problem is not None
-        print(f"{'FAIL' if problem else 'ok':5}{name:17}{problem or found}", flush=True)
-
-    show("platform", f"{environment['os']}, Python {environment['python']}", platform_problem())
+    yield _Diagnosis("platform", f"{environment['os']}, Python {environment['python']}", platform_problem())
     for package in PACKAGES:
-        show(package, HERE.version(package) or "on the path", HERE.package_problem(package))
-    show("QAIRT", f"{environment['qairt']}, from {environment['qairt_from']}", HERE.qairt_problem())
+        yield _Diagnosis(package, HERE.version(package) or "on the path", HERE.package_problem(package))
+    qairt = f"{environment['qairt']}, from {environment['qairt_from']}"
+    yield _Diagnosis("QAIRT", qairt, HERE.qairt_problem())
+    # Each thread only waits for a process of its own, so the frameworks are tried at the same time.
     with ThreadPoolExecutor() as threads:
-        for name, (found, problem) in zip(_FLOWS, threads.map(_try_flow, _FLOWS), strict=True):
-            show(framework_of(BUILT_IN[name]).title, found, problem)
-    print(f"\n{problems} problem(s)." if problems else "\nThe toolchain works.")
-    return Exit.INCOMPLETE if problems else Exit.OK
+        yield from threads.map(_try_tiny_model, _FLOWS)
 
 
-def _try_flow(name: str) -> tuple[str, str | None]:
+def _try_tiny_model(flow_name: str) -> _Diagnosis:
+    """Lower and run a tiny model in one flow, and return what that shows of the flow's framework."""
     from suite.flows import flow_named
+    from suite.flows.base import framework_of
     from suite.pair.execute import Executor
     from suite.records.runs import Settings
     from suite.toolchain import HERE
 
+    flow = flow_named(flow_name)
+    framework = framework_of(flow).title
     try:
-        HERE.require(flow_named(name).packages, needs_qairt=True)
+        HERE.require(flow.packages, needs_qairt=True)
     except ToolchainError:
-        return "", "not tried, because of the above"
+        return _Diagnosis(framework, problem="not tried, because of the above")
     try:
-        with closing(Executor([name])) as executor:
-            result = executor.check(name, Settings(isolation="fresh"))
+        with closing(Executor([flow_name])) as executor:
+            result = executor.check(flow_name, Settings(isolation="fresh"))
     except ToolchainError as error:
-        return "", str(error)
-    return f"lowered a tiny model and ran it on the HTP simulator: {result.sqnr_db:.0f} dB", None
+        return _Diagnosis(framework, problem=str(error))
+    outcome = f"lowered a tiny model and ran it on the HTP simulator: {result.sqnr_db:.0f} dB"
+    return _Diagnosis(framework, outcome)

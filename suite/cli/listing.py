@@ -1,11 +1,15 @@
-"""`list`: the selected ids, one a line, and nothing else on standard output."""
+"""The `list` command. It prints the selected ids, one on each line, and nothing else on standard output."""
 
 import argparse
 
-from suite.cli.run import add_arguments
+from suite.cli import run
+from suite.core.errors import Exit
 from suite.planning import options
 
-__all__ = ["add_arguments", "main"]
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Take every option of `run`, so that `list` can be put in front of any run's arguments."""
+    run.add_arguments(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -16,6 +20,7 @@ def main(args: argparse.Namespace) -> int:
     request = options.request_from(args, args.targets, args.command)
     with Launcher() as launcher:
         pairs = select(request, Discovery(launcher, request.settings)).pairs
+    # A run on several SoCs has each id once for each SoC.
     for pair_id in dict.fromkeys(pair.id for pair in pairs):
         print(pair_id)
-    return 0
+    return Exit.OK

@@ -72,7 +72,9 @@ def first_run(
     flows = [flow_named(name) for name in request.flows]
     if command == "tune" and (plain := [flow.name for flow in flows if not flow.takes_recipes]):
         raise UsageError(f"{plain[0]} takes no recipe, so there is nothing to tune. Give a flow on HTP.")
-    HERE.require({name for flow in flows for name in flow.packages}, any(flow.uses_qairt for flow in flows))
+    HERE.require(
+        {name for flow in flows for name in flow.packages}, needs_qairt=any(flow.uses_qairt for flow in flows)
+    )
     with Launcher() as launcher, ExitStack() as cleanup:
         pair, *others = select(request, Discovery(launcher, request.settings)).pairs
         if others:

@@ -1,14 +1,37 @@
-"""`run`: drives pytest, so that there is one execution path and xdist is the only scheduler."""
+"""The `run` command. It drives pytest, so that pairs run in only one way and xdist is the only scheduler."""
 
 import argparse
 import os
-import sys
+from collections.abc import Sequence
 from contextlib import closing
+from typing import TYPE_CHECKING
 
-from suite.core.errors import CannotLoad, Exit, Stop, UsageError
+from suite.core import git_bisect
+from suite.core.errors import CannotLoad, Exit, Stop, UsageError, print_error
 from suite.planning import options
 
-_GIT_SKIP, _GIT_ABORT = 125, 128
+if TYPE_CHECKING:
+    from suite.plugin.controller import Controller
+
+_PYTEST_ARGUMENTS = (
+    # Nothing of the user's own pytest set-up may select, reorder or rerun pairs.
+    f"--config-file={os.devnull}",
+    "--rootdir=.",
+    "--noconftest",
+    "--disable-plugin-autoload",
+    # A run captures, reports and cleans up by itself, so these parts of pytest would only be in the way.
+    "--capture=no",
+    "--assert=plain",
+    "-pno:cacheprovider",
+    "-pno:faulthandler",
+    "-pno:terminal",
+    "-pno:tmpdir",
+    # Nothing is loaded automatically, so the two plugins that a run needs are named.
+    "-pxdist.plugin",
+    "-psuite.plugin",
+)
+# The environment variables through which the user's pytest set-up would still get in.
+_PYTEST_VARIABLES = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,25 +40,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "targets",
         nargs="*",
         metavar="TARGET",
-        help="models, ops, opinfo, onnx, a .py, .pt2, .onnx or .pte file, a context binary, or a folder",
+        help="take the cases from a built-in suite (models, ops, opinfo or onnx), a .py file of cases, "
+        "a .pt2, .onnx or .pte file, a QNN context binary, or a folder of models",
     )
     options.add_to(parser, options.GROUPS)
     parser.add_argument(
         "--git-bisect",
         action="store_true",
-        help="exit as `git bisect run` wants: 0 good, 1 bad, 125 cannot be tested",
+        help="exit as `git bisect run` expects: with 0 for a good commit, 1 for a bad one, and 125 for one "
+        "that cannot be tested",
     )
     workers = parser.add_argument_group("workers")
+    add_jobs_option(workers)
     workers.add_argument(
-        "-n", "--jobs", type=jobs, metavar="N", help="pairs at a time (default: from cores and free memory)"
+        "--tx",
+        action="append",
+        metavar="SPEC",
+        help="run the pairs on this pytest-xdist worker, such as ssh=HOST. Repeat the option for more",
     )
-    workers.add_argument(
-        "--tx", action="append", metavar="SPEC", help="a pytest-xdist worker, such as ssh=HOST"
+
+
+def add_jobs_option(parser: argparse._ActionsContainer) -> None:
+    """Add -n to a parser, or to one of its groups."""
+    parser.add_argument(
+        "-n",
+        "--jobs",
+        type=jobs,
+        metavar="N",
+        help="run N pairs at a time (default: one for each core, as far as the free memory allows)",
     )
 
 
 def jobs(text: str) -> int | None:
-    """As in pytest, `auto` is the default, and 0 is one at a time."""
+    """Parse the value of -n. As in pytest, `auto` asks for the default, and 0 means one at a time."""
     if text == "auto":
         return None
     if int(text) < 0:
@@ -44,58 +81,65 @@ def jobs(text: str) -> int | None:
 
 
 def main(args: argparse.Namespace) -> int:
-    if not args.git_bisect:
-        return _run(args)
+    return _run_for_git(args) if args.git_bisect else _run(args)
+
+
+def _run_for_git(args: argparse.Namespace) -> int:
+    """Run the pairs, and return the status that tells `git bisect run` what they show of this commit."""
     try:
         status = _run(args)
-    except (Stop, OSError) as stop:
-        print(f"lowercheck: {stop}", file=sys.stderr)
-        # A mistake in the command would mark every commit as bad, so it ends the search.
-        is_mistake = isinstance(stop, UsageError) and not isinstance(stop, CannotLoad)
-        return _GIT_ABORT if is_mistake else _GIT_SKIP
-    return _GIT_SKIP if status in (Exit.USAGE, Exit.INCOMPLETE) else status
+    except (Stop, OSError) as error:
+        print_error(error)
+        # A mistake in the command would be the same at every commit, so it ends the search. A target that
+        # does not load may well load at the next commit.
+        is_mistake = isinstance(error, UsageError) and not isinstance(error, CannotLoad)
+        return git_bisect.ABORT if is_mistake else git_bisect.SKIP
+    return git_bisect.SKIP if status in (Exit.USAGE, Exit.INCOMPLETE) else status
 
 
-def _run(args: argparse.Namespace) -> int:
+def _run(args: argparse.Namespace) -> Exit:
+    """Plan the run, have pytest run the pairs that have no result yet, and print the summary."""
+    # The options are checked before the slow imports, so that a mistake is refused at once.
     request = options.request_from(args, args.targets, args.command)
 
     from suite.core import machine
     from suite.plugin.controller import Controller
 
-    wanted = len(args.tx) if args.tx else args.jobs or machine.default_jobs()
-    with closing(Controller(request, wanted, live=True)) as controller:
-        pending = controller.plan.pairs
-        if not pending:
+    most_jobs = len(args.tx) if args.tx else (args.jobs or machine.default_jobs())
+    with closing(Controller(request, most_jobs, live=True)) as controller:
+        pending_pairs = controller.plan.pairs
+        if not pending_pairs:
             controller.begin([])
             return controller.conclude()
-        workers = args.tx or (["popen"] * controller.jobs if controller.jobs > 1 else [])
-        if not workers and request.settings.isolation == "fork":
-            controller.executor.warm(rehearse=len(pending) * request.repeat > 1)
+        worker_specs = args.tx or _local_worker_specs(controller.jobs)
+        if not worker_specs and request.settings.isolation == "fork":
+            # This process will be the worker. Its warm parent imports the frameworks while pytest starts.
+            attempt_count = len(pending_pairs) * request.repeat
+            controller.executor.warm(rehearse=attempt_count > 1)
+        return _run_under_pytest(controller, worker_specs)
 
-        import pytest
 
-        from suite.plugin.hooks import ControllerHooks
+def _local_worker_specs(job_count: int) -> list[str]:
+    """Return xdist's description of each worker on this machine. A single job needs no worker process."""
+    return ["popen"] * job_count if job_count > 1 else []
 
-        # Nothing of the user's own pytest set-up may select, reorder or rerun pairs.
-        for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
-            os.environ.pop(variable, None)
-        words = [
-            f"--config-file={os.devnull}",
-            "--rootdir=.",
-            "--noconftest",
-            "--disable-plugin-autoload",
-            "--capture=no",
-        ]
-        words += [
-            "--assert=plain",
-            "-pno:cacheprovider",
-            "-pno:faulthandler",
-            "-pno:terminal",
-            "-pno:tmpdir",
-            "-pxdist.plugin",
-            "-psuite.plugin",
-        ]
-        words += [f"--tx={spec}" for spec in workers] + (["--dist=load"] if workers else [])
-        status = pytest.main(words, plugins=[ControllerHooks(controller, own_terminal=True)])
-        ours = controller.conclude()
-        return Exit.INCOMPLETE if ours is Exit.OK and status not in (0, 1) else ours
+
+def _run_under_pytest(controller: "Controller", worker_specs: Sequence[str]) -> Exit:
+    """Run the controller's pairs in a pytest session, then conclude the run and return its status."""
+    import pytest
+
+    from suite.plugin.hooks import ControllerHooks
+
+    for variable in _PYTEST_VARIABLES:
+        os.environ.pop(variable, None)
+    arguments = [*_PYTEST_ARGUMENTS, *(f"--tx={spec}" for spec in worker_specs)]
+    if worker_specs:
+        arguments.append("--dist=load")
+    pytest_status = pytest.main(arguments, plugins=[ControllerHooks(controller, caller_concludes=True)])
+
+    status = controller.conclude()
+    # If pytest itself broke down, perhaps before any pair began, the run must not look like a success.
+    session_ended_normally = pytest_status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+    if status is Exit.OK and not session_ended_normally:
+        return Exit.INCOMPLETE
+    return status

@@ -3,6 +3,7 @@
 import difflib
 import os
 import signal
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from enum import IntEnum
@@ -46,6 +47,11 @@ class CannotLoad(UsageError):
 
 class ToolchainError(Stop):
     """The toolchain cannot lower anything, so no result would mean anything."""
+
+
+def print_error(message: object) -> None:
+    """Print an error or a warning on standard error, after the program's name."""
+    print(f"lowercheck: {message}", file=sys.stderr)
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -2,14 +2,13 @@
 
 import argparse
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from suite import flows
-from suite.core.errors import UsageError
+from suite.core.errors import UsageError, print_error
 from suite.flows.base import Flow
 from suite.flows.htp import SOCS
 from suite.planning.flags import GROUPS, add_to, count, positive
@@ -152,8 +151,7 @@ def _socs_from(soc_options: Sequence[str]) -> list[str]:
     """Return the distinct SoCs that the last --soc lists, and refuse any that is unknown."""
     if len(soc_options) > 1:
         all_together = ",".join(soc_options)
-        warning = f"only the last --soc counts. For several, give --soc {all_together}"
-        print(f"lowercheck: warning: {warning}", file=sys.stderr)
+        print_error(f"warning: only the last --soc counts. For several, give --soc {all_together}")
     socs = list(dict.fromkeys(name.strip().upper() for name in soc_options[-1].split(",")))
     for soc in socs:
         if soc not in SOCS:

@@ -5,12 +5,11 @@ takes one pair at a time and has a child run it. With one job, the controller is
 """
 
 import pickle
-import sys
 from pathlib import Path
 
 import pytest
 
-from suite.core.errors import Stop, UsageError
+from suite.core.errors import Stop, UsageError, print_error
 from suite.planning import options
 from suite.sources import PACKAGE, SUITES
 
@@ -61,7 +60,7 @@ def _start_controller_if_asked(config: pytest.Config) -> bool:
         if targets:
             _start_controller(config, targets)
     except Stop as stop:
-        print(f"lowercheck: {stop}", file=sys.stderr)
+        print_error(stop)
         pytest.exit("nothing ran", returncode=stop.exit)
     return bool(targets)
 

@@ -10,7 +10,7 @@ import psutil
 
 from suite.baseline import Baseline, assess
 from suite.core import git_bisect, machine
-from suite.core.errors import Exit, Stop, UsageError, interruptible
+from suite.core.errors import Exit, Stop, UsageError, interruptible, print_error
 from suite.core.scratch import scratch_folder
 from suite.flows import SDK_FACTS, flow_named
 from suite.flows.htp.qairt import user_sdk
@@ -94,9 +94,7 @@ class Controller:
         manifest = _manifest_of(request, selection, discovery)
         pairs = selection.pairs
         if record:
-            self._recorder = Recorder(
-                out, resume=request.resume, manifest=manifest, pairs=pairs, discovery=discovery
-            )
+            self._recorder = Recorder(out, manifest, pairs, discovery, resume=request.resume)
             cleanup.callback(self._recorder.close)
             pairs = [pair for pair in pairs if not self.is_done(pair.item)]
 
@@ -212,7 +210,7 @@ class Controller:
         if self._recorder and self._has_begun:
             status = self._report(load_run(self._recorder.path))
         if self.stop:
-            self.display.error(str(self.stop))
+            print_error(self.stop)
 
         if self._was_interrupted:
             return Exit.INTERRUPTED

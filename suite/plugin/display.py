@@ -1,6 +1,5 @@
 """Shows a run while it goes on: its progress, and a line for each failure. The text is plain when piped."""
 
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -26,7 +25,7 @@ _ONLY_TASK = TaskID(0)
 
 
 class Display:
-    """The run's terminal. Unless it is `live`, it prints only notes and errors."""
+    """The run's terminal. Unless it is `live`, it prints only notes."""
 
     def __init__(self, *, live: bool) -> None:
         self._live = live
@@ -149,9 +148,6 @@ class Display:
 
     def note(self, text: str) -> None:
         self.console.print(text)
-
-    def error(self, text: str) -> None:
-        print(f"lowercheck: {text}", file=sys.stderr)
 
     def close(self) -> None:
         """Stop showing progress, and remove the bar."""

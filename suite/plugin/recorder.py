@@ -46,10 +46,11 @@ class Recorder:
     def __init__(
         self,
         out: Path | None,
-        resume: bool,
         manifest: Manifest,
         pairs: Sequence[Pair],
         discovery: Discovery | None = None,
+        *,
+        resume: bool = False,
     ) -> None:
         """Open the folder `out`, or else a new one under REPORTS.
 

@@ -107,7 +107,7 @@ class Toolchain:
         """Return a message for the user if QAIRT's libraries are missing, and otherwise None."""
         return qairt.problem(self._qairt_wheel)
 
-    def require(self, packages: Iterable[str], needs_qairt: bool = False) -> None:
+    def require(self, packages: Iterable[str], *, needs_qairt: bool = False) -> None:
         """Raise ToolchainError if the platform is wrong or something is plainly missing. Imports nothing."""
         problems = [platform_problem(), *map(self.package_problem, packages)]
         if needs_qairt:

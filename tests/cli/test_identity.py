@@ -62,12 +62,13 @@ def test_a_resume_refuses_another_model_and_an_edited_one(command, tmp_path):
             onnx_model(4), tmp_path / folder / "model.onnx", save_as_external_data=True, location="w.bin"
         )
 
-    save("a"), save("b")
+    save("a")
+    save("b")
     run = ["--flow", "ort_cpu", "-n", 1, "--out", "run"]
     assert command("a/model.onnx", *run)[0] == 0
     recorded = (tmp_path / "run/results.jsonl").read_text()
-    status, said = command("b/model.onnx", *run, "--resume")
-    assert status == 2 and "b/w.bin" in said
+    status, output = command("b/model.onnx", *run, "--resume")
+    assert status == 2 and "b/w.bin" in output
     assert command("a/model.onnx", *run, "--resume")[0] == 0
     save("a")
     assert command("a/model.onnx", *run, "--resume")[0] == 2
@@ -82,22 +83,23 @@ def model(tmp_path, run, target, digest, status="crash"):
 
 
 def test_two_files_of_one_name_are_not_merged(command, tmp_path):
-    model(tmp_path, "one", "a/model.onnx", "aa"), model(tmp_path, "two", "b/model.onnx", "bb")
-    status, said = command("report", "one", "two", "--out", "merged")
-    assert status == 2 and "a/model.onnx and b/model.onnx" in said
+    model(tmp_path, "one", "a/model.onnx", "aa")
+    model(tmp_path, "two", "b/model.onnx", "bb")
+    status, output = command("report", "one", "two", "--out", "merged")
+    assert status == 2 and "a/model.onnx and b/model.onnx" in output
     model(tmp_path, "moved", "c/model.onnx", "aa")
     assert command("report", "one", "moved", "--out", "merged")[0] == 1
 
 
 def test_a_baseline_is_for_one_path_and_outlives_retraining(command, tmp_path):
     assert command("baseline", model(tmp_path, "one", "a/model.onnx", "aa"), "--out", "known")[0] == 0
-    status, said = command("report", model(tmp_path, "two", "b/model.onnx", "bb"), "--baseline", "known")
-    assert status == 1 and "another model" in said
+    status, output = command("report", model(tmp_path, "two", "b/model.onnx", "bb"), "--baseline", "known")
+    assert status == 1 and "another model" in output
     assert command("baseline", "two", "--out", "known")[0] == 2
-    status, said = command("report", model(tmp_path, "new", "a/model.onnx", "cc"), "--baseline", "known")
-    assert status == 0 and "has changed since the baseline" in said
-    status, said = command("diff", "one", "new")
-    assert status == 0 and "the model a/model.onnx changed" in said
+    status, output = command("report", model(tmp_path, "new", "a/model.onnx", "cc"), "--baseline", "known")
+    assert status == 0 and "has changed since the baseline" in output
+    status, output = command("diff", "one", "new")
+    assert status == 0 and "the model a/model.onnx changed" in output
 
 
 def wrong(tmp_path, run, first, second=None):
@@ -126,10 +128,10 @@ def test_a_known_mismatch_does_not_hide_a_worse_one(command, tmp_path, before, a
 
 
 def test_the_kept_artifact_is_the_failing_attempts(tmp_path):
-    recorder = Recorder(tmp_path, False, Manifest(), [])
+    recorder = Recorder(tmp_path, Manifest(), [])
     attempts = [
-        Record(builders.result(status=each), b"", {"model": each.encode()})
-        for each in ("pass", "mismatch", "pass")
+        Record(builders.result(status=status), b"", {"model": status.encode()})
+        for status in ("pass", "mismatch", "pass")
     ]
     assert (tmp_path / recorder.add(attempts).artifacts / "model").read_text() == "mismatch"
     recorder.close()
@@ -141,7 +143,7 @@ def test_a_full_temporary_folder_stops_the_run_and_blames_no_model(command, tmp_
     (tmp_path / "net.py").write_text(source + "    return torch.nn.ReLU(), (torch.randn(8),)\n")
     (tmp_path / "full").mkdir()
     run = ["net.py", "--flow", "ort_cpu", "-n", 1, "--out", "run", "--resume"]
-    status, said = command(*run)
-    assert (status, load_run(tmp_path / "run").results) == (3, []) and "is full" in said
+    status, output = command(*run)
+    assert (status, load_run(tmp_path / "run").results) == (3, []) and "is full" in output
     shutil.rmtree(tmp_path / "full")
     assert command(*run)[0] == 0

@@ -108,7 +108,7 @@ def test_a_resume_and_a_triage_see_new_weights(prober, case_file):
 
     def resumed():
         manifest, discovery = Manifest(environment=HERE.environment()), Discovery(launcher, Settings())
-        return closing(Recorder(case_file.parent / "run", True, manifest, pairs, discovery))
+        return closing(Recorder(case_file.parent / "run", manifest, pairs, discovery, resume=True))
 
     with resumed() as recorder:
         recorder.begin([pair.item for pair in pairs], narrowed=False)
@@ -132,13 +132,13 @@ def test_a_resume_and_a_triage_see_new_weights(prober, case_file):
 def test_a_resume_sees_another_file_behind_an_option(tmp_path):
     (recipe := tmp_path / "recipe.toml").write_text("")
     manifest = Manifest(settings=Settings(recipe=str(recipe)))
-    with closing(Recorder(tmp_path, False, manifest, [])) as recorder:
+    with closing(Recorder(tmp_path, manifest, [])) as recorder:
         recorder.begin([], narrowed=False)
         recorder.add([Record(builders.result(), b"")])
-    Recorder(tmp_path, True, manifest, []).close()
+    Recorder(tmp_path, manifest, [], resume=True).close()
     recipe.write_text("per_channel = true")
     with pytest.raises(UsageError, match="--recipe has changed"):
-        Recorder(tmp_path, True, manifest, [])
+        Recorder(tmp_path, manifest, [], resume=True)
 
 
 class Applies(torch.nn.Module):
