@@ -14,6 +14,6 @@ def test_a_new_scratch_folder_removes_only_those_of_dead_processes(tmp_path, mon
     kept = {"lowercheck-checkout", "lowercheck-link", "lowercheck-notes.txt", "other"}
 
     with scratch_folder() as running, scratch_folder() as new:
-        assert {each.name for each in tmp_path.iterdir()} == kept | {running.name, new.name}
-    assert {each.name for each in tmp_path.iterdir()} == kept
+        assert {path.name for path in tmp_path.iterdir()} == kept | {running.name, new.name}
+    assert {path.name for path in tmp_path.iterdir()} == kept
     assert (tmp_path / "other/lowercheck.lock").exists()

@@ -10,7 +10,7 @@ from suite.plugin.recorder import file_stem
 from suite.sources import CaseRef
 
 
-def pair(name, **more):
+def pair_named(name, **more):
     return Pair(CaseRef(name=name, target="ops", location="suite.ops", **more), "qnn")
 
 
@@ -21,26 +21,26 @@ def test_shards_are_stable_and_even():
 
 
 def test_slow_pairs_start_first_and_on_different_workers():
-    pairs = [pair(f"quick{n}") for n in range(4)] + [
-        pair(f"slow{n}", tags=["slow"], timeout=n) for n in (1, 2, 3)
+    pairs = [pair_named(f"quick{n}") for n in range(4)] + [
+        pair_named(f"slow{n}", tags=["slow"], timeout=n) for n in (1, 2, 3)
     ]
-    names = [each.case.name for each in in_running_order(pairs, jobs=2)]
+    names = [pair.case.name for pair in in_running_order(pairs, jobs=2)]
     assert names == ["slow3", "quick3", "slow2", "quick2", "slow1", "quick0", "quick1"]
 
 
 @settings(derandomize=True, max_examples=50)
 @given(st.integers(0, 12), st.integers(1, 6))
 def test_ordering_loses_no_pair(count, jobs):
-    pairs = [pair(f"case{n}", timeout=n % 3) for n in range(count)]
-    assert sorted(each.id for each in in_running_order(pairs, jobs)) == sorted(each.id for each in pairs)
+    pairs = [pair_named(f"case{n}", timeout=n % 3) for n in range(count)]
+    assert sorted(pair.id for pair in in_running_order(pairs, jobs)) == sorted(pair.id for pair in pairs)
 
 
 @settings(derandomize=True, max_examples=100)
 @given(st.text(max_size=400), st.text(max_size=400))
-def test_any_id_has_a_file_name_of_its_own(one, other):
-    stem = file_stem(f"test_{one}")
+def test_any_id_has_a_file_name_of_its_own(name, other_name):
+    stem = file_stem(f"test_{name}")
     assert "/" not in stem and "\0" not in stem and len(stem.encode()) <= 200
-    assert (stem == file_stem(f"test_{other}")) == (one == other)
+    assert (stem == file_stem(f"test_{other_name}")) == (name == other_name)
 
 
 def test_container_limits_bound_cores_and_memory(tmp_path):

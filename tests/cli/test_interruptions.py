@@ -33,8 +33,11 @@ class Scene:
         self.env = {"SCENE": uuid.uuid4().hex, "TMPDIR": str(folder / "tmp")}
 
     def processes(self):
-        everything = psutil.process_iter(["environ"])
-        return [each for each in everything if (each.info["environ"] or {}).get("SCENE") == self.env["SCENE"]]
+        return [
+            process
+            for process in psutil.process_iter(["environ"])
+            if (process.info["environ"] or {}).get("SCENE") == self.env["SCENE"]
+        ]
 
     def lines(self):
         file = self.folder / "run/results.jsonl"

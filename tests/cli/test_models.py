@@ -33,14 +33,14 @@ def test_a_folder_of_good_and_bad_files_on_two_socs(lowercheck, tmp_path):
     run = load_run(tmp_path / "run")
     assert (done.returncode, run.missing) == (1, []) and "only the last --soc" in done.stderr
     for soc in ("SM8650", "SM8750"):
-        found = {each.case: each for each in run.results if each.soc == soc}
-        assert (found["deeper_NET"].status, found["celu"].status) == ("pass", "fallback")
-        for case, said in {
+        results = {result.case: result for result in run.results if result.soc == soc}
+        assert (results["deeper_NET"].status, results["celu"].status) == ("pass", "fallback")
+        for case, message in {
             "cut": "cut.onnx is truncated",
             "text": "STRING",
             "new": "Opset 29 is too new",
         }.items():
-            assert found[case].status == "invalid" and said in found[case].message
+            assert results[case].status == "invalid" and message in results[case].message
         assert f"celu, ort_qnn@{soc}: 0 ops delegated" in done.stdout
     assert (
         lowercheck(*words, "--resume").returncode == 1 and load_run(tmp_path / "run").results == run.results
@@ -102,5 +102,5 @@ def test_pretrained_minilm_ships_in_fp16_and_not_in_16_bits(lowercheck, tmp_path
     ]
     words += ["--postprocess", ROOT / "examples/mean_pooling.py", "--flow", "ort_qnn", "ort_qnn_16a8w"]
     assert lowercheck(*words, "-n1", "--out", "run").returncode == 1
-    outcomes = {each.flow: (each.status, each.stage) for each in load_run(tmp_path / "run").results}
+    outcomes = {result.flow: (result.status, result.stage) for result in load_run(tmp_path / "run").results}
     assert outcomes == {"ort_qnn": ("pass", None), "ort_qnn_16a8w": ("mismatch", "quantize")}

@@ -47,6 +47,6 @@ def test_the_spellings_of_an_op(op, name, meant):
 def test_it_takes_what_uses_or_decomposes_into_an_op_and_what_cannot_be_read(lowercheck, tmp_path):
     (tmp_path / "cases.py").write_text(CASES)
     done = lowercheck("list", "cases.py", "--op", "aten.convolution.default", "sigmoid")
-    assert done.stdout.split() == [f"test_{each}_qnn_float32" for each in ("one_conv", "one_silu", "dies")]
+    assert done.stdout.split() == [f"test_{case}_qnn_float32" for case in ("one_conv", "one_silu", "dies")]
     done = lowercheck("list", "cases.py", "--filter", "other", "--op", "tnah")
     assert done.returncode == 2 and "tanh" in done.stderr

@@ -20,8 +20,8 @@ FEW = ["--flow", "ort_cpu", "--filter", r"n[0-5]_", "-n1"]
 
 def outcomes(path):
     return {
-        each.id: (each.status, each.stage, each.sqnr_db, each.delegated_ops)
-        for each in load_run(path).results
+        result.id: (result.status, result.stage, result.sqnr_db, result.delegated_ops)
+        for result in load_run(path).results
     }
 
 
@@ -74,11 +74,11 @@ def test_a_baseline_lets_known_failures_by_and_reruns_a_new_one_fresh(first):
     results = {result.case: result for result in load_run(command.folder / "again").results}
     assert len(results["quick_n3"].attempts) == 1
     assert results["quick_n1"].status == "crash"
-    assert [(each.status, each.isolation) for each in results["quick_n1"].attempts] == [
+    assert [(attempt.status, attempt.isolation) for attempt in results["quick_n1"].attempts] == [
         ("crash", "fork"),
         ("pass", "fresh"),
     ]
-    assert len({each.log for each in results["quick_n1"].attempts}) == 2
+    assert len({attempt.log for attempt in results["quick_n1"].attempts}) == 2
 
 
 def test_shards_run_at_once_and_merge_to_the_same_results(first):
@@ -97,7 +97,9 @@ def test_shards_run_at_once_and_merge_to_the_same_results(first):
 def test_max_fail_stops_and_repeat_keeps_the_worst(lowercheck, tmp_path):
     done = lowercheck(QUICK, *FEW, "--repeat", 2, "--max-fail", 1, "--out", "run", env={"CRASH_ONCE": "1 2"})
     assert done.returncode == 1 and "--max-fail" in done.stderr
-    attempts = [[each.status for each in result.attempts] for result in load_run(tmp_path / "run").results]
+    attempts = [
+        [attempt.status for attempt in result.attempts] for result in load_run(tmp_path / "run").results
+    ]
     assert attempts == [["pass", "pass"], ["crash", "pass"]]
 
 
@@ -149,7 +151,7 @@ def test_a_socket_worker_sends_results_and_logs_back(lowercheck, tmp_path):
 
 
 def test_the_flow_that_the_docs_show_runs_through_its_entry_point(lowercheck, tmp_path):
-    page = (ROOT / "docs/flows.md").read_text()
+    page = (ROOT / "docs/reference/flows.md").read_text()
     (tmp_path / "my_flows.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     group, entry = re.search(r'\[project.entry-points."(.*)"\]\n(.*)', page).groups()
     (metadata := tmp_path / "my_flows-1.dist-info").mkdir()

@@ -31,7 +31,7 @@ def refused(capsys, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "message"),
     [
         ("ops --flow qnn_8a8", "Did you mean 'qnn_8a8w'?"),
         ("ops --backend qualcom", "Did you mean 'qualcomm'?"),
@@ -66,21 +66,21 @@ def refused(capsys, tmp_path, monkeypatch):
         ("ops --soc SM7750", "is not known to this toolchain. It compiles for"),
     ],
 )
-def test_bad_usage(refused, words, said):
-    assert said in refused(*words.split())
+def test_bad_usage(refused, words, message):
+    assert message in refused(*words.split())
 
 
 @pytest.mark.parametrize(
-    ("source", "said"),
+    ("source", "message"),
     [
         ("import os\nimport no_such_package", "line 2: ModuleNotFoundError"),
         ("import os\nos.abort()", "killed by SIGABRT"),
         ("x = 1", "has no cases"),
     ],
 )
-def test_a_case_file_that_gives_no_cases(refused, tmp_path, source, said):
+def test_a_case_file_that_gives_no_cases(refused, tmp_path, source, message):
     (tmp_path / "cases.py").write_text(source)
-    assert said in refused("cases.py")
+    assert message in refused("cases.py")
 
 
 def test_limits_refuse_at_once(refused, tmp_path, monkeypatch):
@@ -123,7 +123,8 @@ def test_a_missing_package_is_named():
 
 
 def test_a_mismatched_qairt_is_named_with_its_fix():
-    assert [each.version_advice(HERE.environment()) for each in FRAMEWORKS.values()] == [None, None]
+    advice = [framework.version_advice(HERE.environment()) for framework in FRAMEWORKS.values()]
+    assert advice == [None, None]
     older = HERE.environment() | {"qairt": "2.49.40.1"}
     assert "onnxruntime-qnn==2.7.0" in FRAMEWORKS["executorch"].version_advice(older)
     assert "QNN_SDK_ROOT has 2.49.40.1" in FRAMEWORKS["onnxruntime"].version_advice(older)

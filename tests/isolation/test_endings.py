@@ -106,7 +106,9 @@ def test_a_dead_warm_parent_is_replaced_and_no_pair_is_blamed(tmp_path):
 
 def test_the_warm_parent_never_loads_qnn(attempt):
     assert attempt("suite.ops.known_faults", "kf_amax_all_dims", "qnn").result.status == "pass"
-    parents = [each for each in psutil.Process().children() if "isolation.server" in " ".join(each.cmdline())]
+    parents = [
+        child for child in psutil.Process().children() if "isolation.server" in " ".join(child.cmdline())
+    ]
     assert parents
     assert not any("libQnnHtp" in mapping.path for parent in parents for mapping in parent.memory_maps())
 
