@@ -1,1 +1,1 @@
-"""Measurements that docs/performance.md and docs/judge.md quote."""
+"""The measurements that docs/reference/performance.md and docs/reference/judge.md quote."""

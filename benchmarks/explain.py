@@ -1,50 +1,64 @@
-"""What `explain` and `tune` cost on MiniLM, in runs of that pair: python -m benchmarks.explain"""
+"""Measures what `explain` and `tune` cost on MiniLM, beside one `run` of the same pair.
+
+python -m benchmarks.explain
+"""
 
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
+from benchmarks.common import python_command
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
-PAIR = [
+PAIR_ARGUMENTS = (
     "minilm.onnx",
-    "--flow",
-    "ort_qnn_16a8w",
-    "--inputs",
-    "inputs.npz",
-    "--calibration",
-    "calibration.npz",
-]
-PAIR += ["--postprocess", str(EXAMPLES / "mean_pooling.py"), "--require", "cosine=0.99"]
+    "--flow=ort_qnn_16a8w",
+    "--inputs=inputs.npz",
+    "--calibration=calibration.npz",
+    f"--postprocess={EXAMPLES / 'mean_pooling.py'}",
+    "--require=cosine=0.99",
+)
 
 
-def measure(command: str, folder: str) -> tuple[float, int, int]:
-    """Seconds, the most bytes that all its processes held at once, and its exit status."""
-    started, peak = time.monotonic(), 0
-    words = [sys.executable, "-m", "runner", command, *PAIR, "--out", command]
-    process = psutil.Popen(words, cwd=folder)
-    while process.poll() is None:
+@dataclass(frozen=True)
+class CommandCost:
+    """What one command took, and how it ended."""
+
+    seconds: float
+    # The most resident memory that all of the command's processes held at once.
+    peak_bytes: int
+    exit_status: int
+
+
+def measure(command: str, folder: str) -> CommandCost:
+    """Give the pair to one of lowercheck's commands, in the folder that holds the model's files."""
+    started_at = time.monotonic()
+    peak_bytes = 0
+    arguments = ["-m", "runner", command, *PAIR_ARGUMENTS, "--out", command]
+    root = psutil.Popen(python_command(arguments), cwd=folder)
+    while root.poll() is None:
+        # A process may end between being listed and being measured.
         with suppress(psutil.Error):
-            peak = max(
-                peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
-            )
+            processes = [root, *root.children(recursive=True)]
+            peak_bytes = max(peak_bytes, sum(process.memory_info().rss for process in processes))
         time.sleep(0.1)
-    return time.monotonic() - started, peak, process.returncode
+    return CommandCost(time.monotonic() - started_at, peak_bytes, root.returncode)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, EXAMPLES / "minilm.py", folder], check=True)
+        subprocess.run(python_command([EXAMPLES / "minilm.py", folder]), check=True)
         costs = {command: measure(command, folder) for command in ("run", "explain", "tune")}
     print("\n| command | seconds | runs | peak GB | exit status |\n|---|--:|--:|--:|--:|")
-    for command, (seconds, peak, code) in costs.items():
-        print(
-            f"| `{command}` | {seconds:.0f} | {seconds / costs['run'][0]:.1f} | {peak / 1e9:.1f} | {code} |"
-        )
+    for command, cost in costs.items():
+        runs = cost.seconds / costs["run"].seconds
+        peak_gb = cost.peak_bytes / 1e9
+        print(f"| `{command}` | {cost.seconds:.0f} | {runs:.1f} | {peak_gb:.1f} | {cost.exit_status} |")
 
 
 if __name__ == "__main__":

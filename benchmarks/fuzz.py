@@ -1,8 +1,8 @@
-"""`fuzz` against NNSmith: the same pairs, flows and triage, starting with no known findings.
+"""Compares `fuzz` with NNSmith, on the same number of pairs, flows and triage, with no known findings.
 
 python -m benchmarks.fuzz [lowercheck] [nnsmith] [--pairs 1000] [--out DIR] [-n JOBS]
 
-The second needs `pip install nnsmith==0.1.0`.
+NNSmith's side needs `pip install nnsmith==0.1.0`.
 """
 
 import argparse
@@ -12,55 +12,63 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.speed import timed
+from benchmarks.common import COMPLETED, time_python
 from suite.core import machine
 from suite.records.runs import load_run
 
 FLOWS = ("qnn", "qnn_8a8w", "ort_qnn")
 # Every failure is reduced, attributed and merged by its root. Writing the drafts would change no count.
-TRIAGE = ("--max-findings", 0, "--budget", 60)
+TRIAGE_OPTIONS = ("--max-findings", 0, "--budget", 60)
 
 
-def lowercheck(out: Path, pairs: int, jobs: int) -> None:
-    words = ["-m", "runner", "fuzz", "-l", *FLOWS, "--pairs", pairs, *TRIAGE, "-n", jobs, "--out", out]
-    timed(words, ok=(0, 1))
+def hunt_with_lowercheck(out: Path, pairs: int, jobs: int) -> None:
+    """Write a triaged run of lowercheck's own generated models to `out`."""
+    options = ["--flow", *FLOWS, "--pairs", pairs, *TRIAGE_OPTIONS, "--jobs", jobs, "--out", out]
+    time_python(["-m", "runner", "fuzz", *options], accepted_statuses=COMPLETED)
 
 
-def nnsmith(out: Path, pairs: int, jobs: int) -> None:
-    graphs = out.with_name("nnsmith-graphs")
-    timed(["-m", "benchmarks.nnsmith_graphs", graphs, math.ceil(pairs / len(FLOWS))])
-    timed(["-m", "runner", graphs, "-l", *FLOWS, "-n", jobs, "--out", out], ok=(0, 1))
-    timed(["-m", "runner", "triage", out, *TRIAGE, "-n", jobs])
+def hunt_with_nnsmith(out: Path, pairs: int, jobs: int) -> None:
+    """Write a triaged run of NNSmith's models to `out`, and the models to a folder beside it."""
+    models = out.with_name("nnsmith-graphs")
+    time_python(["-m", "benchmarks.nnsmith_graphs", models, math.ceil(pairs / len(FLOWS))])
+    options = ["--flow", *FLOWS, "--jobs", jobs, "--out", out]
+    time_python(["-m", "runner", models, *options], accepted_statuses=COMPLETED)
+    time_python(["-m", "runner", "triage", out, *TRIAGE_OPTIONS, "--jobs", jobs])
 
 
-def cpu_seconds() -> float:
-    """Of every process below this one that has ended."""
-    return os.times().children_user + os.times().children_system
+HUNTS = {"lowercheck": hunt_with_lowercheck, "nnsmith": hunt_with_nnsmith}
 
 
-def show(run: Path, core_seconds: float) -> None:
+def cpu_seconds_of_descendants() -> float:
+    """Return the CPU time of every process below this one that has ended."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def print_findings(run: Path, cpu_seconds: float) -> None:
+    """Print how many bugs a triaged run found, in all and for each hour of CPU time."""
     statuses = Counter(str(result.status) for result in load_run(run).results)
     findings = json.loads((run / "triage/findings.json").read_bytes())
-    bugs = [each for each in findings if each["is_bug"] and each["status"] != "invalid"]
+    bugs = [finding for finding in findings if finding["is_bug"] and finding["status"] != "invalid"]
+    bugs_with_root = [bug for bug in bugs if bug["root"]]
+    cpu_hours = cpu_seconds / 3600
     print(f"{run.name}: {statuses.total()} pairs, {dict(statuses)}")
-    print(f"  {len(bugs)} findings, {dict(Counter(each['status'] for each in bugs))}")
-    rooted = sum(bool(each["root"]) for each in bugs)
-    print(f"  {rooted} with a root; {len(findings) - len(bugs)} more are no bug")
-    print(f"  {core_seconds / 3600:.2f} CPU-hours, {len(bugs) * 3600 / core_seconds:.0f} findings in each")
+    print(f"  {len(bugs)} findings, {dict(Counter(bug['status'] for bug in bugs))}")
+    print(f"  {len(bugs_with_root)} with a root; {len(findings) - len(bugs)} more are no bug")
+    print(f"  {cpu_hours:.2f} CPU-hours, {len(bugs) / cpu_hours:.0f} findings in each")
 
 
 def main() -> None:
-    generators = {each.__name__: each for each in (lowercheck, nnsmith)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("generators", nargs="*", default=list(generators))
+    parser.add_argument("generators", nargs="*", default=list(HUNTS))
     parser.add_argument("--pairs", type=int, default=1000)
     parser.add_argument("--out", type=Path, default=Path("reports/fuzz-benchmark"))
     parser.add_argument("-n", "--jobs", type=int, default=machine.default_jobs())
     args = parser.parse_args()
     for name in args.generators:
-        before = cpu_seconds()
-        generators[name](args.out / name, args.pairs, args.jobs)
-        show(args.out / name, cpu_seconds() - before)
+        cpu_seconds_before = cpu_seconds_of_descendants()
+        HUNTS[name](args.out / name, args.pairs, args.jobs)
+        print_findings(args.out / name, cpu_seconds_of_descendants() - cpu_seconds_before)
 
 
 if __name__ == "__main__":

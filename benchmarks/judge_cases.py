@@ -1,4 +1,4 @@
-"""Outputs that are hard to judge: a fault can hide in them, or a right answer can look like one."""
+"""Cases whose outputs are hard to judge: a fault can hide in them, or a right answer can look like one."""
 
 from collections.abc import Sequence
 
@@ -11,22 +11,27 @@ Built = tuple[nn.Module, tuple[Tensor]]
 
 
 class Detector(nn.Module):
-    """Four coordinates of a box, and three scores from 0 to 1."""
+    """Gives the four coordinates of a box, from 0 to `side`, in one tensor with three scores from 0 to 1."""
 
     def __init__(self, side: float) -> None:
         super().__init__()
-        self.side, self.boxes, self.scores = side, nn.Conv2d(8, 4, 1), nn.Conv2d(8, 3, 1)
+        self.side = side
+        self.boxes = nn.Conv2d(8, 4, 1)
+        self.scores = nn.Conv2d(8, 3, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([self.boxes(x).sigmoid() * self.side, (3 * self.scores(x)).sigmoid()], 1).flatten(2)
+        boxes = self.boxes(x).sigmoid() * self.side
+        scores = (3 * self.scores(x)).sigmoid()
+        return torch.cat([boxes, scores], 1).flatten(2)
 
 
 class Rescaled(nn.Module):
-    """A convolution, each of whose channels then gets its own size and offset."""
+    """Scales each channel of a convolution by its own size, and then adds one offset to them all."""
 
     def __init__(self, sizes: Sequence[float], offset: float) -> None:
         super().__init__()
-        self.conv, self.offset = nn.Conv2d(8, len(sizes), 1), offset
+        self.conv = nn.Conv2d(8, len(sizes), 1)
+        self.offset = offset
         self.sizes = nn.Parameter(torch.tensor(sizes).view(-1, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -39,16 +44,19 @@ def _image() -> tuple[Tensor]:
 
 @case(grid={"side": [16, 40, 640]})
 def scores_beside_boxes(side: int) -> Built:
+    """A fault in the scores is small beside the coordinates."""
     return Detector(side), _image()
 
 
 @case(grid={"ratio": [10, 25, 1000]})
 def unlike_channels(ratio: int) -> Built:
+    """A fault in the quietest channel is small beside the loudest channel."""
     return Rescaled([ratio, ratio**0.5, 1.0], offset=0.0), _image()
 
 
 @case(grid={"offset": [10, 30, 60]})
 def round_an_offset(offset: int) -> Built:
+    """A fault in the signal is small beside the constant that the signal varies around."""
     return Rescaled([1.0] * 3, offset), _image()
 
 

@@ -1,4 +1,4 @@
-"""What a user would write without lowercheck: export, lower and run in a loop, in one process.
+"""Exports, lowers and runs cases in a loop in one process, as a user would without lowercheck.
 
 python -m benchmarks.plain qnn|ort_qnn MODULE:CASE...
 """
@@ -12,7 +12,8 @@ import torch
 from suite.core.cases import cases_in
 
 
-def executorch(model: Any, inputs: Any) -> Any:
+def run_with_executorch(model: Any, inputs: Any) -> Any:
+    """Lower the model to HTP in fp16 with ExecuTorch, and return its outputs on the simulator."""
     from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
     from executorch.backends.qualcomm.utils import utils
     from executorch.runtime import Runtime
@@ -24,7 +25,8 @@ def executorch(model: Any, inputs: Any) -> Any:
     return program.load_method("forward").execute(inputs)
 
 
-def onnxruntime(model: Any, inputs: Any) -> Any:
+def run_with_onnxruntime(model: Any, inputs: Any) -> Any:
+    """Lower the model to HTP in fp16 with ONNX Runtime, and return its outputs on the simulator."""
     import onnxruntime as ort
     import onnxruntime_qnn as qnn
 
@@ -34,22 +36,24 @@ def onnxruntime(model: Any, inputs: Any) -> Any:
     options = ort.SessionOptions()
     options.add_provider_for_devices(
         [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME],
+        # 57 is QNN's number for SM8650.
         {"backend_path": qnn.get_qnn_htp_path(), "soc_model": "57", "enable_htp_fp16_precision": "1"},
     )
     session = ort.InferenceSession(proto.SerializeToString(), options, enable_fallback=False)
-    return session.run(
-        None, {slot.name: x.numpy() for slot, x in zip(session.get_inputs(), inputs, strict=True)}
-    )
+    feeds = {slot.name: tensor.numpy() for slot, tensor in zip(session.get_inputs(), inputs, strict=True)}
+    return session.run(None, feeds)
 
 
-def main(flow: str, names: list[str]) -> None:
-    for name in names:
-        module, _, wanted = name.partition(":")
-        case = next(each for each in cases_in(import_module(module)) if each.name == wanted)
+def main(flow: str, qualified_names: list[str]) -> None:
+    lower_and_run = run_with_executorch if flow == "qnn" else run_with_onnxruntime
+    for qualified_name in qualified_names:
+        module_name, _, case_name = qualified_name.partition(":")
+        case = next(case for case in cases_in(import_module(module_name)) if case.name == case_name)
         torch.manual_seed(0)
         model, inputs = case.call(case.function, torch.float32)
+        # A user would compute the reference outputs too, so that is part of the time.
         model.eval()(*inputs)
-        (executorch if flow == "qnn" else onnxruntime)(model, inputs)
+        lower_and_run(model, inputs)
 
 
 if __name__ == "__main__":

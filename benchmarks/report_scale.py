@@ -1,4 +1,6 @@
-"""Time and memory of `report` as the number of results grows: python -m benchmarks.report_scale [COUNT...]
+"""Measures the time and memory of `report` as the number of results grows.
+
+python -m benchmarks.report_scale [COUNT...]
 
 The results are made up, in a real sweep's proportions: one in ten fails, with stacks and a 20 kB log,
 and every other pair has a short log.
@@ -11,16 +13,22 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.common import python_command
 from suite.records.codec import plain
 from suite.records.result import Attempt, Output, Problem, Result, Stage, Status, pair_id
 from suite.records.runs import Manifest
 
 FLOWS = ("qnn", "qnn_8a8w", "ort_qnn", "ort_qnn_8a8w")
 SHARDS = 4
-_WEIGHTS = {
+DEFAULT_COUNTS = (12_500, 25_000, 50_000)
+_DISTINCT_OPS = 600
+_DISTINCT_MESSAGES = 40
+# How many of each 100 results have each status.
+_STATUS_SHARES = {
     Status.PASS: 78,
     Status.FALLBACK: 9,
     Status.INCONCLUSIVE: 3,
@@ -29,88 +37,134 @@ _WEIGHTS = {
     Status.CRASH: 1,
 }
 _LOG_LINE = "[ERROR] [Qnn ExecuTorch]: graph_prepare.cc:219: could not create op in /opt/qnn/libQnnHtp.so\n"
-_FRAME = "frame #3: GraphPrepare::run_optimize_passes() + 0x12 (0x7f00 in /opt/qnn/libQnnHtp.so)\n"
-_CALL = '  File "/opt/venv/lib/python3.11/site-packages/executorch/exir/backend.py", line 114, in lower\n'
+_NATIVE_FRAME = "frame #3: GraphPrepare::run_optimize_passes() + 0x12 (0x7f00 in /opt/qnn/libQnnHtp.so)\n"
+_PYTHON_FRAME = (
+    '  File "/opt/venv/lib/python3.11/site-packages/executorch/exir/backend.py", line 114, in lower\n'
+)
 
 
-def made_up(number: int, rng: random.Random) -> Result:
-    flow, index = FLOWS[number % len(FLOWS)], number // len(FLOWS)
-    case, op = f"op{index % 600}_{index}", f"aten.op{index % 600}.default"
-    (status,) = rng.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
-    name = pair_id(case, flow, "float32")
-    wrong = status is Status.MISMATCH
-    sqnr = rng.gauss(5 if wrong else 38 if "8a8w" in flow else 66, 6)
-    problem = Problem.VALUES if wrong else None
+def made_up_result(number: int, rng: random.Random) -> Result:
+    """Return a result with a random status. Consecutive numbers give one case in each flow."""
+    case_number, flow_number = divmod(number, len(FLOWS))
+    flow = FLOWS[flow_number]
+    op_number = case_number % _DISTINCT_OPS
+    case = f"op{op_number}_{case_number}"
+    ops = {f"aten.op{op_number}.default": 1}
+    result_id = pair_id(case, flow, "float32")
+    log = f"logs/{result_id}.log"
+    precision = "8a8w" if flow.endswith("8a8w") else "fp16"
+    (status,) = rng.choices(list(_STATUS_SHARES), list(_STATUS_SHARES.values()))
+    sqnr_db = rng.gauss(_typical_sqnr_db(status, precision), 6)
     result = Result(
-        id=name,
+        id=result_id,
         case=case,
         flow=flow,
         dtype="float32",
         soc="SM8650",
         seed=0,
         status=status,
-        stage=Stage.RUN if wrong else None,
+        stage=Stage.RUN if status is Status.MISMATCH else None,
         seconds=rng.uniform(1, 3),
         stage_seconds={stage: rng.random() / 3 for stage in Stage},
         peak_rss_mb=rng.uniform(600, 700),
-        graph_ops={op: 1},
-        delegated_ops={} if status is Status.FALLBACK else {op: 1},
-        fallback_ops={op: 1} if status is Status.FALLBACK else {},
-        outputs=[Output("output 0", (1, 8, 16), "float32", sqnr, 30.0, None, rng.random(), 0.01, problem)],
-        attempts=[Attempt(status, seconds=2.0, log=f"logs/{name}.log")],
-        log=f"logs/{name}.log",
+        graph_ops=ops,
+        delegated_ops={} if status is Status.FALLBACK else ops,
+        fallback_ops=ops if status is Status.FALLBACK else {},
+        outputs=[_made_up_output(status, sqnr_db, max_error=rng.random())],
+        attempts=[Attempt(status, seconds=2.0, log=log)],
+        log=log,
         target="ops",
         framework="onnxruntime" if flow.startswith("ort") else "executorch",
-        precision="8a8w" if "8a8w" in flow else "fp16",
+        precision=precision,
     )
-    if status not in (Status.ERROR, Status.CRASH):
-        return result
-    crashed = status is Status.CRASH
-    return replace(
+    if status in (Status.ERROR, Status.CRASH):
+        return _failed_while_lowering(result, case_number)
+    return result
+
+
+def _typical_sqnr_db(status: Status, precision: str) -> float:
+    if status is Status.MISMATCH:
+        return 5
+    return 38 if precision == "8a8w" else 66
+
+
+def _made_up_output(status: Status, sqnr_db: float, max_error: float) -> Output:
+    return Output(
+        name="output 0",
+        shape=(1, 8, 16),
+        dtype="float32",
+        sqnr_db=sqnr_db,
+        required_db=30.0,
+        max_error=max_error,
+        mean_error=0.01,
+        problem=Problem.VALUES if status is Status.MISMATCH else None,
+    )
+
+
+def _failed_while_lowering(result: Result, case_number: int) -> Result:
+    """Give an error or a crash a message and stacks of the usual length, and no outputs."""
+    result = replace(
         result,
         stage=Stage.LOWER,
-        signal="SIGFPE" if crashed else None,
-        message=f"no properties registered for q::Op{index % 40}",
+        message=f"no properties registered for q::Op{case_number % _DISTINCT_MESSAGES}",
         outputs=(),
-        native_stack=_FRAME * 60 if crashed else None,
-        python_stack=_CALL * 25,
+        python_stack=_PYTHON_FRAME * 25,
     )
+    if result.status is Status.CRASH:
+        return replace(result, signal="SIGFPE", native_stack=_NATIVE_FRAME * 60)
+    return result
 
 
-def write_shards(folder: Path, count: int) -> list[Path]:
+def write_shards(folder: Path, result_count: int) -> list[Path]:
+    """Write the shards of one made-up run, and return their folders."""
     rng = random.Random(0)
-    shards = [folder / f"shard{k}" for k in range(1, SHARDS + 1)]
-    for k, shard in enumerate(shards):
-        (shard / "logs").mkdir(parents=True)
-        ids = []
-        with (shard / "results.jsonl").open("w") as lines:
-            for number in range(k, count, SHARDS):
-                result = made_up(number, rng)
-                lines.write(result.to_json() + "\n")
-                (shard / str(result.log)).write_text(_LOG_LINE * (220 if result.status.fails else 5))
-                ids.append(result.id)
-        manifest = Manifest(targets=["ops"], flows=FLOWS, shard=[k + 1, SHARDS], ids=ids)
-        (shard / "run.json").write_text(json.dumps(plain(manifest)))
-    return shards
+    shard_folders = []
+    for shard in range(1, SHARDS + 1):
+        shard_folder = folder / f"shard{shard}"
+        results = (made_up_result(number, rng) for number in range(shard - 1, result_count, SHARDS))
+        _write_shard(shard_folder, shard, results)
+        shard_folders.append(shard_folder)
+    return shard_folders
 
 
-def measure(*arguments: object) -> str:
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "runner", "report", "--no-gate", *map(str, arguments)]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+def _write_shard(folder: Path, shard: int, results: Iterable[Result]) -> None:
+    (folder / "logs").mkdir(parents=True)
+    ids = []
+    with (folder / "results.jsonl").open("w") as lines:
+        for result in results:
+            lines.write(result.to_json() + "\n")
+            log_lines = 220 if result.status.fails else 5
+            (folder / str(result.log)).write_text(_LOG_LINE * log_lines)
+            ids.append(result.id)
+    manifest = Manifest(targets=["ops"], flows=FLOWS, shard=[shard, SHARDS], ids=ids)
+    (folder / "run.json").write_text(json.dumps(plain(manifest)))
+
+
+def measure_report(*arguments: object) -> str:
+    """Run `lowercheck report` with these arguments, and return its time and peak memory as text."""
+    started_at = time.perf_counter()
+    command = python_command(["-m", "runner", "report", "--no-gate", *arguments])
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    # Unlike `Popen.wait`, this also gives the process's CPU time and peak memory.
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started_at
     if status:
         sys.exit("report failed")
-    cpu = usage.ru_utime + usage.ru_stime
-    return f"{time.perf_counter() - start:5.1f} s ({cpu:4.1f} s of CPU) {usage.ru_maxrss / 1024:4.0f} MB"
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return f"{seconds:5.1f} s ({cpu_seconds:4.1f} s of CPU) {usage.ru_maxrss / 1024:4.0f} MB"
 
 
 def main() -> None:
-    for count in map(int, sys.argv[1:] or ["12500", "25000", "50000"]):
-        with tempfile.TemporaryDirectory() as name:
-            merged = Path(name, "merged")
-            merging = measure(*write_shards(Path(name), count), "--out", merged)
-            size = (merged / "index.html").stat().st_size / 2**20
-            print(f"{count:6} results | merge: {merging} | one run: {measure(merged)} | page: {size:.1f} MB")
+    result_counts = [int(word) for word in sys.argv[1:]] or DEFAULT_COUNTS
+    for count in result_counts:
+        with tempfile.TemporaryDirectory() as folder:
+            merged = Path(folder, "merged")
+            merge_cost = measure_report(*write_shards(Path(folder), count), "--out", merged)
+            page_mb = (merged / "index.html").stat().st_size / 2**20
+            rewrite_cost = measure_report(merged)
+            print(
+                f"{count:6} results | merge: {merge_cost} | one run: {rewrite_cost} | page: {page_mb:.1f} MB"
+            )
 
 
 if __name__ == "__main__":
