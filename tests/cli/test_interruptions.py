@@ -116,6 +116,7 @@ def test_a_run_killed_three_times_and_resumed_has_each_id_once(lowercheck, scene
     scene.assert_each_id_once()
 
 
+@pytest.mark.full
 def test_a_full_disk_stops_the_run_and_what_was_written_stays_readable(lowercheck, scene):
     (scene.folder / "run/logs").mkdir(parents=True)
     (scene.folder / "run/logs/test_quick_n2_ort_cpu_float32.log").symlink_to("/dev/full")

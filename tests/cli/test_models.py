@@ -89,6 +89,7 @@ def test_a_long_pair_shows_its_stage_when_piped(lowercheck, tmp_path):
     assert "running test_slow_ort_cpu_float32" in line
 
 
+@pytest.mark.full
 def test_pretrained_minilm_ships_in_fp16_and_not_in_16_bits(lowercheck, tmp_path):
     subprocess.run([sys.executable, ROOT / "examples/minilm.py", tmp_path], check=True)
     words = [

@@ -2,7 +2,10 @@
 
 import pytest
 
+from suite.cli import main
+from suite.planning.discovery import Discovery
 from suite.records.op_names import is_named
+from suite.sources import CaseRef
 
 CASES = """
 import os, torch
@@ -48,5 +51,11 @@ def test_it_takes_what_uses_or_decomposes_into_an_op_and_what_cannot_be_read(low
     (tmp_path / "cases.py").write_text(CASES)
     done = lowercheck("list", "cases.py", "--op", "aten.convolution.default", "sigmoid")
     assert done.stdout.split() == [f"test_{case}_qnn_float32" for case in ("one_conv", "one_silu", "dies")]
-    done = lowercheck("list", "cases.py", "--filter", "other", "--op", "tnah")
-    assert done.returncode == 2 and "tanh" in done.stderr
+
+
+def test_a_mistyped_op_is_refused_with_the_nearest_used_one(monkeypatch, capsys):
+    case = CaseRef(name="other", target="ops", location="suite.ops")
+    monkeypatch.setattr(Discovery, "cases", lambda *_: [case])
+    monkeypatch.setattr(Discovery, "ops", lambda *_: [["aten.tanh.default"]])
+    assert main(["list", "ops", "--filter", "other", "--op", "tnah"]) == 2
+    assert "tanh" in capsys.readouterr().err

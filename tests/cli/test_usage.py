@@ -74,8 +74,8 @@ def test_bad_usage(refused, words, message):
     ("source", "message"),
     [
         ("import os\nimport no_such_package", "line 2: ModuleNotFoundError"),
-        ("import os\nos.abort()", "killed by SIGABRT"),
-        ("x = 1", "has no cases"),
+        pytest.param("import os\nos.abort()", "killed by SIGABRT", marks=pytest.mark.full),
+        pytest.param("x = 1", "has no cases", marks=pytest.mark.full),
     ],
 )
 def test_a_case_file_that_gives_no_cases(refused, tmp_path, source, message):
