@@ -1,5 +1,6 @@
 """Bad input gets one clear message and exit 2, and a broken toolchain one message and exit 3."""
 
+import math
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from suite import cli
 from suite.flows import FRAMEWORKS
 from suite.flows.htp import qairt
 from suite.planning import selection
+from suite.plugin import display
 from suite.sources import OnnxFile
 from suite.toolchain import HERE
 from tests.conftest import ROOT
@@ -19,6 +21,8 @@ QUICK = ROOT / "tests/fixtures/quick.py"
 @pytest.fixture
 def refused(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # On a busy machine, listing a suite can take long enough for a line of progress to be printed.
+    monkeypatch.setattr(display, "_PROGRESS_LINE_SECONDS", math.inf)
 
     def run(*words, status=2):
         assert cli.main([str(word) for word in words]) == status
