@@ -12,7 +12,7 @@ _FLOWS = ("qnn", "ort_qnn")
 
 
 @dataclass(frozen=True)
-class _Diagnosis:
+class _PartState:
     """The state of one part of the toolchain."""
 
     part: str
@@ -32,9 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     problem_count = 0
-    for diagnosis in _diagnoses():
-        print(diagnosis, flush=True)
-        if diagnosis.problem:
+    for state in _part_states():
+        print(state, flush=True)
+        if state.problem:
             problem_count += 1
     if problem_count:
         print(f"\n{problem_count} problem(s).")
@@ -43,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
     return Exit.OK
 
 
-def _diagnoses() -> Iterator[_Diagnosis]:
+def _part_states() -> Iterator[_PartState]:
     """Yield the state of the platform, each package and QAIRT at once, and then of each framework."""
     from concurrent.futures import ThreadPoolExecutor
 
@@ -51,17 +51,17 @@ def _diagnoses() -> Iterator[_Diagnosis]:
     from suite.toolchain import HERE, platform_problem
 
     environment = HERE.environment()
-    yield _Diagnosis("platform", f"{environment['os']}, Python {environment['python']}", platform_problem())
+    yield _PartState("platform", f"{environment['os']}, Python {environment['python']}", platform_problem())
     for package in PACKAGES:
-        yield _Diagnosis(package, HERE.version(package) or "on the path", HERE.package_problem(package))
+        yield _PartState(package, HERE.version(package) or "on the path", HERE.package_problem(package))
     qairt = f"{environment['qairt']}, from {environment['qairt_from']}"
-    yield _Diagnosis("QAIRT", qairt, HERE.qairt_problem())
+    yield _PartState("QAIRT", qairt, HERE.qairt_problem())
     # Each thread only waits for a process of its own, so the frameworks are tried at the same time.
     with ThreadPoolExecutor() as threads:
         yield from threads.map(_try_tiny_model, _FLOWS)
 
 
-def _try_tiny_model(flow_name: str) -> _Diagnosis:
+def _try_tiny_model(flow_name: str) -> _PartState:
     """Lower and run a tiny model in one flow, and return what that shows of the flow's framework."""
     from suite.flows import flow_named
     from suite.flows.base import framework_of
@@ -74,11 +74,11 @@ def _try_tiny_model(flow_name: str) -> _Diagnosis:
     try:
         HERE.require(flow.packages, needs_qairt=True)
     except ToolchainError:
-        return _Diagnosis(framework, problem="not tried, because of the above")
+        return _PartState(framework, problem="not tried, because of the above")
     try:
         with closing(Executor([flow_name])) as executor:
             result = executor.check(flow_name, Settings(isolation="fresh"))
     except ToolchainError as error:
-        return _Diagnosis(framework, problem=str(error))
+        return _PartState(framework, problem=str(error))
     outcome = f"lowered a tiny model and ran it on the HTP simulator: {result.sqnr_db:.0f} dB"
-    return _Diagnosis(framework, outcome)
+    return _PartState(framework, outcome)
