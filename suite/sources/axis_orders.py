@@ -10,12 +10,14 @@ Shape = Sequence[int | str | None]
 
 # HTP takes no more axes than five, and the orders of many more would take long to list.
 _MAX_RANK = 6
+_MAX_ORDERS_SHOWN = 4
 
 
 def fits(shape: Sequence[int], wanted: Shape) -> bool:
     """Say whether a tensor of this shape is one of the wanted shape, as it is."""
     return len(shape) == len(wanted) and all(
-        size == due or not isinstance(due, int) for size, due in zip(shape, wanted, strict=True)
+        size == wanted_size or not isinstance(wanted_size, int)
+        for size, wanted_size in zip(shape, wanted, strict=True)
     )
 
 
@@ -23,18 +25,25 @@ def channel_moves(rank: int) -> list[Order]:
     """Return the orders that put the channels last and that put them first, after a batch axis."""
     if rank < 3:
         return []
-    return [(0, *range(2, rank), 1), (0, rank - 1, *range(1, rank - 1))]
+    to_channels_last = (0, *range(2, rank), 1)
+    to_channels_first = (0, rank - 1, *range(1, rank - 1))
+    return [to_channels_last, to_channels_first]
 
 
 def fitting_orders(shape: Sequence[int], wanted: Shape) -> list[Order]:
-    """Return each transposition that gives the wanted shape. Those with the same effect count as one."""
+    """Return each transposition that gives the wanted shape.
+
+    Orders that differ only in axes of size 1 move no value differently. Of those, the most usual is kept.
+    """
     rank = len(shape)
     if rank != len(wanted) or rank > _MAX_RANK:
         return []
+    most_usual_first = (tuple(range(rank)), *channel_moves(rank), *itertools.permutations(range(rank)))
     by_effect: dict[Order, Order] = {}
-    for order in (tuple(range(rank)), *channel_moves(rank), *itertools.permutations(range(rank))):
+    for order in most_usual_first:
         if fits([shape[axis] for axis in order], wanted):
-            by_effect.setdefault(tuple(axis for axis in order if shape[axis] != 1), order)
+            effect = tuple(axis for axis in order if shape[axis] != 1)
+            by_effect.setdefault(effect, order)
     return list(by_effect.values())
 
 
@@ -60,4 +69,4 @@ def describe(shape: Sequence[int], order: Order) -> str:
 
 def describe_choice(orders: Sequence[Order]) -> str:
     """Name the first few of several orders that fit."""
-    return "axes " + " or ".join(str(order) for order in orders[:4])
+    return "axes " + " or ".join(str(order) for order in orders[:_MAX_ORDERS_SHOWN])

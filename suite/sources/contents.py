@@ -18,8 +18,9 @@ import torch
 
 from suite.core.fingerprints import digest_of
 from suite.core.torch_internals import pytree
-from suite.sources import CaseRef
-from suite.sources.subject import Subject, TorchSubject
+from suite.sources.base import CaseRef
+from suite.sources.subject_base import Subject
+from suite.sources.torch_subject import TorchSubject
 
 
 def contents_of(case: CaseRef, subject: Subject) -> dict[str, str]:
@@ -39,7 +40,7 @@ def contents_of(case: CaseRef, subject: Subject) -> dict[str, str]:
 
 
 def _is_setting(value: Any) -> bool:
-    """A number or a word. Other text may be a path, which changes when the model is only moved."""
+    """Say whether a value is a number or one word. Other text may be a path, which a move would change."""
     return isinstance(value, int | float) or (isinstance(value, str) and value.isidentifier())
 
 
@@ -49,11 +50,12 @@ def tensors_digest(tensors: Iterable[torch.Tensor | np.ndarray]) -> str:
 
 
 def _tensor_digest(tensor: torch.Tensor | np.ndarray) -> str:
+    """Digest an ordinary tensor by its bytes, and any other kind by what `torch.save` writes of it."""
     if isinstance(tensor, np.ndarray):
         return digest_of([str(tensor.dtype), tensor.shape, hashlib.sha256(tensor.tobytes()).hexdigest()])
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
     if is_plain and tensor.is_cpu and not (tensor.is_quantized or tensor.is_nested):
-        # A copy, because a tensor that NumPy has seen can never be resized.
+        # The bytes are read from a copy, because a tensor that NumPy has seen can never be resized.
         flat = tensor.detach().clone(memory_format=torch.contiguous_format).as_strided([tensor.numel()], [1])
         values = hashlib.sha256(flat.view(torch.uint8).numpy()).hexdigest()
         return digest_of([str(tensor.dtype), list(tensor.shape), values])
@@ -75,6 +77,7 @@ def _values_of(module: torch.nn.Module) -> Iterator[Any]:
 
 
 def _leaves(values: Iterable[Any]) -> Iterator[Any]:
+    """Yield each value, or what is inside it if it is a container."""
     for value in values:
         # An attribute may be a container that holds itself.
         with suppress(RecursionError):
@@ -87,7 +90,7 @@ def _captured_by(function: FunctionType) -> list[Any]:
     try:
         variables = inspect.getclosurevars(inspect.unwrap(function))
     except (TypeError, ValueError):
-        # It wraps a built-in function, or names an outer variable that was never set.
+        # The function wraps a built-in function, or names an outer variable that was never set.
         return []
     named = {**variables.nonlocals, **variables.globals}
     values = list(_leaves(named[name] for name in sorted(named)))

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ from suite.records.runs import Settings
 
 # As `Settings.encodings`, this says to apply none, not even the file beside the model.
 NONE = ""
-_BITS = (4, 8, 16, 32)
-_INSTEAD = "Export a QDQ model with AIMET's to_onnx_qdq(), and check that."
+_SUPPORTED_BITS = (4, 8, 16, 32)
+_ADVICE_IF_UNSUPPORTED = "Export a QDQ model with AIMET's to_onnx_qdq(), and check that."
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,28 +24,34 @@ class Encoding:
 
     bits: int
     is_signed: bool
-    # These have no axis for a whole tensor, and else one value for each channel.
+    # Both arrays are scalars where a whole tensor has one scale, and else have one value for each channel.
     scale: np.ndarray
     zero_point: np.ndarray
-    # Only 2.0.0 records the channels' axis.
+    # Only the format 2.0.0 records the channels' axis.
     axis: int | None = None
 
     @property
+    def is_per_channel(self) -> bool:
+        return self.scale.ndim > 0
+
+    @property
     def limits(self) -> tuple[int, int]:
-        """The least and the greatest integer."""
+        """Return the least and the greatest integer."""
         lowest = -(2 ** (self.bits - 1)) if self.is_signed else 0
         return lowest, lowest + 2**self.bits - 1
 
 
 @dataclass(frozen=True)
 class EncodingsFile:
+    """What an .encodings file says of each tensor that it names."""
+
     name: str
     version: str
     # None is an entry that keeps its tensor in float.
     tensors: dict[str, Encoding | None]
 
 
-class _Unsupported(Exception):
+class _UnsupportedEncoding(Exception):
     """An entry is sound, and describes something that is not applied here."""
 
 
@@ -58,7 +64,10 @@ def file_for(model: Path, settings: Settings) -> Path | None:
 
 
 def not_applied(model: Path, settings: Settings, why: str) -> list[str]:
-    """For a model that takes no encodings: refuse --encodings, or return a warning of a file beside it."""
+    """Refuse --encodings for a model that takes none, or return a warning of a file beside that model.
+
+    `why` follows the model's name in the message, as in "is compiled".
+    """
     if settings.encodings:
         raise UsageError(f"--encodings is for a float .onnx model, and {model.name} {why}. Drop it.")
     beside = file_for(model, settings)
@@ -72,7 +81,7 @@ def read(path: Path) -> EncodingsFile:
         # The first format, 0.4.0, had no version.
         version = str(document.get("version", "0.4.0"))
         entries = list(_entries(document, version))
-    except _Unsupported as error:
+    except _UnsupportedEncoding as error:
         raise UsageError(f"{path.name} {error}.") from None
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(
@@ -85,8 +94,10 @@ def read(path: Path) -> EncodingsFile:
             raise UsageError(f"{path.name} has two entries for {name}. Remove one.")
         try:
             tensors[name] = _encoding(entry, version, is_parameter=is_parameter)
-        except _Unsupported as error:
-            raise UsageError(f"{path.name}: {name} {error}, which is not supported. {_INSTEAD}") from None
+        except _UnsupportedEncoding as error:
+            raise UsageError(
+                f"{path.name}: {name} {error}, which is not supported. {_ADVICE_IF_UNSUPPORTED}"
+            ) from None
         except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
             raise UsageError(
                 f"{path.name}: the entry for {name} is not in the format {version}: {_problem(error)}. "
@@ -96,35 +107,44 @@ def read(path: Path) -> EncodingsFile:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """JSON's reader would keep the last of two entries for one tensor, and say nothing."""
+    """Build a JSON object, and refuse a repeated name, of which `json` would silently keep the last."""
     members: dict[str, Any] = {}
     for name, value in pairs:
         if name in members:
-            raise _Unsupported(f"has two entries for {name}. Remove one")
+            raise _UnsupportedEncoding(f"has two entries for {name}. Remove one")
         members[name] = value
     return members
 
 
 def _problem(error: Exception) -> str:
+    """Put a parsing error in words. A KeyError's own text is only the missing key."""
     return f"it has no {error}" if isinstance(error, KeyError) else str(error)
 
 
 def _entries(document: dict[str, Any], version: str) -> Iterator[tuple[str, Any, bool]]:
     """Yield each tensor's name, its entry, and whether the file lists it among the parameters."""
     if version.startswith("2."):
-        yield from ((str(entry["name"]), entry, False) for entry in document["encodings"])
+        for entry in document["encodings"]:
+            yield str(entry["name"]), entry, False
         return
     if not version.startswith(("0.", "1.")):
-        raise _Unsupported(f"has the format {version}. Export it with encoding_version='2.0.0' or '1.0.0'")
+        raise _UnsupportedEncoding(
+            f"has the format {version}. Export it with encoding_version='2.0.0' or '1.0.0'"
+        )
     for section in ("activation_encodings", "param_encodings"):
-        listed = document[section]
-        if isinstance(listed, dict) != version.startswith("0."):
+        entries = document[section]
+        is_parameter = section == "param_encodings"
+        # The formats 0.x keep their entries by name, and 1.0.0 keeps a list of entries that each have one.
+        is_by_name = isinstance(entries, dict)
+        if is_by_name != version.startswith("0."):
             raise ValueError(f"its {section} are not laid out as the format {version} has them")
-        named = listed.items() if isinstance(listed, dict) else ((entry["name"], entry) for entry in listed)
-        yield from ((str(name), entry, section == "param_encodings") for name, entry in named)
+        named_entries = entries.items() if is_by_name else [(entry["name"], entry) for entry in entries]
+        for name, entry in named_entries:
+            yield str(name), entry, is_parameter
 
 
 def _encoding(entry: Any, version: str, *, is_parameter: bool) -> Encoding | None:
+    """Read one entry of any format. None keeps the tensor in float."""
     if version.startswith("2."):
         return _from_version_2(entry)
     if version.startswith("0."):
@@ -133,7 +153,7 @@ def _encoding(entry: Any, version: str, *, is_parameter: bool) -> Encoding | Non
 
 
 def _as_version_1(channels: list[dict[str, Any]]) -> dict[str, Any]:
-    """Version 0.6.1 has a whole entry for each channel."""
+    """Merge an entry of the format 0.6.1, which is a list of channels, into one of the format 1.0.0."""
     if not isinstance(channels, list) or len({channel["bitwidth"] for channel in channels}) != 1:
         raise ValueError("it must be a list of channels that have one bitwidth")
     first = channels[0]
@@ -145,44 +165,52 @@ def _as_version_1(channels: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _from_version_1(entry: dict[str, Any], *, is_parameter: bool) -> Encoding | None:
-    bits, kind = int(entry["bw"]), entry["dtype"].upper()
+    """Read an entry of the format 1.0.0."""
+    bits = int(entry["bw"])
+    kind = entry["dtype"].upper()
     if kind == "FLOAT" and bits in (16, 32):
         return None
     if kind != "INT":
-        raise _Unsupported(f"has the dtype {kind} with {bits} bits")
+        raise _UnsupportedEncoding(f"has the dtype {kind} with {bits} bits")
     if entry["enc_type"] not in ("PER_TENSOR", "PER_CHANNEL"):
-        raise _Unsupported(f"has a block encoding ({entry['enc_type']})")
+        raise _UnsupportedEncoding(f"has a block encoding ({entry['enc_type']})")
     # The offset is that of unsigned integers, even where it is symmetric: float = (integer + offset) * scale.
     zero_point = -(np.array(entry["offset"], float) + np.array(entry.get("zero_point_shift", 0), float))
     middle = 2 ** (bits - 1)
     # As in AIMET's own QDQ models, symmetric weights are signed, and activations never are.
-    is_signed = bits == 32 or (is_parameter and bool(entry.get("is_sym")) and (zero_point == middle).all())
+    is_symmetric = bool(entry.get("is_sym")) and bool((zero_point == middle).all())
+    is_signed = bits == 32 or (is_parameter and is_symmetric)
     if is_signed:
         zero_point = zero_point - middle
-    return _checked(Encoding(bits, bool(is_signed), np.array(entry["scale"], float), zero_point))
+    return _checked(Encoding(bits, is_signed, np.array(entry["scale"], float), zero_point))
 
 
 def _from_version_2(entry: dict[str, Any]) -> Encoding | None:
+    """Read an entry of the format 2.0.0, whose fields are those of a QuantizeLinear node."""
     dtype = entry["output_dtype"]
     if dtype in ("float16", "float32") and "y_scale" not in entry:
         return None
-    if not (integer := re.fullmatch(r"(u?)int(\d+)", dtype)):
-        raise _Unsupported(f"has the dtype {dtype}")
+    integer_type = re.fullmatch(r"(?P<unsigned>u?)int(?P<bits>\d+)", dtype)
+    if not integer_type:
+        raise _UnsupportedEncoding(f"has the dtype {dtype}")
     if entry.get("block_size") or "per_block_int_scale" in entry or isinstance(entry["y_scale"], dict):
-        raise _Unsupported("has a block encoding")
+        raise _UnsupportedEncoding("has a block encoding")
     scale = np.array(entry["y_scale"], float)
-    given = entry.get("y_zero_point")
-    zero_point = np.zeros_like(scale) if given is None else np.array(given, float)
+    has_zero_point = entry.get("y_zero_point") is not None
+    zero_point = np.array(entry["y_zero_point"], float) if has_zero_point else np.zeros_like(scale)
     axis = None if entry.get("axis") is None else int(entry["axis"])
-    return _checked(Encoding(int(integer[2]), not integer[1], scale, zero_point, axis))
+    is_signed = not integer_type["unsigned"]
+    return _checked(Encoding(int(integer_type["bits"]), is_signed, scale, zero_point, axis))
 
 
 def _checked(encoding: Encoding) -> Encoding:
     """Return the encoding with the dtypes and shapes that QuantizeLinear takes."""
-    if encoding.bits not in _BITS or (encoding.bits == 32 and not encoding.is_signed):
-        raise _Unsupported(f"has {'' if encoding.is_signed else 'unsigned '}integers of {encoding.bits} bits")
+    if encoding.bits not in _SUPPORTED_BITS or (encoding.bits == 32 and not encoding.is_signed):
+        integers = "integers" if encoding.is_signed else "unsigned integers"
+        raise _UnsupportedEncoding(f"has {integers} of {encoding.bits} bits")
     with np.errstate(over="ignore"):
-        scale, zero_point = encoding.scale.astype(np.float32).ravel(), encoding.zero_point.ravel()
+        scale = encoding.scale.astype(np.float32).ravel()
+    zero_point = encoding.zero_point.ravel()
     if not scale.size or scale.size != zero_point.size:
         raise ValueError(f"it has {scale.size} scale(s) and {zero_point.size} offset(s)")
     if not (np.isfinite(scale) & (scale > 0)).all():
@@ -191,7 +219,8 @@ def _checked(encoding: Encoding) -> Encoding:
     if not ((zero_point >= lowest) & (zero_point <= highest)).all():
         raise ValueError(f"its offset puts zero outside the range of {encoding.bits} bits")
     if (zero_point % 1).any():
-        raise _Unsupported("has an offset that is not a whole number")
+        raise _UnsupportedEncoding("has an offset that is not a whole number")
     shape = () if scale.size == 1 else scale.shape
-    whole = zero_point.astype(np.int64).reshape(shape)
-    return Encoding(encoding.bits, encoding.is_signed, scale.reshape(shape), whole, encoding.axis)
+    return replace(
+        encoding, scale=scale.reshape(shape), zero_point=zero_point.astype(np.int64).reshape(shape)
+    )

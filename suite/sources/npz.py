@@ -1,7 +1,11 @@
-"""Reads --inputs and --calibration files. Runs in the child."""
+"""Reads the .npz files of --inputs, --calibration and --device-outputs, and names the arrays of kept ones.
+
+Runs in the child. A file is read in three steps: its arrays are matched to the model's inputs, converted to
+their dtypes, and divided into calls.
+"""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,8 +13,9 @@ import numpy as np
 import torch
 
 from suite.core.errors import UsageError, unknown
-from suite.flows.base import EdgeScale, Tensors
+from suite.flows.base import Tensors
 from suite.sources import axis_orders, edge_scales
+from suite.sources.slots import Slot
 
 MAX_BYTES = 4 * 2**30
 # NumPy has no bfloat16, and stores that of ml_dtypes as two bare bytes.
@@ -19,25 +24,8 @@ _BFLOAT16_BYTES = np.dtype("V2")
 _FEW_CLIPPED = 0.001
 
 
-@dataclass(frozen=True)
-class Slot:
-    """One input of a model. A symbolic dimension is its name."""
-
-    name: str
-    shape: tuple[int | str, ...]
-    dtype: torch.dtype
-    # For an integer input that stands for floats.
-    scale: EdgeScale | None = None
-
-    def fits(self, shape: Sequence[int]) -> bool:
-        return axis_orders.fits(shape, self.shape)
-
-    def __str__(self) -> str:
-        return f"{self.name} [{', '.join(map(str, self.shape))}]"
-
-
 @dataclass
-class Data:
+class InputData:
     """The calls in a file, and what was done to make them fit the model."""
 
     calls: list[Tensors] = field(default_factory=list)
@@ -47,7 +35,7 @@ class Data:
 
 
 def key(kind: str, call: int, index: int) -> str:
-    """Such as input_0 in the first call, and input_0_call2 in the second."""
+    """Name one tensor of one call, such as input_0 in the first call and input_0_call2 in the second."""
     return f"{kind}_{index}_call{call + 1}" if call else f"{kind}_{index}"
 
 
@@ -59,6 +47,7 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
 
 
 def named_arrays(kind: str, calls: Sequence[Tensors]) -> dict[str, Any]:
+    """Return each tensor of each call as an array under its `key`, ready for `np.savez`."""
     return {
         key(kind, call, index): to_array(tensor)
         for call, tensors in enumerate(calls)
@@ -66,37 +55,27 @@ def named_arrays(kind: str, calls: Sequence[Tensors]) -> dict[str, Any]:
     }
 
 
-def read_calls(file: str, slots: Sequence[Slot], kind: str = "input") -> list[Tensors]:
-    """Read the calls alone, for slots that have no scale."""
-    return read(file, slots, kind).calls
-
-
-def read(file: str, slots: Sequence[Slot], kind: str = "input", *, for_two_models: bool = False) -> Data:
+def read(file: str, slots: Sequence[Slot], kind: str = "input", *, for_two_models: bool = False) -> InputData:
     """Read a file in which each array is one input, or several along a new first axis or the batch axis.
 
     With `for_two_models`, the file serves a target and its --reference, and may be in either's form.
     """
-    arrays = _by_name(file, _arrays(file), slots, kind)
-    data, columns = Data(), []
-    for slot in slots:
-        array = _numbers(file, slot, arrays[slot.name])
-        if slot.scale and array.dtype.kind == "f" and (for_two_models or not _holds_exactly(slot, array)):
-            floats = _converted(file, replace(slot, dtype=torch.float32), array, data)
-            samples = _samples(file, slot, floats, data, may_transpose=for_two_models)
-            columns.append(_quantized(file, slot, samples, data))
-        else:
-            tensor = _converted(file, slot, array, data)
-            columns.append(_samples(file, slot, tensor, data, may_transpose=for_two_models))
-    if len({len(column) for column in columns}) > 1:
+    arrays = _array_for_each_slot(file, _load_arrays(file), slots, kind)
+    data = InputData()
+    samples_by_slot = [
+        _read_samples(file, slot, arrays[slot.name], data, for_two_models=for_two_models) for slot in slots
+    ]
+    if len({len(samples) for samples in samples_by_slot}) > 1:
         counts = ", ".join(
-            f"{len(column)} for {slot.name}" for slot, column in zip(slots, columns, strict=True)
+            f"{len(samples)} for {slot.name}" for slot, samples in zip(slots, samples_by_slot, strict=True)
         )
         raise UsageError(f"{file} must hold the same number of samples for each input, and has {counts}.")
-    data.calls = [list(inputs) for inputs in zip(*columns, strict=True)]
+    data.calls = [list(inputs) for inputs in zip(*samples_by_slot, strict=True)]
     return data
 
 
-def _arrays(file: str) -> dict[str, np.ndarray]:
+def _load_arrays(file: str) -> dict[str, np.ndarray]:
+    """Return the file's arrays by name, or refuse a file that is broken, too large or not of numbers."""
     try:
         with zipfile.ZipFile(file) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
@@ -113,149 +92,179 @@ def _arrays(file: str) -> dict[str, np.ndarray]:
 
 
 def _refuse_objects(file: str, archive: zipfile.ZipFile) -> None:
-    """NumPy would only say that it may not unpickle an array, and not which."""
-    for member in (name for name in archive.namelist() if name.endswith(".npy")):
-        with archive.open(member) as stream:
-            is_first_format = np.lib.format.read_magic(stream) == (1, 0)
-            if is_first_format and np.lib.format.read_array_header_1_0(stream)[2].hasobject:
-                raise UsageError(
-                    f"{file}: {member.removesuffix('.npy')} is ragged, or holds other Python objects than "
-                    "numbers. Pad or cut its samples to one shape, and save np.stack(samples)."
-                )
+    """Name an array of Python objects. NumPy would only say that it may not unpickle one, and not which."""
+    for member in archive.namelist():
+        if member.endswith(".npy") and _holds_objects(archive, member):
+            raise UsageError(
+                f"{file}: {member.removesuffix('.npy')} is ragged, or holds other Python objects than "
+                "numbers. Pad or cut its samples to one shape, and save np.stack(samples)."
+            )
 
 
-def _by_name(
-    file: str, arrays: dict[str, np.ndarray], slots: Sequence[Slot], kind: str
-) -> dict[str, np.ndarray]:
-    """Return one array for each slot, under the slot's name."""
-    names = [slot.name for slot in slots]
-    # np.savez(file, x, y) names its arrays by position, and so does --keep-artifacts, for each call.
-    calls = range(max(len(arrays) // max(len(slots), 1), 1))
-    by_position = [[f"arr_{index}"] for index in range(len(slots))]
-    by_call = [[key(kind, call, index) for call in calls] for index in range(len(slots))]
-    # With one input, np.savez(file, *samples) can only mean one array for each call.
-    of_one_input = [[f"arr_{call}" for call in calls]]
-    for columns in (of_one_input if len(slots) == 1 else by_position, by_call):
-        if sorted(arrays) == sorted(name for column in columns for name in column) != sorted(names):
-            return {name: _stacked(file, arrays, column) for name, column in zip(names, columns, strict=True)}
+def _holds_objects(archive: zipfile.ZipFile, member: str) -> bool:
+    """Read an array's header. Only version 1.0 is read, which NumPy writes unless a header is huge."""
+    with archive.open(member) as stream:
+        if np.lib.format.read_magic(stream) != (1, 0):
+            return False
+        _shape, _is_fortran_order, dtype = np.lib.format.read_array_header_1_0(stream)
+    return dtype.hasobject
+
+
+def _array_for_each_slot(
+    file: str, arrays: Mapping[str, np.ndarray], slots: Sequence[Slot], kind: str
+) -> Mapping[str, np.ndarray]:
+    """Return one array for each slot, under the slot's name. The file may name or number its arrays."""
+    slot_names = [slot.name for slot in slots]
+    if sorted(arrays) == sorted(slot_names):
+        return arrays
+    for numbering in _numberings(len(arrays), len(slots), kind):
+        if sorted(arrays) == sorted(name for names in numbering for name in names):
+            return {
+                slot_name: _stacked(file, arrays, names)
+                for slot_name, names in zip(slot_names, numbering, strict=True)
+            }
     for name in arrays:
-        if name not in names:
-            raise UsageError(f"{file}: {unknown(kind, name, names)}")
+        if name not in slot_names:
+            raise UsageError(f"{file}: {unknown(kind, name, slot_names)}")
     if missing := [str(slot) for slot in slots if slot.name not in arrays]:
         raise UsageError(f"{file} has no array for the {kind} {', '.join(missing)}. Add it with np.savez.")
     return arrays
 
 
-def _stacked(file: str, arrays: dict[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
+def _numberings(array_count: int, slot_count: int, kind: str) -> list[list[list[str]]]:
+    """Return the ways that a file may number its arrays. Each lists, for each slot, its name in each call."""
+    call_count = max(array_count // max(slot_count, 1), 1)
+    if slot_count == 1:
+        # With one input, np.savez(file, *samples) can only mean one array for each call.
+        as_numpy_does = [[f"arr_{call}" for call in range(call_count)]]
+    else:
+        as_numpy_does = [[f"arr_{index}"] for index in range(slot_count)]
+    as_kept_files_do = [[key(kind, call, index) for call in range(call_count)] for index in range(slot_count)]
+    return [as_numpy_does, as_kept_files_do]
+
+
+def _stacked(file: str, arrays: Mapping[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
     """Join the arrays that one input has in several calls."""
     first = arrays[names[0]]
+    if len(names) == 1:
+        return first
     for name in names[1:]:
         if arrays[name].shape != first.shape:
             raise UsageError(
                 f"{file} is ragged: {names[0]} has shape {list(first.shape)}, and {name} has "
                 f"{list(arrays[name].shape)}. HTP compiles for one shape, so pad or cut every call to it."
             )
-    return np.stack([arrays[name] for name in names]) if names[1:] else first
+    return np.stack([arrays[name] for name in names])
 
 
-def _numbers(file: str, slot: Slot, array: np.ndarray) -> np.ndarray:
+def _read_samples(
+    file: str, slot: Slot, array: np.ndarray, data: InputData, *, for_two_models: bool
+) -> list[torch.Tensor]:
+    """Return one input's tensor in each call, and note in `data` what was done to the array."""
+    array = _as_numbers(file, slot, array)
+    holds_floats_to_quantize = (
+        slot.scale and array.dtype.kind == "f" and (for_two_models or not _holds_exactly(slot, array))
+    )
+    if holds_floats_to_quantize:
+        floats = _converted(file, replace(slot, dtype=torch.float32), array, data)
+        samples = _divided_into_calls(file, slot, floats, data, may_transpose=for_two_models)
+        return _quantized(file, slot, samples, data)
+    tensor = _converted(file, slot, array, data)
+    return _divided_into_calls(file, slot, tensor, data, may_transpose=for_two_models)
+
+
+def _as_numbers(file: str, slot: Slot, array: np.ndarray) -> np.ndarray:
     """Return the array in a dtype that NumPy can compute with, or refuse it."""
     if array.dtype == _BFLOAT16_BYTES and slot.dtype == torch.bfloat16:
         return torch.from_numpy(array.view(np.int16).copy()).view(torch.bfloat16).float().numpy()
-    if array.dtype.kind not in ("biufc" if slot.dtype.is_complex else "biuf"):
-        raise UsageError(
-            f"{file}: {slot.name} holds {array.dtype} values that are not {_name(slot)}. Convert it."
-        )
+    # NumPy's kinds of dtype: boolean, signed, unsigned, float and complex.
+    allowed_kinds = "biufc" if slot.dtype.is_complex else "biuf"
+    if array.dtype.kind not in allowed_kinds:
+        raise _wrong_dtype(file, slot, array)
     return array
 
 
-def _name(slot: Slot) -> str:
-    return str(slot.dtype).removeprefix("torch.")
+def _wrong_dtype(file: str, slot: Slot, array: np.ndarray) -> UsageError:
+    return UsageError(
+        f"{file}: {slot.name} holds {array.dtype} values that are not {slot.dtype_name}. Convert it."
+    )
 
 
 def _holds_exactly(slot: Slot, array: np.ndarray) -> bool:
     """Say whether an integer or boolean slot can take these values unchanged."""
     with np.errstate(invalid="ignore"):
-        return bool((array.astype(_name(slot)) == array).all())
+        return bool((array.astype(slot.dtype_name) == array).all())
 
 
-def _converted(file: str, slot: Slot, array: np.ndarray, data: Data) -> torch.Tensor:
+def _converted(file: str, slot: Slot, array: np.ndarray, data: InputData) -> torch.Tensor:
     """Convert to the slot's dtype. NumPy's defaults are wide, so rounding is usual. A lost value is not."""
-    if slot.dtype.is_floating_point:
-        given = torch.from_numpy(
-            array.astype(np.float64 if array.dtype != np.float32 else np.float32, order="C")
-        )
-        converted = given.to(slot.dtype)
-        if converted is not given:
-            _check_rounding(
-                file, slot, given, converted.to(given.dtype), data, is_whole=array.dtype.kind != "f"
-            )
-        return converted
-    if not slot.dtype.is_complex and not _holds_exactly(slot, array):
-        raise UsageError(
-            f"{file}: {slot.name} holds {array.dtype} values that are not {_name(slot)}. Convert it."
-        )
-    return torch.from_numpy(array.astype(_name(slot), order="C"))
+    if not slot.dtype.is_floating_point:
+        if not slot.dtype.is_complex and not _holds_exactly(slot, array):
+            raise _wrong_dtype(file, slot, array)
+        return torch.from_numpy(array.astype(slot.dtype_name, order="C"))
+    exact_dtype = np.float32 if array.dtype == np.float32 else np.float64
+    exact = torch.from_numpy(array.astype(exact_dtype, order="C"))
+    if exact.dtype == slot.dtype:
+        return exact
+    rounded = exact.to(slot.dtype)
+    _check_rounding(file, slot, exact, rounded.to(exact.dtype), data, are_integers=array.dtype.kind != "f")
+    return rounded
 
 
 def _check_rounding(
-    file: str, slot: Slot, given: torch.Tensor, rounded: torch.Tensor, data: Data, *, is_whole: bool
+    file: str, slot: Slot, exact: torch.Tensor, rounded: torch.Tensor, data: InputData, *, are_integers: bool
 ) -> None:
     """Refuse values that overflow, and warn of those that lose more than the dtype's last digit."""
-    finite, limits = given.isfinite(), torch.finfo(slot.dtype)
-    given, rounded = given[finite].double(), rounded[finite].double()
+    limits = torch.finfo(slot.dtype)
+    is_finite = exact.isfinite()
+    exact = exact[is_finite].double()
+    rounded = rounded[is_finite].double()
     if not rounded.isfinite().all():
         raise UsageError(
-            f"{file}: {slot.name} holds {float(given[given.abs().argmax()]):g}, and the model takes "
-            f"{_name(slot)}, which ends at {limits.max:g}. Scale or clip the values."
+            f"{file}: {slot.name} holds {float(exact[exact.abs().argmax()]):g}, and the model takes "
+            f"{slot.dtype_name}, which ends at {limits.max:g}. Scale or clip the values."
         )
-    if is_whole and (changed := int((given != rounded).sum())):
-        data.warnings.append(f"{file}: {changed} of the integers in {slot.name} changed in {_name(slot)}")
-    elif (given - rounded).norm() > limits.eps * given.norm():
+    if are_integers and (changed := int((exact != rounded).sum())):
+        data.warnings.append(f"{file}: {changed} of the integers in {slot.name} changed in {slot.dtype_name}")
+    elif (exact - rounded).norm() > limits.eps * exact.norm():
         data.warnings.append(
-            f"{file}: the values of {slot.name} are too small for {_name(slot)}, and lost digits or became 0"
+            f"{file}: the values of {slot.name} are too small for {slot.dtype_name}, "
+            "and lost digits or became 0"
         )
 
 
-def _quantized(file: str, slot: Slot, samples: Tensors, data: Data) -> list[torch.Tensor]:
+def _quantized(file: str, slot: Slot, samples: Tensors, data: InputData) -> list[torch.Tensor]:
     """Turn floats into the integers that the model takes, by the model's own scale."""
     assert slot.scale
     if any(sample.isnan().any() for sample in samples):
-        raise UsageError(f"{file}: {slot.name} holds NaN, which {_name(slot)} cannot stand for. Remove it.")
+        raise UsageError(
+            f"{file}: {slot.name} holds NaN, which {slot.dtype_name} cannot stand for. Remove it."
+        )
     integers = [edge_scales.quantize(sample, slot.scale, slot.dtype) for sample in samples]
     data.unquantized.update(zip(integers, samples, strict=True))
     warning = (
-        f"{file}: the floats of {slot.name} were converted to {_name(slot)} by the model's "
+        f"{file}: the floats of {slot.name} were converted to {slot.dtype_name} by the model's "
         f"{edge_scales.describe(slot.scale, slot.dtype)}"
     )
-    if (share := edge_scales.clipped_share(samples, slot.scale, slot.dtype)) > _FEW_CLIPPED:
+    share = edge_scales.clipped_share(samples, slot.scale, slot.dtype)
+    if share > _FEW_CLIPPED:
         warning += f". That clips {share:.1%} of them. If they are the integers already, save them as such"
     data.warnings.append(warning)
     return integers
 
 
-def _samples(
-    file: str, slot: Slot, tensor: torch.Tensor, data: Data, *, may_transpose: bool
+def _divided_into_calls(
+    file: str, slot: Slot, tensor: torch.Tensor, data: InputData, *, may_transpose: bool
 ) -> list[torch.Tensor]:
-    """Divide an array into the tensors of its calls."""
+    """Divide an array into the tensors of its calls. Transpose them only if no division fits as it is."""
     divisions = _divisions(slot, tensor)
     for samples in divisions:
         if slot.fits(samples[0].shape):
             return samples
-    for samples in divisions if may_transpose else ():
-        shape = samples[0].shape
-        orders = axis_orders.likely_orders(shape, slot.shape)
-        if len(orders) > 1:
-            raise UsageError(
-                f"{file}: {slot.name} has shape {list(shape)}, and the model takes {slot}. Several "
-                f"transpositions fit ({axis_orders.describe_choice(orders)}). Give --inputs and a "
-                "--reference that have the target's own layout."
-            )
-        if orders:
-            data.warnings.append(
-                f"{file}: {slot.name} was transposed {axis_orders.describe(shape, orders[0])}"
-            )
-            return [sample.permute(orders[0]).contiguous() for sample in samples]
+    if may_transpose:
+        for samples in divisions:
+            if transposed := _transposed_to_fit(file, slot, samples, data):
+                return transposed
     raise UsageError(
         f"{file}: {slot.name} has shape {list(tensor.shape)}, and the model takes {slot}. "
         "Give that shape, or several of it stacked along a first axis."
@@ -273,27 +282,18 @@ def _divisions(slot: Slot, tensor: torch.Tensor) -> list[list[torch.Tensor]]:
     return divisions
 
 
-def bind_dimensions(slots: Sequence[Slot], calls: Sequence[Tensors], file: str) -> dict[str, int]:
-    """The size that the data gives each symbolic dimension."""
-    sizes: dict[str, int] = {}
-    for slot, tensor in zip(slots, calls[0], strict=True):
-        for name, size in zip(slot.shape, tensor.shape, strict=True):
-            if isinstance(name, str) and sizes.setdefault(name, size) != size:
-                raise UsageError(f"{file} gives the dimension {name} two sizes, {sizes[name]} and {size}.")
-    return sizes
-
-
-def with_dimensions(slots: Sequence[Slot], sizes: dict[str, int], any_dims: bool = False) -> list[Slot]:
-    """With `any_dims`, a size may be of a dimension that the model lacks."""
-    symbols = list(dict.fromkeys(size for slot in slots for size in slot.shape if isinstance(size, str)))
-    for name in () if any_dims else sizes:
-        if not symbols:
-            raise UsageError(f"the model has no symbolic dimension left, so drop --dim {name}={sizes[name]}.")
-        if name not in symbols:
-            raise unknown("dimension", name, symbols)
-    return [
-        replace(
-            slot, shape=tuple(sizes.get(size, size) if isinstance(size, str) else size for size in slot.shape)
+def _transposed_to_fit(file: str, slot: Slot, samples: Tensors, data: InputData) -> list[torch.Tensor] | None:
+    """Return the samples in the slot's layout, or None if no transposition fits. Refuse if several do."""
+    shape = samples[0].shape
+    orders = axis_orders.likely_orders(shape, slot.shape)
+    if not orders:
+        return None
+    if len(orders) > 1:
+        raise UsageError(
+            f"{file}: {slot.name} has shape {list(shape)}, and the model takes {slot}. Several "
+            f"transpositions fit ({axis_orders.describe_choice(orders)}). Give --inputs and a "
+            "--reference that have the target's own layout."
         )
-        for slot in slots
-    ]
+    (order,) = orders
+    data.warnings.append(f"{file}: {slot.name} was transposed {axis_orders.describe(shape, order)}")
+    return [sample.permute(order).contiguous() for sample in samples]

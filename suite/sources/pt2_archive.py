@@ -1,4 +1,8 @@
-"""Loads a .pt2 archive without the classes that it returns, or says why it cannot. Runs in the child."""
+"""Reads .pt2 archives. No other module of this package opens one. Runs in the child.
+
+An archive names the classes that its model returns, and torch refuses to load it where their library is not
+installed. Only the tensors matter here, so such classes are replaced by dicts and tuples first.
+"""
 
 import io
 import json
@@ -16,14 +20,15 @@ from typing import IO, Any
 import torch
 
 from suite.core.errors import UsageError
+from suite.sources.tensors import dtype_name, tensors_of
 
-SAVE = "Save it with torch.export.save(torch.export.export(model, inputs), path)."
-# Since torch 2.8, and before it.
+_HOW_TO_SAVE = "Save it with torch.export.save(torch.export.export(model, inputs), path)."
+# How the name of the member that holds the graph ends: since torch 2.8, and before it.
 _GRAPH_FILES = ("/models/model.json", "serialized_exported_program.json")
 # torch reads these containers without any import. None is a leaf.
-_PLAIN = (None, "builtins.tuple", "builtins.list", "builtins.dict", "collections.OrderedDict")
-_CAUSE_CHARS = 600
-_LOG_RECORDS = 1000
+_PLAIN_TYPES = (None, "builtins.tuple", "builtins.list", "builtins.dict", "collections.OrderedDict")
+_MAX_CAUSE_CHARS = 600
+_MAX_LOG_RECORDS = 1000
 
 # A part of the archive's JSON.
 Json = dict[str, Any]
@@ -57,11 +62,25 @@ def read(path: Path) -> torch.export.ExportedProgram:
         ) from None
 
 
+def input_dtypes(path: Path) -> set[str]:
+    """Name the dtypes of the archive's example inputs, without loading its graph or its weights."""
+    with zipfile.ZipFile(path) as archive:
+        (member,) = [name for name in archive.namelist() if "/sample_inputs/" in name]
+        inputs = _unpickle(archive, member)
+    return {dtype_name(tensor.dtype) for tensor in tensors_of(inputs)}
+
+
+def _unpickle(archive: zipfile.ZipFile, member: str) -> Any:
+    # Loading the archive for its pair unpickles this member too, so `weights_only` would protect nothing.
+    return torch.load(io.BytesIO(archive.read(member)), weights_only=False)
+
+
 def _graph_file(path: Path, archive: zipfile.ZipFile) -> str:
     """Name the member that holds the graph, or refuse an archive of another kind."""
     names = archive.namelist()
-    if member := next((name for name in names if name.endswith(_GRAPH_FILES)), None):
-        return member
+    for name in names:
+        if name.endswith(_GRAPH_FILES):
+            return name
     if programs := [Path(name).stem for name in names if Path(name).match("models/*.json")]:
         raise UsageError(
             f"{path.name} is a package of the programs {', '.join(programs)}. "
@@ -73,11 +92,12 @@ def _graph_file(path: Path, archive: zipfile.ZipFile) -> str:
         origin = "was compiled by AOTInductor"
     else:
         origin = "is a zip file of another kind"
-    raise UsageError(f"{path.name} {origin}, and holds no exported graph. {SAVE}")
+    raise UsageError(f"{path.name} {origin}, and holds no exported graph. {_HOW_TO_SAVE}")
 
 
 def _refuse_missing_ops(path: Path, document: Json) -> None:
-    missing = sorted(target for target in set(_op_names(document)) if not _is_registered(target))
+    """Refuse a graph that calls an op which is not registered here, and name every such op."""
+    missing = sorted(op for op in set(_op_names(document)) if not _is_registered(op))
     if not missing:
         return
     if all(name.startswith("aten.") for name in missing):
@@ -91,12 +111,14 @@ def _refuse_missing_ops(path: Path, document: Json) -> None:
 
 
 def _op_names(part: Any) -> Iterator[str]:
-    """Yield the op of each node, in subgraphs too."""
+    """Yield the op of each node in a part of the JSON, in subgraphs too."""
     if isinstance(part, dict):
-        if isinstance(target := part.get("target"), str) and target.startswith("torch.ops."):
+        target = part.get("target")
+        if isinstance(target, str) and target.startswith("torch.ops."):
             yield target.removeprefix("torch.ops.")
-        part = list(part.values())
-    if isinstance(part, list):
+        for child in part.values():
+            yield from _op_names(child)
+    elif isinstance(part, list):
         for child in part:
             yield from _op_names(child)
 
@@ -113,13 +135,14 @@ def _is_registered(op: str) -> bool:
 def _import_input_classes(path: Path, archive: zipfile.ZipFile, document: Json) -> None:
     """Unpickle the example inputs first, as their classes must be registered before the graph is read."""
     signature = document["graph_module"]["module_call_graph"][0]["signature"]
-    classes = sorted(set(_classes_in(json.loads(signature["in_spec"])[1])))
+    _protocol, tree = json.loads(signature["in_spec"])
+    classes = sorted(set(_classes_in(tree)))
     if not classes:
         return
     for name in archive.namelist():
         if name.endswith("/sample_inputs/model.pt"):
             try:
-                torch.load(io.BytesIO(archive.read(name)), weights_only=False)
+                _unpickle(archive, name)
             except (ImportError, AttributeError) as error:
                 raise UsageError(
                     f"{path.name} takes an input of the class {classes[0]}, which cannot be imported here "
@@ -128,7 +151,8 @@ def _import_input_classes(path: Path, archive: zipfile.ZipFile, document: Json) 
 
 
 def _classes_in(tree: Json) -> Iterator[str]:
-    if tree["type"] not in _PLAIN:
+    """Name each container in a saved pytree that torch cannot read without an import."""
+    if tree["type"] not in _PLAIN_TYPES:
         yield tree["context"] if tree["type"] == "collections.namedtuple" else tree["type"]
     for child in tree["children_spec"]:
         yield from _classes_in(child)
@@ -142,7 +166,9 @@ def _make_outputs_plain(graph_module: Json) -> bool:
         signature = module["signature"]
         if not signature:
             continue
-        for side in ("in_spec", "out_spec") if module["fqn"] else ("out_spec",):
+        is_whole_model = not module["fqn"]
+        sides = ["out_spec"] if is_whole_model else ["in_spec", "out_spec"]
+        for side in sides:
             protocol, tree = json.loads(signature[side])
             if any(_classes_in(tree)):
                 signature[side] = json.dumps([protocol, _plain(tree, named_tuples)])
@@ -153,10 +179,11 @@ def _make_outputs_plain(graph_module: Json) -> bool:
 def _plain(tree: Json, named_tuples: Mapping[str, Json]) -> Json:
     """Return the tree with a dict for each class whose fields have names, and a tuple for any other."""
     children = [_plain(child, named_tuples) for child in tree["children_spec"]]
-    if tree["type"] in _PLAIN:
+    if tree["type"] in _PLAIN_TYPES:
         return tree | {"children_spec": children}
     names = _field_names(tree, named_tuples)
-    if all(isinstance(name, str) for name in names) and len(names) == len({*names}) == len(children):
+    are_all_text = all(isinstance(name, str) for name in names)
+    if are_all_text and len(names) == len(set(names)) == len(children):
         return {"type": "builtins.dict", "context": json.dumps(names), "children_spec": children}
     return {"type": "builtins.tuple", "context": "null", "children_spec": children}
 
@@ -188,25 +215,32 @@ def _copy_with(archive: zipfile.ZipFile, file: IO[bytes], member: str, text: str
 
 
 def _load(file: IO[bytes]) -> torch.export.ExportedProgram:
-    """Raise the error that torch only logs, in place of the one that tells the reader to see the log."""
-    logger, handler = logging.getLogger("torch.export"), BufferingHandler(_LOG_RECORDS)
+    """Load the program. If that fails, raise the error that torch only logs, and not its "see the log"."""
+    logger = logging.getLogger("torch.export")
+    handler = BufferingHandler(_MAX_LOG_RECORDS)
     logger.addHandler(handler)
     try:
         return torch.export.load(file)
-    except RuntimeError as error:
-        logged = [record.exc_info[1] for record in handler.buffer if record.exc_info]
-        raise next(filter(None, logged), error)  # noqa: B904 (`from` would replace its own cause)
+    except RuntimeError:
+        for record in handler.buffer:
+            logged_error = record.exc_info[1] if record.exc_info else None
+            if logged_error:
+                raise logged_error from logged_error.__cause__
+        raise
     finally:
         logger.removeHandler(handler)
 
 
 def _first_cause(error: BaseException) -> str:
+    """Describe the innermost error of a chain, on one short line."""
     while error.__cause__:
         error = error.__cause__
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:_CAUSE_CHARS].rstrip(".")
+    one_line = " ".join(str(error).split())
+    return f"{type(error).__name__}: {one_line}"[:_MAX_CAUSE_CHARS].rstrip(".")
 
 
 def _advice(document: Json) -> str:
+    """Say what to do about an archive that does not load. Another version of torch is the likely cause."""
     saved_by = document.get("torch_version")
     if saved_by and saved_by.partition("+")[0] != torch.__version__.partition("+")[0]:
         return f"It was saved by torch {saved_by}: export it with the version that is installed here."

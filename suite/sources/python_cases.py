@@ -3,7 +3,7 @@
 import pkgutil
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module, util
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -15,38 +15,64 @@ import torch
 from suite.core.cases import Case, cases_in
 from suite.core.torch_internals import pytree
 from suite.flows.base import Tensors
-from suite.sources.subject import TorchSubject, copies, distinct_tensors, seed_everything, tensors_of
+from suite.sources.tensors import copies, distinct_tensors, seed_everything, tensors_of
+from suite.sources.torch_subject import TorchSubject
 
 
 def import_file(path: Path) -> ModuleType:
-    # As `python file.py` would, so that it can import the modules beside it.
+    """Import a user's file. As with `python file.py`, the file can import the modules beside it."""
     sys.path.insert(0, str(path.parent))
     name = "lowercheck_cases_" + re.sub(r"\W", "_", path.stem)
     spec = util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
     assert spec and spec.loader
-    module = sys.modules[name] = util.module_from_spec(spec)
+    module = util.module_from_spec(spec)
+    sys.modules[name] = module
     spec.loader.exec_module(module)
     return module
 
 
 def cases_in_package(name: str) -> Iterator[tuple[str, list[Case]]]:
-    """Of each of its public modules, or of `name` itself if that is a module."""
-    inside = [
-        each.name for each in pkgutil.iter_modules(getattr(import_module(name), "__path__", []), f"{name}.")
-    ]
-    for module in inside or [name]:
-        if not module.rpartition(".")[2].startswith("_"):
-            yield module, cases_in(import_module(module))
+    """Yield the name and the cases of each public module in a package. `name` may also be one module."""
+    folders = getattr(import_module(name), "__path__", [])
+    submodules = [submodule.name for submodule in pkgutil.iter_modules(folders, f"{name}.")]
+    for module_name in submodules or [name]:
+        is_private = module_name.rpartition(".")[2].startswith("_")
+        if not is_private:
+            yield module_name, cases_in(import_module(module_name))
 
 
 def build_case(case: Case, seed: int) -> TorchSubject:
+    """Call a case's functions, and return its model with the inputs of all its calls."""
     torch.backends.mkldnn.enabled = case.onednn
     seed_everything(seed)
     dtype = getattr(torch, case.dtype)
-    built = case.call(case.function, dtype)
-    if not (isinstance(built, tuple) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):
-        raise TypeError(f"a case returns (module, inputs), and {case.name} returned {_described(built)}")
-    model = built[0]
+    model, inputs = _model_and_inputs(case, dtype)
+    _set_eval_mode(model)
+    args = _as_arguments(inputs, dtype)
+    _require_input_of_dtype(case, args, dtype)
+    shapes = case.call(case.dynamic_shapes, dtype) if callable(case.dynamic_shapes) else case.dynamic_shapes
+    if dtype == torch.float16:
+        model = model.half()
+    subject = TorchSubject(model, args, dynamic_shapes=shapes)
+
+    input_count = len(subject.input_names)
+    if case.more_inputs:
+        subject.calls = [*subject.calls, *_calls_from(case, case.more_inputs, "more_inputs", input_count)]
+        subject.calibration = subject.calls
+    if case.calibration:
+        subject.calibration = _calls_from(case, case.calibration, "calibration", input_count)
+    return subject
+
+
+def _model_and_inputs(case: Case, dtype: torch.dtype) -> tuple[torch.nn.Module, Any]:
+    """Call the case's own function, and check what it returns."""
+    returned = case.call(case.function, dtype)
+    if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[0], torch.nn.Module)):
+        raise TypeError(f"a case returns (module, inputs), and {case.name} returned {_type_names(returned)}")
+    return returned[0], returned[1]
+
+
+def _set_eval_mode(model: torch.nn.Module) -> None:
     try:
         model.eval()
     except NotImplementedError:
@@ -54,37 +80,38 @@ def build_case(case: Case, seed: int) -> TorchSubject:
         for module in model.modules():
             module.training = False
 
-    def arguments(inputs: Any) -> tuple[Any, ...]:
-        args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
-        if dtype != torch.float16:
-            return args
-        halved = {id(each): each.half() for each in tensors_of(args) if each.dtype == torch.float32}
-        return pytree.tree_map(lambda leaf: halved.get(id(leaf), leaf), args)
 
-    args = arguments(built[1])
-    if (
-        not dtype.is_floating_point
-        and not case.takes_dtype
-        and dtype not in {t.dtype for t in tensors_of(args)}
-    ):
+def _as_arguments(inputs: Any, dtype: torch.dtype) -> tuple[Any, ...]:
+    """Return a case's inputs as a tuple. In a float16 case, each float32 tensor is converted."""
+    args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+    if dtype != torch.float16:
+        return args
+    # A tensor that is given twice must still be one tensor afterwards.
+    halves = {id(tensor): tensor.half() for tensor in tensors_of(args) if tensor.dtype == torch.float32}
+    return pytree.tree_map(lambda leaf: halves.get(id(leaf), leaf), args)
+
+
+def _require_input_of_dtype(case: Case, args: tuple[Any, ...], dtype: torch.dtype) -> None:
+    """Refuse an integer or boolean variant of a case that would not use that dtype at all."""
+    if dtype.is_floating_point or case.takes_dtype:
+        return
+    if all(tensor.dtype != dtype for tensor in tensors_of(args)):
         raise TypeError(f"{case.name} has no {case.dtype} input; give its function a `dtype` parameter")
-    shapes = case.call(case.dynamic_shapes, dtype) if callable(case.dynamic_shapes) else case.dynamic_shapes
-    subject = TorchSubject(model.half() if dtype == torch.float16 else model, args, dynamic_shapes=shapes)
-
-    def calls_from(function: Any, option: str) -> list[Tensors]:
-        calls: list[Tensors] = [
-            copies(distinct_tensors(arguments(inputs))) for inputs in case.call(function, dtype)
-        ]
-        if not calls or any(len(inputs) != len(subject.input_names) for inputs in calls):
-            raise TypeError(f"{option} must return a list of inputs, each laid out like the case's own")
-        return calls
-
-    if case.more_inputs:
-        subject.calls = subject.calibration = [*subject.calls, *calls_from(case.more_inputs, "more_inputs")]
-    if case.calibration:
-        subject.calibration = calls_from(case.calibration, "calibration")
-    return subject
 
 
-def _described(value: Any) -> str:
-    return f"({', '.join(map(_described, value))})" if isinstance(value, tuple) else type(value).__name__
+def _calls_from(case: Case, function: Callable[..., Any], option: str, input_count: int) -> list[Tensors]:
+    """Call the function that was given to one of `@case`'s options, and flatten each call that it returns."""
+    dtype = getattr(torch, case.dtype)
+    calls: list[Tensors] = [
+        copies(distinct_tensors(_as_arguments(inputs, dtype))) for inputs in case.call(function, dtype)
+    ]
+    if not calls or any(len(inputs) != input_count for inputs in calls):
+        raise TypeError(f"{option} must return a list of inputs, each laid out like the case's own")
+    return calls
+
+
+def _type_names(value: Any) -> str:
+    """Name a value's type, or the types inside a tuple, as in "(Tensor, list)"."""
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_type_names, value))})"
+    return type(value).__name__

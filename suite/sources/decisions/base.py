@@ -8,14 +8,14 @@ import torch
 from suite.flows.base import ErrorModel, Tensors
 from suite.judge.selections.noise import ScoreNoise
 
-# Runs a model on one call's inputs, with new noise each time, at this multiple of its level.
+# Takes one call's inputs and a multiple of the noise's usual size, and runs the model with new noise.
 NoisyModel = Callable[[Tensors, float], Tensors]
 
 
 class Decisions(ABC):
     """A model's selections. Each tensor of scores that one of them reads has a name."""
 
-    # Empty where the model selects nothing.
+    # The name of each tensor of scores. The list is empty where the model selects nothing.
     scores: list[str]
 
     @abstractmethod
@@ -24,7 +24,7 @@ class Decisions(ABC):
 
     @abstractmethod
     def rounded_scores(self, errors: ErrorModel, trial: int) -> list[dict[str, torch.Tensor]]:
-        """Return the same scores as `exact_scores`, as they are in one of the judge's runs in fp16."""
+        """Return the same scores as `exact_scores`, as they are in one rounding simulation of fp16."""
 
     @abstractmethod
     def with_noise(self, noises: Mapping[str, ScoreNoise]) -> NoisyModel:

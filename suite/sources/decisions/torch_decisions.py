@@ -1,7 +1,7 @@
-"""The selections of an exported PyTorch graph. Runs in the child."""
+"""Finds the selections of an exported PyTorch graph, and puts noise on their scores. Runs in the child."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,170 +13,201 @@ from suite.flows.graphs import bind
 from suite.judge.rounding import Rounding
 from suite.judge.selections.noise import ScoreNoise
 from suite.sources.decisions.base import Decisions, NoisyModel
-from suite.sources.subject import Subject, copies, tensors_of
+from suite.sources.subject_base import Subject
+from suite.sources.tensors import copies, tensors_of
 
-# These put rows in the order of their first argument.
-_ORDERING = ("aten.topk", "aten.sort", "aten.argsort")
-_SUPPRESSING = ("torchvision.nms",)
-# These keep the rows that a mask marks, and the mask comes from comparisons.
-_FILTERING = (
+# These ops put rows in the order of their first argument.
+_ORDERING_OPS = ("aten.topk", "aten.sort", "aten.argsort")
+_SUPPRESSING_OPS = ("torchvision.nms",)
+# These ops keep the rows that a mask marks, and the mask comes from comparisons.
+_FILTERING_OPS = (
     "aten.nonzero",
     "aten.nonzero_numpy",
     "aten.nonzero_static",
     "aten.argwhere",
     "aten.masked_select",
 )
-_COMPARING = ("aten.gt", "aten.ge", "aten.lt", "aten.le", "aten.greater", "aten.less")
-# These select no rows, but a label that flips makes another row of a box.
-_LABELLING = ("aten.argmax", "aten.argmin", "aten.max", "aten.min")
-# Far below any precision's noise, and enough to put equal scores in any order.
+_COMPARING_OPS = ("aten.gt", "aten.ge", "aten.lt", "aten.le", "aten.greater", "aten.less")
+# This relative change is far below any precision's noise, and enough to put equal scores in any order.
 _TIE_BREAKING = 1e-12
 
 
 class TorchDecisions(Decisions):
+    """The selections of an exported graph. A tensor of scores has the name of the node that computes it."""
+
     def __init__(self, subject: Subject) -> None:
         assert subject.program
         self._subject = subject
         self._module = subject.program.module(check_guards=False)
         nodes = list(self._module.graph.nodes)
-        selecting = [reader for node in nodes for reader in _deciders_for(node)]
-        labelling = [node for node in nodes if selecting and _labels(node)]
+        selecting = [decider for node in nodes for decider in _deciders_for(node)]
+        # A label selects no rows. But beside a selection, a label that flips makes another row of a box.
+        labelling = [node for node in nodes if _gives_labels(node)] if selecting else []
         # For each node that decides, the positions of its arguments that are scores.
-        self._readers = {node: _score_positions(node) for node in (*selecting, *labelling)}
+        self._score_positions = {node: _float_positions(node) for node in (*selecting, *labelling)}
+        score_nodes = [
+            node.args[position] for node, positions in self._score_positions.items() for position in positions
+        ]
+        self.scores = list(dict.fromkeys(node.name for node in score_nodes))
         after_selection = _descendants(nodes, set(selecting))
-        read = [node.args[at] for node, positions in self._readers.items() for at in positions]
-        self.scores = list(dict.fromkeys(node.name for node in read))
-        self._measurable = {node.name for node in read if node not in after_selection}
+        self._measurable = {node.name for node in score_nodes if node not in after_selection}
 
     def exact_scores(self) -> list[dict[str, torch.Tensor]]:
-        return [
-            self._read_scores(inputs, nullcontext(), lambda scores: scores) for inputs in self._subject.calls
-        ]
+        return [self._read_scores(inputs, rounding=None) for inputs in self._subject.calls]
 
     def rounded_scores(self, errors: ErrorModel, trial: int) -> list[dict[str, torch.Tensor]]:
-        rounding = Rounding(True, errors, trial)
-        return [self._read_scores(inputs, rounding, rounding.round) for inputs in self._subject.calls]
+        rounding = Rounding(half=True, errors=errors, trial=trial)
+        return [self._read_scores(inputs, rounding) for inputs in self._subject.calls]
 
-    def _read_scores(
-        self, inputs: Tensors, mode: AbstractContextManager[Any], rounded: Callable[[Any], Any]
-    ) -> dict[str, torch.Tensor]:
-        recorder = _Recorder(self._module, self._measurable)
-        with torch.no_grad(), mode:
-            recorder.run(*copies(inputs), enable_io_processing=False)
-        return {name: rounded(scores).double() for name, scores in recorder.values.items()}
+    def _read_scores(self, inputs: Tensors, rounding: Rounding | None) -> dict[str, torch.Tensor]:
+        """Run one call, with or without rounding, and return the scores that can be measured."""
+        collector = _ScoreCollector(self._module, self._measurable)
+        with torch.no_grad(), rounding or nullcontext():
+            collector.run(*copies(inputs), enable_io_processing=False)
+        if rounding is None:
+            return {name: scores.double() for name, scores in collector.scores.items()}
+        return {name: rounding.round(scores).double() for name, scores in collector.scores.items()}
 
     def with_noise(self, noises: Mapping[str, ScoreNoise]) -> NoisyModel:
-        chance = np.random.default_rng(0)
+        # All runs share one generator, so that each has new noise.
+        generator = np.random.default_rng(0)
 
         def run(inputs: Tensors, level: float) -> Tensors:
-            def disturb(name: str, scores: torch.Tensor) -> torch.Tensor:
-                exact = scores.double()
-                return exact + level * torch.as_tensor(noises[name].draw(exact.numpy(), chance))
-
+            interpreter = _NoisyInterpreter(self._module, self._score_positions, noises, level, generator)
             with torch.no_grad():
-                interpreter = _NoisyDeciders(self._module, self._readers, disturb, chance)
                 return copies(tensors_of(interpreter.run(*copies(inputs), enable_io_processing=False)))
 
         return run
 
 
-class _Recorder(torch.fx.Interpreter):
-    """Runs a graph, and keeps a copy of some nodes' values."""
+def has_selection(subject: Subject) -> bool:
+    """Say quickly whether the exported graph holds a selection."""
+    return subject.program is not None and any(_deciders_for(node) for node in subject.program.graph.nodes)
+
+
+class _ScoreCollector(torch.fx.Interpreter):
+    """Runs a graph, and keeps a copy of the named nodes' values."""
 
     def __init__(self, module: torch.fx.GraphModule, names: set[str]) -> None:
         super().__init__(module)
         self._names = names
-        self.values: dict[str, torch.Tensor] = {}
+        self.scores: dict[str, torch.Tensor] = {}
 
     def run_node(self, node: Node) -> Any:
         value = super().run_node(node)
         if node.name in self._names:
-            self.values[node.name] = value.clone()
+            self.scores[node.name] = value.clone()
         return value
 
 
-class _NoisyDeciders(torch.fx.Interpreter):
-    """Runs a graph whose deciding nodes see disturbed scores, and still pass on the exact ones."""
+class _NoisyInterpreter(torch.fx.Interpreter):
+    """Runs a graph whose deciding nodes see noisy scores, and still pass on the exact ones."""
 
     def __init__(
         self,
         module: torch.fx.GraphModule,
-        readers: Mapping[Node, list[int]],
-        disturb: Callable[[str, torch.Tensor], torch.Tensor],
-        chance: np.random.Generator,
+        score_positions: Mapping[Node, list[int]],
+        noises: Mapping[str, ScoreNoise],
+        level: float,
+        generator: np.random.Generator,
     ) -> None:
         super().__init__(module)
-        self._readers, self._disturb, self._chance = readers, disturb, chance
+        self._score_positions = score_positions
+        self._noises = noises
+        self._level = level
+        self._generator = generator
 
     def run_node(self, node: Node) -> Any:
-        if not self._readers.get(node):
+        if not self._score_positions.get(node):
             return super().run_node(node)
-        exact, kwargs = self.fetch_args_kwargs_from_env(node)
-        disturbed = list(exact)
-        for position in self._readers[node]:
-            disturbed[position] = self._disturb(node.args[position].name, exact[position])
-        if _op(node) in _ORDERING and not kwargs.get("stable"):
-            nudge = torch.as_tensor(self._chance.random(tuple(disturbed[0].shape)))
-            disturbed[0] = disturbed[0] * (1 + _TIE_BREAKING * nudge) + _TIE_BREAKING**2 * nudge
+        exact_args, kwargs = self.fetch_args_kwargs_from_env(node)
+        noisy_args = list(exact_args)
+        for position in self._score_positions[node]:
+            noisy_args[position] = self._with_noise(node.args[position].name, exact_args[position])
+        if _op_of(node) in _ORDERING_OPS and not kwargs.get("stable"):
+            noisy_args[0] = self._with_ties_broken(noisy_args[0])
 
-        result = node.target(*disturbed, **kwargs)
+        result = node.target(*noisy_args, **kwargs)
         if isinstance(result, torch.Tensor):
             return result
-        # The op returns the chosen scores beside their indices.
-        required, optional = bind(node)
-        axis, indices = (required | optional).get("dim", -1), result[1]
-        if indices.ndim < exact[0].ndim:
-            return exact[0].gather(axis, indices.unsqueeze(axis)).squeeze(axis), indices
-        return exact[0].gather(axis, indices), indices
+        _noisy_scores, indices = result
+        return _chosen_scores(node, exact_args[0], indices), indices
+
+    def _with_noise(self, name: str, scores: torch.Tensor) -> torch.Tensor:
+        exact = scores.double()
+        noise = torch.as_tensor(self._noises[name].draw(exact.numpy(), self._generator))
+        return exact + self._level * noise
+
+    def _with_ties_broken(self, scores: torch.Tensor) -> torch.Tensor:
+        """Move each score by a tiny random share of itself, and by a tinier amount in case it is 0."""
+        nudge = torch.as_tensor(self._generator.random(tuple(scores.shape)))
+        return scores * (1 + _TIE_BREAKING * nudge) + _TIE_BREAKING**2 * nudge
 
 
-def _op(node: Node) -> str:
+def _chosen_scores(node: Node, scores: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    """Return the scores at the indices that a node such as `topk` or `max` chose along its axis."""
+    required, optional = bind(node)
+    axis = (required | optional).get("dim", -1)
+    if indices.ndim < scores.ndim:
+        # The op dropped the axis, as `max` does without `keepdim`.
+        return scores.gather(axis, indices.unsqueeze(axis)).squeeze(axis)
+    return scores.gather(axis, indices)
+
+
+def _op_of(node: Node) -> str:
+    """Name a node's op without its overload, such as "aten.topk". A node that calls no op has ""."""
     return str(getattr(node.target, "overloadpacket", ""))
 
 
-def _dtype(value: Any) -> torch.dtype | None:
-    return getattr(value.meta.get("val"), "dtype", None) if isinstance(value, Node) else None
+def _dtype_of(argument: Any) -> torch.dtype | None:
+    return getattr(argument.meta.get("val"), "dtype", None) if isinstance(argument, Node) else None
 
 
-def _is_float(value: Any) -> bool:
-    dtype = _dtype(value)
-    return dtype is not None and dtype.is_floating_point
+def _float_positions(node: Node) -> list[int]:
+    """Return the positions of the node's arguments that are float tensors."""
+    dtypes = map(_dtype_of, node.args)
+    return [
+        position for position, dtype in enumerate(dtypes) if dtype is not None and dtype.is_floating_point
+    ]
 
 
-def _score_positions(node: Node) -> list[int]:
-    return [position for position, argument in enumerate(node.args) if _is_float(argument)]
+def _masks_read_by(node: Node) -> list[Node]:
+    return [operand for operand in node.all_input_nodes if _dtype_of(operand) == torch.bool]
 
 
-def _labels(node: Node) -> bool:
-    """`max` and `min` give indices only where they are given an axis."""
-    return _op(node) in _LABELLING and (_op(node).startswith("aten.arg") or str(node.target).endswith(".dim"))
+def _gives_labels(node: Node) -> bool:
+    """Say whether a node gives the index of an extreme. `max` and `min` do only when given an axis."""
+    op = _op_of(node)
+    if op in ("aten.max", "aten.min"):
+        return str(node.target).endswith(".dim")
+    return op in ("aten.argmax", "aten.argmin")
 
 
-def _deciders_for(node: Node) -> Iterator[Node]:
-    """Yield the nodes that decide which rows this node gives, if it selects any."""
-    if _op(node) in (*_ORDERING, *_SUPPRESSING) and _score_positions(node):
-        yield node
-    is_mask_index = _op(node) == "aten.index" and torch.bool in map(_dtype, node.all_input_nodes)
-    if _op(node) in _FILTERING or is_mask_index or (_op(node) == "aten.where" and len(node.args) == 1):
-        masks = [source for source in node.all_input_nodes if _dtype(source) == torch.bool]
-        for mask in masks:
-            if _op(mask) in _COMPARING and _score_positions(mask):
-                yield mask
-            masks += [
-                more for more in mask.all_input_nodes if _dtype(more) == torch.bool and more not in masks
-            ]
+def _deciders_for(node: Node) -> list[Node]:
+    """Return the nodes whose scores decide which rows this node gives. Most nodes have none."""
+    op = _op_of(node)
+    if op in (*_ORDERING_OPS, *_SUPPRESSING_OPS):
+        return [node] if _float_positions(node) else []
+    # `index` filters only if it is given a mask, and `where` only if it is given nothing else.
+    if op in (*_FILTERING_OPS, "aten.index") or (op == "aten.where" and len(node.args) == 1):
+        return list(_comparisons_behind(_masks_read_by(node)))
+    return []
+
+
+def _comparisons_behind(first_masks: list[Node]) -> Iterator[Node]:
+    """Yield the comparisons of floats that these masks are made of, through any logic that joins them."""
+    masks = list(first_masks)
+    # The list grows while it is walked.
+    for mask in masks:
+        if _op_of(mask) in _COMPARING_OPS and _float_positions(mask):
+            yield mask
+        masks += [operand for operand in _masks_read_by(mask) if operand not in masks]
 
 
 def _descendants(nodes: list[Node], roots: set[Node]) -> set[Node]:
+    """Return the roots and all that depend on them. `nodes` are in the order in which they run."""
     reached = set(roots)
     for node in nodes:
         if reached.intersection(node.all_input_nodes):
             reached.add(node)
     return reached
-
-
-def selects(subject: Subject) -> bool:
-    """Say quickly whether the exported graph holds a selection."""
-    return subject.program is not None and any(
-        any(_deciders_for(node)) for node in subject.program.graph.nodes
-    )
