@@ -11,16 +11,19 @@ from suite.flows import onnx_on_cpu
 from suite.flows.base import EdgeScale, Tensors
 from suite.judge.bounds import decibels
 from suite.sources import edge_scales
-from suite.sources.onnx_subject import OnnxSubject, save
+from suite.sources.onnx_files import save
+from suite.sources.onnx_nodes import optional_input
+from suite.sources.onnx_subject import OnnxSubject
 from suite.sources.subject import Subject, buffers_restored, copies
 
 # A scale that suits its tensor keeps more than this, even in 8 bits with a few outliers.
 _HARMFUL_DB = 18.0
 # An attention mask adds a number at least this far below zero, and is meant to be clipped.
-_MASK = -1e4
+_MASK_FILL = -1e4
 _RELU6_END = 6.0
 # Each call keeps every activation at once, and a few calls show a share well enough.
-_CALLS, _TENSORS_SHOWN = 8, 3
+_MAX_CALLS = 8
+_TENSORS_SHOWN = 3
 _ONNX_ACTIVATIONS = ("Relu", "Clip")
 
 
@@ -30,22 +33,23 @@ class ScaleLoss:
 
     tensor: str
     edge: EdgeScale
+    # The least and the greatest integer.
     lowest: int
     highest: int
     # Whether a range from 0 may be doing the work of a ReLU that the quantizer removed.
     may_be_activation: bool = False
-    values: int = 0
-    clipped: int = 0
-    zeroed: int = 0
+    value_count: int = 0
+    clipped_count: int = 0
+    zeroed_count: int = 0
+    # Sums of squares: of the values, of the errors of the clipped ones, and of the errors of the others.
     signal: float = 0.0
     clipping_error: float = 0.0
     rounding_error: float = 0.0
 
     @property
     def range(self) -> tuple[float, float]:
-        """The least and the greatest float that the scale holds."""
-        low, high = ((end - self.edge.zero_point) * self.edge.scale for end in (self.lowest, self.highest))
-        return low, high
+        """Return the least and the greatest float that the scale holds."""
+        return edge_scales.float_range(self.edge, self.lowest, self.highest)
 
     @property
     def sqnr(self) -> float:
@@ -53,17 +57,20 @@ class ScaleLoss:
 
     def add(self, tensor: torch.Tensor) -> None:
         """Count one call's values."""
-        (low, high), step = self.range, self.edge.scale
+        low, high = self.range
+        step = self.edge.scale
         values = tensor.double().flatten()
-        values = values[values.isfinite() & (values > _MASK)]
+        values = values[values.isfinite() & (values > _MASK_FILL)]
         if self.may_be_activation and low == 0:
-            values = values.clamp(0, high if abs(high - _RELU6_END) < step else None)
+            # What the removed ReLU or ReLU6 would have cut off is no loss.
+            is_relu6 = abs(high - _RELU6_END) < step
+            values = values.clamp(0, high if is_relu6 else None)
         rounded = (values.clamp(low, high) / step).round() * step
         is_clipped = (values < low - step / 2) | (values > high + step / 2)
         errors = (values - rounded).square()
-        self.values += values.numel()
-        self.clipped += int(is_clipped.sum())
-        self.zeroed += int(((rounded == 0) & (values != 0)).sum())
+        self.value_count += values.numel()
+        self.clipped_count += int(is_clipped.sum())
+        self.zeroed_count += int(((rounded == 0) & (values != 0)).sum())
         self.signal += float(values.square().sum())
         self.clipping_error += float(errors[is_clipped].sum())
         self.rounding_error += float(errors[~is_clipped].sum())
@@ -72,24 +79,27 @@ class ScaleLoss:
         start = f"the scale of {self.tensor}, {self.edge.scale:.6g},"
         if self.clipping_error >= self.rounding_error:
             low, high = self.range
-            share = self.clipped / self.values
+            share = self.clipped_count / self.value_count
             return f"{start} holds only {low:.4g} to {high:.4g}, and clips {share:.1%} of its values"
-        return f"{start} is too coarse, and rounds {self.zeroed / self.values:.1%} of its values to 0"
+        share = self.zeroed_count / self.value_count
+        return f"{start} is too coarse, and rounds {share:.1%} of its values to 0"
 
 
 def lost_signal_cause(subject: Subject) -> str:
     """Name the scales that lose most of a model's signal. The text is empty if no scale stands out."""
     losses = harmful_scales(subject)
-    more = f"; and {len(losses) - _TENSORS_SHOWN} more such scales" if len(losses) > _TENSORS_SHOWN else ""
-    return "; ".join(map(str, losses[:_TENSORS_SHOWN])) + more
+    parts = [str(loss) for loss in losses[:_TENSORS_SHOWN]]
+    if len(losses) > _TENSORS_SHOWN:
+        parts.append(f"and {len(losses) - _TENSORS_SHOWN} more such scales")
+    return "; ".join(parts)
 
 
 def harmful_scales(subject: Subject) -> list[ScaleLoss]:
     """Measure each per-tensor quantizer in the model's own run, and return the harmful ones, worst first.
 
-    The subject must have been exported.
+    The model must have been exported.
     """
-    calls = subject.calls[:_CALLS]
+    calls = subject.calls[:_MAX_CALLS]
     inside = _in_onnx(subject, calls) if isinstance(subject, OnnxSubject) else _in_torch(subject, calls)
     losses = [*_at_inputs(subject, calls), *inside]
     return sorted((loss for loss in losses if loss.sqnr < _HARMFUL_DB), key=lambda loss: loss.sqnr)
@@ -107,19 +117,16 @@ def _at_inputs(subject: Subject, calls: Sequence[Tensors]) -> Iterator[ScaleLoss
 
 
 def _in_onnx(subject: OnnxSubject, calls: Sequence[Tensors]) -> list[ScaleLoss]:
+    """Measure the QuantizeLinear nodes, in a copy of the model that returns what reaches each of them."""
     model = subject.model.clone()
-    lost_an_activation = _may_have_lost_an_activation(subject)
+    may_be_activation = _may_have_lost_an_activation(subject)
     losses: dict[ir.Value, ScaleLoss] = {}
     for node in model.graph:
-        if node.op_type == "QuantizeLinear" and (edge := edge_scales.onnx_scale_at(node, 1)):
-            dtype = _integer_dtype(node)
-            if dtype.is_integer():
-                loss = ScaleLoss(_onnx_name(node), edge, dtype.min, dtype.max, lost_an_activation)
-                # A copy, since the value may be an input, or have several quantizers.
-                copy = ir.node("Identity", node.inputs[:1], name=f"{node.name} input")
-                copy.outputs[0].name = f"{node.outputs[0].name} before"
-                model.graph.insert_before(node, copy)
-                losses[copy.outputs[0]] = loss
+        edge = edge_scales.onnx_scale_at(node, 1) if node.op_type == "QuantizeLinear" else None
+        if edge and (dtype := _quantized_dtype(node)).is_integer():
+            losses[_copy_of_input(node)] = ScaleLoss(
+                _name_for_message(node), edge, dtype.min, dtype.max, may_be_activation=may_be_activation
+            )
     if not losses:
         return []
     model.graph.outputs[:] = list(losses)
@@ -130,44 +137,55 @@ def _in_onnx(subject: OnnxSubject, calls: Sequence[Tensors]) -> list[ScaleLoss]:
     return list(losses.values())
 
 
-def _integer_dtype(quantizer: ir.Node) -> ir.DataType:
-    zero_point = quantizer.inputs[2] if len(quantizer.inputs) > 2 else None
+def _copy_of_input(quantizer: ir.Node) -> ir.Value:
+    """Copy what a node quantizes. The value itself may be the graph's input, or have other quantizers."""
+    identity = ir.node("Identity", quantizer.inputs[:1], name=f"{quantizer.name} input")
+    identity.outputs[0].name = f"{quantizer.outputs[0].name} before"
+    quantizer.graph.insert_before(quantizer, identity)
+    return identity.outputs[0]
+
+
+def _quantized_dtype(quantizer: ir.Node) -> ir.DataType:
+    """Return what a QuantizeLinear gives: its zero point's dtype, or its `output_dtype`, or else uint8."""
+    zero_point = optional_input(quantizer, 2)
     if zero_point is not None:
         return ir.convenience.get_const_tensor(zero_point).dtype
     return ir.DataType(quantizer.attributes.get_int("output_dtype", 0) or ir.DataType.UINT8)
 
 
-def _onnx_name(quantizer: ir.Node) -> str:
+def _name_for_message(quantizer: ir.Node) -> str:
     """Name the model's output, if that is what the node quantizes, and else the node's input."""
     integers = quantizer.outputs[0]
     floats = [reader.outputs[0] for reader in integers.consumers() if reader.op_type == "DequantizeLinear"]
-    return next((value for value in (integers, *floats) if value.is_graph_output()), quantizer.inputs[0]).name
+    for value in (integers, *floats):
+        if value.is_graph_output():
+            return value.name
+    return quantizer.inputs[0].name
 
 
 def _may_have_lost_an_activation(subject: OnnxSubject) -> bool:
-    """A quantizer may remove a Relu or a Clip, and leave its work to the range before it."""
+    """Say whether a quantizer may have removed a Relu or a Clip, and left its work to the range before it."""
     if not isinstance(subject.float_model, OnnxSubject):
         return True
-    before, after = (
-        sum(node.op_type in _ONNX_ACTIVATIONS for node in model.graph)
-        for model in (subject.float_model.model, subject.model)
-    )
-    return after < before
+    return _activation_count(subject.model) < _activation_count(subject.float_model.model)
 
 
-class _Measuring(torch.fx.Interpreter):
+def _activation_count(model: ir.Model) -> int:
+    return sum(node.op_type in _ONNX_ACTIVATIONS for node in model.graph)
+
+
+class _QuantizerMeter(torch.fx.Interpreter):
     """Runs a converted model, and measures what reaches each of its quantizers."""
 
     def __init__(self, module: torch.fx.GraphModule, subject: Subject) -> None:
         super().__init__(module)
         self.losses: dict[torch.fx.Node, ScaleLoss] = {}
-        inputs = dict(zip(module.graph.find_nodes(op="placeholder"), subject.input_names, strict=True))
+        input_names = dict(zip(module.graph.find_nodes(op="placeholder"), subject.input_names, strict=True))
         for node in module.graph.nodes:
             if edge := edge_scales.torch_scale_of(node, "quantize_per_tensor"):
-                source = node.args[0]
-                layer = subject.places.get(source.name, ("", ""))[0]
-                name = inputs.get(source) or (f"{source.name} (in {layer})" if layer else source.name)
-                self.losses[node] = ScaleLoss(name, edge, *node.args[3:5])
+                operand, _scale, _zero_point, lowest, highest = node.args[:5]
+                name = input_names.get(operand) or _name_with_module(operand, subject)
+                self.losses[node] = ScaleLoss(name, edge, lowest, highest)
 
     def run_node(self, node: torch.fx.Node) -> Any:
         if node in self.losses:
@@ -175,12 +193,18 @@ class _Measuring(torch.fx.Interpreter):
         return super().run_node(node)
 
 
+def _name_with_module(node: torch.fx.Node, subject: Subject) -> str:
+    module, _ = subject.places.get(node.name, ("", ""))
+    return f"{node.name} (in {module})" if module else node.name
+
+
 def _in_torch(subject: Subject, calls: Sequence[Tensors]) -> list[ScaleLoss]:
+    """Measure the `quantize_per_tensor` nodes of a converted PyTorch model."""
     if not subject.program:
         return []
     module = subject.program.module(check_guards=False)
-    measuring = _Measuring(module, subject)
+    meter = _QuantizerMeter(module, subject)
     with torch.no_grad(), buffers_restored(module, subject.mutated_buffers):
         for inputs in calls:
-            measuring.run(*copies(inputs), enable_io_processing=False)
-    return list(measuring.losses.values())
+            meter.run(*copies(inputs), enable_io_processing=False)
+    return list(meter.losses.values())

@@ -1,44 +1,53 @@
-"""Runs in the child: gathers each rung's outputs, and hands them to the judge with the right precision."""
+"""Gathers the outputs of a pair's intermediate models, and has the judge decide on them. Runs in the child.
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+A "rung" is one model on the way from eager PyTorch to the backend, such as the exported graph.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import torch
 
-from suite.core.errors import UsageError
-from suite.flows.base import ErrorModel, Tensors, activation_bits
+from suite.flows.base import ErrorModel, Tensors
 from suite.judge import Calls, ErrorAllowance, Rung, Tensor, Verdict, judge
 from suite.judge.accuracy import accuracy
-from suite.judge.bounds import COARSE_FLOOR, FLOAT32_FLOOR, rms
+from suite.judge.bounds import rms
 from suite.judge.calls import calls_with_small_inputs
-from suite.judge.outputs import Trials
 from suite.judge.overflow import HidesOverflow, Overflow
-from suite.judge.rounding import Bfloat16Errors, jitter
-from suite.pair.edges import dequantized
+from suite.pair.allowances import Allowances, Model
+from suite.pair.judged_outputs import JudgedOutputs
+from suite.pair.judged_tensors import NO_TENSOR, Outputs, for_judge
 from suite.pair.postprocess import Postprocess
 from suite.pair.row_order import RowOrder
-from suite.pair.trials import Series, TrialBudget
+from suite.pair.trials import TrialBudget
+from suite.records.precision import FP32, Precision
 from suite.records.result import EXACT_DB, Accuracy, Circumstance, Stage, Status
-from suite.sources.subject import Subject, tensors_of
+from suite.sources.subject import Subject
+from suite.sources.torch_subject import dtypes_in
 
-Model = Callable[[Sequence[Tensors]], Sequence[Tensors]]
-# Each call's outputs. None stands for a mutated buffer that the backend keeps to itself.
-Outputs = Sequence[Sequence[torch.Tensor | None]]
-
-# Many trials find each decision that rounding can flip. A large network costs more, and averages anyway.
-_SMALL_OPS, _SMALL_VALUES = 100, 1_000_000
-_TRIALS_SMALL, _TRIALS_LARGE = 17, 3
-_HIDDEN = "no tensor"
 _IN_BFLOAT16 = (
     "the model computes in bfloat16, so it is checked only to bfloat16's own rounding, and a backend without "
     "bfloat16 leaves those ops on the CPU. Convert the model and its inputs with .float(), and export again"
 )
+_OUT_OF_TIME = (
+    "the rounding simulations ran out of time, so the error that is allowed may be too small; raise --timeout"
+)
+
+
+@dataclass(frozen=True)
+class _QuantizerSimulation:
+    """A quantized model that runs on the CPU, and its outputs for the pair's calls."""
+
+    run: Model
+    outputs: Calls
 
 
 class Evidence:
+    """All that is known of one pair's right answer, and of the models on the way to its backend."""
+
     def __init__(
         self,
         subject: Subject,
@@ -50,259 +59,235 @@ class Evidence:
         *,
         backend_float: Literal["float16", "bfloat16"] = "float16",
     ) -> None:
+        # The name of the backend's precision. A compiled file may be judged at one and then at another.
         self.precision = precision
-        self._subject, self._postprocess = subject, postprocess
-        self._raw_reference = self._unordered_reference = for_judge(reference)
-        self._order = RowOrder(subject, self._raw_reference, errors, postprocess, for_judge, trial_seconds)
-        self._all_series: list[Series[Calls]] = []
-        try:
-            self._reference = self._shown(self._raw_reference)
-        except UsageError:
-            raise
-        except Exception as error:
-            raise UsageError(
-                f"--postprocess fails on the model's right outputs: {error!r}. Mend it."
-            ) from error
-        self._rungs: list[tuple[str, Stage, Calls]] = []
-        self._simulation: tuple[Model, Calls] | None = None
+        self._subject = subject
+        self._postprocess = postprocess
+        right_outputs = for_judge(reference)
+        self._row_order = RowOrder(subject, right_outputs, errors, postprocess, trial_seconds)
+        self._judged = JudgedOutputs(subject, right_outputs, self._row_order, postprocess)
         self._budget = TrialBudget(trial_seconds)
-        self._rounded = {
-            half: self._series(partial(subject.run_rounded, half, errors)) for half in (False, True)
-        }
-        self._rounded_as_backend = self._rounded[True]
-        if backend_float == "bfloat16":
-            self._rounded_as_backend = self._series(partial(subject.run_rounded, True, Bfloat16Errors()))
-        self._jittered: dict[Model, Series[Calls]] = {}
+        self._allowances = Allowances(
+            subject, self._judged, errors, self._budget, backend_uses_bfloat16=backend_float == "bfloat16"
+        )
+        self._float_rungs: list[tuple[str, Stage, Calls]] = []
+        self._simulation: _QuantizerSimulation | None = None
+
+    @property
+    def _number_format(self) -> Precision:
+        return Precision.named(self.precision)
 
     def add_rung(self, name: str, stage: Stage, outputs: Sequence[Tensors]) -> None:
-        self._rungs.append((name, stage, for_judge(outputs)))
+        """Note the outputs of a float model that this stage made."""
+        self._float_rungs.append((name, stage, for_judge(outputs)))
 
-    def add_simulation(self, run: Model, quantized: bool) -> Sequence[Tensors] | None:
-        """Returns its outputs, if anything was quantized."""
-        outputs = run(self._subject.calls) if quantized else None
-        self._simulation = None if outputs is None else (run, for_judge(outputs))
+    def add_simulation(self, run: Model, *, quantized: bool) -> Sequence[Tensors] | None:
+        """Note the quantizer's simulation. Return its outputs, or None if nothing was quantized."""
+        if not quantized:
+            self._simulation = None
+            return None
+        outputs = run(self._subject.calls)
+        self._simulation = _QuantizerSimulation(run, for_judge(outputs))
         return outputs
 
+    def names(self) -> Sequence[str]:
+        """Name what is judged: the outputs or the postprocess's arrays, then what the model mutates."""
+        return self._judged.names()
+
+    def nan_outputs(self) -> list[str]:
+        """Name the outputs in which the model itself gives nothing but NaN, in some call."""
+        return self._judged.nan_outputs()
+
     def has_quantizable_edges(self) -> bool:
-        """No scale holds NaN or Inf."""
-        calls = [*for_judge(self._subject.calls), *self._raw_reference]
-        floats = [each.values for tensors in calls for each in tensors if each.dtype == "float32"]
-        return bool(floats) and all(each.size and np.isfinite(each).all() for each in floats)
+        """Say whether there are float inputs or outputs, and all are finite. No scale holds NaN or Inf."""
+        calls = [*for_judge(self._subject.calls), *self._judged.ordered_reference]
+        floats = [tensor.values for tensors in calls for tensor in tensors if tensor.dtype == "float32"]
+        return bool(floats) and all(values.size and np.isfinite(values).all() for values in floats)
 
-    def judge(self, outputs: Outputs, stand_in: bool = False) -> Verdict:
-        """With `stand_in`, the simulation is another quantizer's, and only shows a level of noise."""
-        subject, bits = self._subject, activation_bits(self.precision)
-        self._line_up(for_judge(outputs), bits)
-        if subject.quantized_bits:
-            on_cpu = on_backend = self._quantized(subject.run, subject.quantized_bits, None)
-        else:
-            on_cpu = self._floating(subject.uses_half)
-            on_backend = on_cpu
-            if self.precision != "fp32":
-                on_backend = ErrorAllowance(COARSE_FLOOR, partial(self._lots, self._rounded_as_backend, None))
+    def judge(self, outputs: Outputs, *, stand_in: bool = False) -> Verdict:
+        """Return the verdict on the backend's outputs, and on each rung before the backend.
 
-        rungs = [Rung(name, stage, calls, on_cpu) for name, stage, calls in self._rungs]
-        if bits and self._simulation:
-            run, simulated = self._simulation
-            rungs.append(Rung("quantizer's simulation", Stage.QUANTIZE, simulated, None))
-            shown = self._shown(simulated) if self._fits(simulated) else None
-            on_backend = (
-                self._loosely(bits, shown) if stand_in and shown else self._quantized(run, bits, shown)
-            )
-        on_backend = replace(on_backend, usual_calls=self._usual_calls())
-        if self._overflow and not self._postprocess:
-            on_backend = self._overflow.excusing(on_backend, self._reference)
-        rungs.append(Rung("backend", Stage.RUN, for_judge(outputs), on_backend))
-        verdict, hidden = self._judge(rungs)
-        verdict = self._order.applied_to(verdict)
-
+        With `stand_in`, the simulation is another quantizer's, and only shows a level of noise.
+        """
+        backend = for_judge(outputs)
+        self._follow_selected_rows(backend)
+        verdict, unseen_buffers = self._judge_rungs(self._rungs(backend, stand_in=stand_in))
+        verdict = self._row_order.applied_to(verdict)
         if self._overflow:
-            is_postprocessed = self._postprocess is not None
             verdict = self._overflow.applied_to(
-                verdict, subject.output_names, is_postprocessed=is_postprocessed
+                verdict, self._subject.output_names, is_postprocessed=self._postprocess is not None
             )
-        if self.precision != "fp32" and self._computes_in_bfloat16():
-            verdict = replace(verdict, warnings=[*verdict.warnings, _IN_BFLOAT16])
-        if self._budget.spent:
-            cut_short = "the judge's trials ran out of time, so its bounds may be too tight; raise --timeout"
-            verdict = replace(verdict, warnings=[*verdict.warnings, cut_short])
+        verdict = self._with_warnings(verdict)
         if verdict.status is Status.MISMATCH:
             return verdict
-        if bits and not (self._simulation or subject.quantized_bits):
-            why = "no float tensor of this model is one that the quantizer takes"
-            message = f"nothing to quantize: {why}, so it says nothing of {self.precision}"
-            return replace(
-                verdict,
-                status=Status.SKIP,
-                stage=Stage.QUANTIZE,
-                circumstance=Circumstance.NOTHING_TO_QUANTIZE,
-                message=message,
-                blind=True,
+        if self._number_format.is_quantized and not (self._simulation or self._subject.quantized_bits):
+            return self._nothing_to_quantize(verdict)
+        if unseen_buffers and not self._subject.shows_state:
+            message = (
+                f"{unseen_buffers[0]} is inside the backend, and no later call shows it; add more_inputs"
             )
-        if hidden and not subject.shows_state:
-            message = f"{hidden[0]} is inside the backend, and no later call shows it; add more_inputs"
             return replace(
                 verdict, status=Status.INCONCLUSIVE, stage=Stage.COMPARE, message=message, blind=True
             )
         return verdict
 
     def accuracy(self, outputs: Outputs) -> list[Accuracy]:
-        """For a model that came quantized, its own run is the simulation."""
-        subject, backend = self._subject, for_judge(outputs)
-        floats: Calls | None = self._unordered_reference
-        simulation = self._simulation[1] if self._simulation else None
-        if subject.quantized_bits:
-            floats, simulation = None, floats
-        if subject.float_outputs:
-            floats = for_judge(subject.float_outputs)
-        if not self._fits(backend):
+        """Measure each of the backend's outputs against the float model and against the simulation."""
+        backend = for_judge(outputs)
+        if not self._judged.fits(backend):
             return []
-        if self._overflow and floats and not subject.float_outputs:
+        floats, simulation = self._float_and_simulated_outputs()
+        if self._overflow and floats and not self._subject.float_outputs:
             # Figures for the spoiled values would put the model's own overflow down to the backend.
             if self._postprocess:
                 return []
             floats = self._overflow.known_part(floats)
-        shown = [self._shown(each) if each and self._fits(each) else None for each in (floats, simulation)]
-        return accuracy(self.names(), self._shown(backend, is_judged=True), *shown)
+        floats = self._judged.prepared_if_it_fits(floats)
+        simulation = self._judged.prepared_if_it_fits(simulation)
+        return accuracy(self.names(), self._judged.prepared(backend, is_judged=True), floats, simulation)
 
     def sqnr_between(self, inputs: Tensors, outputs: Tensors, right: Tensors) -> float:
-        """The worst of two sets of outputs of one call, after any postprocess."""
-        both = [each[: self._subject.returned] for each in for_judge([outputs, right])]
-        both = [self._postprocess(inputs, each) for each in both] if self._postprocess else both
-        got, due = ([[replace(e, values=e.values.astype(float)) for e in each]] for each in both)
-        rows = accuracy(self.names()[: len(got[0])], got, due, None)
+        """Return the SQNR of one call's worst output against the right one, after any postprocess."""
+        actual = self._returned_as_floats(inputs, outputs)
+        expected = self._returned_as_floats(inputs, right)
+        rows = accuracy(self.names()[: len(actual)], [actual], [expected], None)
         return min((row.backend["sqnr"] for row in rows), default=EXACT_DB)
 
-    def _line_up(self, backend: Calls, bits: int | None) -> None:
-        """Put the reference's rows in the backend's order, where near ties leave that order open."""
-        if self.precision == "fp32" and not (self._subject.uses_half or self._subject.quantized_bits):
-            return
-        simulation = self._simulation[1] if bits and self._simulation else None
-        if self._order.line_up(backend, simulation, self._subject.quantized_bits or bits):
-            self._raw_reference = self._order.outputs(self._unordered_reference)
-            self._reference = self._shown(self._unordered_reference)
-            for series in self._all_series:
-                series.forget()
+    def _returned_as_floats(self, inputs: Tensors, outputs: Tensors) -> list[Tensor]:
+        """Return one call's postprocessed outputs. Integers become floats, so that they have an SQNR too."""
+        (tensors,) = for_judge([outputs[: self._subject.returned]])
+        if self._postprocess:
+            tensors = self._postprocess(inputs, tensors)
+        return [replace(tensor, values=tensor.values.astype(float)) for tensor in tensors]
 
-    def _judge(self, rungs: Sequence[Rung]) -> tuple[Verdict, list[str]]:
-        """Also gives the buffers whose state only a later call can show."""
-        subject, names, reference = self._subject, self.names(), self._reference
-        if all(self._fits(rung.calls) for rung in rungs):
-            rungs = [replace(rung, calls=self._shown(rung.calls, is_judged=True)) for rung in rungs]
-        elif self._postprocess:
-            # It could only raise on these, so the wrong count, shape or dtype is reported.
-            names, reference = subject.output_names, self._raw_reference
-            rungs = [replace(rung, calls=self._in_order(rung.calls), precision=None) for rung in rungs]
+    def _float_and_simulated_outputs(self) -> tuple[Calls | None, Calls | None]:
+        """Return the float model's outputs and the quantized model's on the CPU, where each is known."""
+        floats: Calls | None
+        simulation: Calls | None
+        if self._subject.quantized_bits:
+            # The model came quantized, so its own run is the simulation.
+            floats = None
+            simulation = self._judged.original_reference
         else:
-            rungs = [replace(rung, calls=self._in_order(rung.calls)) for rung in rungs]
-        buffers = dict(enumerate(subject.mutated_buffers, len(names) - len(subject.mutated_buffers)))
-        hidden = [i for i, each in enumerate(rungs[-1].calls[0]) if each.dtype == _HIDDEN and i in buffers]
-        verdict = judge(
-            names, reference, [*rungs[:-1], replace(rungs[-1], hidden=hidden)], self._input_scale()
-        )
-        return verdict, [names[i] for i in hidden if buffers[i] not in subject.counters]
+            floats = self._judged.original_reference
+            simulation = self._simulation.outputs if self._simulation else None
+        if self._subject.float_outputs:
+            floats = for_judge(self._subject.float_outputs)
+        return floats, simulation
 
-    def _fits(self, calls: Calls) -> bool:
-        """Whether what the model returns has the reference's count, shapes and dtypes."""
-        layouts = [
-            [
-                (len(outputs), [(e.values.shape, e.dtype) for e in outputs[: self._subject.returned]])
-                for outputs in dequantized(self._subject, each)
-            ]
-            for each in (self._in_order(calls), self._raw_reference)
+    def _follow_selected_rows(self, backend: Calls) -> None:
+        """Put the reference's rows in the backend's order, where near ties leave that order open."""
+        subject = self._subject
+        if self._number_format == FP32 and not (subject.uses_half or subject.quantized_bits):
+            return
+        bits = self._number_format.activation_bits
+        simulation = self._simulation.outputs if bits and self._simulation else None
+        if self._judged.follow_rows_of(backend, simulation, subject.quantized_bits or bits):
+            self._allowances.forget_trials()
+
+    def _rungs(self, backend: Calls, *, stand_in: bool) -> list[Rung]:
+        """Return every rung in order, each with the error that it is allowed. The backend is the last."""
+        on_cpu = self._allowance_on_cpu()
+        rungs = [Rung(name, stage, calls, on_cpu) for name, stage, calls in self._float_rungs]
+        if self._number_format.is_quantized and self._simulation:
+            rungs.append(Rung("quantizer's simulation", Stage.QUANTIZE, self._simulation.outputs, None))
+
+        on_backend = self._allowance_on_backend(stand_in=stand_in)
+        on_backend = replace(on_backend, usual_calls=_calls_with_usual_inputs(self._subject.calls))
+        if self._overflow and not self._postprocess:
+            on_backend = self._overflow.excusing(on_backend, self._judged.reference)
+        return [*rungs, Rung("backend", Stage.RUN, backend, on_backend)]
+
+    def _allowance_on_cpu(self) -> ErrorAllowance:
+        if self._subject.quantized_bits:
+            return self._allowances.for_quantized(self._subject.run, self._subject.quantized_bits)
+        return self._allowances.for_floats_on_cpu()
+
+    def _allowance_on_backend(self, *, stand_in: bool) -> ErrorAllowance:
+        bits = self._number_format.activation_bits
+        if bits and self._simulation:
+            simulated = self._judged.prepared_if_it_fits(self._simulation.outputs)
+            if stand_in and simulated:
+                return self._allowances.for_other_quantizer(bits, simulated)
+            return self._allowances.for_quantized(self._simulation.run, bits, simulated)
+        if self._subject.quantized_bits or self._number_format == FP32:
+            return self._allowance_on_cpu()
+        return self._allowances.for_half_backend()
+
+    def _judge_rungs(self, rungs: Sequence[Rung]) -> tuple[Verdict, list[str]]:
+        """Return the judge's verdict, and the names of the buffers whose state only a later call can show."""
+        judged = self._judged
+        names = judged.names()
+        reference = judged.reference
+        if all(judged.fits(rung.calls) for rung in rungs):
+            rungs = [replace(rung, calls=judged.prepared(rung.calls, is_judged=True)) for rung in rungs]
+        elif self._postprocess:
+            # The postprocess could only raise on such outputs. So it is left out, and the judge is asked
+            # for no more than the wrong count, shape or dtype.
+            names = self._subject.output_names
+            reference = judged.ordered_reference
+            rungs = [replace(rung, calls=judged.in_order(rung.calls), precision=None) for rung in rungs]
+        else:
+            rungs = [replace(rung, calls=judged.in_order(rung.calls)) for rung in rungs]
+
+        *earlier_rungs, backend = rungs
+        hidden_buffers = self._hidden_buffers(backend.calls[0], len(names))
+        backend = replace(backend, hidden=list(hidden_buffers))
+        verdict = judge(names, reference, [*earlier_rungs, backend], _largest_input(self._subject.calls))
+        unseen_buffers = [
+            names[position]
+            for position, buffer in hidden_buffers.items()
+            if buffer not in self._subject.counters
         ]
-        return layouts[0] == layouts[1]
+        return verdict, unseen_buffers
 
-    def _in_order(self, calls: Calls) -> Calls:
-        return self._order.outputs(calls, is_judged=True)
+    def _hidden_buffers(self, outputs: Sequence[Tensor], judged_count: int) -> dict[int, str]:
+        """Return the mutated buffers that the backend keeps to itself, by their positions among `outputs`."""
+        buffers = self._subject.mutated_buffers
+        buffers_by_position = dict(enumerate(buffers, start=judged_count - len(buffers)))
+        return {
+            position: buffers_by_position[position]
+            for position, output in enumerate(outputs)
+            if output.dtype == NO_TENSOR and position in buffers_by_position
+        }
 
-    def _shown(self, calls: Calls, *, is_judged: bool = False) -> Calls:
-        """What is judged: the postprocessed outputs, and then whatever the model mutates."""
-        calls = self._order.outputs(calls, is_judged=is_judged)
-        calls = dequantized(self._subject, calls)
-        if not (postprocess := self._postprocess):
-            return calls
-        count = self._subject.returned
-        pairs = zip(self._subject.calls, calls, strict=True)
-        picked = [[*postprocess(inputs, outputs[:count]), *outputs[count:]] for inputs, outputs in pairs]
-        return self._order.postprocessed(picked, is_judged=is_judged)
+    def _with_warnings(self, verdict: Verdict) -> Verdict:
+        """Add a warning for each reason that the check was coarser or stricter than usual."""
+        warnings = list(verdict.warnings)
+        program = self._subject.program
+        if self._number_format != FP32 and program and torch.bfloat16 in dtypes_in(program):
+            warnings.append(_IN_BFLOAT16)
+        if self._budget.is_spent:
+            warnings.append(_OUT_OF_TIME)
+        return replace(verdict, warnings=warnings)
 
-    def nan_outputs(self) -> list[str]:
-        """Name the outputs in which the model itself gives nothing but NaN, in some call."""
-        return [
-            name
-            for name, calls in zip(self.names(), zip(*self._reference, strict=False), strict=False)
-            if any(tensor.values.size and np.isnan(tensor.values).all() for tensor in calls)
-        ]
-
-    def names(self) -> Sequence[str]:
-        """Name what is judged: the outputs or the postprocess's arrays, then what the model mutates."""
-        names = self._subject.output_names
-        if not self._postprocess:
-            return names
-        mutated = names[self._subject.returned :]
-        return [*(f"postprocess[{i}]" for i in range(len(self._reference[0]) - len(mutated))), *mutated]
-
-    def _floating(self, half: bool) -> ErrorAllowance:
-        return ErrorAllowance(
-            COARSE_FLOOR if half else FLOAT32_FLOOR, partial(self._lots, self._rounded[half], None)
+    def _nothing_to_quantize(self, verdict: Verdict) -> Verdict:
+        """Turn a verdict into a skip, since a float model that is right says nothing of a quantized flow."""
+        message = (
+            "nothing to quantize: no float tensor of this model is one that the quantizer takes, "
+            f"so it says nothing of {self.precision}"
         )
-
-    def _quantized(self, run: Model, bits: int, simulation: Calls | None) -> ErrorAllowance:
-        generator, calls = torch.Generator().manual_seed(0), self._subject.calls
-        jittered = self._jittered.setdefault(
-            run,
-            self._series(lambda _: run([[jitter(t, bits, generator) for t in inputs] for inputs in calls])),
+        return replace(
+            verdict,
+            status=Status.SKIP,
+            stage=Stage.QUANTIZE,
+            circumstance=Circumstance.NOTHING_TO_QUANTIZE,
+            message=message,
+            blind=True,
         )
-        # What the quantizer leaves alone runs in fp16, and ties are as free as ever.
-        lots = partial(self._lots, self._rounded_as_backend, jittered)
-        return ErrorAllowance(COARSE_FLOOR, lots, bits, simulation)
-
-    def _loosely(self, bits: int, simulation: Calls) -> ErrorAllowance:
-        """Other calibration data may give wider ranges, so twice the simulation's error is explained."""
-        doubled = [
-            [
-                replace(a, values=2 * a.values - b.values) if a.values.dtype.kind == "f" else a
-                for a, b in zip(*call, strict=True)
-            ]
-            for call in zip(simulation, self._reference, strict=True)
-        ]
-        return ErrorAllowance(COARSE_FLOOR, lambda: iter([Trials(jittered=[doubled], final=True)]), bits)
-
-    def _series(self, run: Callable[[int], Sequence[Tensors]]) -> Series[Calls]:
-        self._all_series.append(Series(lambda trial: self._shown(for_judge(run(trial))), self._budget))
-        return self._all_series[-1]
-
-    def _lots(self, rounded: Series[Calls], jittered: Series[Calls] | None) -> Iterator[Trials[Calls]]:
-        values = sum(output.values.size for outputs in self._reference for output in outputs)
-        small = sum(self._subject.ops.values()) <= _SMALL_OPS and values <= _SMALL_VALUES
-        counts = (_TRIALS_LARGE, _TRIALS_SMALL)[: 1 + small]
-        for count in counts:
-            yield Trials(rounded.first(count), jittered.first(count) if jittered else (), count == counts[-1])
 
     @cached_property
     def _overflow(self) -> Overflow | None:
-        """Where the model overflows its own float16. The search shares the trials' time limit."""
-        if not isinstance(subject := self._subject, HidesOverflow):
+        """Find where the model overflows its own float16. The search shares the trials' time limit."""
+        if not isinstance(self._subject, HidesOverflow):
             return None
-        return next(iter(Series(lambda _: subject.overflow(), self._budget).first(1)), None)
+        return self._budget.attempt(self._subject.overflow)
 
-    def _computes_in_bfloat16(self) -> bool:
-        nodes = self._subject.program.graph.nodes if self._subject.program else ()
-        values = tensors_of([node.meta.get("val") for node in nodes])
-        return any(value.dtype == torch.bfloat16 for value in values)
 
-    def _usual_calls(self) -> set[int]:
-        """Return the calls in which no float input is far smaller than in the others."""
-        sizes = [
-            [_finite_rms(tensor) for tensor in inputs if tensor.is_floating_point()]
-            for inputs in self._subject.calls
-        ]
-        return set(range(len(sizes))) - calls_with_small_inputs(sizes)
-
-    def _input_scale(self) -> float:
-        floats = [t[t.isfinite()] for inputs in self._subject.calls for t in inputs if t.is_floating_point()]
-        return max((float(t.abs().max()) for t in floats if t.numel()), default=0.0)
+def _calls_with_usual_inputs(calls: Sequence[Tensors]) -> set[int]:
+    """Return the positions of the calls in which no float input is far smaller than in the others."""
+    sizes = [[_finite_rms(tensor) for tensor in inputs if tensor.is_floating_point()] for inputs in calls]
+    return set(range(len(calls))) - calls_with_small_inputs(sizes)
 
 
 def _finite_rms(tensor: torch.Tensor) -> float:
@@ -310,16 +295,9 @@ def _finite_rms(tensor: torch.Tensor) -> float:
     return rms(values[np.isfinite(values)])
 
 
-def for_judge(calls: Outputs) -> Calls:
-    return [[_tensor(output) for output in outputs] for outputs in calls]
-
-
-def _tensor(output: torch.Tensor | None) -> Tensor:
-    if output is None:
-        return Tensor(np.empty(0), _HIDDEN)
-    dtype = str(output.dtype).removeprefix("torch.")
-    if output.is_complex():
-        output = torch.view_as_real(output.resolve_conj())
-    elif output.dtype == torch.bfloat16:
-        output = output.float()
-    return Tensor(output.numpy(force=True), dtype)
+def _largest_input(calls: Sequence[Tensors]) -> float:
+    """Return the largest finite size of any float input."""
+    floats = [
+        tensor[tensor.isfinite()] for inputs in calls for tensor in inputs if tensor.is_floating_point()
+    ]
+    return max((float(values.abs().max()) for values in floats if values.numel()), default=0.0)

@@ -4,13 +4,16 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# The number of `mallopt`'s setting for the byte that fills memory, from glibc's malloc.h.
 _M_PERTURB = -6
 # glibc fills with the complement of its setting. 0xFEFE is NaN in fp16, and 0xFEFEFEFE is -1.7e38 in fp32.
-POISON, ZEROS = 0x01, 0xFF
+POISON = 0x01
+ZEROS = 0xFF
 
 
 @contextmanager
 def filled(setting: int) -> Iterator[None]:
+    """Have malloc fill all that it hands out during the block. `setting` is `POISON` or `ZEROS`."""
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_PERTURB, setting)
     try:

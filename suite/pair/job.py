@@ -11,50 +11,55 @@ from typing import Any
 import torch
 
 from suite.core import torch_internals
-from suite.flows.base import Flow, Tensors, activation_bits
+from suite.flows.base import Flow, Tensors, precision_of
 from suite.isolation.child import Send
 from suite.pair.evidence import Evidence
-from suite.pair.spec import PairRequest
+from suite.pair.spec import PairRequest, artifacts_folder, options_for
 from suite.records.recipe import AppliedRecipe
 from suite.records.result import Stage
 from suite.records.runs import Settings
 from suite.sources.subject import Subject
 
-_WARNINGS = 20
+_MAX_WARNINGS = 20
 
 
 class Clock:
-    """Announces each stage before it starts, in the log too, and times it."""
+    """Tells the worker of each stage before it starts, and times the stages."""
 
     def __init__(self, send: Send, progress: Path | None = None) -> None:
+        """`progress` is a file in which to keep the current stage's name."""
         self.send = send
         self.stage = Stage.BUILD
         self.seconds: dict[str, float] = {}
-        self._progress, self._since = progress, time.perf_counter()
+        self._progress_file = progress
+        self._stage_started = time.perf_counter()
 
     def enter(self, stage: Stage) -> None:
+        """End the current stage's time, start this one's, and send both to the worker."""
         now = time.perf_counter()
-        self.seconds[self.stage] = round(self.seconds.get(self.stage, 0.0) + now - self._since, 3)
-        self.stage, self._since = stage, now
+        self.seconds[self.stage] = round(self.seconds.get(self.stage, 0.0) + now - self._stage_started, 3)
+        self.stage = stage
+        self._stage_started = now
         self.send(stage=stage, stage_seconds=self.seconds)
 
     def announce(self, stage: Stage) -> None:
+        """Enter a stage, and mark its start in the log and in the progress file too."""
         self.enter(stage)
         os.write(2, f"\n[lowercheck] stage {stage}\n".encode())
-        if self._progress:
+        if self._progress_file:
             with suppress(OSError):
-                self._progress.write_text(stage)
+                self._progress_file.write_text(stage)
 
 
-class Simulated(BaseException):
-    """Leaves a flow's `lower` as soon as it has given its simulation."""
+class _SimulationGiven(BaseException):
+    """Leaves a flow's `lower` as soon as it has given its simulation. No flow's `except` catches this."""
 
     def __init__(self, outputs: Sequence[Tensors]) -> None:
         self.outputs = outputs
 
 
 class PairJob:
-    """The `suite.Job` of one pair."""
+    """The `suite.Job` of one pair. That protocol describes the attributes and methods that a flow may use."""
 
     def __init__(
         self,
@@ -65,47 +70,60 @@ class PairJob:
         clock: Clock,
         recipe: AppliedRecipe,
     ) -> None:
-        self.subject, self.evidence, self.clock = subject, evidence, clock
+        self.subject = subject
+        self.evidence = evidence
+        self.clock = clock
+        self.is_model_file = request.pair.case.origin.is_model_file
+        # This is called with the outputs of the quantizer's simulation, as soon as they are known.
+        self.on_simulation: Callable[[Sequence[Tensors]], None] = lambda _: None
+
+        self.soc = request.settings.soc
+        self.folder = Path(tempfile.mkdtemp())
+        self.calls = subject.calls
+        self.calibration = subject.calibration
+        self.onnx_model = subject.onnx_model
+        self.fixed_dimensions = subject.fixed_dimensions
+        self.already_quantized = subject.quantized_bits is not None
+        self.recipe = recipe
+        self.keep_artifacts = request.keep_artifacts
+        self.verbose = request.verbose
+        self.inspect_in = artifacts_folder() if request.inspect else None
+        self.inspects_values = request.inspect == "values"
+        self.mutated_inputs = subject.mutated_inputs
+        self.mutated_buffers = subject.mutated_buffers
+
+        self._requested_options = options_for(flow, request.settings)
+        self._options: Mapping[str, str] = self._requested_options
         self._warnings: list[str] = []
         self._only_simulates = False
-        self.soc = request.settings.soc
-        self._options: Mapping[str, str] = {
-            key: value for key, value in request.settings.flow_options.items() if key in flow.options
-        }
-        self._given_options = self._options
-        self.folder = Path(tempfile.mkdtemp())
-        self.calls, self.calibration = subject.calls, subject.calibration
-        self.onnx_model, self.fixed_dimensions = subject.onnx_model, subject.fixed_dimensions
-        self.already_quantized = subject.quantized_bits is not None
-        self.keep_artifacts, self.verbose = request.keep_artifacts, request.verbose
-        self.mutated_inputs, self.mutated_buffers = subject.mutated_inputs, subject.mutated_buffers
-        self.recipe = recipe
-        self.is_model_file = request.pair.case.origin.is_model_file
-        if on_cpu := set(recipe.nodes("cpu")):
-            elsewhere = {op for name, (op, _) in subject.nodes.items() if name not in on_cpu}
-            clock.send(ops_kept_on_cpu=sorted({op for op, _ in subject.nodes.values()} - elsewhere))
-        self.inspect_in, self.inspects_values = None, request.inspect == "values"
-        if request.inspect:
-            self.inspect_in = Path(tempfile.gettempdir(), "artifacts")
-            self.inspect_in.mkdir(exist_ok=True)
-        self.on_simulation: Callable[[Sequence[Tensors]], None] = lambda _: None
-        if self.already_quantized and activation_bits(flow.precision) and not subject.compiled:
+
+        self._send_ops_kept_on_cpu()
+        if self.already_quantized and precision_of(flow).is_quantized and not subject.compiled:
             self._warn_of_own_quantization(flow, request.settings)
+
+    def _send_ops_kept_on_cpu(self) -> None:
+        """Name the ops of which the recipe keeps every node on the CPU. HTP cannot be at fault in those."""
+        nodes_on_cpu = set(self.recipe.nodes("cpu"))
+        if not nodes_on_cpu:
+            return
+        all_ops = {op for op, _ in self.subject.nodes.values()}
+        ops_on_backend = {op for name, (op, _) in self.subject.nodes.items() if name not in nodes_on_cpu}
+        self.clock.send(ops_kept_on_cpu=sorted(all_ops - ops_on_backend))
 
     @property
     def options(self) -> Mapping[str, str]:
-        """The flow options in force. A flow that has to change one sets them, and the result records it."""
+        """Return the flow options in force. A flow may set others, and the result records what changed."""
         return self._options
 
     @options.setter
     def options(self, options: Mapping[str, str]) -> None:
         self._options = options
-        self.clock.send(changed_options=dict(options.items() - self._given_options.items()))
+        self.clock.send(changed_options=dict(options.items() - self._requested_options.items()))
 
     def _warn_of_own_quantization(self, flow: Flow, settings: Settings) -> None:
         """Say what a quantized flow leaves undone for a model that came quantized."""
         bits = self.subject.quantized_bits
-        if bits != activation_bits(flow.precision):
+        if bits != precision_of(flow).activation_bits:
             self.warn(
                 f"the model came quantized, and was run as it is and judged at {bits} bits, not as "
                 f"{flow.precision}. To check {flow.precision}, give the float model"
@@ -124,39 +142,46 @@ class PairJob:
         return self.subject.run_module(module, calls)
 
     def rung(self, name: str, outputs: Sequence[Tensors]) -> None:
+        # A compiled file was not made from these intermediate models, so they say nothing of it.
         if not self.subject.compiled:
             self.evidence.add_rung(name, self.clock.stage, outputs)
 
-    def simulation(self, run: Callable[[Sequence[Tensors]], Sequence[Tensors]], quantized: bool) -> None:
+    def simulation(
+        self,
+        run: Callable[[Sequence[Tensors]], Sequence[Tensors]],
+        quantized: bool,  # noqa: FBT001 (`suite.Job` is public, and plug-in flows pass this by position)
+    ) -> None:
         self.clock.send(quantized=quantized)
-        if (outputs := self.evidence.add_simulation(run, quantized)) is not None:
+        outputs = self.evidence.add_simulation(run, quantized=quantized)
+        if outputs is not None:
             self.on_simulation(outputs)
         if self._only_simulates:
-            raise Simulated(outputs or run(self.calls))
+            raise _SimulationGiven(outputs or run(self.calls))
 
     def quantizes_edges(self) -> bool:
-        if wanted := not self.recipe.precisions and self.evidence.has_quantizable_edges():
-            self.clock.send(quantized_edges=True)
-            self.warn(
-                "the quantizer takes no op of this model, so its float inputs were quantized, as the layers "
-                "before it in a network would have them"
-            )
-        return wanted
+        if self.recipe.precisions or not self.evidence.has_quantizable_edges():
+            return False
+        self.clock.send(quantized_edges=True)
+        self.warn(
+            "the quantizer takes no op of this model, so its float inputs were quantized, as the layers "
+            "before it in a network would have them"
+        )
+        return True
 
     def warn(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings.append(message)
-            self.clock.send(warnings=self._warnings[:_WARNINGS])
+            self.clock.send(warnings=self._warnings[:_MAX_WARNINGS])
 
     def cause(self, text: str) -> None:
         self.clock.send(cause=text)
 
     def simulate(self, flow: Flow) -> Sequence[Tensors]:
-        """The outputs of a quantized flow's simulation. Nothing is compiled."""
+        """Return the outputs of a quantized flow's simulation, and compile nothing."""
         self._only_simulates = True
         try:
             flow.lower(self)
-        except Simulated as stop:
+        except _SimulationGiven as stop:
             return stop.outputs
         finally:
             self._only_simulates = False

@@ -1,8 +1,7 @@
-"""What --keep-artifacts takes to a device, and the outputs that come back from one. Runs in the child."""
+"""Saves what --keep-artifacts takes to a device, and reads the outputs that come back. Runs in the child."""
 
 import json
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,53 +14,66 @@ import torch
 from suite.core import layouts
 from suite.core.errors import UsageError
 from suite.flows.base import METHOD_INDEX_FILE, SETUP_FILE, Flow, Lowered, Tensors
-from suite.pair.evidence import Outputs
-from suite.pair.spec import PairRequest
+from suite.pair.judged_tensors import Outputs
+from suite.pair.spec import PairRequest, artifacts_folder, options_for
 from suite.records.runs import command_for
 from suite.sources import npz
+from suite.sources.slots import Slot
 from suite.sources.subject import Subject
 
 # The zip comment of each kept .npz file, which a copy keeps too.
 _KEPT_MARK = b"kept by lowercheck"
+_ADVICE_IF_MISFIT = "Give the outputs of this model, on the kept inputs."
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A lowered file may return mutated inputs first, where the judge has them after the outputs."""
+    """Matches the tensors that a lowered file returns to those that are judged.
+
+    A file may return mutated inputs first, where the judge has them after the outputs. Here an "index" counts
+    the file's tensors, and a "position" counts the judged ones.
+    """
 
     flow: Flow
     lowered: Lowered
     subject: Subject
 
     @property
+    def mutated_input_positions(self) -> dict[int, int]:
+        """Return the position of each mutated input, by its number among the model's inputs."""
+        numbered = enumerate(self.subject.mutated_inputs, start=self.subject.returned)
+        return {input_number: position for position, input_number in numbered}
+
+    @property
     def positions(self) -> list[int | None]:
-        """For each tensor that the file returns, its place among those that are judged, if it has one."""
-        subject = self.subject
+        """Return the position of each tensor that the file returns, or None for one that is not judged."""
         if not self.flow.keeps_state:
-            return list(range(len(subject.output_names)))
-        mutated = {position: subject.returned + n for n, position in enumerate(subject.mutated_inputs)}
-        return [*map(mutated.get, self.lowered.convention.inputs_returned_first), *range(subject.returned)]
+            return list(range(len(self.subject.output_names)))
+        returned_inputs = self.lowered.convention.inputs_returned_first
+        return [*map(self.mutated_input_positions.get, returned_inputs), *range(self.subject.returned)]
+
+    @property
+    def judged_positions(self) -> dict[int, int]:
+        """Return the position of each of the file's tensors that is judged, by its index."""
+        return {index: position for index, position in enumerate(self.positions) if position is not None}
 
     @property
     def judged_dim_orders(self) -> dict[int, layouts.DimOrder]:
-        """The order in memory of each output that is not row-major, by its place among those judged."""
+        """Return the order in memory of each output that is not row-major, by its position."""
         orders = self.lowered.convention.output_dim_orders
-        places = enumerate(self.positions)
-        return {place: orders[index] for index, place in places if place is not None and index in orders}
-
-
-def _folder() -> Path:
-    folder = Path(tempfile.gettempdir(), "artifacts")
-    folder.mkdir(exist_ok=True)
-    return folder
+        return {
+            position: orders[index] for index, position in self.judged_positions.items() if index in orders
+        }
 
 
 def keep_model(
     request: PairRequest, layout: Layout, calls: Sequence[Tensors], reference: Sequence[Tensors]
 ) -> None:
     """Save the lowered file, with what a device needs to run it and the answers that it should give."""
-    folder, flow, lowered = _folder(), layout.flow, layout.lowered
+    folder = artifacts_folder()
+    lowered = layout.lowered
     for path in (lowered.artifact, *lowered.also_kept):
+        # A model's external data, such as model.onnx.data, is named after it.
         for file in path.parent.iterdir():
             if file.name.startswith(path.name):
                 shutil.copy(file, folder)
@@ -69,16 +81,25 @@ def keep_model(
         return
     _keep_tensors(folder, "input", calls, lowered.convention.input_dim_orders)
     _keep_tensors(folder, "reference", reference, layout.judged_dim_orders)
-    lines = (
-        " ".join(f"{npz.key('input', call, i)}.raw" for i in range(len(calls[0])))
-        for call in range(len(calls))
-    )
-    (folder / "input_list.txt").write_text("".join(f"{line}\n" for line in lines))
+    _keep_input_list(folder, calls)
+    _keep_device_scripts(folder, request, layout.flow, lowered)
+    _keep_setup(folder, request, layout.flow, lowered)
+
+
+def _keep_input_list(folder: Path, calls: Sequence[Tensors]) -> None:
+    """Write the list that Qualcomm's runners take: one line for each call, which names its raw inputs."""
+    with (folder / "input_list.txt").open("w") as file:
+        for call, inputs in enumerate(calls):
+            names = [f"{npz.key('input', call, index)}.raw" for index in range(len(inputs))]
+            print(" ".join(names), file=file)
+
+
+def _keep_device_scripts(folder: Path, request: PairRequest, flow: Flow, lowered: Lowered) -> None:
+    """Write the flow's scripts that run the file on a device, and that then judge what comes back."""
     settings = replace(request.settings, device_outputs=None)
-    judging = command_for(request.pair.case.target, flow.name, request.pair.id, settings)
-    for name, text in flow.device_files(lowered, settings.soc, f"{judging} --device-outputs").items():
+    command = command_for(request.pair.case.target, flow.name, request.pair.id, settings)
+    for name, text in flow.device_files(lowered, settings.soc, f"{command} --device-outputs").items():
         (folder / name).write_text(text)
-    _keep_setup(folder, request, flow, lowered)
 
 
 def _keep_tensors(
@@ -94,9 +115,9 @@ def _keep_tensors(
 
 def _keep_setup(folder: Path, request: PairRequest, flow: Flow, lowered: Lowered) -> None:
     """Write what a device script needs in order to run the model as this pair did."""
-    options, setup = request.settings.flow_options, lowered.setup
+    setup = lowered.setup
     facts = {
-        "flow_options": {key: value for key, value in options.items() if key in flow.options},
+        "flow_options": options_for(flow, request.settings),
         "cpu_ops": list(setup.cpu_ops) if setup else [],
         "keeps_float_nodes": bool(setup and setup.recipe.nodes("float")),
     }
@@ -106,18 +127,26 @@ def _keep_setup(folder: Path, request: PairRequest, flow: Flow, lowered: Lowered
 
 
 def keep_outputs(layout: Layout, outputs: Outputs) -> None:
-    """In the file's own order, and under the names that a device's would have."""
-    folder, arrays = _folder(), {}
+    """Save the simulator's outputs in the file's own order, and under the names that a device's have."""
+    folder = artifacts_folder()
+    arrays = {}
     for call, tensors in enumerate(outputs):
-        for index, position in enumerate(layout.positions):
-            if position is not None and position < len(tensors) and (tensor := tensors[position]) is not None:
+        for index, position in layout.judged_positions.items():
+            tensor = tensors[position] if position < len(tensors) else None
+            if tensor is not None:
                 arrays[npz.key("output", call, index)] = npz.to_array(tensor)
                 raw = layouts.to_bytes(tensor, layout.judged_dim_orders.get(position))
-                (folder / f"output_{call}_{index}.raw").write_bytes(raw)
+                (folder / _raw_output_name(call, index)).write_bytes(raw)
     _save_marked(folder / "outputs.npz", arrays)
 
 
+def _raw_output_name(call: int, index: int) -> str:
+    """Name the file of one output's bare bytes, as `qnn_executor_runner` does."""
+    return f"output_{call}_{index}.raw"
+
+
 def _save_marked(file: Path, arrays: Mapping[str, Any]) -> None:
+    """Save an .npz file with a mark, so that it is never mistaken for a device's outputs."""
     np.savez(file, **arrays)
     with zipfile.ZipFile(file, "a") as archive:
         archive.comment = _KEPT_MARK
@@ -130,83 +159,90 @@ def why_not_from_device(outputs: Path, flow: Flow, lowered: Lowered) -> str:
     """
     if flow.control or not (lowered.partitions or lowered.delegated_ops):
         return "nothing in this model runs on HTP"
-    folder = outputs if outputs.is_dir() else outputs.parent
-    is_kept_folder = all((folder / name).is_file() for name in ("references.npz", "input_list.txt"))
-    if outputs.is_dir():
-        is_kept = is_kept_folder and (folder / "outputs.npz").is_file()
-    else:
-        with zipfile.ZipFile(outputs) as archive:
-            # Earlier releases left no mark.
-            has_kept_name = is_kept_folder and outputs.name in ("outputs.npz", "references.npz")
-            is_kept = archive.comment == _KEPT_MARK or has_kept_name
-    if is_kept:
+    if _was_kept_by_lowercheck(outputs):
         return "--keep-artifacts wrote them. The device script writes device_outputs, so give that"
     return ""
 
 
+def _was_kept_by_lowercheck(outputs: Path) -> bool:
+    """Say whether a folder or an .npz file is one that --keep-artifacts wrote."""
+    folder = outputs if outputs.is_dir() else outputs.parent
+    is_kept_folder = all((folder / name).is_file() for name in ("references.npz", "input_list.txt"))
+    if outputs.is_dir():
+        return is_kept_folder and (folder / "outputs.npz").is_file()
+    with zipfile.ZipFile(outputs) as archive:
+        is_marked = archive.comment == _KEPT_MARK
+    # Earlier releases left no mark.
+    return is_marked or (is_kept_folder and outputs.name in ("outputs.npz", "references.npz"))
+
+
 def read_device_outputs(path: str, layout: Layout, reference: Sequence[Tensors]) -> Outputs:
-    positions = layout.positions
-    returned = (
-        _from_folder(Path(path), layout, reference)
-        if Path(path).is_dir()
-        else _from_npz(path, layout, reference)
-    )
+    """Read a folder of raw files or an .npz file, and return each call's tensors in the judge's order."""
+    if Path(path).is_dir():
+        returned_by_call = _read_raw_files(Path(path), layout, reference)
+    else:
+        returned_by_call = _read_npz(path, layout, reference)
     outputs = []
-    for inputs, tensors in zip(layout.subject.calls, returned, strict=True):
-        # A mutated input that the file does not return is as it was, and its buffers cannot be read.
-        unchanged = {
-            layout.subject.returned + n: inputs[i] for n, i in enumerate(layout.subject.mutated_inputs)
-        }
-        found = unchanged | dict(zip(positions, tensors, strict=True))
-        outputs.append([found.get(position) for position in range(len(reference[0]))])
+    for inputs, returned in zip(layout.subject.calls, returned_by_call, strict=True):
+        # A mutated input that the file does not return is as it was. A buffer cannot be read, and stays None.
+        unchanged = {position: inputs[number] for number, position in layout.mutated_input_positions.items()}
+        tensors_by_position = unchanged | returned
+        outputs.append([tensors_by_position.get(position) for position in range(len(reference[0]))])
     return outputs
 
 
-def _from_folder(folder: Path, layout: Layout, reference: Sequence[Tensors]) -> Outputs:
-    """As `qnn_executor_runner` writes them: bare bytes, in output_<call>_<index>.raw."""
-    positions, dim_orders = layout.positions, layout.judged_dim_orders
-    calls, count = len(reference), len(positions)
-    for extra in (f"output_{calls}_0.raw", f"output_0_{count}.raw"):
-        if (folder / extra).exists():
-            raise UsageError(
-                f"{folder} has {extra}, and this pair has {calls} call(s) of {count} output(s). {_SAME}"
+def _read_raw_files(
+    folder: Path, layout: Layout, reference: Sequence[Tensors]
+) -> list[dict[int, torch.Tensor]]:
+    """Read the files that `qnn_executor_runner` writes. Return each call's tensors by their positions."""
+    call_count = len(reference)
+    output_count = len(layout.positions)
+    expectation = f"this pair has {call_count} call(s) of {output_count} output(s). {_ADVICE_IF_MISFIT}"
+    for one_too_many in (_raw_output_name(call_count, 0), _raw_output_name(0, output_count)):
+        if (folder / one_too_many).exists():
+            raise UsageError(f"{folder} has {one_too_many}, and {expectation}")
+
+    returned_by_call = []
+    for call, right_outputs in enumerate(reference):
+        returned = {}
+        for index, position in layout.judged_positions.items():
+            file = folder / _raw_output_name(call, index)
+            if not file.is_file():
+                raise UsageError(f"{file} is missing: {expectation}")
+            returned[position] = _read_raw(
+                file, right_outputs[position], layout.judged_dim_orders.get(position)
             )
-
-    def read(file: Path, like: torch.Tensor, dim_order: layouts.DimOrder | None) -> torch.Tensor:
-        if not file.is_file():
-            raise UsageError(
-                f"{file} is missing: this pair has {calls} call(s) of {count} output(s). {_SAME}"
-            )
-        if (size := file.stat().st_size) != like.nbytes:
-            raise UsageError(
-                f"{file} has {size} bytes, and {like.dtype} {list(like.shape)} has {like.nbytes}. {_SAME}"
-            )
-        return layouts.from_bytes(file.read_bytes(), like, dim_order)
-
-    return [
-        [
-            None if at is None else read(folder / f"output_{call}_{i}.raw", right[at], dim_orders.get(at))
-            for i, at in enumerate(positions)
-        ]
-        for call, right in enumerate(reference)
-    ]
+        returned_by_call.append(returned)
+    return returned_by_call
 
 
-def _from_npz(file: str, layout: Layout, reference: Sequence[Tensors]) -> Outputs:
-    """Named as the kept outputs.npz names them, or else as --inputs takes arrays."""
+def _read_raw(file: Path, like: torch.Tensor, dim_order: layouts.DimOrder | None) -> torch.Tensor:
+    """Read bare bytes as a tensor with the dtype and shape of `like`, or refuse a file of another size."""
+    size = file.stat().st_size
+    if size != like.nbytes:
+        raise UsageError(
+            f"{file} has {size} bytes, and {like.dtype} {list(like.shape)} has {like.nbytes}. "
+            f"{_ADVICE_IF_MISFIT}"
+        )
+    return layouts.from_bytes(file.read_bytes(), like, dim_order)
+
+
+def _read_npz(file: str, layout: Layout, reference: Sequence[Tensors]) -> list[dict[int, torch.Tensor]]:
+    """Read arrays that are named as in the kept outputs.npz, or else as --inputs takes them.
+
+    Return each call's tensors by their positions.
+    """
     names = layout.subject.output_names
+    positions = list(layout.judged_positions.values())
+    right_outputs = reference[0]
     slots = [
-        npz.Slot(names[at], tuple(reference[0][at].shape), reference[0][at].dtype)
-        for at in layout.positions
-        if at is not None
+        Slot(names[position], tuple(right_outputs[position].shape), right_outputs[position].dtype)
+        for position in positions
     ]
-    calls = npz.read_calls(file, slots, "output")
+    calls = npz.read(file, slots, "output").calls
     if len(calls) != len(reference):
         raise UsageError(
-            f"{file} holds the outputs of {len(calls)} call(s), and this pair has {len(reference)}. {_SAME}"
+            f"{file} holds the outputs of {len(calls)} call(s), and this pair has {len(reference)}. "
+            f"{_ADVICE_IF_MISFIT}"
         )
-    given = [iter(tensors) for tensors in calls]
-    return [[None if at is None else next(tensors) for at in layout.positions] for tensors in given]
-
-
-_SAME = "Give the outputs of this model, on the kept inputs."
+    return [dict(zip(positions, tensors, strict=True)) for tensors in calls]

@@ -1,4 +1,7 @@
-"""Chooses which method of a compiled file a pair checks. A context's graphs are its methods."""
+"""Chooses which method of a compiled file a pair checks. A context's graphs are its methods.
+
+Throughout, `whole` describes the file as a whole, and `file` is its name for a message.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +10,7 @@ from dataclasses import replace
 from suite.core.errors import UsageError, unknown
 from suite.flows.base import Lowered, Slot, Tensors
 
-_DEFAULT = "forward"
+_DEFAULT_METHOD = "forward"
 
 
 def named(file: str, whole: Lowered, name: str) -> Lowered:
@@ -21,9 +24,9 @@ def named(file: str, whole: Lowered, name: str) -> Lowered:
 
 def fitting(file: str, whole: Lowered, inputs: Tensors, outputs: Tensors) -> Lowered:
     """Return the method that a reference with these inputs and outputs stands for."""
-    if len(whole.methods) <= 1 or _is_one_model(whole):
+    if _is_one_model(whole):
         return whole
-    methods = {name: make() for name, make in whole.methods.items()}
+    methods = {name: describe() for name, describe in whole.methods.items()}
     candidates = [
         name
         for name, method in methods.items()
@@ -32,8 +35,8 @@ def fitting(file: str, whole: Lowered, inputs: Tensors, outputs: Tensors) -> Low
     if len(candidates) == 1:
         return methods[candidates[0]]
     # Where nothing fits, `forward` is still the likely one, and its misfit makes the clearest message.
-    if _DEFAULT in (candidates or methods):
-        return methods[_DEFAULT]
+    if _DEFAULT_METHOD in (candidates or methods):
+        return methods[_DEFAULT_METHOD]
     if candidates:
         raise UsageError(
             f"the reference fits several methods of {file}: {', '.join(candidates)}. "
@@ -47,16 +50,19 @@ def fitting(file: str, whole: Lowered, inputs: Tensors, outputs: Tensors) -> Low
 
 def every(whole: Lowered) -> list[Lowered]:
     """Return all that must be loaded to load the whole file."""
-    if len(whole.methods) <= 1 or _is_one_model(whole):
+    if _is_one_model(whole):
         return [whole]
-    return [make() for make in whole.methods.values()]
+    return [describe() for describe in whole.methods.values()]
 
 
 def together(methods: Sequence[Lowered]) -> Lowered:
     """Return the first method, with the placement of them all."""
+    fallback_ops: Counter[str] = Counter()
+    for method in methods:
+        fallback_ops += Counter(method.fallback_ops)
     return replace(
         methods[0],
-        fallback_ops=dict(sum((Counter(method.fallback_ops) for method in methods), Counter())),
+        fallback_ops=dict(fallback_ops),
         partitions=sum(method.partitions for method in methods),
         loaded_with=methods[1:],
     )
@@ -69,14 +75,17 @@ def left_out(whole: Lowered, checked: Sequence[Lowered]) -> list[str]:
 
 
 def _is_one_model(whole: Lowered) -> bool:
-    """An ONNX file is one model, which calls the graphs of its contexts."""
-    return not (whole.built and whole.built.method)
+    """Say whether there is no method to choose. An ONNX file is one model, however many graphs it calls."""
+    has_named_methods = bool(whole.built and whole.built.method)
+    return len(whole.methods) <= 1 or not has_named_methods
 
 
 def _may_fit(slots: Sequence[Slot], tensors: Tensors) -> bool:
     """Compare sizes alone and in any order, since a file may have another dtype and layout than its model."""
-    return len(slots) == len(tensors) and all(
-        len(shape) == tensor.ndim
-        and Counter(size for size in shape if size is not None) <= Counter(tensor.shape)
-        for (_, shape), tensor in zip(slots, tensors, strict=True)
-    )
+    if len(slots) != len(tensors):
+        return False
+    for (_, shape), tensor in zip(slots, tensors, strict=True):
+        static_sizes = Counter(size for size in shape if size is not None)
+        if len(shape) != tensor.ndim or not static_sizes <= Counter(tensor.shape):
+            return False
+    return True

@@ -9,10 +9,11 @@ from suite.judge import Verdict
 from suite.judge.accuracy import missed, worst
 from suite.judge.bounds import LOST_SIGNAL_DB
 from suite.pair.clipping import lost_signal_cause
-from suite.pair.evidence import Outputs
 from suite.pair.job import PairJob
+from suite.pair.judged_tensors import Outputs
 from suite.records.result import EXACT_DB, REQUIREMENT, Accuracy, Stage, Status
 
+# The least value that --require allows for each metric. Such a value is called a bar here.
 Required = Mapping[str, float]
 
 
@@ -28,15 +29,19 @@ def with_accuracy(verdict: Verdict, job: PairJob, outputs: Outputs, required: Re
     if required and _can_apply(required, verdict, job, metrics):
         if missed_names := missed(metrics, required):
             fields["missed"] = missed_names
-            verdict = _missing(verdict, rows, {name: required[name] for name in missed_names})
+            verdict = _with_missed_bars(verdict, rows, {name: required[name] for name in missed_names})
             if job.subject.float_outputs and (cause := lost_signal_cause(job.subject)):
                 verdict = replace(verdict, message=f"{verdict.message}: {cause}")
         else:
-            verdict = _meeting(verdict, job, rows, required)
+            verdict = _with_met_bars(verdict, job, rows, required)
     if verdict.status is Status.SKIP:
         fields["circumstance"] = verdict.circumstance
     return fields | {
-        name: getattr(verdict, name) for name in ("status", "stage", "rung", "message", "outputs")
+        "status": verdict.status,
+        "stage": verdict.stage,
+        "rung": verdict.rung,
+        "message": verdict.message,
+        "outputs": verdict.outputs,
     }
 
 
@@ -60,19 +65,21 @@ def _with_doubts(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], requi
         )
         return replace(verdict, status=Status.INCONCLUSIVE, stage=Stage.COMPARE, message=message, blind=True)
 
-    lost = [row for row in rows if row.backend.get("sqnr", EXACT_DB) < LOST_SIGNAL_DB]
-    if not (job.subject.float_outputs and lost):
-        return verdict
-    doubted = [*verdict.doubted, *(row.name for row in lost)]
-    message = _lost_signal_message(job, min(row.backend["sqnr"] for row in lost))
+    lost_rows = [row for row in rows if row.backend.get("sqnr", EXACT_DB) < LOST_SIGNAL_DB]
+    if job.subject.float_outputs and lost_rows:
+        return _with_lost_signal(verdict, job, lost_rows)
+    return verdict
+
+
+def _with_lost_signal(verdict: Verdict, job: PairJob, lost_rows: Sequence[Accuracy]) -> Verdict:
+    """Put in doubt the outputs that are too far from the float model's, and name the likely cause."""
+    sqnr = min(row.backend["sqnr"] for row in lost_rows)
+    cause = lost_signal_cause(job.subject) or "quantization has lost the signal, or that is another model"
+    message = f"it is at {sqnr:.1f} dB from the float model: {cause}"
     if verdict.status is Status.INCONCLUSIVE:
         message = f"{verdict.message}; {message}"
+    doubted = [*verdict.doubted, *(row.name for row in lost_rows)]
     return replace(verdict, status=Status.INCONCLUSIVE, stage=Stage.COMPARE, message=message, doubted=doubted)
-
-
-def _lost_signal_message(job: PairJob, sqnr: float) -> str:
-    cause = lost_signal_cause(job.subject) or "quantization has lost the signal, or that is another model"
-    return f"it is at {sqnr:.1f} dB from the float model: {cause}"
 
 
 def _can_apply(required: Required, verdict: Verdict, job: PairJob, metrics: Mapping[str, float]) -> bool:
@@ -88,28 +95,30 @@ def _can_apply(required: Required, verdict: Verdict, job: PairJob, metrics: Mapp
         raise UsageError(
             "--require is against the float model, and this one came quantized. Give --reference."
         )
-    needs = "a float output that is not empty"
     if unmeasured == ["top1"]:
         needs = "a first output of floats with classes on its last axis"
+    else:
+        needs = "a float output that is not empty"
     raise UsageError(f"--require {unmeasured[0]} needs {needs}. Drop it, or give --postprocess.")
 
 
-def _meeting(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], required: Required) -> Verdict:
+def _with_met_bars(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], required: Required) -> Verdict:
     """Let a bar that is met settle a doubt, but only about the outputs that it measured whole.
 
     A `blind` verdict is in doubt about something that no output shows, so no bar can settle it.
     """
-    measured = {row.name for row in rows if required.keys() & row.backend.keys() and not row.unmeasured}
     if verdict.status is Status.MISMATCH:
         return verdict
+    measured = {row.name for row in rows if required.keys() & row.backend.keys() and not row.unmeasured}
     if verdict.status is Status.INCONCLUSIVE and verdict.doubted and not verdict.blind:
         if open_doubts := [name for name in dict.fromkeys(verdict.doubted) if name not in measured]:
             return replace(verdict, message=f"{verdict.message}. {_not_measured(open_doubts)}")
         job.warn(f"it meets --require, and without that would be inconclusive: {verdict.message}")
         verdict = replace(verdict, status=Status.PASS, stage=None, message="")
-    returned = job.evidence.names()[: -len(job.mutated_buffers) or None]
-    if others := [name for name in returned if name not in measured]:
-        job.warn(_not_measured(others))
+    names = job.evidence.names()
+    names_without_buffers = names[: len(names) - len(job.mutated_buffers)]
+    if unmeasured := [name for name in names_without_buffers if name not in measured]:
+        job.warn(_not_measured(unmeasured))
     return verdict
 
 
@@ -120,13 +129,16 @@ def _not_measured(names: Sequence[str]) -> str:
     )
 
 
-def _missing(verdict: Verdict, rows: Sequence[Accuracy], bars: Required) -> Verdict:
+def _with_missed_bars(verdict: Verdict, rows: Sequence[Accuracy], bars: Required) -> Verdict:
     """Blame bars that were missed on the quantizer if its simulation misses one too, and else on the run."""
-    metrics, simulated = worst([row.backend for row in rows]), worst([row.simulation for row in rows])
+    metrics = worst([row.backend for row in rows])
+    simulated = worst([row.simulation for row in rows])
     message = "; ".join(
         f"{name} is {metrics[name]:.6g}, and --require asks for {least:g}" for name, least in bars.items()
     )
-    if missed_on_cpu := [name for name, least in bars.items() if simulated.get(name, least) < least]:
+    if missed_on_cpu := [
+        name for name, least in bars.items() if name in simulated and simulated[name] < least
+    ]:
         name = missed_on_cpu[0]
         message += f". The quantized model has {name} {simulated[name]:.6g} on the CPU already"
         if verdict.status is Status.MISMATCH:

@@ -1,20 +1,26 @@
 """Names a pair without building it. Passed from the controller to a worker, and on to the child."""
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from suite.flows.base import Flow
 from suite.records.result import pair_id
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 
 DEFAULT_SECONDS = 300.0
 BUILD_SCRIPT = "build.py"
+# The child leaves files for the worker in a folder of this name, inside its own temporary folder.
+ARTIFACTS_FOLDER = "artifacts"
 
 
 @dataclass(frozen=True)
 class Pair:
+    """One case in one flow."""
+
     case: CaseRef
     flow: str
     # Set where a run has several SoCs.
@@ -26,13 +32,13 @@ class Pair:
 
     @property
     def item(self) -> str:
-        """As `Settings.item` gives it."""
+        """Return the id, with the SoC after it where a run has several. `Settings.item` gives the same."""
         return f"{self.id}@{self.soc}" if self.soc else self.id
 
 
 @dataclass(frozen=True)
 class PairRequest:
-    """What the child is sent."""
+    """A pair, with all that the child needs to know of how to run it."""
 
     pair: Pair
     settings: Settings
@@ -40,10 +46,11 @@ class PairRequest:
     verbose: bool = False
     # A file in which the child keeps the name of its stage.
     progress: Path | None = None
-    # Judge only the calls at these positions; and the quantizer's simulation, in place of the backend.
+    # Judge only the calls at these positions.
     calls: Sequence[int] | None = None
+    # Judge the quantizer's simulation in place of the backend, and compile nothing.
     simulate: bool = False
-    # Write a script there that lowers the model, and judge the file that it makes.
+    # Write a script that lowers the model into this folder, and judge the file that the script makes.
     build_in: Path | None = None
     # Watch the lowering. With "values", the graph is also run after each pass.
     inspect: Literal["", "passes", "values"] = ""
@@ -52,4 +59,17 @@ class PairRequest:
 
     @property
     def seconds(self) -> float:
+        """Return the pair's time limit: that of --timeout, or else the case's own, or else the default."""
         return self.settings.timeout or self.pair.case.timeout or DEFAULT_SECONDS
+
+
+def options_for(flow: Flow, settings: Settings) -> dict[str, str]:
+    """Return those of a run's --flow-option values that this flow knows."""
+    return {name: value for name, value in settings.flow_options.items() if name in flow.options}
+
+
+def artifacts_folder() -> Path:
+    """Return the folder whose files the worker collects, and make it if need be. Only a child calls this."""
+    folder = Path(tempfile.gettempdir(), ARTIFACTS_FOLDER)
+    folder.mkdir(exist_ok=True)
+    return folder

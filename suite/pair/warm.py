@@ -10,20 +10,23 @@ from suite.pair import known
 
 
 def import_modules(modules: Sequence[str]) -> None:
+    """Import the code that runs a pair, and these modules too."""
     for module in ("suite.pair.stages", *modules):
         import_module(module)
 
 
 def import_flows(flows: Sequence[str]) -> None:
+    """Import the frameworks that the named flows use."""
     import_modules([module for name in flows for module in flow_named(name).modules])
 
 
 def speed_up(flows: Sequence[str]) -> None:
+    """Install, once each, the speed-ups of the named flows that apply to this toolchain's versions."""
     from suite.flows.speedups import FOR_EVERY_EXPORT
 
-    wanted = [*FOR_EVERY_EXPORT, *(each for name in flows for each in flow_named(name).speedups)]
-    for install in dict.fromkeys(each.install for each in wanted if each.applies()):
-        resolve_name(install)()
+    speedups = [*FOR_EVERY_EXPORT, *(speedup for name in flows for speedup in flow_named(name).speedups)]
+    for installer in dict.fromkeys(speedup.install for speedup in speedups if speedup.applies()):
+        resolve_name(installer)()
 
 
 def rehearse(flows: Sequence[str]) -> None:
@@ -35,12 +38,15 @@ def rehearse(flows: Sequence[str]) -> None:
     model, inputs = canary()
     subject = TorchSubject(model.eval(), inputs)
     subject.export()
+    rehearsals = dict.fromkeys(rehearsal for name in flows for rehearsal in flow_named(name).rehearsals)
     # Given an SDK, a lowering's Python passes may load QNN to read its version.
-    sdk, os.environ["QNN_SDK_ROOT"] = os.environ["QNN_SDK_ROOT"], ""
+    sdk_root = os.environ["QNN_SDK_ROOT"]
+    os.environ["QNN_SDK_ROOT"] = ""
     with fake_rules_kept():
-        for rehearsal in dict.fromkeys(each for name in flows for each in flow_named(name).rehearsals):
+        for rehearsal in rehearsals:
             resolve_name(rehearsal)(copy_program(subject.program))
-    os.environ["QNN_SDK_ROOT"] = sdk
-    # The judge's first call to np.quantile would import this.
+    os.environ["QNN_SDK_ROOT"] = sdk_root
+    # The judge's first call to np.quantile would import this module.
     import_module("numpy.ma")
+    # The stored findings are read once, and cached.
     known.findings()

@@ -1,0 +1,126 @@
+"""Tells the judge how much error a precision explains, by running the model on the CPU. Runs in the child."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from suite.flows.base import ErrorModel, Tensors
+from suite.judge import Calls, ErrorAllowance, Tensor
+from suite.judge.bounds import COARSE_FLOOR, FLOAT32_FLOOR
+from suite.judge.outputs import Trials
+from suite.judge.rounding import Bfloat16Errors, jitter
+from suite.pair.judged_outputs import JudgedOutputs
+from suite.pair.judged_tensors import for_judge
+from suite.pair.trials import TrialBudget, TrialSeries
+from suite.sources.subject import Subject
+
+# Takes the inputs of some calls, and returns the outputs of each.
+Model = Callable[[Sequence[Tensors]], Sequence[Tensors]]
+
+# Many trials find each decision that rounding can flip. A large network costs more, and averages anyway.
+_FEW_TRIALS = 3
+_MANY_TRIALS = 17
+_MAX_OPS_OF_SMALL_MODEL = 100
+_MAX_VALUES_OF_SMALL_MODEL = 1_000_000
+
+
+class Allowances:
+    """Makes the `ErrorAllowance` of each precision. A trial is run once, and only when the judge asks."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        judged: JudgedOutputs,
+        errors: ErrorModel,
+        budget: TrialBudget,
+        *,
+        backend_uses_bfloat16: bool,
+    ) -> None:
+        self._subject = subject
+        self._judged = judged
+        self._budget = budget
+        self._all_series: list[TrialSeries[Calls]] = []
+        self._in_float32 = self._rounded_series(errors, half=False)
+        self._in_float16 = self._rounded_series(errors, half=True)
+        self._as_backend = self._in_float16
+        if backend_uses_bfloat16:
+            self._as_backend = self._rounded_series(Bfloat16Errors(), half=True)
+        self._jittered_by_model: dict[Model, TrialSeries[Calls]] = {}
+
+    def for_floats_on_cpu(self) -> ErrorAllowance:
+        """Return the allowance for a run in the model's own dtypes."""
+        if self._subject.uses_half:
+            return ErrorAllowance(COARSE_FLOOR, partial(self._growing_trials, self._in_float16))
+        return ErrorAllowance(FLOAT32_FLOOR, partial(self._growing_trials, self._in_float32))
+
+    def for_half_backend(self) -> ErrorAllowance:
+        """Return the allowance for a backend that computes in a 16-bit float."""
+        return ErrorAllowance(COARSE_FLOOR, partial(self._growing_trials, self._as_backend))
+
+    def for_quantized(self, run: Model, bits: int, simulation: Calls | None = None) -> ErrorAllowance:
+        """Return the allowance for a backend that runs the quantized model which `run` simulates."""
+        if run not in self._jittered_by_model:
+            self._jittered_by_model[run] = self._jittered_series(run, bits)
+        # What the quantizer leaves alone runs in fp16, and ties are as free as ever.
+        trials = partial(self._growing_trials, self._as_backend, self._jittered_by_model[run])
+        return ErrorAllowance(COARSE_FLOOR, trials, bits, simulation)
+
+    def for_other_quantizer(self, bits: int, simulation: Calls) -> ErrorAllowance:
+        """Return the allowance for a file that was quantized elsewhere, and not as `simulation` was.
+
+        Other calibration data may give wider ranges, so twice the simulation's error is explained.
+        """
+        with_doubled_error = [
+            [_with_doubled_error(output, right) for output, right in zip(outputs, reference, strict=True)]
+            for outputs, reference in zip(simulation, self._judged.reference, strict=True)
+        ]
+        trials = Trials(jittered=[with_doubled_error], final=True)
+        return ErrorAllowance(COARSE_FLOOR, lambda: iter([trials]), bits)
+
+    def forget_trials(self) -> None:
+        """Drop every trial's answer, because the rows that are judged have changed their order."""
+        for series in self._all_series:
+            series.forget()
+
+    def _rounded_series(self, errors: ErrorModel, *, half: bool) -> TrialSeries[Calls]:
+        return self._series(lambda trial: self._subject.run_rounded(half=half, errors=errors, trial=trial))
+
+    def _jittered_series(self, run: Model, bits: int) -> TrialSeries[Calls]:
+        """Return the runs of a quantized model on inputs that are moved anew each time, by under a step."""
+        generator = torch.Generator().manual_seed(0)
+        calls = self._subject.calls
+
+        def run_on_moved_inputs(_trial: int) -> Sequence[Tensors]:
+            return run([[jitter(tensor, bits, generator) for tensor in inputs] for inputs in calls])
+
+        return self._series(run_on_moved_inputs)
+
+    def _series(self, run_trial: Callable[[int], Sequence[Tensors]]) -> TrialSeries[Calls]:
+        series = TrialSeries(lambda trial: self._judged.prepared(for_judge(run_trial(trial))), self._budget)
+        self._all_series.append(series)
+        return series
+
+    def _growing_trials(
+        self, rounded: TrialSeries[Calls], jittered: TrialSeries[Calls] | None = None
+    ) -> Iterator[Trials[Calls]]:
+        """Yield a few trials, and then for a small model many. The judge asks on while a check fails."""
+        counts = [_FEW_TRIALS, _MANY_TRIALS] if self._is_small_model() else [_FEW_TRIALS]
+        for count in counts:
+            yield Trials(
+                rounded=rounded.first(count),
+                jittered=jittered.first(count) if jittered else (),
+                final=count == counts[-1],
+            )
+
+    def _is_small_model(self) -> bool:
+        op_count = sum(self._subject.ops.values())
+        value_count = sum(output.values.size for outputs in self._judged.reference for output in outputs)
+        return op_count <= _MAX_OPS_OF_SMALL_MODEL and value_count <= _MAX_VALUES_OF_SMALL_MODEL
+
+
+def _with_doubled_error(output: Tensor, right: Tensor) -> Tensor:
+    if output.values.dtype.kind != "f":
+        return output
+    return replace(output, values=2 * output.values - right.values)
