@@ -36,7 +36,7 @@ def tap(tapping: Tapping, send: Send) -> None:
         return
     subject = taps.tapped(names)
     subject.calls = [inputs]
-    reference = subject.reference(flow.keeps_state)
+    reference = subject.reference(keeps_state=flow.keeps_state)
     subject.calibration = whole.calibration
     subject.export()
     evidence = Evidence(subject, reference, flow.precision, flow.error_model)

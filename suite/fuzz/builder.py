@@ -27,7 +27,7 @@ from suite.judge.bounds import COARSE_FLOOR
 from suite.judge.outputs import Expectation, Right, Trials, judge_values
 from suite.records.result import GENERATED
 from suite.records.triggers import Use, holds
-from suite.sources.subject import tensors_of
+from suite.sources.tensors import tensors_of
 
 _MOST_NODES, _MOST_VALUES, _MOST_INPUTS, _MOST_RESULTS = 20, 6000, 5, 4
 _LAYER_COUNTS = (2, 3, 4, 4, 5, 5, 6, 6, 7, 8, 9, 10, 12)

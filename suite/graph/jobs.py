@@ -18,7 +18,8 @@ from suite.graph.tensors import StoredTensors
 from suite.isolation.child import Send
 from suite.pair.selected_calls import selected
 from suite.sources.jobs import load_subject
-from suite.sources.subject import Subject, TorchSubject
+from suite.sources.subject import Subject
+from suite.sources.torch_subject import TorchSubject
 
 
 def read_graph(request: GraphRequest, send: Send) -> None:

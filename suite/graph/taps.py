@@ -13,7 +13,9 @@ from suite.flows.base import Tensors
 from suite.graph import onnx_graph, torch_graph
 from suite.graph.nodes import Step, values_that_vary
 from suite.sources.onnx_subject import OnnxSubject, save
-from suite.sources.subject import Subject, TorchSubject, buffers_restored, copies
+from suite.sources.subject import Subject
+from suite.sources.tensors import buffers_restored, copies
+from suite.sources.torch_subject import TorchSubject
 
 # Tensors, by the names that steps use for them.
 Values = Mapping[str, torch.Tensor]

@@ -26,7 +26,7 @@ from suite.graph.rewrites import gives_same_outputs
 from suite.graph.tensors import StoredTensors
 from suite.graph.torch_graph import values_before
 from suite.graph.torch_source import CutFeed, CutSource, imports_for
-from suite.sources.subject import TorchSubject
+from suite.sources.torch_subject import TorchSubject
 
 # An op of any other namespace is a custom op.
 _KNOWN_NAMESPACES = ("aten", "prims", "higher_order", "torchvision", "quantized_decomposed", "torchao")

@@ -20,7 +20,8 @@ from suite.flows.places import Place
 from suite.graph import spelling
 from suite.graph.nodes import REFERENCE, Graph, Step, reference_to
 from suite.graph.rewrites import NodeView, matching_rewrites
-from suite.sources.subject import TorchSubject, copies, tensors_of
+from suite.sources.tensors import copies, tensors_of
+from suite.sources.torch_subject import TorchSubject
 
 _STATE_KINDS = {
     InputKind.PARAMETER: "parameter",

@@ -72,7 +72,7 @@ class Allowances:
 
         Other calibration data may give wider ranges, so twice the simulation's error is explained.
         """
-        with_doubled_error = [
+        with_doubled_error: Calls = [
             [_with_doubled_error(output, right) for output, right in zip(outputs, reference, strict=True)]
             for outputs, reference in zip(simulation, self._judged.reference, strict=True)
         ]
@@ -105,7 +105,7 @@ class Allowances:
     def _growing_trials(
         self, rounded: TrialSeries[Calls], jittered: TrialSeries[Calls] | None = None
     ) -> Iterator[Trials[Calls]]:
-        """Yield a few trials, and then for a small model many. The judge asks on while a check fails."""
+        """Yield a few trials, and then many for a small model. The judge asks for more if a check fails."""
         counts = [_FEW_TRIALS, _MANY_TRIALS] if self._is_small_model() else [_FEW_TRIALS]
         for count in counts:
             yield Trials(

@@ -14,7 +14,8 @@ from suite.sources import edge_scales
 from suite.sources.onnx_files import save
 from suite.sources.onnx_nodes import optional_input
 from suite.sources.onnx_subject import OnnxSubject
-from suite.sources.subject import Subject, buffers_restored, copies
+from suite.sources.subject import Subject
+from suite.sources.tensors import buffers_restored, copies
 
 # A scale that suits its tensor keeps more than this, even in 8 bits with a few outliers.
 _HARMFUL_DB = 18.0

@@ -21,9 +21,12 @@ _NO_REASON_LOGGED = "the framework did not delegate it, and logs no reason"
 
 @dataclass(frozen=True, kw_only=True)
 class ChildNotes:
-    """What a child sends beside the fields of its `Result`."""
+    """The fields of a child's report from which the worker decides what the result is."""
 
-    # Whether the child found bad input that must stop the whole run. Its message says what.
+    # The child's own verdict. A child that died early has sent none.
+    status: Status | None = None
+    message: str = ""
+    # Whether the child found bad input that must stop the whole run. `message` says what is wrong with it.
     refused: bool = False
     # The exception that ended the pair, and then its causes, each as one text.
     exceptions: Sequence[str] = ()

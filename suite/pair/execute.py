@@ -174,7 +174,8 @@ def _run_child(launcher: Launcher, request: PairRequest) -> Record:
     limits = watch.Limits(request.seconds, memory_mb)
     try:
         with launcher.run("suite.pair.stages:run", request, limits) as (report, folder):
-            if report.fields.get("status") != Status.PASS and out_of_room(folder, report):
+            notes = decode(ChildNotes, report.fields)
+            if notes.status is not Status.PASS and out_of_room(folder, report):
                 raise disk_full()
             artifacts = {
                 file.name: file.read_bytes() for file in sorted(folder.glob(f"{ARTIFACTS_FOLDER}/*"))
@@ -182,9 +183,8 @@ def _run_child(launcher: Launcher, request: PairRequest) -> Record:
     except ParentKeepsDying:
         result = result_without_report(request, "its parent process was killed each time that it ran")
         return Record(result, log=b"")
-    notes = decode(ChildNotes, report.fields)
     if notes.refused:
-        raise UsageError(report.fields["message"])
+        raise UsageError(notes.message)
 
     result = result_of(request, report, notes, folder)
     inspection = (

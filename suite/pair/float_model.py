@@ -17,6 +17,7 @@ from suite.flows.base import Flow, Tensors
 from suite.judge.bounds import LOST_SIGNAL_DB
 from suite.judge.outputs import measure
 from suite.pair import edges
+from suite.records.result import EXACT_DB
 from suite.records.runs import Settings
 from suite.sources import ModelFile, axis_orders, edge_scales, encodings, locate, npz, reference_subject
 from suite.sources.subject import Subject
@@ -190,5 +191,8 @@ def _sqnr(output: torch.Tensor, right: torch.Tensor) -> float:
     """Return the judge's SQNR of one output, or 0 dB where its shape is wrong."""
     if output.shape != right.shape:
         return 0.0
+    if not (output.isfinite() & right.isfinite()).any():
+        # With no number to compare, this output must not speak against any layout.
+        return EXACT_DB
     sqnr, _largest_error, _mean_error = measure(output.real.double().numpy(), right.real.double().numpy())
     return sqnr

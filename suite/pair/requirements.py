@@ -18,7 +18,7 @@ Required = Mapping[str, float]
 
 
 def with_accuracy(verdict: Verdict, job: PairJob, outputs: Outputs, required: Required) -> dict[str, Any]:
-    """Return the result's fields for this verdict, once the user's requirements have had their say."""
+    """Return the result's fields for this verdict, with its accuracy measured and --require applied."""
     for warning in verdict.warnings:
         job.warn(warning)
     rows = job.evidence.accuracy(outputs)

@@ -27,7 +27,8 @@ from suite.records.result import Stage, Status
 from suite.sources import dependencies
 from suite.sources.contents import contents_of
 from suite.sources.jobs import load_subject
-from suite.sources.subject import Subject, copies, tensors_of
+from suite.sources.subject import Subject
+from suite.sources.tensors import copies, tensors_of
 
 _TRACEBACK_CHARS = 16_000
 _EXCEPTION_CHARS = 8_000
@@ -78,7 +79,7 @@ def prepare(
             subject.calls, subject.calibration, request.calls, request.calibration_calls
         )
         clock.announce(Stage.REFERENCE)
-        reference = subject.reference(flow.keeps_state)
+        reference = subject.reference(keeps_state=flow.keeps_state)
         if settings.reference and case.origin.is_model_file and not subject.compiled:
             subject.float_outputs = float_model.float_outputs(subject, reference, settings, flow)
     evidence = _evidence(request, flow, subject, reference, postprocess)

@@ -33,7 +33,7 @@ def rehearse(flows: Sequence[str]) -> None:
     """Take a tiny model through the flows' Python code, whose first call imports and caches a lot."""
     from suite.core.torch_internals import copy_program, fake_rules_kept
     from suite.sources.jobs import canary
-    from suite.sources.subject import TorchSubject
+    from suite.sources.torch_subject import TorchSubject
 
     model, inputs = canary()
     subject = TorchSubject(model.eval(), inputs)

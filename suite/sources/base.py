@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from suite.records.runs import Settings
 
 if TYPE_CHECKING:
-    from suite.sources.subject_base import Subject
+    from suite.sources.subject import Subject
 
 # The location of each built-in suite, by the name that the user types.
 SUITES = {"models": "suite.models", "ops": "suite.ops", "opinfo": "opinfo", "onnx": "onnx"}

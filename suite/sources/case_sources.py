@@ -18,7 +18,7 @@ from suite.records.runs import Settings
 from suite.sources.base import PACKAGE, SUITES, CaseRef, Source
 
 if TYPE_CHECKING:
-    from suite.sources.subject_base import Subject
+    from suite.sources.subject import Subject
 
 _PYTHON_CASES = "suite.sources.python_cases"
 _NODE_TEST = "suite.sources.node_test"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from suite.records.runs import Settings
 from suite.sources import encodings
-from suite.sources.subject_base import NoModel, Subject
+from suite.sources.subject import NoModel, Subject
 from suite.sources.targets import reference_subject
 
 

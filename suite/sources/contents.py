@@ -19,7 +19,7 @@ import torch
 from suite.core.fingerprints import digest_of
 from suite.core.torch_internals import pytree
 from suite.sources.base import CaseRef
-from suite.sources.subject_base import Subject
+from suite.sources.subject import Subject
 from suite.sources.torch_subject import TorchSubject
 
 

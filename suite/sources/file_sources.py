@@ -17,7 +17,7 @@ from suite.records.runs import Settings
 from suite.sources.base import CaseRef, Source
 
 if TYPE_CHECKING:
-    from suite.sources.subject_base import Subject
+    from suite.sources.subject import Subject
 
 _PT2_MODEL = "suite.sources.pt2_model"
 _PT2_ARCHIVE = "suite.sources.pt2_archive"

@@ -55,7 +55,7 @@ class Flat(torch.nn.Module):
         return (*outputs, *(tensor.clone() for tensor in mutated))
 
     def flat_shapes(self, dynamic_shapes: Any, args: Sequence[Any]) -> tuple[Any, ...]:
-        """Turn torch.export's `dynamic_shapes` for the model's arguments into one entry a flat input."""
+        """Turn the `dynamic_shapes` of the model's arguments into one entry for each flat input."""
         shapes = _shape_of_each_tensor(dynamic_shapes, args)
         shapes_by_input = dict(zip(self.input_positions.values(), shapes, strict=True))
         return tuple(shapes_by_input.values())

@@ -16,7 +16,7 @@ from suite.records.runs import Settings
 from suite.sources.base import CaseRef, Source
 from suite.sources.contents import contents_of, tensors_digest
 from suite.sources.file_sources import ModelFile
-from suite.sources.subject_base import Subject
+from suite.sources.subject import Subject
 from suite.sources.tensors import seed_everything
 
 

@@ -21,7 +21,7 @@ class NodeTestSubject(OnnxSubject):
         super().__init__(ir.from_proto(test.model), [test.inputs])
         self._test = test
 
-    def reference(self, keeps_state: bool) -> list[Tensors]:
+    def reference(self, *, keeps_state: bool) -> list[Tensors]:
         self.onnx_model = save(self.model)
         return [self._test.expected]
 
@@ -29,7 +29,7 @@ class NodeTestSubject(OnnxSubject):
     def _cpu_is_right(self) -> bool:
         return self._test.accepts(lambda inputs: self.run([inputs])[0])
 
-    def run_rounded(self, half: bool, errors: ErrorModel, trial: int) -> list[Tensors]:
+    def run_rounded(self, *, half: bool, errors: ErrorModel, trial: int) -> list[Tensors]:
         """Round only the expected outputs where the CPU provider is wrong, lest its error widen the bound."""
         if self._cpu_is_right:
             return super().run_rounded(half=half, errors=errors, trial=trial)

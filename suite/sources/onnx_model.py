@@ -14,7 +14,7 @@ from suite.sources import edge_scales, encodings, npz, onnx_files, qdq
 from suite.sources.onnx_nodes import computed_values, is_quantized, optional_input, stored_array
 from suite.sources.onnx_subject import OnnxSubject
 from suite.sources.slots import Slot, bind_dimensions, scales_of, with_dimensions
-from suite.sources.subject_base import Subject
+from suite.sources.subject import Subject
 
 # Before this IR version, every initializer had to be an input too.
 _IR_WITH_CONSTANTS = 4
@@ -27,7 +27,7 @@ _NAMELESS_SIZES = (None, "", "?", -1)
 class _EncodedSubject(OnnxSubject):
     """A model that its encodings have quantized. Its accuracy is measured against itself in float."""
 
-    def reference(self, keeps_state: bool) -> list[Tensors]:
+    def reference(self, *, keeps_state: bool) -> list[Tensors]:
         assert self.float_model
         self.float_model.calls = self.calls
         self.float_outputs = self.float_model.reference(keeps_state=keeps_state)

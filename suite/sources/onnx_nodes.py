@@ -1,4 +1,4 @@
-"""The steps that every reader and rewriter of an ONNX graph shares. Runs in the child."""
+"""Finds and adds nodes and values, for the modules that read or rewrite an ONNX graph. Runs in the child."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -20,7 +20,7 @@ from suite.sources.onnx_files import read_saved, save
 from suite.sources.onnx_nodes import HALF, all_nodes, is_quantized
 from suite.sources.onnx_overflow import find_overflow
 from suite.sources.onnx_rounding import round_every_value
-from suite.sources.subject_base import Subject
+from suite.sources.subject import Subject
 
 # A loaded model, which takes one call's inputs and returns its outputs.
 _Session = Callable[[Tensors], Tensors]
@@ -39,7 +39,7 @@ class OnnxSubject(Subject):
         self.output_names = [value.name for value in model.graph.outputs]
         self._half_sessions: dict[type[ErrorModel], _Session] = {}
 
-    def reference(self, keeps_state: bool) -> list[Tensors]:
+    def reference(self, *, keeps_state: bool) -> list[Tensors]:
         self.onnx_model = save(self.model)
         return self.run(self.calls)
 
@@ -67,7 +67,7 @@ class OnnxSubject(Subject):
     def run(self, calls: Sequence[Tensors]) -> list[Tensors]:
         return [self._exact_session(inputs) for inputs in calls]
 
-    def run_rounded(self, half: bool, errors: ErrorModel, trial: int) -> list[Tensors]:
+    def run_rounded(self, *, half: bool, errors: ErrorModel, trial: int) -> list[Tensors]:
         rounding = Rounding(half=half, errors=errors, trial=trial)
         session = self._half_session(errors) if half else self._exact_session
         # A model that `round_every_value` rewrote has one more input.

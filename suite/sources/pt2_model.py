@@ -14,7 +14,7 @@ from suite.flows.base import EdgeScale, Tensors
 from suite.records.runs import Settings
 from suite.sources import edge_scales, encodings, npz, pt2_archive
 from suite.sources.slots import Slot, bind_dimensions, scales_of, with_dimensions
-from suite.sources.subject_base import Subject
+from suite.sources.subject import Subject
 from suite.sources.tensors import dense_copy_warnings, tensors_of
 from suite.sources.torch_subject import TorchSubject
 

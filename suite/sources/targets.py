@@ -19,7 +19,7 @@ from suite.sources.case_sources import BuiltInSuite, CaseFile, NodeTestSuite, Op
 from suite.sources.file_sources import ContextFile, ModelFile, OnnxFile, Pt2File, PteFile
 
 if TYPE_CHECKING:
-    from suite.sources.subject_base import Subject
+    from suite.sources.subject import Subject
 
 _KIND_BY_SUFFIX: Mapping[str, type[Source]] = {
     ".py": CaseFile,

@@ -56,7 +56,7 @@ def widen_bfloat16(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def changed_values(new: torch.Tensor, old: torch.Tensor) -> torch.Tensor:
-    """Return a mask of the values that are not the same in two tensors of one shape. NaN is as NaN."""
+    """Return a mask of the values that differ between two tensors of one shape. Two NaNs count as equal."""
     both_nan = (new != new) & (old != old)
     return (new != old) & ~both_nan
 

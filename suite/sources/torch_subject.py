@@ -13,7 +13,7 @@ from suite.flows.places import mark
 from suite.judge.rounding import Rounding
 from suite.records.triggers import Use
 from suite.sources.flat import Flat
-from suite.sources.subject_base import Subject
+from suite.sources.subject import Subject
 from suite.sources.tensors import (
     buffers_restored,
     copies,
@@ -57,7 +57,7 @@ class TorchSubject(Subject):
         self.warnings = dense_copy_warnings(self.input_names, inputs)
         self.dynamic_shapes = self.flat.flat_shapes(dynamic_shapes, args) if dynamic_shapes else None
 
-    def reference(self, keeps_state: bool) -> list[Tensors]:
+    def reference(self, *, keeps_state: bool) -> list[Tensors]:
         eager = self._run_and_watch()
         self.keeps_state = keeps_state
         self.mutated_inputs = eager.mutated_inputs
@@ -171,7 +171,7 @@ class TorchSubject(Subject):
     def run(self, calls: Sequence[Tensors]) -> list[Tensors]:
         return self.run_module(self.flat, calls)
 
-    def run_rounded(self, half: bool, errors: ErrorModel, trial: int) -> list[Tensors]:
+    def run_rounded(self, *, half: bool, errors: ErrorModel, trial: int) -> list[Tensors]:
         rounding = Rounding(half=half, errors=errors, trial=trial)
         results: list[Tensors] = []
         with torch.no_grad(), buffers_restored(self.flat, self.mutated_buffers):

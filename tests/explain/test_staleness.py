@@ -19,7 +19,7 @@ from suite.probes.prober import Prober, Target
 from suite.records.runs import Manifest, Settings, load_run
 from suite.sources import CaseRef
 from suite.sources.contents import contents_of
-from suite.sources.subject import TorchSubject
+from suite.sources.torch_subject import TorchSubject
 from suite.toolchain import HERE
 from suite.triage.failures import failure_of, with_cases
 from tests.report import builders

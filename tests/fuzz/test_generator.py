@@ -7,7 +7,7 @@ from suite.fuzz.builder import Builder
 from suite.fuzz.layers import FOLLOWERS, LAYERS
 from suite.fuzz.steering import Avoidance, Coverage, Guidance
 from suite.records.triggers import holds
-from suite.sources.subject import tensors_of
+from suite.sources.tensors import tensors_of
 
 
 def graphs(seed, count, **guidance):

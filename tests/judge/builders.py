@@ -4,7 +4,7 @@ import torch
 
 from suite.flows.htp import ERROR_MODEL
 from suite.pair.evidence import Evidence
-from suite.sources.subject import TorchSubject
+from suite.sources.torch_subject import TorchSubject
 
 
 class Fn(torch.nn.Module):

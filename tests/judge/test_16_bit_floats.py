@@ -14,7 +14,8 @@ from suite import ErrorModel
 from suite.flows.htp import ERROR_MODEL
 from suite.pair.evidence import Evidence
 from suite.sources.onnx_subject import OnnxSubject
-from suite.sources.subject import Subject, TorchSubject
+from suite.sources.subject import Subject
+from suite.sources.torch_subject import TorchSubject
 from tests.conftest import ROOT
 from tests.judge.builders import Fn, randn
 
@@ -143,7 +144,7 @@ def test_the_first_trial_has_the_error_of_a_gelu_after_a_product(spelling):
         subject = onnx_subject(graph, [x], opset=20, w=identity.numpy(), **numbers)
     ((exact,),) = subject.reference(keeps_state=False)
     for errors, expected in ((ERROR_MODEL, 0.004), (ErrorModel(), 0.0)):
-        ((rounded,),) = subject.run_rounded(True, errors, 0)
+        ((rounded,),) = subject.run_rounded(half=True, errors=errors, trial=0)
         assert float((rounded - exact).mean()) == pytest.approx(expected, abs=0.0006)
 
 

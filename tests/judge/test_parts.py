@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from suite import ErrorModel
 from suite.pair.evidence import Evidence
 from suite.records.result import Check
-from suite.sources.subject import TorchSubject
+from suite.sources.torch_subject import TorchSubject
 from tests.judge.builders import Fn, evidence_for, fp16, int8, randn, status
 
 BOXES, SCORES = randn(2, 4, 50), randn(2, 20, 50, seed=1) * 2 - 4

@@ -9,7 +9,7 @@ from torch import Tensor
 from suite.flows.htp import ERROR_MODEL
 from suite.judge import Verdict
 from suite.pair.evidence import Evidence
-from suite.sources.subject import TorchSubject
+from suite.sources.torch_subject import TorchSubject
 from tests.judge.builders import Fn, randn
 
 WEIGHT = randn(64, 2, seed=9) / 2

@@ -11,7 +11,7 @@ from suite.pair.postprocess import Postprocess
 from suite.records.runs import Settings
 from suite.sources import onnx_model
 from suite.sources.python_cases import build_case
-from suite.sources.subject import TorchSubject
+from suite.sources.torch_subject import TorchSubject
 from tests.conftest import ROOT
 from tests.fixtures import selecting
 from tests.judge.builders import Fn
@@ -28,7 +28,7 @@ def evidence_of(subject, **more):
 
 def in_fp16(subject):
     """A right answer in fp16 that is none of the judge's own runs."""
-    return subject.run_rounded(True, ERROR_MODEL, 40)[0]
+    return subject.run_rounded(half=True, errors=ERROR_MODEL, trial=40)[0]
 
 
 def faults(outputs, axis):

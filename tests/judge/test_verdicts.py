@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from suite import ErrorModel
 from suite.pair.evidence import Evidence
 from suite.records.result import Stage
-from suite.sources.subject import TorchSubject
+from suite.sources.torch_subject import TorchSubject
 from tests.judge.builders import Fn, evidence_for, fp16, int8, randn, status
 
 X = randn(16, 32)

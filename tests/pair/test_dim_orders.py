@@ -9,7 +9,7 @@ from suite.core import layouts
 from suite.graph.literals import Literals
 from suite.records.runs import Settings
 from suite.sources import pt2_model
-from suite.sources.subject import TorchSubject
+from suite.sources.torch_subject import TorchSubject
 from tests.judge.builders import Fn, randn
 
 IMAGE = randn(1, 3, 6, 5)

@@ -5,7 +5,7 @@ A selection is an op that picks or orders rows by their scores, such as top-k, a
 
 from suite.sources.decisions.base import Decisions
 from suite.sources.decisions.torch_decisions import TorchDecisions, has_selection
-from suite.sources.subject_base import Subject
+from suite.sources.subject import Subject
 
 
 def decisions_of(subject: Subject) -> Decisions | None:

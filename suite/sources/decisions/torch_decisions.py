@@ -13,7 +13,7 @@ from suite.flows.graphs import bind
 from suite.judge.rounding import Rounding
 from suite.judge.selections.noise import ScoreNoise
 from suite.sources.decisions.base import Decisions, NoisyModel
-from suite.sources.subject_base import Subject
+from suite.sources.subject import Subject
 from suite.sources.tensors import copies, tensors_of
 
 # These ops put rows in the order of their first argument.
