@@ -1,3 +1,5 @@
+"""How `@case` names its cases, and which mistakes it refuses."""
+
 import types
 
 import pytest
@@ -44,7 +46,7 @@ def test_a_function_gets_the_parameters_it_names():
 
 
 @pytest.mark.parametrize(
-    ("source", "said"),
+    ("source", "message"),
     [
         ("@case\ndef op(): ...\n@case\ndef op(): ...", "two cases are named 'op'"),
         ('@case(grid={"a": []})\ndef op(): ...', "would never run"),
@@ -53,6 +55,6 @@ def test_a_function_gets_the_parameters_it_names():
         ("@case(dynamic_shapes=({},))\ndef op(): ...", "second size"),
     ],
 )
-def test_a_mistake_fails_at_import(source, said):
-    with pytest.raises(ValueError, match=said):
+def test_a_mistake_fails_at_import(source, message):
+    with pytest.raises(ValueError, match=message):
         declared(source)

@@ -8,7 +8,7 @@ import torch
 
 from suite.core.errors import Refusal, UsageError
 from suite.judge.accuracy import accuracy
-from suite.pair.evidence import for_judge
+from suite.pair.judged_tensors import for_judge
 from suite.pair.postprocess import Postprocess
 from suite.pair.requirements import with_accuracy
 from suite.planning.required import parse_requirement, requirements_by_name
@@ -18,9 +18,10 @@ from tests.judge.builders import evidence_for, int8, randn
 X = randn(64, 10)
 
 
-def outcome(model, simulation, required, is_model_file=True):
-    """The result's fields where an 8-bit backend gives just what its simulation does, and the warnings."""
-    evidence, warnings = evidence_for(model, (X,), "8a8w"), []
+def outcome(model, simulation, required, *, is_model_file=True):
+    """Judge an 8-bit backend that gives just what its simulation does. Return the fields and warnings."""
+    evidence = evidence_for(model, (X,), "8a8w")
+    warnings = []
     outputs = evidence.add_simulation(lambda calls: [simulation(*inputs) for inputs in calls], quantized=True)
     job = SimpleNamespace(
         evidence=evidence,
@@ -70,7 +71,6 @@ def test_values_that_are_nan_are_counted_as_unmeasured():
 
 
 def test_an_output_that_is_empty_in_the_first_call_is_measured_in_the_others():
-
     right, wrong = for_judge([[X[:0]], [X]]), for_judge([[X[:0]], [-X]])
     (row,) = accuracy(["output"], wrong, right, None)
     assert (row.backend["cosine"], row.backend["top1"]) == (-1, 0)

@@ -31,6 +31,13 @@ def save_arrays(path, *arrays, **named):
     return path
 
 
+def with_paths_in(folder, settings):
+    """Return the settings with each text taken as the name of a file in this folder."""
+    return {
+        name: str(folder / value) if isinstance(value, str) else value for name, value in settings.items()
+    }
+
+
 def settings_of(**options):
     return Settings(**{name: value if name == "dims" else str(value) for name, value in options.items()})
 

@@ -15,7 +15,7 @@ VERSIONS = ["0.6.1", "1.0.0", "2.0.0"]
 
 
 def entry(name, scale, zero_point=0, bits=8, *, symmetric=False):
-    """An entry of the format 1.0.0."""
+    """Return an entry of the format 1.0.0."""
     scales = np.atleast_1d(scale).tolist()
     offset = -(2 ** (bits - 1)) if symmetric else -zero_point
     return {
@@ -30,22 +30,24 @@ def entry(name, scale, zero_point=0, bits=8, *, symmetric=False):
 
 
 def in_0_6_1(entries):
+    """Convert entries of the format 1.0.0 into a section of the format 0.6.1."""
     return {
-        one["name"]: [
-            {"bitwidth": one["bw"], "dtype": "int", "is_symmetric": str(one["is_sym"])}
+        fields["name"]: [
+            {"bitwidth": fields["bw"], "dtype": "int", "is_symmetric": str(fields["is_sym"])}
             | {"scale": scale, "offset": offset}
-            for scale, offset in zip(one["scale"], one["offset"], strict=True)
+            for scale, offset in zip(fields["scale"], fields["offset"], strict=True)
         ]
-        for one in entries
+        for fields in entries
     }
 
 
-def in_2_0_0(one, axis):
-    written = {"name": one["name"], "output_dtype": f"{'' if one['is_sym'] else 'u'}int{one['bw']}"}
-    if one["scale"][1:]:
-        return written | {"y_scale": one["scale"], "axis": axis}
-    zero_point = {} if one["is_sym"] else {"y_zero_point": int(-one["offset"][0])}
-    return written | {"y_scale": one["scale"][0]} | zero_point
+def in_2_0_0(fields, axis):
+    """Convert an entry of the format 1.0.0 into one of the format 2.0.0."""
+    written = {"name": fields["name"], "output_dtype": f"{'' if fields['is_sym'] else 'u'}int{fields['bw']}"}
+    if fields["scale"][1:]:
+        return written | {"y_scale": fields["scale"], "axis": axis}
+    zero_point = {} if fields["is_sym"] else {"y_zero_point": int(-fields["offset"][0])}
+    return written | {"y_scale": fields["scale"][0]} | zero_point
 
 
 def encode(model, activations, parameters=(), version="1.0.0", axis=0):
@@ -54,7 +56,7 @@ def encode(model, activations, parameters=(), version="1.0.0", axis=0):
     if version == "0.6.1":
         sections = {name: in_0_6_1(entries) for name, entries in sections.items()}
     if version == "2.0.0":
-        sections = {"encodings": [in_2_0_0(one, axis) for one in (*activations, *parameters)]}
+        sections = {"encodings": [in_2_0_0(fields, axis) for fields in (*activations, *parameters)]}
     path = model.with_suffix(".encodings")
     path.write_text(json.dumps({"version": version, **sections}))
     return path

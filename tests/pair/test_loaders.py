@@ -12,6 +12,7 @@ import torch
 from suite.core.errors import UsageError
 from suite.core.torch_internals import pytree
 from suite.sources import npz
+from suite.sources.slots import Slot
 from tests.pair.small_models import loaded, save_arrays, write
 
 Pair = collections.namedtuple("Pair", ["low", "high"])
@@ -111,7 +112,7 @@ def test_a_ragged_file_is_named(tmp_path, option, arrays, message):
 
 
 def read(tmp_path, values, dtype):
-    return npz.read(str(save_arrays(tmp_path / "x.npz", x=values)), [npz.Slot("x", (2,), dtype)])
+    return npz.read(str(save_arrays(tmp_path / "x.npz", x=values)), [Slot("x", (2,), dtype)])
 
 
 @pytest.mark.parametrize(
@@ -140,7 +141,10 @@ def test_a_value_that_the_input_cannot_hold_is_refused(tmp_path, values, dtype, 
 )
 def test_only_a_conversion_that_loses_something_is_warned_of(tmp_path, values, dtype, warning):
     warnings = read(tmp_path, values, dtype).warnings
-    assert (len(warnings) == 1 and warning in warnings[0]) if warning else not warnings
+    if warning:
+        assert len(warnings) == 1 and warning in warnings[0]
+    else:
+        assert not warnings
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import io
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torch
 from torch import nn
 
 from suite.toolchain import HERE
+from tests.pair.small_models import with_paths_in
 
 BUILD = """
 import os, torch, onnxruntime as ort, onnxruntime_qnn as qnn
@@ -25,7 +27,7 @@ edge = utils.to_edge_transform_and_lower_to_qnn(program, None, specs)
 open("built.pte", "wb").write(edge.to_executorch().buffer)
 
 ort.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
-devices = [each for each in ort.get_ep_devices() if each.ep_name == qnn.EP_NAME]
+devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME]
 for name, embed in (("embedded", "1"), ("beside", "0")):
     options = ort.SessionOptions()
     options.add_provider_for_devices(devices, {"backend_path": qnn.get_qnn_htp_path(), "soc_model": "57"})
@@ -33,7 +35,7 @@ for name, embed in (("embedded", "1"), ("beside", "0")):
         options.add_session_config_entry(f"ep.context_{key}", value)
     ort.InferenceSession("net.onnx", options)
 """
-BUILT = [("built.pte", "qnn"), ("embedded.onnx", "ort_qnn"), ("beside.onnx", "ort_qnn")]
+SELF_CONTAINED_FILES = [("built.pte", "qnn"), ("embedded.onnx", "ort_qnn")]
 
 
 @pytest.fixture(scope="module")
@@ -49,13 +51,12 @@ def files(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def run(attempt, files):
-    def run(name, flow, keep_artifacts=False, soc="SM8650", **settings):
-        paths = {key: str(files / value) for key, value in settings.items() if isinstance(value, str)}
-        return attempt(files / name, "net", flow, keep_artifacts=keep_artifacts, soc=soc, **settings | paths)
+    def run_file(name, flow, *, soc="SM8650", **settings):
+        return attempt(files / name, "net", flow, soc=soc, **with_paths_in(files, settings))
 
-    return run
+    return run_file
 
 
 def unpack(record, folder):
@@ -70,32 +71,30 @@ def test_the_metrics_are_what_the_kept_outputs_give(run):
         np.stack(list(np.load(io.BytesIO(record.artifacts[f"{kind}s.npz"])).values()))
         for kind in ("output", "reference")
     )
-    dots, sizes = (
-        (actual * right).sum((1, 2)),
-        [np.linalg.norm(each, axis=(1, 2)) for each in (actual, right, actual - right)],
-    )
+    dot_products = (actual * right).sum((1, 2))
+    actual_norms = np.linalg.norm(actual, axis=(1, 2))
+    right_norms = np.linalg.norm(right, axis=(1, 2))
+    error_norms = np.linalg.norm(actual - right, axis=(1, 2))
     expected = {
-        "sqnr": 20 * np.log10(sizes[1] / sizes[2]).min(),
-        "cosine": (dots / sizes[0] / sizes[1]).min(),
+        "sqnr": 20 * np.log10(right_norms / error_norms).min(),
+        "cosine": (dot_products / actual_norms / right_norms).min(),
         "top1": (actual.argmax(-1) == right.argmax(-1)).mean(),
     }
-    assert (
-        record.result.metrics == pytest.approx(expected, rel=1e-3)
-        and "model_quantized.pt2" in record.artifacts
-    )
+    assert record.result.metrics == pytest.approx(expected, rel=1e-3)
+    assert "model_quantized.pt2" in record.artifacts
 
 
 @pytest.mark.parametrize(
-    ("flow", "sqnr", "outcome"),
+    ("flow", "sqnr", "outcome", "missed"),
     [
-        ("ort_qnn_8a8w", 25, ("pass", None)),
-        ("ort_qnn_8a8w", 60, ("mismatch", "quantize")),
-        ("ort_qnn", 90, ("mismatch", "run")),
+        ("ort_qnn_8a8w", 25, ("pass", None), []),
+        ("ort_qnn_8a8w", 60, ("mismatch", "quantize"), ["sqnr"]),
+        pytest.param("ort_qnn", 90, ("mismatch", "run"), ["sqnr"], marks=pytest.mark.full),
     ],
 )
-def test_a_requirement_is_the_verdict(run, flow, sqnr, outcome):
+def test_a_requirement_is_the_verdict(run, flow, sqnr, outcome, missed):
     result = run("net.pt2", flow, require={"sqnr": sqnr}).result
-    assert (result.status, result.stage) == outcome and list(result.missed) == ["sqnr"] * (sqnr > 25)
+    assert (result.status, result.stage) == outcome and list(result.missed) == missed
 
 
 def test_a_low_bar_excuses_no_backend_fault(attempt):
@@ -104,7 +103,7 @@ def test_a_low_bar_excuses_no_backend_fault(attempt):
 
 
 @pytest.mark.parametrize(
-    ("body", "status", "said"),
+    ("body", "status", "message"),
     [
         ("return [outputs[0][:, :4]]", "pass", ""),
         ("return [outputs[0][:, 4:] * inputs[1].max()]", "mismatch", "postprocess[0]"),
@@ -112,25 +111,24 @@ def test_a_low_bar_excuses_no_backend_fault(attempt):
         ("return None", "invalid", "returned None"),
     ],
 )
-def test_postprocess_picks_what_is_judged(attempt, tmp_path, body, status, said):
+def test_postprocess_picks_what_is_judged(attempt, tmp_path, body, status, message):
     (tmp_path / "pick.py").write_text(f"def postprocess(inputs, outputs):\n    {body}\n")
     result = attempt(
         "misjudged.py", "scores_beside_boxes", "ort_qnn", postprocess=str(tmp_path / "pick.py")
     ).result
-    assert result.status == status and said in result.message
+    assert result.status == status and message in result.message
 
 
-@pytest.mark.parametrize(("name", "flow"), BUILT)
+@pytest.mark.parametrize(("name", "flow"), [*SELF_CONTAINED_FILES, ("beside.onnx", "ort_qnn")])
 def test_a_compiled_file_runs_as_it_is(run, name, flow):
     assert run(name, flow).result.status == "compiled"
     result = run(name, flow, reference="net.pt2").result
-    assert (result.status, result.partitions) == ("pass", 1) and "lower" not in result.stage_seconds, (
-        result.message
-    )
+    assert (result.status, result.partitions) == ("pass", 1), result.message
+    assert "lower" not in result.stage_seconds
     assert run(name, flow, reference="other.pt2").result.status == "mismatch"
 
 
-@pytest.mark.parametrize(("name", "flow"), BUILT[:2])
+@pytest.mark.parametrize(("name", "flow"), SELF_CONTAINED_FILES)
 def test_a_compiled_file_that_is_for_something_else_says_what(run, files, name, flow):
     assert (
         "it returns float32 [16, 10], and that returns float32 [16, 12]"
@@ -147,21 +145,40 @@ def test_a_broken_compiled_file_is_named(run, files, tmp_path):
     assert "context file" in run(shutil.copy(files / "beside.onnx", tmp_path), "ort_qnn").result.message
 
 
-@pytest.mark.parametrize(
-    ("flow", "compiled", "quantized"),
-    [("qnn", "model.pte", "model_quantized.pt2"), ("ort_qnn", "model_ctx.onnx", "model_qdq.onnx")],
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(("qnn", "model.pte", "model_quantized.pt2"), id="qnn", marks=pytest.mark.full),
+        pytest.param(("ort_qnn", "model_ctx.onnx", "model_qdq.onnx"), id="ort_qnn"),
+    ],
 )
-def test_kept_artifacts_pass_against_their_reference(run, tmp_path, flow, compiled, quantized):
+def kept(request, run, tmp_path_factory):
+    """Run the model once in 8 bits, and unpack the files that --keep-artifacts keeps of it."""
+    flow, compiled, quantized = request.param
     original = run("net.pt2", f"{flow}_8a8w", keep_artifacts=True, inputs="calls.npz")
-    given = {"reference": "net.pt2", "inputs": str(unpack(original, tmp_path) / "inputs.npz")}
-    for name, how in ((compiled, flow), (compiled, f"{flow}_8a8w"), (quantized, f"{flow}_8a8w")):
-        result = run(tmp_path / name, how, **given).result
-        assert (result.status, result.metrics) == ("pass", original.result.metrics), result.message
-    assert run(tmp_path / compiled, flow, **given | {"reference": "other.pt2"}).result.status == "mismatch"
-    assert (
-        run(tmp_path / quantized, flow, **given | {"reference": "other.pt2"}).result.status == "inconclusive"
+    folder = unpack(original, tmp_path_factory.mktemp("kept"))
+    return SimpleNamespace(
+        flow=flow,
+        compiled=folder / compiled,
+        quantized=folder / quantized,
+        inputs=str(folder / "inputs.npz"),
+        metrics=original.result.metrics,
     )
-    assert "Give --reference" in run(tmp_path / quantized, flow, require={"cosine": 0.9}).result.message
+
+
+def test_kept_artifacts_pass_against_their_reference(run, kept):
+    in_8_bits = f"{kept.flow}_8a8w"
+    for file, flow in ((kept.compiled, kept.flow), (kept.compiled, in_8_bits), (kept.quantized, in_8_bits)):
+        result = run(file, flow, reference="net.pt2", inputs=kept.inputs).result
+        assert (result.status, result.metrics) == ("pass", kept.metrics), result.message
+    assert "Give --reference" in run(kept.quantized, kept.flow, require={"cosine": 0.9}).result.message
+
+
+@pytest.mark.full
+def test_kept_artifacts_do_not_pass_against_another_model(run, kept):
+    settings = {"reference": "other.pt2", "inputs": kept.inputs}
+    assert run(kept.compiled, kept.flow, **settings).result.status == "mismatch"
+    assert run(kept.quantized, kept.flow, **settings).result.status == "inconclusive"
 
 
 def test_a_devices_raw_files_have_mutated_inputs_first(attempt, tmp_path):
