@@ -15,12 +15,12 @@ from typing import Generic, NoReturn, TypeVar
 Answer = TypeVar("Answer")
 
 
-class _OutOfTime(BaseException):
+class _BudgetSpent(BaseException):
     """Stops a trial. It is not an Exception, which a model's own code might catch."""
 
 
 def _raise_out_of_time(*_: object) -> NoReturn:
-    raise _OutOfTime
+    raise _BudgetSpent
 
 
 class TrialBudget:
@@ -56,7 +56,7 @@ class TrialBudget:
                 yield
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
-        except _OutOfTime:
+        except _BudgetSpent:
             self._seconds_left = 0.0
         finally:
             signal.signal(signal.SIGALRM, earlier_handler)

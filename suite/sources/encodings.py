@@ -19,7 +19,7 @@ _ADVICE_IF_UNSUPPORTED = "Export a QDQ model with AIMET's to_onnx_qdq(), and che
 
 
 @dataclass(frozen=True, eq=False)
-class Encoding:
+class TensorEncoding:
     """How one tensor is quantized: float = (integer - zero_point) * scale."""
 
     bits: int
@@ -48,7 +48,7 @@ class EncodingsFile:
     name: str
     version: str
     # None is an entry that keeps its tensor in float.
-    tensors: dict[str, Encoding | None]
+    tensors: dict[str, TensorEncoding | None]
 
 
 class _UnsupportedEncoding(Exception):
@@ -88,7 +88,7 @@ def read(path: Path) -> EncodingsFile:
             f"{path.name} is not a whole AIMET encodings file: {_problem(error)}. Export it again."
         ) from None
 
-    tensors: dict[str, Encoding | None] = {}
+    tensors: dict[str, TensorEncoding | None] = {}
     for name, entry, is_parameter in entries:
         if name in tensors:
             raise UsageError(f"{path.name} has two entries for {name}. Remove one.")
@@ -143,7 +143,7 @@ def _entries(document: dict[str, Any], version: str) -> Iterator[tuple[str, Any,
             yield str(name), entry, is_parameter
 
 
-def _encoding(entry: Any, version: str, *, is_parameter: bool) -> Encoding | None:
+def _encoding(entry: Any, version: str, *, is_parameter: bool) -> TensorEncoding | None:
     """Read one entry of any format. None keeps the tensor in float."""
     if version.startswith("2."):
         return _from_version_2(entry)
@@ -164,7 +164,7 @@ def _as_version_1(channels: list[dict[str, Any]]) -> dict[str, Any]:
     return entry
 
 
-def _from_version_1(entry: dict[str, Any], *, is_parameter: bool) -> Encoding | None:
+def _from_version_1(entry: dict[str, Any], *, is_parameter: bool) -> TensorEncoding | None:
     """Read an entry of the format 1.0.0."""
     bits = int(entry["bw"])
     kind = entry["dtype"].upper()
@@ -182,10 +182,10 @@ def _from_version_1(entry: dict[str, Any], *, is_parameter: bool) -> Encoding | 
     is_signed = bits == 32 or (is_parameter and is_symmetric)
     if is_signed:
         zero_point = zero_point - middle
-    return _checked(Encoding(bits, is_signed, np.array(entry["scale"], float), zero_point))
+    return _checked(TensorEncoding(bits, is_signed, np.array(entry["scale"], float), zero_point))
 
 
-def _from_version_2(entry: dict[str, Any]) -> Encoding | None:
+def _from_version_2(entry: dict[str, Any]) -> TensorEncoding | None:
     """Read an entry of the format 2.0.0, whose fields are those of a QuantizeLinear node."""
     dtype = entry["output_dtype"]
     if dtype in ("float16", "float32") and "y_scale" not in entry:
@@ -200,10 +200,10 @@ def _from_version_2(entry: dict[str, Any]) -> Encoding | None:
     zero_point = np.array(entry["y_zero_point"], float) if has_zero_point else np.zeros_like(scale)
     axis = None if entry.get("axis") is None else int(entry["axis"])
     is_signed = not integer_type["unsigned"]
-    return _checked(Encoding(int(integer_type["bits"]), is_signed, scale, zero_point, axis))
+    return _checked(TensorEncoding(int(integer_type["bits"]), is_signed, scale, zero_point, axis))
 
 
-def _checked(encoding: Encoding) -> Encoding:
+def _checked(encoding: TensorEncoding) -> TensorEncoding:
     """Return the encoding with the dtypes and shapes that QuantizeLinear takes."""
     if encoding.bits not in _SUPPORTED_BITS or (encoding.bits == 32 and not encoding.is_signed):
         integers = "integers" if encoding.is_signed else "unsigned integers"

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from suite.core.errors import UsageError, nearest
-from suite.sources.encodings import Encoding, EncodingsFile
+from suite.sources.encodings import EncodingsFile, TensorEncoding
 from suite.sources.onnx_nodes import optional_input, replace_output, stored_array
 
 # Each value in the first output of these ops is one of their first input's. AIMET therefore gives that output
@@ -30,7 +30,7 @@ _TOO_MUCH_CLIPPED = 0.1
 _NAMES_SHOWN = 5
 
 # How each value is to be quantized. None keeps a value in float.
-Plan = dict[ir.Value, Encoding | None]
+Plan = dict[ir.Value, TensorEncoding | None]
 
 
 def apply(model: ir.Model, file: EncodingsFile) -> list[str]:
@@ -66,7 +66,7 @@ def apply(model: ir.Model, file: EncodingsFile) -> list[str]:
     return warnings
 
 
-def _summary(file: EncodingsFile, entry_count: int, encodings: Collection[Encoding]) -> str:
+def _summary(file: EncodingsFile, entry_count: int, encodings: Collection[TensorEncoding]) -> str:
     """Tell the user that the file was applied, since it may only have been lying beside the model."""
     if not encodings:
         return f"{file.name} quantizes no tensor, so the model was taken as a float model"
@@ -111,7 +111,7 @@ def _plan(graph: ir.Graph, file: EncodingsFile) -> tuple[Plan, list[str]]:
     return plan, not_floats
 
 
-def _obstacle(value: ir.Value, encoding: Encoding) -> str:
+def _obstacle(value: ir.Value, encoding: TensorEncoding) -> str:
     """Say why the encoding cannot be applied to this tensor, if it cannot."""
     if value.dtype not in (None, ir.DataType.FLOAT):
         return f"is {value.dtype.name.lower()}, and only float32 is quantized. Export the model in float32"
@@ -125,7 +125,7 @@ def _obstacle(value: ir.Value, encoding: Encoding) -> str:
     return ""
 
 
-def _channel_axis(value: ir.Value, encoding: Encoding) -> int | None:
+def _channel_axis(value: ir.Value, encoding: TensorEncoding) -> int | None:
     """Return the axis that has a scale for each channel. The older formats leave it to the tensor's op."""
     if not encoding.is_per_channel:
         return None
@@ -192,7 +192,7 @@ def _derive_biases(graph: ir.Graph, plan: Plan) -> int:
     return count
 
 
-def _bias_encoding(node: ir.Node, bias: ir.Value, plan: Plan) -> Encoding | None:
+def _bias_encoding(node: ir.Node, bias: ir.Value, plan: Plan) -> TensorEncoding | None:
     """Return the encoding whose scale is the input's times the weight's, if the bias can be given that."""
     input_encoding = plan.get(node.inputs[0])
     weight_encoding = plan.get(node.inputs[_WEIGHT_POSITION])
@@ -208,17 +208,19 @@ def _bias_encoding(node: ir.Node, bias: ir.Value, plan: Plan) -> Encoding | None
     if not fits_32_bits:
         return None
     axis = 0 if weight_encoding.is_per_channel else None
-    return Encoding(bits=32, is_signed=True, scale=scale, zero_point=np.zeros(scale.shape, int), axis=axis)
+    return TensorEncoding(
+        bits=32, is_signed=True, scale=scale, zero_point=np.zeros(scale.shape, int), axis=axis
+    )
 
 
-def _steps(values: np.ndarray, encoding: Encoding) -> np.ndarray:
+def _steps(values: np.ndarray, encoding: TensorEncoding) -> np.ndarray:
     """Return the nearest integers, before they are clipped."""
     shape = [-1 if axis == encoding.axis else 1 for axis in range(values.ndim)]
     rounded = np.rint(values / encoding.scale.reshape(shape))
     return rounded.astype(np.float64) + encoding.zero_point.reshape(shape)
 
 
-def _clips_much(value: ir.Value, encoding: Encoding) -> bool:
+def _clips_much(value: ir.Value, encoding: TensorEncoding) -> bool:
     """Say whether the value is a weight of which too much lies over a step outside the encoding's range."""
     weights = stored_array(value)
     if weights is None or weights.size < 2:
@@ -228,7 +230,7 @@ def _clips_much(value: ir.Value, encoding: Encoding) -> bool:
     return bool(np.mean((steps < lowest - 1) | (steps > highest + 1)) > _TOO_MUCH_CLIPPED)
 
 
-def _insert_nodes(model: ir.Model, encodings: Mapping[ir.Value, Encoding]) -> None:
+def _insert_nodes(model: ir.Model, encodings: Mapping[ir.Value, TensorEncoding]) -> None:
     """Add the Q and DQ nodes, from the standard domain if the model's opset allows that."""
     has_only_bytes = all(encoding.bits in (8, 32) for encoding in encodings.values())
     needed_opset = _PER_CHANNEL_OPSET if has_only_bytes else _ANY_BITS_OPSET
@@ -255,7 +257,7 @@ class _QdqWriter:
         self._domain = domain
         self._taken_names = {*ir.convenience.create_value_mapping(graph), *(node.name for node in graph)}
 
-    def quantize(self, value: ir.Value, encoding: Encoding) -> None:
+    def quantize(self, value: ir.Value, encoding: TensorEncoding) -> None:
         """Have every reader of the value, and the graph's outputs, take its dequantized integers."""
         name = value.name
         # The new nodes will read the value too, so its readers are listed first.
@@ -296,7 +298,7 @@ class _QdqWriter:
         return value
 
     def _node(
-        self, op: str, tensor: str, inputs: list[ir.Value], encoding: Encoding, dtype: ir.DataType
+        self, op: str, tensor: str, inputs: list[ir.Value], encoding: TensorEncoding, dtype: ir.DataType
     ) -> ir.Value:
         """Append a Q or DQ node that is named after `tensor`, and return its output."""
         output = ir.val(self._new_name(f"{tensor}_{op}_output"), dtype, inputs[0].shape)
