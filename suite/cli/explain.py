@@ -6,12 +6,13 @@ from pathlib import Path
 from suite.cli import one_pair
 from suite.core.errors import Exit, Stop, UsageError
 
-_LEAST_BUDGET, _RUNS = 120.0, 5
+_DEFAULT_BUDGET = one_pair.DefaultBudget(runs=5, least_seconds=120.0)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     one_pair.add_arguments(
-        parser, f"for cutting down to a backend's fault (default: {_RUNS} runs' time, or {_LEAST_BUDGET:.0f})"
+        parser,
+        f"end the search for the nodes of a backend's fault after this long. {_DEFAULT_BUDGET.in_words()}",
     )
 
 
@@ -23,19 +24,20 @@ def _claim(folder: Path) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    """Explain the pair, and write its page. The exit status does not depend on the pair's status."""
     from suite.explain import output
     from suite.explain.explainer import Explainer
     from suite.records.runs import rerun_command
 
-    with one_pair.first_run(args, "explain", _claim) as (prober, target, seen, folder):
-        budget = args.budget or max(_RUNS * seen.result.seconds, _LEAST_BUDGET)
-        explanation = Explainer(prober, one_pair.say).explain(target, seen, budget)
+    with one_pair.first_run(args, "explain", _claim) as (prober, target, run, folder):
+        result = run.result
+        budget = args.budget or _DEFAULT_BUDGET.seconds(result.seconds)
+        explanation = Explainer(prober, one_pair.say).explain(target, run, budget)
         if not explanation.layers:
-            result = seen.result
             raise Stop(f"{result.id} gives no graph to explain. It is {result.status}: {result.message}")
         output.write(explanation, folder)
     print("\n" + "\n\n".join(output.sentences(explanation)))
     print(f"\npage: {folder / 'index.html'}")
     if explanation.culprits:
-        print(f"tune: {rerun_command(seen.result, target.settings, 'tune')}")
+        print(f"tune: {rerun_command(result, target.settings, 'tune')}")
     return Exit.OK

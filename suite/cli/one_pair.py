@@ -1,10 +1,14 @@
-"""What `explain` and `tune` share: `run`'s options for one pair, a folder, and that pair's first run."""
+"""What `explain` and `tune` share: `run`'s options for one pair, a folder, and that pair's first run.
+
+Most imports are inside functions, so that `--help` does not wait for them.
+"""
 
 import argparse
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -13,55 +17,81 @@ from suite.core.files import lock_folder
 from suite.planning import options
 
 if TYPE_CHECKING:
-    from suite.probes.prober import Prober, ProbeResult, Target
+    from suite.pair.spec import Pair
+    from suite.probes.outcome import ProbeResult
+    from suite.probes.prober import Prober
+    from suite.probes.target import Target
+    from suite.records.result import Result
 
 _STARTED = time.monotonic()
+_LONGEST_PROGRESS_LINE = 400
+# A file's name may have 255 bytes.
+_LONGEST_ID_IN_A_NAME = 200
 
 
-def add_arguments(parser: argparse.ArgumentParser, budget: str) -> None:
+@dataclass(frozen=True, kw_only=True)
+class DefaultBudget:
+    """The time that a command gets without `--budget`, which grows with the time of the pair's own run."""
+
+    runs: int
+    least_seconds: float
+
+    def seconds(self, seconds_of_a_run: float) -> float:
+        return max(self.runs * seconds_of_a_run, self.least_seconds)
+
+    def in_words(self) -> str:
+        return f"The default is the time of {self.runs} runs, and at least {self.least_seconds:.0f} seconds"
+
+
+def add_arguments(parser: argparse.ArgumentParser, budget_help: str) -> None:
+    """Add the options that both commands take."""
     parser.usage = "%(prog)s TARGET --flow NAME [options]"
     parser.add_argument(
-        "targets", nargs="*", metavar="TARGET", help="as for `run`. It must come down to one pair"
+        "targets",
+        nargs="*",
+        metavar="TARGET",
+        help="take the model from here, as `run` does. The options must select exactly one pair",
     )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="default: reports/<command>-<id>")
-    parser.add_argument("--budget", type=options.positive(float), metavar="SECONDS", help=budget)
-    parser.add_argument("--resume", action="store_true", help="as without it: nothing in --out is done twice")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="write to this folder. The default is reports/<command>-<id>"
+    )
+    parser.add_argument("--budget", type=options.positive(float), metavar="SECONDS", help=budget_help)
+    parser.add_argument(
+        "--resume",
+        action="store_true",
+        help="this changes nothing, since the command always goes on from the runs that --out holds",
+    )
+    # The option is accepted, and ignored, so that a command line of `run` works here too.
     parser.add_argument("-n", "--jobs", help=argparse.SUPPRESS)
     options.add_to(parser, ["selection", "settings"])
 
 
 def say(text: str) -> None:
+    """Print a line of progress, with the seconds since the command started."""
     from suite.report.text import one_line
 
-    print(f"[{time.monotonic() - _STARTED:4.0f} s] {one_line(text, 400)}", file=sys.stderr, flush=True)
+    line = one_line(text, _LONGEST_PROGRESS_LINE)
+    print(f"[{time.monotonic() - _STARTED:4.0f} s] {line}", file=sys.stderr, flush=True)
 
 
 def cache_in(folder: Path, command: str) -> Path:
+    """Return the subfolder in which a command keeps the runs that it has made."""
     return folder / ".cache" / f"lowercheck-{command}"
-
-
-def _lock_file(folder: Path) -> TextIO:
-    try:
-        (folder / ".cache").mkdir(parents=True, exist_ok=True)
-        return (folder / ".cache" / "lowercheck.lock").open("a")
-    except OSError as error:
-        raise UsageError(f"cannot write to {folder}: {error.strerror}. Give another --out.") from None
 
 
 @contextmanager
 def first_run(
     args: argparse.Namespace, command: str, claim: Callable[[Path], None]
 ) -> Iterator[tuple["Prober", "Target", "ProbeResult", Path]]:
-    """Give the prober, the pair, what it did, and the folder, which is locked until the block ends.
+    """Run the pair. Give the prober, the pair, its run, and the folder, which is locked until the block ends.
 
     `claim` refuses a folder in which the command would overwrite the user's files.
     """
-    from suite.flows import flow_named
     from suite.isolation.launcher import Launcher
     from suite.planning.discovery import Discovery, preload_for
     from suite.planning.selection import select
-    from suite.probes.prober import Prober, Target
-    from suite.records.result import Status
+    from suite.probes.prober import Prober
+    from suite.probes.target import Target
     from suite.toolchain import HERE
 
     request = options.request_from(args, args.targets, args.command)
@@ -69,20 +99,10 @@ def first_run(
         raise UsageError(
             f"{command} runs the model on the simulator. Drop --compile-only and --device-outputs."
         )
-    flows = [flow_named(name) for name in request.flows]
-    if command == "tune" and (plain := [flow.name for flow in flows if not flow.takes_recipes]):
-        raise UsageError(f"{plain[0]} takes no recipe, so there is nothing to tune. Give a flow on HTP.")
-    HERE.require(
-        {name for flow in flows for name in flow.packages}, needs_qairt=any(flow.uses_qairt for flow in flows)
-    )
+    _check_flows(request.flows, command)
     with Launcher() as launcher, ExitStack() as cleanup:
-        pair, *others = select(request, Discovery(launcher, request.settings)).pairs
-        if others:
-            raise UsageError(
-                f"{command} takes one pair, and {len(others) + 1} are selected, such as {pair.item} and "
-                f"{others[0].item}. Narrow --flow, --soc or --filter."
-            )
-        folder = args.out or Path("reports", f"{command}-{pair.id[:200]}")
+        pair = _only_pair(select(request, Discovery(launcher, request.settings)).pairs, command)
+        folder = args.out or Path("reports", f"{command}-{pair.id[:_LONGEST_ID_IN_A_NAME]}")
         lock_folder(folder, cleanup.enter_context(_lock_file(folder)).fileno(), "tune or explain")
         claim(folder)
         cache = cache_in(folder, command)
@@ -90,12 +110,51 @@ def first_run(
         preload = [*preload_for([pair.case]), "suite.explain.analysis"]
         with closing(Prober([pair.flow], preload, cache, HERE.environment(), launcher)) as prober:
             say(f"Running {pair.id}")
-            target, seen = prober.first_run(Target(pair.case, pair.flow, request.settings))
-            if seen.result.status in (Status.SKIP, Status.INVALID) and not seen.result.outputs:
-                raise UsageError(f"{pair.id} is {seen.result.status}: {seen.result.message}")
-            if seen.result.was_compiled:
-                raise UsageError(
-                    f"{pair.case.target} is compiled, and has no layers. "
-                    "Give the model that it was made from."
-                )
-            yield prober, target, seen, folder
+            target, run = prober.first_run(Target(pair.case, pair.flow, request.settings))
+            _check_has_layers(pair, run.result)
+            yield prober, target, run, folder
+
+
+def _check_flows(names: Sequence[str], command: str) -> None:
+    """Refuse a flow that the command cannot work on, or whose packages are missing."""
+    from suite.flows import flow_named
+    from suite.toolchain import HERE
+
+    flows = [flow_named(name) for name in names]
+    for flow in flows:
+        if command == "tune" and not flow.takes_recipes:
+            raise UsageError(f"{flow.name} takes no recipe, so there is nothing to tune. Give a flow on HTP.")
+    packages = {name for flow in flows for name in flow.packages}
+    HERE.require(packages, needs_qairt=any(flow.uses_qairt for flow in flows))
+
+
+def _only_pair(pairs: Sequence["Pair"], command: str) -> "Pair":
+    """Return the selected pair, and refuse a selection of several."""
+    pair, *others = pairs
+    if others:
+        raise UsageError(
+            f"{command} takes one pair, and {len(pairs)} are selected, such as {pair.item} and "
+            f"{others[0].item}. Narrow --flow, --soc or --filter."
+        )
+    return pair
+
+
+def _lock_file(folder: Path) -> TextIO:
+    """Open the file whose lock keeps a second command out of the folder."""
+    try:
+        (folder / ".cache").mkdir(parents=True, exist_ok=True)
+        return (folder / ".cache" / "lowercheck.lock").open("a")
+    except OSError as error:
+        raise UsageError(f"cannot write to {folder}: {error.strerror}. Give another --out.") from None
+
+
+def _check_has_layers(pair: "Pair", result: "Result") -> None:
+    """Refuse a pair that did not run, or whose model is already compiled."""
+    from suite.records.result import Status
+
+    if result.status in (Status.SKIP, Status.INVALID) and not result.outputs:
+        raise UsageError(f"{pair.id} is {result.status}: {result.message}")
+    if result.was_compiled:
+        raise UsageError(
+            f"{pair.case.target} is compiled, and has no layers. Give the model that it was made from."
+        )

@@ -1,11 +1,12 @@
-"""A recipe: which parts of a model get more bits or stay on the CPU, and how it is quantized."""
+"""A recipe says which parts of a model get more bits or stay on the CPU, and how the rest is quantized."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import tomlkit
 
@@ -13,21 +14,34 @@ from suite.core.errors import Refusal, UsageError, nearest
 from suite.records.codec import decode_strictly
 
 Placement = Literal["16", "float", "cpu"]
-_PRECISIONS = ("16", "float", "cpu")
+# A list of names that is longer than this gets a line for each.
+_ONE_LINE_CHARS = 90
 
 
 class RecipeError(Refusal):
-    """It ends the run: no result would be of the recipe that the user meant."""
+    """A recipe cannot be used. This ends the run, since no result would be of the recipe that was meant."""
+
+
+class Purpose(StrEnum):
+    """Why `tune` added an entry. A later `tune` that starts from the recipe goes by this."""
+
+    # The nodes lose too much in the flow's own precision.
+    ACCURACY = "accuracy"
+    # The toolchain has a fault at the nodes.
+    WORKAROUND = "workaround"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeEntry:
-    """A module stands for every node in it. Each name may hold `*`."""
+    """One of a recipe's [[layers]]. A module stands for every node in it, and each name may hold `*`."""
 
     precision: Placement
     modules: Sequence[str] = ()
     nodes: Sequence[str] = ()
     ops: Sequence[str] = ()
+    # An entry that a user or an earlier release wrote has no purpose, and `tune` leaves it as it is.
+    purpose: Purpose | None = None
+    # The reason is for people. No code reads it.
     reason: str = ""
 
 
@@ -37,98 +51,129 @@ class AppliedRecipe:
 
     per_channel: bool = False
     calibration: str = "minmax"
-    # By the node's name in the exported graph, or in the ONNX file.
+    # The keys are the nodes' names in the exported graph, or in the ONNX file.
     precisions: Mapping[str, str] = field(default_factory=dict)
 
     def nodes(self, *precisions: str) -> list[str]:
+        """Return the names of the nodes that have any of these precisions."""
         return [name for name, precision in self.precisions.items() if precision in precisions]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
+    """The contents of a recipe.toml, which docs/reference/explain.md describes."""
+
     per_channel: bool = False
     calibration: Literal["minmax", "histogram"] = "minmax"
-    # Why those two are as they are.
+    # This tells people why the two settings above are as they are.
     reason: str = ""
     layers: Sequence[RecipeEntry] = ()
 
     @classmethod
     def load(cls, path: str) -> "Recipe":
+        """Read a recipe's file. Raise RecipeError if it is not valid, or has a key that is not known."""
         try:
             data = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-            layers = [
-                vars(_entry(each)) for each in decode_strictly(list[dict[str, Any]], data.get("layers", []))
-            ]
-            return decode_strictly(cls, data | {"layers": layers})
+            tables = decode_strictly(list[dict[str, Any]], data.get("layers", []))
+            entries = [_read_entry(table) for table in tables]
+            return replace(decode_strictly(cls, data | {"layers": []}), layers=entries)
         except (OSError, ValueError, UsageError) as error:
             raise RecipeError(f"cannot read the recipe {path}: {error}") from None
 
+    @property
+    def changes_nothing(self) -> bool:
+        return not self.layers and not self.per_channel and self.calibration == "minmax"
+
+    def with_reason(self, sentence: str) -> "Recipe":
+        """Return the recipe with one more sentence in its reason."""
+        return replace(self, reason=f"{self.reason} {sentence}".strip())
+
+    def without_notes(self) -> "Recipe":
+        """Return the recipe without its reasons and purposes, which do not change the model."""
+        entries = [replace(entry, purpose=None, reason="") for entry in self.layers]
+        return replace(self, reason="", layers=entries)
+
     def to_toml(self) -> str:
+        """Return the text of the recipe's file, which leaves out whatever is at its default."""
         document = tomlkit.document()
         document.add(tomlkit.comment("Apply it with `lowercheck TARGET --flow FLOW --recipe FILE`."))
-        document.update(
-            {
-                key: value
-                for key, value in vars(self).items()
-                if key != "layers" and value != getattr(Recipe, key)
-            }
-        )
-        tables = tomlkit.aot()
-        for entry in self.layers:
-            items = {
-                key: tomlkit.item(list(v) if isinstance(v, tuple | list) else v)
-                for key, v in vars(entry).items()
-                if v
-            }
-            for item in items.values():
-                if isinstance(item, tomlkit.items.Array):
-                    item.multiline(len(item.as_string()) > 90)
-            tables.append(items)
+        for key, value in vars(self).items():
+            if key != "layers" and value != getattr(Recipe, key):
+                document[key] = value
         if self.layers:
+            tables = tomlkit.aot()
+            for entry in self.layers:
+                tables.append({key: _toml_item(value) for key, value in vars(entry).items() if value})
             document["layers"] = tables
         return tomlkit.dumps(document)
 
     def applied_to(self, nodes: Mapping[str, tuple[str, str]]) -> AppliedRecipe:
-        """`nodes` has each one's op and module, by its name. A later entry overrides an earlier one."""
-        names = {
-            "node": {name: [name] for name in nodes},
-            "op": {name: [op, *op.split(".")[1:2]] for name, (op, _) in nodes.items()},
-            "module": {name: enclosing(module) for name, (_, module) in nodes.items()},
-        }
+        """Give each node the precision of the last entry that names it.
+
+        `nodes` has each node's op and module, by the node's name. Raises RecipeError for a name in the
+        recipe that matches nothing.
+        """
+        own_names = {name: [name] for name in nodes}
+        op_names = {name: _names_of_op(op) for name, (op, _) in nodes.items()}
+        module_names = {name: enclosing(module) for name, (_, module) in nodes.items()}
         precisions: dict[str, str] = {}
         for entry in self.layers:
-            for kind, patterns in (("module", entry.modules), ("node", entry.nodes), ("op", entry.ops)):
-                for pattern in patterns:
-                    found = [
-                        name for name, each in names[kind].items() if any(_matches(e, pattern) for e in each)
-                    ]
-                    if not found:
-                        guess = nearest(pattern, {name for each in names[kind].values() for name in each})
-                        raise RecipeError(
-                            f"the recipe's {kind} {pattern!r} matches nothing in this model.{guess} "
-                            "`lowercheck explain` lists the names."
-                        )
-                    precisions |= dict.fromkeys(found, entry.precision)
+            matched = [
+                *_matching_nodes("module", entry.modules, module_names),
+                *_matching_nodes("node", entry.nodes, own_names),
+                *_matching_nodes("op", entry.ops, op_names),
+            ]
+            precisions |= dict.fromkeys(matched, entry.precision)
         return AppliedRecipe(
             per_channel=self.per_channel, calibration=self.calibration, precisions=precisions
         )
 
 
-def _entry(data: Mapping[str, Any]) -> RecipeEntry:
-    """As people write it: `precision = 16`, and one name in place of a list."""
-    lists = {key: [data[key]] for key in ("modules", "nodes", "ops") if isinstance(data.get(key), str)}
-    if (precision := str(data.get("precision"))) not in _PRECISIONS:
+def enclosing(module: str) -> list[str]:
+    """Return a module's path and the paths of the modules around it, starting with the outermost."""
+    parts = module.split(".") if module else []
+    return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
+
+
+def _read_entry(table: Mapping[str, Any]) -> RecipeEntry:
+    """Read an entry as people write it, which may have `precision = 16`, or one name in place of a list."""
+    precision = str(table.get("precision"))
+    if precision not in get_args(Placement):
         raise ValueError('each of [[layers]] needs a precision: "16", "float" or "cpu".')
-    entry = decode_strictly(RecipeEntry, {**data, **lists, "precision": precision})
+    lists = {key: [table[key]] for key in ("modules", "nodes", "ops") if isinstance(table.get(key), str)}
+    entry = decode_strictly(RecipeEntry, {**table, **lists, "precision": precision})
     if not (entry.modules or entry.nodes or entry.ops):
         raise ValueError("each of [[layers]] needs modules, nodes or ops.")
     return entry
 
 
-def enclosing(module: str) -> list[str]:
-    parts = module.split(".") if module else []
-    return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
+def _toml_item(value: str | Sequence[str]) -> tomlkit.items.Item:
+    if isinstance(value, str):
+        return tomlkit.item(str(value))
+    names = tomlkit.item(list(value))
+    return names.multiline(len(names.as_string()) > _ONE_LINE_CHARS)
+
+
+def _names_of_op(op: str) -> list[str]:
+    """Return the names that a recipe may use for an op, such as `aten.linear.default` and `linear`."""
+    return [op, op.split(".")[1]] if "." in op else [op]
+
+
+def _matching_nodes(kind: str, patterns: Sequence[str], names_of: Mapping[str, Collection[str]]) -> list[str]:
+    """Return the nodes that have a name of this kind that any of the patterns matches."""
+    matched = []
+    for pattern in patterns:
+        nodes = [node for node, names in names_of.items() if any(_matches(name, pattern) for name in names)]
+        if not nodes:
+            guess = nearest(pattern, {name for names in names_of.values() for name in names})
+            raise RecipeError(
+                f"the recipe's {kind} {pattern!r} matches nothing in this model.{guess} "
+                "`lowercheck explain` lists the names."
+            )
+        matched += nodes
+    return matched
 
 
 def _matches(name: str, pattern: str) -> bool:
+    """Tell whether a name matches a pattern in which only `*` is special. Names may hold `[` and `?`."""
     return fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))

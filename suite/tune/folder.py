@@ -16,6 +16,7 @@ from suite.pair.spec import BUILD_SCRIPT
 from suite.records.codec import decode, plain
 
 RECIPE = "recipe.toml"
+# The first patterns match a lowered model, and the second all that a delivery could overwrite.
 _LOWERED = ("model.*", "model_*")
 _PATTERNS = (RECIPE, BUILD_SCRIPT, "calibration.pt", "float_model.*", *_LOWERED)
 _CACHE = Path(".cache", "lowercheck-tune")
@@ -41,12 +42,15 @@ class Placed:
 
 
 class TuneFolder:
-    """The caller holds the folder's lock. Files are built aside, and moved in only once they are judged."""
+    """The folder of `--out`, whose lock the caller holds.
+
+    Files are built in `staging`, and moved in only once they are judged.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._record = path / _CACHE / "delivered.json"
-        self._staging = path / _CACHE / "staging"
+        self.staging = path / _CACHE / "staging"
 
     def claim(self) -> None:
         """Refuse, before any search, a folder in which tune could overwrite the user's work."""
@@ -66,38 +70,48 @@ class TuneFolder:
 
     def empty_staging(self) -> Path:
         """Return an empty folder to build in, on the same file system."""
-        shutil.rmtree(self._staging, ignore_errors=True)
-        self._staging.mkdir(parents=True)
-        return self._staging
+        shutil.rmtree(self.staging, ignore_errors=True)
+        self.staging.mkdir(parents=True)
+        return self.staging
 
     def place(self, *, verified: bool, in_use: Collection[Path] = ()) -> Placed:
         """Move the staged files in, or into a new subfolder where they would replace something of value.
 
         An earlier delivery's other files are removed, except those `in_use` by the command.
         """
-        staged = {file.name: file_digest(file) for file in sorted(self._staging.iterdir()) if file.is_file()}
+        staged = {file.name: file_digest(file) for file in sorted(self.staging.iterdir()) if file.is_file()}
         delivery = self._delivery() or self._unrecorded_delivery(staged)
         obstacle = self._users_file([*staged, *delivery.files], delivery, staged)
         holds_verified = delivery.verified and any((self.path / name).exists() for name in delivery.files)
-        if obstacle or (holds_verified and not verified):
-            folders = (self.path / f"attempt-{number}" for number in count(1))
-            aside = self._staging.rename(next(folder for folder in folders if not folder.exists()))
-            return Placed(aside, list(staged), obstacle if verified or not holds_verified else None)
+        if holds_verified and not verified:
+            return Placed(self._set_aside(), list(staged))
+        if obstacle:
+            return Placed(self._set_aside(), list(staged), obstacle)
+        self._move_in(staged, delivery, in_use, verified=verified)
+        return Placed(self.path, list(staged))
 
+    def _set_aside(self) -> Path:
+        """Make the staged files a new subfolder, and return it."""
+        candidates = (self.path / f"attempt-{number}" for number in count(1))
+        return self.staging.rename(next(folder for folder in candidates if not folder.exists()))
+
+    def _move_in(
+        self, staged: Mapping[str, str], earlier: _Delivery, in_use: Collection[Path], *, verified: bool
+    ) -> None:
+        """Replace the earlier delivery by the staged files, which are given with their digests."""
         needed = {path.resolve() for path in in_use}
-        either = {name: list(digests) for name, digests in delivery.files.items()}
+        old_or_new = {name: list(digests) for name, digests in earlier.files.items()}
         for name, digest in staged.items():
-            either.setdefault(name, []).append(digest)
+            old_or_new.setdefault(name, []).append(digest)
         with _uninterrupted():
             # After a kill between two moves, the old files and the new are all still known to be tune's.
-            self._write_record(_Delivery(files=either, verified=verified))
+            self._write_record(_Delivery(files=old_or_new, verified=verified))
             for name in staged:
-                (self._staging / name).replace(self.path / name)
-            for name in delivery.files.keys() - staged.keys():
+                (self.staging / name).replace(self.path / name)
+            for name in earlier.files.keys() - staged.keys():
                 if (self.path / name).resolve() not in needed:
                     (self.path / name).unlink(missing_ok=True)
             self._write_record(_Delivery(files={name: [staged[name]] for name in staged}, verified=verified))
-        return Placed(self.path, list(staged))
 
     def _users_file(
         self, names: Sequence[str], delivery: _Delivery, staged: Mapping[str, str] | None = None
@@ -113,13 +127,17 @@ class TuneFolder:
         return None
 
     def _unrecorded_delivery(self, staged: Mapping[str, str]) -> _Delivery:
-        """Earlier releases kept no record, so their model may be verified, and their texts may be edited."""
+        """Return what to assume of a folder from an earlier release, which kept no record.
+
+        Its model may have been verified, and its recipe and script may have been edited.
+        """
         earlier = {file.name for pattern in _PATTERNS for file in self.path.glob(pattern)}
         files = {name: [file_digest(self.path / name)] for name in earlier.intersection(staged)}
         # With no digest, either text counts as the user's unless the new one is the very same.
         return _Delivery(files={**files, RECIPE: [], BUILD_SCRIPT: []}, verified=bool(earlier))
 
     def _delivery(self) -> _Delivery | None:
+        """Read the record of the last delivery. Return None if there is none that can be trusted."""
         try:
             delivery = decode(_Delivery, json.loads(self._record.read_bytes()))
         except (FileNotFoundError, ValueError):

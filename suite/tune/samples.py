@@ -23,12 +23,12 @@ class Obstacle(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Split:
-    """Each field holds positions of calls. Equal samples are always on the same side."""
+    """Divides a pair's calls, by their positions. Equal samples are always on the same side."""
 
     searched: Sequence[int]
-    # Held back, and checked first. If the recipe misses on them, the search takes them and starts again.
+    # These are held back, and checked first. If the recipe misses on them, the search takes them too.
     spare: Sequence[int] = ()
-    # Held back whatever happens.
+    # These are held back whatever happens.
     reserved: Sequence[int] = ()
     # Whether the model is quantized here with no calibration data of its own, and so on the searched samples.
     calibrates_on_inputs: bool = False
@@ -49,6 +49,7 @@ def split_samples(identity: Identity, *, quantizes: bool) -> Split:
     calibrates_on_inputs = quantizes and identity.calibration_samples is None
     calibrated = set(identity.calibration_samples or ()) if quantizes else set()
     different = list(dict.fromkeys(identity.samples))
+    # Every other sample comes first, so that both sides span the data even if it is sorted.
     unseen = [sample for sample in [*different[1::2], *different[::2]] if sample not in calibrated]
     obstacle = _obstacle(identity, unseen)
     held_back = [] if obstacle else unseen[: len(different) // 2]
@@ -68,6 +69,7 @@ def split_samples(identity: Identity, *, quantizes: bool) -> Split:
 
 
 def _obstacle(identity: Identity, unseen: Sequence[str]) -> Obstacle | None:
+    """Return why no sample can be held back, if so. `unseen` are those that calibration does not use."""
     if not identity.outputs:
         return Obstacle.UNKNOWN
     if identity.has_state:

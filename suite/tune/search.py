@@ -1,305 +1,212 @@
-"""Searches for the cheapest recipe that gives a right result: on the simulation, then on the backend."""
+"""Searches greedily for a cheap recipe that gives a right result. It knows only moves and scores.
 
-import hashlib
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+Lost accuracy is won back in the quantizer's simulation, which is quick. The backend then runs the recipe,
+and the search works round any fault that shows there.
+"""
 
-from suite.core.files import write_whole
-from suite.explain.explainer import Explainer, has_backend_fault
-from suite.explain.layers import Analysis, Cause, Culprit, Layer
-from suite.flows.base import activation_bits
-from suite.probes.prober import OutOfTime, Prober, ProbeResult, Target
-from suite.records.recipe import Placement, Recipe, RecipeEntry
-from suite.records.result import EXACT_DB, Stage
-from suite.report.text import plural
-from suite.tune.samples import split_samples
-from suite.tune.verdict import LIMIT_OPTIONS
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Protocol
 
-# With no --require, a simulation below this would be checked too coarsely to be called right.
-_SOUND_DB = 20.0
-# A move must gain this much to be kept.
-_GAIN_DB = 0.5
+from suite.probes.outcome import OutOfTime
+from suite.records.recipe import Recipe
+from suite.records.result import EXACT_DB
+from suite.tune.moves import Move, together
+from suite.tune.scores import Score, TuneAttempt
+
 _ROUNDS = 12
+# A move must gain this much to be kept. A free move changes every layer, and must gain more.
+_GAIN_DB = 0.5
+_FREE_GAIN_DB = 1.0
+# This much is clear progress.
+_LARGE_GAIN_DB = 3.0
+# A large loss hides what the free moves gain, so they are tried again once the level has risen by this much.
+_FREE_RETRY_DB = 10.0
+# The backend adds error of its own. Where it misses and its simulation does not, the search aims this higher.
+_BACKEND_MARGIN_DB = 3.0
 
 
-@dataclass(frozen=True)
-class TuneAttempt:
-    recipe: Recipe
-    seen: ProbeResult
-    simulated: bool
-
-    @property
-    def level(self) -> float:
-        result = self.seen.result
-        return result.metrics.get("sqnr", -EXACT_DB if result.status.fails else result.sqnr_db or 0.0)
-
-    @property
-    def is_right(self) -> bool:
-        return self.seen.result.status.is_right
+class Bench(Protocol):
+    """Scores recipes and proposes moves. Any method may raise OutOfTime."""
 
     @property
-    def cost(self) -> tuple[int, int]:
-        return sum(self.seen.result.fallback_ops.values()), self.seen.result.partitions
+    def quantizes(self) -> bool:
+        """Tell whether the flow quantizes the model. If not, there is nothing to simulate."""
+
+    def score(self, recipe: Recipe, label: str, *, simulated: bool) -> Score:
+        """Run a recipe, in the simulation or on the backend. `label` names the run for the user."""
+
+    def free_moves(self) -> Iterable[Move]:
+        """Return the moves that may gain accuracy at no cost."""
+
+    def moves_for_accuracy(self, attempt: TuneAttempt) -> Sequence[Move]:
+        """Return the moves that buy accuracy, starting with the one that should gain most."""
+
+    def savings(self, recipe: Recipe) -> Iterable[Sequence[Move]]:
+        """Return groups of moves that make the recipe cheaper. At most one move of each can be made."""
+
+    def ways_round_fault(self, attempt: TuneAttempt) -> Iterable[Move]:
+        """Return the moves that may avoid what went wrong on the backend."""
 
 
 class Search:
-    def __init__(
-        self, prober: Prober, target: Target, seen: ProbeResult, budget: float, say: Callable[[str], None]
-    ) -> None:
-        """`seen` is the pair's run on all of its samples, which is not used if some are held back."""
-        self.prober, self.say, self.whole = prober, say, target
-        self._explainer, self._deadline = Explainer(prober, say), time.monotonic() + budget
-        self._start = Recipe.load(target.settings.recipe) if target.settings.recipe else Recipe()
-        self._first_run = seen
-        result = seen.result
-        came_quantized = result.quantized and Stage.QUANTIZE not in result.stage_seconds
-        self._bits = None if came_quantized else activation_bits(result.precision)
-        self.split = split_samples(target.identity, quantizes=bool(self._bits))
+    """One search, from one recipe whose score on the backend is known."""
+
+    def __init__(self, bench: Bench, start: TuneAttempt, least_db: float = -EXACT_DB) -> None:
+        """A simulation is good enough if it is right, and reaches `least_db`."""
+        self._bench = bench
+        self._start = start
+        self._least_db = least_db
+        self._attempts = [start]
         self.out_of_time = False
-        self.layers: Sequence[Layer] = ()
 
     def run(self) -> TuneAttempt:
-        """Return the best attempt on the searched samples. `split` then says which are still held back."""
-        best = self._best_attempt()
-        if best.is_right and not best.simulated and self.split.spare and self._misses_spare_samples(best):
-            self.say("It misses there, so the search takes those samples too, and starts again")
-            self.split = self.split.with_spare_searched()
-            best = self._best_attempt()
-        return best
-
-    def target(self, recipe: Recipe, calls: Sequence[int] | None = None) -> Target:
-        """Return the pair with this recipe, judged on the searched samples unless `calls` names others."""
-        text = replace(
-            recipe, reason="", layers=[replace(entry, reason="") for entry in recipe.layers]
-        ).to_toml()
-        file = self.prober.cache.folder / f"recipe-{hashlib.sha256(text.encode()).hexdigest()[:16]}.toml"
-        write_whole(file, text)
-        target = replace(self.whole, settings=replace(self.whole.settings, recipe=str(file)))
-        if not self.split.held_back:
-            return target
-        searched = self.split.searched
-        has_calibration = self.whole.identity.calibration_samples is not None
-        return replace(
-            target, calls=calls or searched, calibration_calls=None if has_calibration else searched
-        )
-
-    def _best_attempt(self) -> TuneAttempt:
-        """Search from the start. An attempt that is right on the backend wins, and else the nearest one."""
-        first_run = self._first_run
-        if self.split.held_back:
-            searched, held_back = plural(len(self.split.searched), "sample"), len(self.split.held_back)
-            self.say(f"Searching on {searched}, with {held_back} held back")
-            first_run = self.prober.probe(self.target(self._start), None)
-        self._attempts = [TuneAttempt(self._start, first_run, False)]
-        self._least_db = -EXACT_DB if self.whole.settings.require else _SOUND_DB
+        """Return the fastest attempt that is right on the backend, or else the one that came nearest."""
         try:
-            self._search(self._attempts[0])
+            self._improve(self._start)
         except OutOfTime:
             self.out_of_time = True
-        if right := [attempt for attempt in self._attempts if attempt.is_right and not attempt.simulated]:
-            return min(right, key=lambda attempt: attempt.cost)
-        return max(
-            self._attempts,
-            key=lambda attempt: (attempt.is_right, round(attempt.level), not attempt.simulated),
-        )
+        if right := [attempt for attempt in self._attempts if attempt.is_right_on_backend]:
+            return min(right, key=lambda attempt: attempt.score.slowness)
+        return max(self._attempts, key=_nearness)
 
-    def _misses_spare_samples(self, best: TuneAttempt) -> bool:
-        self.say(f"Checking it on {plural(len(self.split.spare), 'held-back sample')}")
-        checked = self.prober.probe(self.target(best.recipe, self.split.spare), None)
-        return not checked.result.status.is_right and checked.result.status not in LIMIT_OPTIONS
-
-    def _search(self, attempt: TuneAttempt) -> None:
+    def _improve(self, attempt: TuneAttempt) -> None:
+        """Make moves until a run on the backend is right, or nothing is left to try."""
         for _ in range(_ROUNDS):
-            if attempt.is_right:
+            if self._bench.quantizes and not attempt.score.is_right:
+                attempt = self._with_enough_accuracy(attempt)
+            if attempt.score.is_right:
                 return
-            recipe = roomy = attempt.recipe
-            if self._bits and not self._is_sound(simulated := self._try(recipe, "as it is", True)):
-                roomy = self._raise_accuracy(simulated).recipe
-                recipe = self._cheapened(roomy)
-            if recipe != attempt.recipe:
-                attempt = self._try(recipe, "on the backend", False)
-                if recipe != roomy and (
-                    has_backend_fault(attempt.seen.result) or attempt.cost > self._attempts[0].cost
-                ):
-                    # Sixteen bits beside eight need conversions, which HTP may refuse.
-                    other = self._try(roomy, "on the backend, with float for 16 bits", False)
-                    attempt = other if other.is_right else attempt
-            if not attempt.is_right and not (attempt := self._after_a_miss(attempt)):  # type: ignore[assignment]
-                return
+            if attempt.score.has_fault or not self._bench.quantizes:
+                progress = self._round_the_fault(attempt)
+                if progress is None:
+                    return
+                attempt = progress
+            else:
+                simulation = self._simulate(attempt.recipe, "as it is")
+                if not self._is_enough(simulation):
+                    return
+                self._least_db = simulation.score.level_db + _BACKEND_MARGIN_DB
 
-    def _after_a_miss(self, attempt: TuneAttempt) -> TuneAttempt | None:
-        """What to go on from, or None where nothing is left to try."""
-        result = attempt.seen.result
-        if not self._bits or has_backend_fault(result):
-            return self._avoid_fault(attempt)
-        simulated = self._try(attempt.recipe, "as it is", True)
-        if not self._is_sound(simulated):
-            return None
-        # The backend adds error of its own, so the simulation needs a margin.
-        self._least_db = simulated.level + 3.0
-        return attempt
-
-    def _try(self, recipe: Recipe, what: str, simulated: bool) -> TuneAttempt:
-        target, known = self.target(recipe), len(self._attempts)
-        seen = self.prober.probe(target, None, simulate=simulated, within=self._left)
-        attempt = TuneAttempt(recipe, seen, simulated)
-        if all(each.seen != seen for each in self._attempts):
-            self._attempts.append(attempt)
-            figures = (
-                ", ".join(f"{name} {value:.4g}" for name, value in seen.result.metrics.items())
-                or seen.result.message
-            )
-            self.say(
-                f"{known}. {'Simulated' if simulated else 'Ran'} {what}: {seen.result.status}, {figures}"
-            )
-        return attempt
-
-    @property
-    def _left(self) -> float:
-        return self._deadline - time.monotonic()
-
-    def _is_sound(self, simulated: TuneAttempt) -> bool:
-        """A simulation that fails outright is the toolchain's fault, which more bits do not mend."""
-        return has_backend_fault(simulated.seen.result) or (
-            simulated.is_right and simulated.level >= self._least_db
-        )
-
-    def _analyse(self, attempt: TuneAttempt) -> Analysis:
-        self.say("Finding the nodes that lose most")
-        on_backend = not attempt.simulated and bool(attempt.seen.result.outputs)
-        target = self.target(attempt.recipe)
-        analysis = self._explainer.analyse(
-            target, attempt.seen.result, on_backend=on_backend, within=self._left
-        )
-        self.layers = analysis.layers or self.layers
-        return analysis
+    def _with_enough_accuracy(self, attempt: TuneAttempt) -> TuneAttempt:
+        """Change the recipe until its simulation is good enough, and return its run on the backend."""
+        simulation = self._simulate(attempt.recipe, "as it is")
+        if self._is_enough(simulation):
+            return attempt
+        raised = self._raise_accuracy(simulation)
+        cheapened = self._cheapen(raised) if self._is_enough(raised) else raised
+        if cheapened.recipe == attempt.recipe:
+            return attempt
+        on_backend = self._run(cheapened.recipe, "on the backend")
+        went_badly = on_backend.score.has_fault or on_backend.score.slowness > self._start.score.slowness
+        if went_badly and cheapened.recipe != raised.recipe:
+            # Sixteen bits beside eight need conversions, which HTP may refuse.
+            without_savings = self._run(raised.recipe, "on the backend, with float for 16 bits")
+            if without_savings.score.is_right:
+                return without_savings
+        return on_backend
 
     def _raise_accuracy(self, best: TuneAttempt) -> TuneAttempt:
-        """Greedily. Moves that cost no bits come first. The count of culprits doubles while it stalls."""
-        count, free_tried_at = 1, -EXACT_DB
-        while not self._is_sound(best):
+        """Make free moves, and then costly ones, until the simulation is good enough or gains no more."""
+        batch_size = 1
+        free_moves_tried_at = -EXACT_DB
+        while not self._is_enough(best):
             before = best
-            if best.level > free_tried_at + 10:
-                free_tried_at = best.level
-                best = self._with_free_moves(best)
-                if self._is_sound(best):
-                    break
-            raised = {name for entry in best.recipe.layers for name in entry.nodes}
-            culprits = [each for each in self._analyse(best).culprits if not raised.issuperset(each.reach)]
-            while culprits:
-                entries = [
-                    _entry(each, "float", [name for name in each.reach if name not in raised])
-                    for each in culprits[:count]
-                ]
-                added = len({name for each in entries for name in each.nodes})
-                what = f"with {plural(added, 'more node')} in float, from {culprits[0].nodes[0]}"
-                tried = self._try(replace(best.recipe, layers=[*best.recipe.layers, *entries]), what, True)
-                slow = not _gains(tried, best, 3.0)
-                if _gains(tried, best, _GAIN_DB) or (count >= len(culprits) and tried.level > best.level):
-                    best, count = tried, count * (1 + slow)
-                    break
-                if count >= len(culprits):
-                    break
-                count *= 2
+            if best.score.level_db > free_moves_tried_at + _FREE_RETRY_DB:
+                free_moves_tried_at = best.score.level_db
+                best = self._make_free_moves(best)
+            if not self._is_enough(best):
+                best, batch_size = self._make_costly_moves(best, batch_size)
             if best is before:
                 break
         return best
 
-    def _with_free_moves(self, best: TuneAttempt) -> TuneAttempt:
-        for what, change in (
-            ("per-channel weights", {"per_channel": True}),
-            ("histogram calibration", {"calibration": "histogram"}),
-        ):
-            if self._is_sound(best) or (recipe := replace(best.recipe, **change)) == best.recipe:
+    def _make_free_moves(self, best: TuneAttempt) -> TuneAttempt:
+        """Keep each free move that gains, and say in the recipe how much it gained."""
+        for move in self._bench.free_moves():
+            recipe = move.apply(best.recipe)
+            if self._is_enough(best) or recipe == best.recipe:
                 continue
-            tried = self._try(recipe, f"with {what}", True)
-            if _gains(tried, best, 2 * _GAIN_DB):
-                gain = f"With {what} it goes from {best.level:.1f} dB to {tried.level:.1f} dB."
-                best = replace(tried, recipe=replace(recipe, reason=f"{recipe.reason} {gain}".strip()))
+            tried = self._simulate(recipe, move.name)
+            if tried.score.gains_on(best.score, _FREE_GAIN_DB):
+                best = replace(tried, recipe=recipe.with_reason(_gain_in_words(move, best, tried)))
         return best
 
-    def _cheapened(self, recipe: Recipe) -> Recipe:
-        """Without what a later move made needless, and with 16 bits where they do as well as float."""
-        if not self._is_sound(self._try(recipe, "as it is", True)):
-            return recipe
-        for entry in [
-            each for each in recipe.layers if each.precision == "float" and each.reason.startswith(_LOSS)
-        ]:
-            others = [each for each in recipe.layers if each is not entry]
-            options = [(f"without {entry.nodes[0]}", others)] * (entry is not recipe.layers[-1])
-            if self._bits == 8:
-                narrowed = [
-                    replace(each, precision="16") if each is entry else each for each in recipe.layers
-                ]
-                options.append((f"with 16 bits from {entry.nodes[0]}", narrowed))
-            for what, layers in options:
-                tried = self._try(replace(recipe, layers=layers), what, True)
-                if self._is_sound(tried) and not tried.seen.result.status.fails:
-                    recipe = tried.recipe
-                    break
-        return recipe
+    def _make_costly_moves(self, best: TuneAttempt, batch_size: int) -> tuple[TuneAttempt, int]:
+        """Make the likeliest moves together. Return the better attempt, and the size for the next batch.
 
-    def _avoid_fault(self, attempt: TuneAttempt) -> TuneAttempt | None:
-        """The first move that mends the run, or else that changes how it fails."""
-        analysis, recipe = self._analyse(attempt), attempt.recipe
-        moved = {name for entry in recipe.layers if entry.reason.startswith(_FAULT) for name in entry.nodes}
-        culprit = None
-        if has_backend_fault(attempt.seen.result):
-            culprit = self._explainer.fault(
-                self.target(recipe), attempt.seen, analysis, self._left / 2, moved
-            )
-        culprit = culprit or next(
-            (each for each in analysis.culprits if not moved.issuperset(each.nodes)), None
-        )
+        Several equal losses hide one another, so the batch doubles for as long as it gains little.
+        """
+        moves = self._bench.moves_for_accuracy(best)
+        if not moves:
+            return best, batch_size
+        while True:
+            batch = together(moves[:batch_size])
+            tried = self._simulate(batch.apply(best.recipe), batch.name)
+            if tried.score.gains_on(best.score, _LARGE_GAIN_DB):
+                return tried, batch_size
+            took_every_move = batch_size >= len(moves)
+            gains_at_all = tried.score.level_db > best.score.level_db
+            if tried.score.gains_on(best.score, _GAIN_DB) or (took_every_move and gains_at_all):
+                return tried, 2 * batch_size
+            if took_every_move:
+                return best, batch_size
+            batch_size *= 2
+
+    def _cheapen(self, best: TuneAttempt) -> TuneAttempt:
+        """Make the largest saving of each group with which the simulation is still good enough."""
+        for alternatives in self._bench.savings(best.recipe):
+            for move in _cheapest_first(alternatives):
+                tried = self._simulate(move.apply(best.recipe), move.name)
+                if self._is_enough(tried) and not tried.score.status.fails:
+                    best = tried
+                    break
+        return best
+
+    def _round_the_fault(self, attempt: TuneAttempt) -> TuneAttempt | None:
+        """Return the run of the cheapest move that mends the fault, or else of one that makes progress."""
         progress = None
-        for entry in self._ways_round(culprit) if culprit else ():
-            where = "on the CPU" if entry.precision == "cpu" else "in float"
-            what = f"with {', '.join(entry.nodes[:3])} {where}"
-            tried = self._try(replace(recipe, layers=[*recipe.layers, entry]), what, False)
-            if tried.is_right:
+        for move in _cheapest_first(self._bench.ways_round_fault(attempt)):
+            tried = self._run(move.apply(attempt.recipe), move.name)
+            score = tried.score
+            if score.is_right:
                 return tried
-            other_fault = not attempt.seen.result.outputs and not tried.seen.symptom.same_way(
-                attempt.seen.symptom
-            )
-            if (_gains(tried, attempt, 3.0) or other_fault) and (
-                not progress or tried.level > progress.level + 3
-            ):
+            does_better = score.gains_on(attempt.score, _LARGE_GAIN_DB) or score.gets_past(attempt.score)
+            if progress is None:
+                # The same fault may be in each of the model's repeated blocks, and then no score changes.
+                if does_better or move.removes_a_fault:
+                    progress = tried
+            elif does_better and score.level_db > progress.score.level_db + _LARGE_GAIN_DB:
                 progress = tried
-            # The same fault may be in each of the model's repeated blocks.
-            progress = progress or (
-                tried
-                if culprit
-                and culprit.reproduced
-                and list(entry.nodes) == list(culprit.nodes)
-                and entry.precision == "cpu"
-                else None
-            )
         return progress
 
-    def _ways_round(self, culprit: Culprit) -> Iterator[RecipeEntry]:
-        """Those that keep most on HTP come first."""
-        if culprit.cause is not Cause.BACKEND:
-            yield _entry(culprit, "cpu", culprit.reach)
-            return
-        if self._bits:
-            yield _entry(culprit, "float", culprit.reach)
-        for name in culprit.nodes[:4] if len(culprit.nodes) > 1 else ():
-            yield _entry(culprit, "cpu", [name])
-        yield _entry(culprit, "cpu", culprit.nodes)
-        if len(culprit.reach) > len(culprit.nodes):
-            yield _entry(culprit, "cpu", culprit.reach)
+    def _is_enough(self, simulation: TuneAttempt) -> bool:
+        """Tell whether a simulation needs no more bits. They would not mend one that fails outright."""
+        score = simulation.score
+        return score.has_fault or (score.is_right and score.level_db >= self._least_db)
+
+    def _simulate(self, recipe: Recipe, label: str) -> TuneAttempt:
+        return self._attempt(recipe, label, simulated=True)
+
+    def _run(self, recipe: Recipe, label: str) -> TuneAttempt:
+        return self._attempt(recipe, label, simulated=False)
+
+    def _attempt(self, recipe: Recipe, label: str, *, simulated: bool) -> TuneAttempt:
+        score = self._bench.score(recipe, label, simulated=simulated)
+        attempt = TuneAttempt(recipe=recipe, score=score, simulated=simulated)
+        self._attempts.append(attempt)
+        return attempt
 
 
-# How the reasons of the search's own entries begin.
-_LOSS, _FAULT = "The loss starts at", "The toolchain's fault is at"
+def _cheapest_first(moves: Iterable[Move]) -> list[Move]:
+    return sorted(moves, key=lambda move: move.cost)
 
 
-def _entry(culprit: Culprit, precision: Placement, nodes: Sequence[str]) -> RecipeEntry:
-    start = nodes[0] if culprit.cause is Cause.BACKEND and len(nodes) == 1 else culprit.nodes[0]
-    reason = f"{_FAULT if culprit.cause is Cause.BACKEND else _LOSS} {start}: {culprit.detail}."
-    return RecipeEntry(precision=precision, nodes=list(nodes), reason=reason)
+def _nearness(attempt: TuneAttempt) -> tuple[bool, int, bool]:
+    """Return a key that sorts the best attempt last. Of two that are level, the backend's run counts more."""
+    return attempt.score.is_right, round(attempt.score.level_db), not attempt.simulated
 
 
-def _gains(tried: TuneAttempt, before: TuneAttempt, least: float) -> bool:
-    return tried.level >= before.level + least or (tried.is_right and not before.is_right)
+def _gain_in_words(move: Move, before: TuneAttempt, after: TuneAttempt) -> str:
+    opening = move.name[0].upper() + move.name[1:]
+    return f"{opening} it goes from {before.score.level_db:.1f} dB to {after.score.level_db:.1f} dB."

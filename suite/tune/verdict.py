@@ -51,6 +51,7 @@ def _doubt(result: Result) -> list[str]:
 
 
 def _measured_on(split: Split, identity: Identity) -> str:
+    """Say which samples a verified result is of, and why if none of them was held back."""
     if split.obstacle is None:
         users = "Calibration and the search" if split.calibrates_on_inputs else "The search"
         different = len({identity.samples[position] for position in split.held_back})
@@ -71,12 +72,14 @@ def _measured_on(split: Split, identity: Identity) -> str:
 
 
 def _more_data(split: Split) -> str:
+    """Advise on the data that would help a recipe that missed on the held-back samples."""
     if split.calibrates_on_inputs:
         return "Give more samples like those, or calibration data that covers their range."
     return "Give more samples like those, among the inputs and the calibration data."
 
 
 def _numbered(positions: Sequence[int], most: int = 12) -> str:
+    """Name the samples at these positions, or the first of them if there are many."""
     numbers = ", ".join(str(position) for position in positions[:most])
     more = f" and {len(positions) - most} more" if len(positions) > most else ""
     return f"{'sample' if len(positions) == 1 else 'samples'} {numbers}{more}, counted from 0"

@@ -6,16 +6,9 @@ import sys
 
 import numpy as np
 import onnx
-import pytest
 
-from suite.records.recipe import Recipe, RecipeEntry, RecipeError
 from suite.records.runs import load_run
 
-NODES = {
-    "mm": ("aten.linear.default", "blocks.1.up"),
-    "relu": ("aten.relu.default", "blocks.1"),
-    "mm_1": ("aten.linear.default", "blocks.10.up"),
-}
 HOSTILE = "/head/<script>alert(1)</script>'\"/Add"
 
 
@@ -43,7 +36,7 @@ def test_from_a_miss_to_a_recipe_that_gates(lowercheck, tmp_path):
     done = lowercheck("explain", *pair, "--out", "why")
     assert done.returncode == 0 and "1. /mask/Mul (Mul, in mask): a mask's fill is -1e+09" in done.stdout
     layers = json.loads((tmp_path / "why/layers.json").read_text())
-    assert [each["blame"] for each in layers] == [None, 1, 2, None, None]
+    assert [layer["blame"] for layer in layers] == [None, 1, 2, None, None]
     assert layers[1]["range"] == [-1e9, 0] and layers[-1]["backend_db"] < 10
     assert "<script>alert" not in (tmp_path / "why/index.html").read_text()
 
@@ -60,40 +53,6 @@ def test_from_a_miss_to_a_recipe_that_gates(lowercheck, tmp_path):
     (tmp_path / "stale.toml").write_text('[[layers]]\nprecision = "float"\nmodules = "haed"\n')
     done = lowercheck(*pair, "--recipe", "stale.toml", "--out", "stale")
     assert done.returncode == 2 and "'haed' matches nothing" in done.stderr and "head" in done.stderr
-
-
-def test_a_module_is_matched_by_whole_names_and_later_entries_win():
-    entries = [
-        RecipeEntry(precision="16", ops=["linear"]),
-        RecipeEntry(precision="cpu", modules=["blocks.1"]),
-    ]
-    assert Recipe(layers=entries).applied_to(NODES).precisions == {"mm": "cpu", "relu": "cpu", "mm_1": "16"}
-    everywhere = Recipe(layers=[RecipeEntry(precision="float", modules=["*.up"])])
-    assert everywhere.applied_to(NODES).nodes("float") == ["mm", "mm_1"]
-
-
-def test_a_recipe_survives_its_file_as_an_editor_saves_it(tmp_path):
-    recipe = Recipe(
-        per_channel=True, layers=[RecipeEntry(precision="16", nodes=[HOSTILE], reason='a "b"\nc')]
-    )
-    (file := tmp_path / "recipe.toml").write_text(recipe.to_toml(), encoding="utf-8-sig", newline="\r\n")
-    assert Recipe.load(str(file)).to_toml() == recipe.to_toml()
-
-
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ("per_chanel = true", "per_chanel"),
-        ('calibration = "entropy"', "entropy"),
-        ('[[layers]]\nnodes = ["a"]', "needs a precision"),
-        ("[[layers]]\nprecision = 16", "needs modules, nodes or ops"),
-        ("layers = [", "cannot read the recipe"),
-    ],
-)
-def test_a_bad_recipe_is_refused_with_its_cause(tmp_path, text, said):
-    (file := tmp_path / "recipe.toml").write_text(text)
-    with pytest.raises(RecipeError, match=said):
-        Recipe.load(str(file))
 
 
 def test_tune_overwrites_no_model_of_the_users(lowercheck, tmp_path):

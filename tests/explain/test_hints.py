@@ -12,5 +12,5 @@ def test_a_node_that_departs_from_its_simulation_is_tried_first_alone_and_then_w
         Layer(name=name, op=name, own_simulation_db=simulated, own_backend_db=backend, reads=names[:n][-1:])
         for n, (name, (simulated, backend)) in enumerate(levels.items())
     ]
-    graph = Graph(steps=[Step(op=e, name=e, results=[e]) for e in names], inputs=[], outputs=[])
+    graph = Graph(steps=[Step(op=name, name=name, results=[name]) for name in names], inputs=[], outputs=[])
     assert hints_from(graph, Analysis(layers=layers)) == [Cut((2,)), Cut((1, 2))]

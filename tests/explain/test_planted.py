@@ -5,19 +5,20 @@ from contextlib import closing
 import pytest
 
 from suite.explain.explainer import Explainer
-from suite.probes.prober import Prober, Target
+from suite.probes.prober import Prober
+from suite.probes.target import Target
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 from suite.tune.deliver import deliver
-from suite.tune.search import Search
+from suite.tune.tuner import Tuner
 from tests.conftest import ROOT
 
 QUICK = [
     ("outlier", "ort_qnn_8a8w", "outlier"),
-    ("overflow", "ort_qnn", "overflow"),
     ("resize", "qnn", "backend"),
 ]
 MORE = [
+    ("overflow", "ort_qnn", "overflow"),
     ("small_mask", "qnn_8a8w", "mask"),
     ("outlier", "qnn_8a8w", "outlier"),
     ("mask", "ort_qnn_16a8w", "mask"),
@@ -45,35 +46,35 @@ def first_run(prober, culprit, flow, **settings):
 
 
 @pytest.mark.parametrize(
-    ("culprit", "flow", "cause"), QUICK + [pytest.param(*each, marks=pytest.mark.full) for each in MORE]
+    ("culprit", "flow", "cause"), QUICK + [pytest.param(*row, marks=pytest.mark.full) for row in MORE]
 )
 def test_a_planted_culprit_is_named_and_mended(prober, tmp_path, culprit, flow, cause):
     require = {"sqnr": 20.0} if cause in ("outlier", "mask", "weights") else {}
-    target, seen = first_run(prober, culprit, flow, require=require)
-    assert seen.result.status not in ("pass", "fallback")
-    explanation = Explainer(prober, print).explain(target, seen, 300)
+    target, run = first_run(prober, culprit, flow, require=require)
+    assert run.result.status not in ("pass", "fallback")
+    explanation = Explainer(prober, print).explain(target, run, 300)
     (first,) = (layer for layer in explanation.layers if layer.blame == 1)
     assert (first.module.split(".")[0], first.cause) == ("planted", cause)
     assert first.source.startswith("planted.py:")
 
-    search = Search(prober, target, seen, 600, print)
-    result, _ = deliver(search, search.run(), tmp_path)
-    on_htp, on_cpu = (sum(each.values()) for each in (result.delegated_ops, result.fallback_ops))
+    tuner = Tuner(prober, target, run, 600, print)
+    result, _ = deliver(tuner, tuner.run(), tmp_path)
+    on_htp, on_cpu = (sum(ops.values()) for ops in (result.delegated_ops, result.fallback_ops))
     assert result.status in ("pass", "fallback") and on_htp >= 9 * on_cpu
     assert "suite" not in (tmp_path / "build.py").read_text()
 
 
 def test_a_sound_network_has_no_culprit_and_needs_no_recipe(prober):
-    target, seen = first_run(prober, "nothing", "ort_qnn")
-    explanation = Explainer(prober, print).explain(target, seen, 300)
+    target, run = first_run(prober, "nothing", "ort_qnn")
+    explanation = Explainer(prober, print).explain(target, run, 300)
     assert not explanation.culprits and not explanation.caveats
     assert all(layer.placement == "htp" and layer.backend_db > 45 for layer in explanation.layers)
-    assert not Search(prober, target, seen, 600, print).run().recipe.layers
+    assert not Tuner(prober, target, run, 600, print).run().recipe.layers
 
 
 def test_a_relu_that_the_quantizer_folds_is_no_error_of_the_node_before_it(prober):
     explanation = Explainer(prober, print).explain(*first_run(prober, "nothing", "ort_qnn_8a8w"), 300)
-    levels = [each.own_simulation_db for each in explanation.layers if each.own_simulation_db is not None]
+    levels = [layer.own_simulation_db for layer in explanation.layers if layer.own_simulation_db is not None]
     assert len(levels) >= 16 and min(levels) > 25
 
 

@@ -15,7 +15,8 @@ from suite.pair.execute import Record
 from suite.pair.spec import Pair, PairRequest
 from suite.planning.discovery import Discovery
 from suite.plugin.recorder import Recorder
-from suite.probes.prober import Prober, Target
+from suite.probes.prober import Prober
+from suite.probes.target import Target
 from suite.records.runs import Manifest, Settings, load_run
 from suite.sources import CaseRef
 from suite.sources.contents import contents_of

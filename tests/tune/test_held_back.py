@@ -9,14 +9,15 @@ import torch
 
 from suite.graph.nodes import Cut
 from suite.probes.failure import Failure
-from suite.probes.prober import Prober, Target
+from suite.probes.prober import Prober
+from suite.probes.target import Target
 from suite.records.identity import Identity
 from suite.records.recipe import Recipe
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 from suite.tune.deliver import deliver
 from suite.tune.samples import Obstacle, split_samples
-from suite.tune.search import Search
+from suite.tune.tuner import Tuner
 from suite.tune.verdict import verdict_lines
 from tests.report.builders import result
 
@@ -82,14 +83,14 @@ def prober(tmp_path_factory):
         yield shared
 
 
-def search_on(prober, folder, samples):
+def tuner_of(prober, folder, samples):
     model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 18]>
         net (float[8, 8] x) => (float[8, 8] y) { square = MatMul(x, x) y = Add(square, x) }""")
     onnx.save(model, file := folder / "net.onnx")
     np.savez(folder / "in.npz", x=samples)
     settings = Settings(inputs=str(folder / "in.npz"), require={"cosine": 0.99})
     case = CaseRef(name="net", target=str(file), location=str(file))
-    return Search(prober, *prober.first_run(Target(case, FLOW, settings)), 600, print)
+    return Tuner(prober, *prober.first_run(Target(case, FLOW, settings)), 600, print)
 
 
 @pytest.mark.parametrize(
@@ -101,9 +102,9 @@ def test_the_model_is_calibrated_on_no_sample_that_verifies_it(prober, tmp_path,
     samples[0] *= 1.3
     if loud is not None:
         samples[loud] *= 2.5
-    search = search_on(prober, tmp_path, samples)
+    tuner = tuner_of(prober, tmp_path, samples)
     (out := tmp_path / "out").mkdir()
-    outcome, lines = deliver(search, search.run(), out)
+    outcome, lines = deliver(tuner, tuner.run(), out)
 
     assert (outcome.status.is_right, lines[0].startswith("Verified")) == (verified, verified)
     assert outcome.calls == 4 - len(calibrated)
@@ -113,8 +114,8 @@ def test_the_model_is_calibrated_on_no_sample_that_verifies_it(prober, tmp_path,
 
 
 def test_a_cut_of_the_graph_holds_no_held_back_sample(prober, tmp_path):
-    search = search_on(prober, tmp_path, np.random.default_rng(1).normal(size=(6, 8, 8)))
-    target = search.target(Recipe())
+    tuner = tuner_of(prober, tmp_path, np.random.default_rng(1).normal(size=(6, 8, 8)))
+    target = tuner.target(Recipe())
     failure = Failure.of(target, prober.probe(target, None))
     reduced = prober.reduced(failure, cut := Cut(prober.graph(failure).nodes))
     assert (reduced.calls, reduced.calibration, prober.probe(failure, cut).result.calls) == (3, 0, 3)
