@@ -60,7 +60,9 @@ def _graph_and_state(subject: Subject, request: GraphRequest) -> tuple[Graph, di
     if isinstance(subject, TorchSubject):
         return torch_graph.read(subject)
     from suite.graph import onnx_graph
+    from suite.sources.onnx_subject import OnnxSubject
 
+    assert isinstance(subject, OnnxSubject)
     return onnx_graph.read(subject.model, request.folder), {}
 
 

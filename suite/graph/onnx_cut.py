@@ -60,10 +60,12 @@ def cut_out(request: CutRequest, stored: StoredTensors) -> ReducedModel:
         _save_calls(folder / CALIBRATION_FILE, input_names, calibration)
 
     first_values = {**values_by_call[0], **dict(zip(inputs, calls[0], strict=True))}
+    if not text:
+        side_files.append(ONNX_FILE)
     return ReducedModel(
         source=f"model = {_loading_expression(text)}\n{data_source}",
-        imports=["import onnx", "from pathlib import Path"],
-        side_files=side_files if text else [*side_files, ONNX_FILE],
+        imports=["import onnx", "from pathlib import Path"] if side_files else ["import onnx"],
+        side_files=side_files,
         lines=[node.op_type for node in model.graph],
         outputs=edge.outputs,
         tensors=tensors.described(zip(input_names, calls[0], strict=True)),

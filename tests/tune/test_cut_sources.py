@@ -1,0 +1,80 @@
+"""Ruff accepts every kind of source that a cut is written as. The tests that build a model lint build.py."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+from suite.graph.nodes import Cut, rewrites_in
+from suite.graph.request import CASE_FILE
+from suite.probes.prober import Prober
+from suite.probes.target import Target
+from suite.records.runs import Settings
+from suite.sources import CaseRef
+from tests.conftest import ROOT
+from tests.tune.linting import lint_errors
+
+SHAPES = ROOT / "tests/triage/cases/shapes.py"
+
+
+@pytest.fixture(scope="module")
+def prober(executor, tmp_path_factory):
+    """Borrows the session's warm parent, since no flow is run here."""
+    with closing(Prober(["ort_cpu"], [], tmp_path_factory.mktemp("cache"), {})) as shared:
+        shared.executor.warm = executor.warm
+        yield shared
+
+
+def target(file, name, **settings):
+    return Target(CaseRef(name=name, target=str(file), location=str(file)), "ort_cpu", Settings(**settings))
+
+
+def as_script(reduced):
+    return "\n".join(["import torch", *reduced.imports, reduced.source, ""])
+
+
+def test_the_linter_finds_a_name_that_is_not_defined():
+    assert "F821" in lint_errors("model = Model()\n")
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "simplified", "shows_its_kind"),
+    [
+        (SHAPES, "stateful", {}, "register_buffer"),
+        (SHAPES, "stateful", {"stateless": True, "tidy": True}, "torch.manual_seed"),
+        (SHAPES, "dynamic", {}, "dynamic_shapes=dynamic_shapes"),
+        (SHAPES, "branches", {}, "cond("),
+        (SHAPES, "calibrated", {}, "saved = torch.load"),
+        (ROOT / "tests/fixtures/plain.py", "registers_a_composite_op", {}, "load_subject("),
+    ],
+)
+def test_a_cut_of_a_pytorch_model(prober, file, name, simplified, shows_its_kind):
+    pair = target(file, name)
+    reduced = prober.reduced(pair, Cut(prober.graph(pair).nodes, **simplified))
+    case_file = (prober.scratch / "cut" / CASE_FILE).read_text()
+    assert shows_its_kind in case_file
+    assert lint_errors(case_file) == lint_errors(as_script(reduced)) == ""
+
+
+def test_a_cut_with_a_rewrite(prober):
+    pair = target(SHAPES, "dynamic")
+    graph = prober.graph(pair)
+    cut = Cut(graph.nodes)
+    rewritten = prober.reduced(pair, replace(cut, rewrite=rewrites_in(graph, cut)[0]))
+    assert rewritten.lines != prober.reduced(pair, cut).lines
+    assert lint_errors(as_script(rewritten)) == ""
+
+
+@pytest.mark.parametrize(("width", "side_files"), [(2, []), (64, ["model.onnx"])])
+def test_a_cut_of_an_onnx_model(prober, tmp_path, width, side_files):
+    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 18]>
+        net (float[1, {width}] x) => (float[1, {width}] y) {{ y = MatMul(x, w) }}""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(width, dtype=np.float32), "w"))
+    onnx.save(model, tmp_path / "net.onnx")
+    np.savez(tmp_path / "in.npz", x=np.linspace(-1, 1, width)[None])
+    pair = target(tmp_path / "net.onnx", "net", inputs=str(tmp_path / "in.npz"))
+    reduced = prober.reduced(pair, Cut(prober.graph(pair).nodes))
+    assert list(reduced.side_files) == side_files
+    assert lint_errors(as_script(reduced)) == ""
