@@ -167,7 +167,8 @@ def _as_text(proto: onnx.ModelProto) -> str:
     """Return the model in ONNX's own text form, or nothing if that is long or does not read back the same."""
     if proto.ByteSize() > _MOST_TEXT_CHARS:
         return ""
-    text = onnx.printer.to_text(proto).strip()
+    # The printer leaves spaces at the ends of lines, which a linter would refuse in the script.
+    text = "\n".join(line.rstrip(" ") for line in onnx.printer.to_text(proto).strip().split("\n"))
     fits_in_a_literal = "\\" not in text and '"""' not in text and text.replace("\n", "").isprintable()
     if len(text) > _MOST_TEXT_CHARS or not fits_in_a_literal:
         return ""
