@@ -67,8 +67,10 @@ def test_an_earlier_stage_is_not_blamed():
 def test_onnx_runtime_names_the_cause_only_when_verbose():
     quiet = logs.explain_error([COMPOSE], LOWER + ADD_NODE)
     assert logs.is_generic_error(quiet)
-    said = VERBOSE.format("graph_prepare.cc:3207::ERROR:Output def has a bad scale (nan, inf, or too small).")
-    log = LOWER + VERBOSE.format(" <E> unexpected GraphHtpSettings option 66") + said + ADD_NODE
+    bad_scale = VERBOSE.format(
+        "graph_prepare.cc:3207::ERROR:Output def has a bad scale (nan, inf, or too small)."
+    )
+    log = LOWER + VERBOSE.format(" <E> unexpected GraphHtpSettings option 66") + bad_scale + ADD_NODE
     cause = logs.explain_error([COMPOSE], log)
     assert cause == "Output def has a bad scale (nan, inf, or too small). (QNN error 6007)"
 

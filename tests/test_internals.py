@@ -63,10 +63,10 @@ def test_no_code_outside_flows_names_a_framework():
     """Help text, the CSV that copies ExecuTorch's columns, and cases' links to bug reports aside."""
     excused = ("flows/", "ops/", "models/", "cli/demo.py", "report/executorch_csv.py")
     files = [
-        each
-        for each in (ROOT / "suite").rglob("*.py")
-        if not str(each.relative_to(ROOT / "suite")).startswith(excused)
+        file
+        for file in (ROOT / "suite").rglob("*.py")
+        if not str(file.relative_to(ROOT / "suite")).startswith(excused)
     ]
-    lines = [line for each in files for line in each.read_text().splitlines()]
+    lines = [line for file in files for line in file.read_text().splitlines()]
     named = [line for line in lines if re.search(r"(?i)executorch(?!_csv|'s suite)|onnx ?runtime", line)]
     assert len(files) > 50 and named == []

@@ -9,20 +9,20 @@ from suite.toolchain import HERE
 FLOWS = ["qnn", "ort_qnn"]
 SPEEDUPS = [
     *FOR_EVERY_EXPORT,
-    *(each for flow in ("qnn_8a8w", "ort_qnn") for each in BUILT_IN[flow].speedups),
+    *(speedup for flow in ("qnn_8a8w", "ort_qnn") for speedup in BUILT_IN[flow].speedups),
 ]
 
 
 def test_each_speedup_is_on_for_the_pinned_toolchain():
-    assert [each.applies() for each in SPEEDUPS] == [True] * 8
+    assert [speedup.applies() for speedup in SPEEDUPS] == [True] * 8
 
 
 @pytest.mark.parametrize("other", ["2.16.0", "2.150.0", "2.15.0.dev20261101", "2.15.0a0+git1234", None])
 def test_a_speedup_is_off_on_a_version_it_was_not_written_for(other):
     left = [
-        each
-        for each in SPEEDUPS
-        if each.applies(lambda name: other if name == "torch" else HERE.version(name))
+        speedup
+        for speedup in SPEEDUPS
+        if speedup.applies(lambda name: other if name == "torch" else HERE.version(name))
     ]
     assert [set(speedup.written_for) for speedup in left] == [{"executorch"}, {"torchao"}]
 
@@ -40,7 +40,8 @@ def test_a_case_may_register_an_onnx_translation(attempt):
 
 def test_a_fresh_process_has_no_speedups_and_the_same_result(attempt):
     forked, fresh = (
-        attempt("speed.py", "reports_patches", "ort_qnn", isolation=each) for each in ("fork", "fresh")
+        attempt("speed.py", "reports_patches", "ort_qnn", isolation=isolation)
+        for isolation in ("fork", "fresh")
     )
     assert re.search(rb"patched (\w+)", forked.log)[1] == b"True"
     assert re.search(rb"patched (\w+)", fresh.log)[1] == b"False"
@@ -53,8 +54,8 @@ def test_a_fresh_process_has_no_speedups_and_the_same_result(attempt):
 
 def test_decompositions_and_their_tables_are_as_in_a_fresh_process(attempt):
     forked, fresh = (
-        attempt("speed.py", "looks_at_decompositions", "portable", isolation=each)
-        for each in ("fork", "fresh")
+        attempt("speed.py", "looks_at_decompositions", "portable", isolation=isolation)
+        for isolation in ("fork", "fresh")
     )
     assert forked.result.status == fresh.result.status == "pass", forked.result.message
     facts = re.findall(rb"fact: (.*)", fresh.log)
@@ -70,7 +71,7 @@ def test_a_graph_that_is_edited_and_not_recompiled_runs_its_old_code(attempt):
 @pytest.mark.full
 def test_a_lone_batch_norm_is_quantized_as_in_a_fresh_process(attempt):
     forked, fresh = (
-        attempt("suite.ops.normalization", "batch_norm3d", "qnn_8a8w", isolation=each).result
-        for each in ("fork", "fresh")
+        attempt("suite.ops.normalization", "batch_norm3d", "qnn_8a8w", isolation=isolation).result
+        for isolation in ("fork", "fresh")
     )
     assert forked.outputs and (forked.outputs, forked.delegated_ops) == (fresh.outputs, fresh.delegated_ops)

@@ -9,17 +9,18 @@ from pathlib import Path
 
 from suite.core.errors import UsageError, unknown
 from suite.flows import executorch, htp, onnxruntime
-from suite.flows.base import Flow, Tensors, framework_of
+from suite.flows.base import Flow, Tensors, framework_of, precision_of
 from suite.flows.causes import LogReader
 from suite.flows.framework import Framework
 
 ALIASES = {"qnn_int8": "qnn_8a8w"}
 ENTRY_POINT = "lowercheck.flows"
+# The controls come last.
 BUILT_IN = {
-    flow.name: flow for flow in sorted([*executorch.FLOWS, *onnxruntime.FLOWS], key=lambda e: e.control)
+    flow.name: flow for flow in sorted([*executorch.FLOWS, *onnxruntime.FLOWS], key=lambda flow: flow.control)
 }
 FRAMEWORKS = {framework_of(flow).name: framework_of(flow) for flow in BUILT_IN.values()}
-# The packages whose versions a run records, and the job that reports what a full SDK adds to those.
+# The packages whose versions a run records.
 PACKAGES = (
     "executorch",
     "torch",
@@ -30,6 +31,7 @@ PACKAGES = (
     "onnx",
     "onnxscript",
 )
+# The child's job that reports what a full QAIRT SDK adds to those packages.
 SDK_FACTS = executorch.SDK_FACTS
 
 
@@ -39,11 +41,13 @@ def _plugged_in() -> dict[str, metadata.EntryPoint]:
 
 
 def names() -> list[str]:
+    """Return the name of every flow, built in or plugged in."""
     return list({**BUILT_IN, **_plugged_in()})
 
 
 @cache
 def flow_named(name: str) -> Flow:
+    """Return the flow of this name or alias. A plug-in's flow is loaded when it is first asked for."""
     name = ALIASES.get(name, name)
     if name in BUILT_IN:
         return BUILT_IN[name]
@@ -63,66 +67,89 @@ def flow_named(name: str) -> Flow:
 
 
 def select(flow_names: Iterable[str], backends: Iterable[str]) -> list[Flow]:
+    """Return the flows of these names and all the flows of these backends, each once."""
     chosen = [flow_named(name) for name in flow_names]
     for backend in backends:
-        every = [flow_named(name) for name in names()]
-        if backend not in (known := [flow.backend for flow in every]):
-            raise unknown("backend", backend, known)
-        chosen += [flow for flow in every if flow.backend == backend]
+        chosen += _flows_of_backend(backend)
     return list({flow.name: flow for flow in chosen}.values())
 
 
+def _flows_of_backend(backend: str) -> list[Flow]:
+    all_flows = [flow_named(name) for name in names()]
+    known_backends = [flow.backend for flow in all_flows]
+    if backend not in known_backends:
+        raise unknown("backend", backend, known_backends)
+    return [flow for flow in all_flows if flow.backend == backend]
+
+
 def check_options(flows: Sequence[Flow], options: Mapping[str, str]) -> None:
+    """Refuse a --flow-option that none of these flows knows, or that one of them cannot take."""
+    known_keys = [key for flow in flows for key in flow.options]
     for key, value in options.items():
-        patterns = [flow.options[key] for flow in flows if key in flow.options]
-        known = [each for flow in flows for each in flow.options]
-        if not known:
+        if not known_keys:
             raise UsageError(f"the selected flows take no options, so drop --flow-option {key}={value}.")
-        if not patterns:
-            raise unknown("option for the selected flows:", key, known)
-        for flow in flows:
-            if key in flow.options and (reason := framework_of(flow).option_refusal(key, options)):
-                raise UsageError(f"--flow-option {key}={value} is refused: {reason}")
-        for pattern in patterns:
-            if not re.fullmatch(pattern, value):
-                raise UsageError(f"--flow-option {key}={value} is not valid: the value must match {pattern}")
+        if key not in known_keys:
+            raise unknown("option for the selected flows:", key, known_keys)
+        _check_value([flow for flow in flows if key in flow.options], key, options)
+
+
+def _check_value(flows: Sequence[Flow], key: str, options: Mapping[str, str]) -> None:
+    """Refuse the value of one option that all these flows know, unless they all accept it."""
+    value = options[key]
+    for flow in flows:
+        if reason := framework_of(flow).option_refusal(key, options):
+            raise UsageError(f"--flow-option {key}={value} is refused: {reason}")
+    for flow in flows:
+        pattern = flow.options[key]
+        if not re.fullmatch(pattern, value):
+            raise UsageError(f"--flow-option {key}={value} is not valid: the value must match {pattern}")
 
 
 @cache
 def framework_for(flow: str, name: str) -> Framework:
-    """A result's framework. It has only a name where its flow gives no more, or is not installed here."""
+    """Return the framework of a result, from the names of its flow and its framework.
+
+    The framework has only its name where the flow gives no more, or is not installed here.
+    """
     with suppress(UsageError):
-        if (known := framework_of(flow_named(flow))).title:
-            return known
+        framework = framework_of(flow_named(flow))
+        if framework.title:
+            return framework
     return FRAMEWORKS.get(name) or Framework.named(name)
 
 
 @cache
 def log_reader(framework: Framework | None = None) -> LogReader:
-    """One that knows every built-in framework's logs too, since a plug-in may build on those."""
-    return LogReader(htp.LOGS, list(dict.fromkeys(filter(None, [framework, *FRAMEWORKS.values()]))))
+    """Return a reader of this framework's logs and the built-in ones', since a plug-in may build on those."""
+    frameworks = list(FRAMEWORKS.values())
+    if framework:
+        frameworks.insert(0, framework)
+    return LogReader(htp.LOGS, list(dict.fromkeys(frameworks)))
 
 
-def onnx_on_cpu(model: Path | bytes, optimize: bool = False) -> Callable[[Tensors], Tensors]:
-    """An ONNX model's reference, as a function. In the child only."""
-    return import_module("suite.flows.onnxruntime.sessions").cpu_runner(model, optimize)
+def onnx_on_cpu(model: Path | bytes, *, optimize: bool = False) -> Callable[[Tensors], Tensors]:
+    """Return a function that runs an ONNX model on the CPU. Call this only in the child."""
+    return import_module("suite.flows.onnxruntime.sessions").cpu_function(model, optimize=optimize)
 
 
 def siblings(flow: Flow) -> list[Flow]:
-    """The flows that reach the same accelerator, through any framework. Built-in ones come first."""
+    """Return the flows that reach the same accelerator through any framework, the built-in ones first."""
+    # A built-in flow's results must not depend on which plug-ins are installed.
+    candidates = list(BUILT_IN) if flow.name in BUILT_IN else names()
     loaded = []
-    for name in names() if flow.name not in BUILT_IN else BUILT_IN:
+    for name in candidates:
         with suppress(UsageError):
             loaded.append(flow_named(name))
-    return [
-        e
-        for e in loaded
-        if not e.control and (e.backend == flow.backend or (e.uses_qairt and flow.uses_qairt))
-    ]
+    return [other for other in loaded if not other.control and _share_accelerator(flow, other)]
+
+
+def _share_accelerator(flow: Flow, other: Flow) -> bool:
+    return other.backend == flow.backend or (other.uses_qairt and flow.uses_qairt)
 
 
 def float_flow(flow: Flow) -> str | None:
-    """The name of the flow that is this one without quantization."""
-    return next(
-        (e.name for e in siblings(flow) if e.backend == flow.backend and e.precision.startswith("fp")), None
-    )
+    """Return the name of the flow that has this flow's backend and does not quantize, if there is one."""
+    for other in siblings(flow):
+        if other.backend == flow.backend and precision_of(other).is_float:
+            return other.name
+    return None

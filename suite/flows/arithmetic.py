@@ -25,7 +25,7 @@ _MATRIX_PRODUCTS = ("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "scaled
 
 
 @dataclass(frozen=True)
-class Work:
+class NodeArithmetic:
     """The arithmetic of one node that computes on floats, or on integers that stand for them."""
 
     op: str
@@ -34,7 +34,7 @@ class Work:
     quantized: bool
 
 
-def warn_if_mostly_float(job: Job, nodes: Iterable[Work]) -> None:
+def warn_if_mostly_float(job: Job, nodes: Iterable[NodeArithmetic]) -> None:
     """Warn where a quantized flow's result is mostly that of a float model."""
     in_float: Counter[str] = Counter()
     total = 0
@@ -60,7 +60,7 @@ def size(shape: Sequence[object]) -> int:
     return math.prod(length for length in shape if isinstance(length, int))
 
 
-def of_exported_graph(module: torch.fx.GraphModule) -> Iterator[Work]:
+def of_exported_graph(module: torch.fx.GraphModule) -> Iterator[NodeArithmetic]:
     """Yield the arithmetic of an exported graph that has quantize and dequantize nodes."""
     for node in graphs.operator_nodes(module):
         op = graphs.op_name(node.target)
@@ -71,7 +71,8 @@ def of_exported_graph(module: torch.fx.GraphModule) -> Iterator[Work]:
             # These take their bias first.
             operands = operands[-2:]
         # A bias may stay in float, and so only the first two operands count.
-        yield Work(op, _operations(node, operands), all(map(_is_dequantized, operands[:2])))
+        quantized = all(_is_dequantized(operand) for operand in operands[:2])
+        yield NodeArithmetic(op, _operations(node, operands), quantized)
 
 
 def _is_float(value: object) -> bool:
@@ -83,13 +84,17 @@ def _is_dequantized(node: torch.fx.Node) -> bool:
 
 
 def _operations(node: torch.fx.Node, operands: Sequence[torch.fx.Node]) -> int:
+    """Count the multiplications of a product, or the output values of any other op."""
     name, output = stem(graphs.op_name(node.target)), node.meta.get("val")
-    shapes = [operand.meta["val"].shape for operand in operands]
-    outputs = size(output.shape if isinstance(output, torch.Tensor) else shapes[0])
-    if name.startswith("conv") and len(shapes) > 1:
-        return (size(shapes[0]) if "transpose" in name else outputs) * size(shapes[1][1:])
+    data, *weights = [operand.meta["val"].shape for operand in operands]
+    output_values = size(output.shape if isinstance(output, torch.Tensor) else data)
+    if name.startswith("conv") and weights:
+        # A transposed convolution applies its kernel once for each input value.
+        kernel_uses = size(data) if "transpose" in name else output_values
+        return kernel_uses * size(weights[0][1:])
     if name in _MATRIX_PRODUCTS:
-        return outputs * size(shapes[0][-1:])
+        return output_values * size(data[-1:])
     if name in ("lstm", "gru", "rnntanh", "rnnrelu"):
-        return size(shapes[0][:-1]) * sum(size(shape) for shape in shapes[1:] if len(shape) == 2)
-    return outputs
+        steps = size(data[:-1])
+        return steps * sum(size(weight) for weight in weights if len(weight) == 2)
+    return output_values

@@ -17,32 +17,38 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch.export import ExportedProgram
 
-Tensors = Sequence["Tensor"]
-Runner = Callable[[Tensors], Sequence["Tensor | None"]]
+    from suite.flows.runner import Runner
 
+Tensors = Sequence["Tensor"]
+# Makes one call of a model. None stands for a mutated buffer that cannot be read.
+ModelFunction = Callable[[Tensors], Sequence["Tensor | None"]]
+# The dtype and shape that a file declares for a tensor. None is a dynamic size.
 Slot = tuple[str, Sequence[int | None]]
 
+# The pattern for the values of a flow option that is either off or on.
 SWITCH = r"0|1"
-# Kept files that tell a device script how the pair was run.
-SETUP_FILE, METHOD_INDEX_FILE = "setup.json", "method_index.txt"
+# These kept files tell a device script how the pair was run.
+SETUP_FILE = "setup.json"
+METHOD_INDEX_FILE = "method_index.txt"
 
 
 class Skip(Exception):
-    """Raised by a flow that does not apply to this case, with the reason."""
+    """A flow raises this, with the reason, if it does not apply to the case."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ErrorModel:
     """How a right backend's fp16 departs from plain rounding. Ops are named as ATen names them."""
 
-    # Their gate from 0 to 1 is no more exact near 0 than near 0.5.
+    # These ops have a gate from 0 to 1, which is no more exact near 0 than near 0.5.
     gates: Sequence[str] = ()
-    # After a product, these may be a coarse table. It is off by `table_share` of the distance from the
-    # function's centre, up to an RMS: (centre, RMS).
+    # After a product, these ops may be looked up in a coarse table. Each has its function's centre, and the
+    # largest RMS of its error.
     tables: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    # A table is off by this share of a value's distance from the function's centre.
     table_share: float = 0.0
-    # These are computed through a value near 1, as in exp(x) - 1, so they are no more exact near 0 than
-    # there.
+    # These ops are computed through a value near 1, as in exp(x) - 1. So they are no more exact near 0 than
+    # near 1.
     offset_inside: Sequence[str] = ()
 
 
@@ -50,11 +56,16 @@ class ErrorModel:
 class CallingConvention:
     """How a lowered file lays out its tensors, and gives back what the model mutates."""
 
+    # The positions of the mutated inputs whose new values the file returns ahead of its outputs.
     inputs_returned_first: Sequence[int] = ()
+    # The mutated buffers that a runner can read by name after a call.
     readable_buffers: Sequence[str] = ()
     # The axes, outermost first, of each input and output that is not row-major in memory, by its position.
     input_dim_orders: Mapping[int, Sequence[int]] = field(default_factory=dict)
     output_dim_orders: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    # The positions of the inputs, and the names of the buffers, that a runner adds to each call's outputs.
+    mutated_inputs: Sequence[int] = ()
+    mutated_buffers: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +75,9 @@ class PlacedNode:
     op: str
     # The node that it was made from, in the exported graph or the user's ONNX file.
     origin: str = ""
-    # None for the CPU.
+    # The number of its partition, or None if it runs on the CPU.
     partition: int | None = None
+    # Why it runs on the CPU, where the framework says.
     reason: str = ""
     # The dtype and shape of each tensor that it reads or writes. None is a dynamic size.
     tensors: Sequence[Slot] = ()
@@ -81,7 +93,7 @@ class EdgeScale:
 
 @dataclass(frozen=True)
 class Chip:
-    """What a context was compiled for: QNN's number of the SoC, and HTP's version. 0 is not recorded."""
+    """The chip that a context was compiled for: QNN's number of the SoC, and HTP's version. 0 is unknown."""
 
     soc: int = 0
     architecture: int = 0
@@ -93,18 +105,20 @@ class Built:
 
     inputs: Sequence[Slot]
     outputs: Sequence[Slot]
+    # QNN's numbers of the SoCs that it was asked to be compiled for.
     socs: Sequence[int] = ()
+    # The build of QAIRT that compiled it.
     qairt: str | None = None
     quantized: bool = False
     # The scale of each quantized input and output, by its position, where the file records one.
     input_scales: Mapping[int, EdgeScale] = field(default_factory=dict)
     output_scales: Mapping[int, EdgeScale] = field(default_factory=dict)
-    # For each of its contexts, the chips that it holds code for. `socs` are those that were asked for.
+    # For each of its contexts, the chips that the context holds code for.
     chips: Sequence[Sequence[Chip]] = ()
     # The method that this describes, and its position in the file. A file that is one model has no name.
     method: str = ""
     method_index: int = 0
-    # The names, among `Lowered.methods`, of those that running this one runs.
+    # The entries of `Lowered.methods` that are run when this method or model is run.
     covers: Sequence[str] = ()
     # The inputs and outputs, by name, that had to be paired with the reference's by their order alone.
     unordered: Sequence[str] = ()
@@ -121,18 +135,20 @@ class Lowered:
     """A lowered model: its file, and where its ops went."""
 
     artifact: Path
+    # How many nodes of each op run on the backend, and how many fall back to the CPU.
     delegated_ops: Mapping[str, int]
     fallback_ops: Mapping[str, int] = field(default_factory=dict)
     partitions: int = 0
     nodes: Sequence[PlacedNode] = ()
     # Other files for --keep-artifacts, such as the quantized model.
     also_kept: Sequence[Path] = ()
+    # Only a file that the user compiled has this description.
     built: Built | None = None
     # A compiled file's methods or graphs by name, each as the function that describes it alone.
     methods: Mapping[str, Callable[[], Lowered]] = field(default_factory=dict)
     # The other methods that are loaded, where a compiled file is loaded and not run.
     loaded_with: Sequence[Lowered] = ()
-    # What the snippets that made it were written from.
+    # The setup of the snippets that made the artifact.
     setup: Setup | None = None
     convention: CallingConvention = field(default_factory=CallingConvention)
     # Anything else that `load` needs from `lower`. A flow that sets none runs the very file that is kept.
@@ -151,9 +167,10 @@ class Job(Protocol):
     calibration: Sequence[Tensors]
     # The user's ONNX file, with its dimensions fixed; None for a PyTorch case.
     onnx_model: Path | None
+    # The size that was given to each symbolic dimension of that file.
     fixed_dimensions: Mapping[str, int]
     already_quantized: bool
-    # Empty unless the flow sets `takes_recipes`.
+    # The recipe is empty unless the flow sets `takes_recipes`.
     recipe: AppliedRecipe
     keep_artifacts: bool
     verbose: bool
@@ -165,7 +182,7 @@ class Job(Protocol):
     mutated_buffers: Sequence[str]
 
     def program(self) -> ExportedProgram:
-        """A copy of the exported graph, which the flow may change."""
+        """Return a copy of the exported graph, which the flow may change."""
 
     def stage(self, name: str) -> None:
         """Announce a stage before starting it, so that a crash has one."""
@@ -176,14 +193,18 @@ class Job(Protocol):
     def rung(self, name: str, outputs: Sequence[Tensors]) -> None:
         """Give the judge a float model's outputs for `calls`. A departure is blamed on the current stage."""
 
-    def simulation(self, run: Callable[[Sequence[Tensors]], Sequence[Tensors]], quantized: bool) -> None:
+    def simulation(
+        self,
+        run: Callable[[Sequence[Tensors]], Sequence[Tensors]],
+        quantized: bool,  # noqa: FBT001 (plug-ins pass it by position)
+    ) -> None:
         """Give the judge the quantizer's CPU simulation, and say whether anything was quantized."""
 
     def quantizes_edges(self) -> bool:
-        """Ask once the quantizer has left the whole model alone. If so, quantize its inputs and outputs."""
+        """Tell whether to quantize the inputs and outputs. Ask only if the quantizer took no op at all."""
 
     def warn(self, message: str) -> None:
-        """Add to the result's warnings."""
+        """Add a message to the result's warnings."""
 
     def cause(self, text: str) -> None:
         """Before raising an error that names no cause, give the log that does."""
@@ -216,29 +237,35 @@ class Flow(ABC):
     bfloat16_option: str = ""
     uses_qairt: bool = False
     takes_recipes: bool = False
-    # For the warm parent: speed-ups, and each "module:function" that fills caches from a tiny exported
-    # program.
+    # The warm parent installs these before it forks any pair.
     speedups: Sequence[Speedup] = ()
+    # The warm parent calls each "module:function" with a tiny exported program, to fill caches.
     rehearsals: Sequence[str] = ()
 
     def snippets(self, setup: Setup) -> Mapping[str, Snippet]:
-        """The lowering as source, in order, by any names. A flow that has it gets repro scripts."""
+        """Return the lowering as source, in order, under any names. A flow with these gets repro scripts."""
         return {}
 
     def fused_nodes(self, job: Job) -> Collection[str]:
-        """The nodes whose values the flow's own preparation does away with, so that they cannot be tapped."""
+        """Return the nodes that the flow fuses away before it quantizes, whose values cannot be seen."""
         return ()
 
     def saving(self, path: str) -> Snippet:
-        """For a flow that takes recipes: saves what its snippets made. `path` is an expression."""
+        """Return the snippet that saves the artifact to the expression `path`. Only recipes need it."""
         raise NotImplementedError
 
     def adopt(self, job: Job, file: Path, outputs: int | None) -> Lowered:
-        """A file that the user compiled, as it is, for `load`. `outputs` is how many its model returns."""
+        """Describe a file that the user compiled, so that `load` can take it as it is.
+
+        `outputs` is the number of tensors that the reference model returns, or None if there is no reference.
+        """
         raise Skip(f"{self.name} cannot run a compiled file")
 
     def device_files(self, lowered: Lowered, soc: str, judging: str) -> Mapping[str, str]:
-        """Scripts, by name, that run a kept artifact on a device. `judging` takes the outputs' path last."""
+        """Return the scripts that run a kept artifact on a device, by their file names.
+
+        `judging` is the command that judges the device's outputs, once their path is added to its end.
+        """
         return {}
 
     @abstractmethod
@@ -246,11 +273,15 @@ class Flow(ABC):
         """Lower `job.program()`, announcing each stage with `job.stage`."""
 
     @abstractmethod
-    def load(self, job: Job, lowered: Lowered) -> Runner:
-        """Load the lowered model, and return the function that calls it."""
+    def load(self, job: Job, lowered: Lowered) -> Runner | ModelFunction:
+        """Load the lowered model on this machine, and return a function that makes one call of it.
+
+        The built-in flows return a `Runner`, which also says where the model runs.
+        """
 
 
 def framework_of(flow: Flow) -> Framework:
+    """Return a flow's framework as an object, even if the flow gives only a name."""
     return Framework.named(flow.framework) if isinstance(flow.framework, str) else flow.framework
 
 

@@ -1,8 +1,10 @@
-"""One line that says why a pair failed, and a form of it that stays the same from pair to pair."""
+"""Finds the one line that says why a pair failed, and a form of it that is the same from pair to pair."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from suite.flows.framework import Framework, LogPatterns
 from suite.flows.htp import decode_dtypes
@@ -13,9 +15,11 @@ _LINE_CHARS = 300
 _READ_CHARS = 4000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _STAGE = re.compile(r"^\[lowercheck\] stage (\w+)$", re.MULTILINE)
+# The prefixes that QNN puts before the text of an error.
 _DECORATION = re.compile(r"^(?:\s|<E>|QnnDsp|\S+\.(?:cc|h|cpp):\d+:+(?:ERROR:)?)+")
 _CODE = re.compile(r"(?i)(?:error|err|code)[ :=]+(\d{4,5})\b")
 _KILLED = {"killed by SIGKILL": "Something outside the run killed it, perhaps the kernel for lack of memory."}
+# The parts of a message that vary from pair to pair, and what stands for each.
 _VARIABLE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
@@ -35,6 +39,7 @@ _VARIABLE = [
         (r"\s+", " "),
     ]
 ]
+_MOST_FRAMES = 8
 _FRAME = re.compile(r"^frame #\d+: (?>(.*) \+ (0x[0-9a-f]+) \(0x[0-9a-f]+ in )(.*)\)", re.MULTILINE)
 # Frames that deliver or raise a signal, and are the same in every crash.
 _SIGNAL_FRAMES = re.compile(
@@ -43,7 +48,7 @@ _SIGNAL_FRAMES = re.compile(
 
 
 def normalise(message: str) -> str:
-    """`message` without its paths, addresses, node names, shapes and counts. Error codes stay."""
+    """Return a message without its paths, addresses, node names, shapes and counts. Error codes stay."""
     message = message[:_READ_CHARS]
     codes = _CODE.findall(message)
     for pattern, replacement in _VARIABLE:
@@ -52,7 +57,7 @@ def normalise(message: str) -> str:
 
 
 def last_stage(log: str) -> str:
-    """The log from the start of the last stage on, as plain text."""
+    """Return the log from the start of the last stage on, without its colours."""
     return _STAGE.split(_COLOUR.sub("", log))[-1]
 
 
@@ -61,102 +66,118 @@ class LogReader:
 
     def __init__(self, backend: LogPatterns, frameworks: Sequence[Framework]) -> None:
         self._frameworks = frameworks
-        every = [*(each.logs for each in frameworks), backend]
+        sources = [*(framework.logs for framework in frameworks), backend]
 
-        def any_of(field: str, form: str = "{}", flags: int = 0) -> re.Pattern[str]:
-            patterns = [f"(?:{pattern})" for each in every for pattern in getattr(each, field)]
-            return re.compile(form.format("|".join(patterns)), flags)
+        self._errors = re.compile(_any_of(logs.errors for logs in sources), re.MULTILINE)
+        self._harmless = re.compile(_any_of(logs.harmless for logs in sources))
+        self._chatter = re.compile(_any_of(logs.chatter for logs in sources))
+        self._bare_line = re.compile(_any_of(logs.bare_lines for logs in sources))
+        self._vague_line = re.compile(_any_of(logs.vague_lines for logs in sources))
+        self._bare_exception = re.compile(_any_of(logs.bare_exceptions for logs in sources), re.IGNORECASE)
+        validation_end = _any_of(logs.validation_ends for logs in sources)
+        self._validation_end = re.compile(f"^.*(?:{validation_end}).*$", re.MULTILINE)
+        verbose_start = _any_of(logs.verbose for logs in sources)
+        self._verbose = re.compile(f"^(?:{verbose_start}).*\n", re.MULTILINE)
 
-        self._errors = any_of("errors", flags=re.MULTILINE)
-        self._validation_end = any_of("validation_ends", "^.*(?:{}).*$", re.MULTILINE)
-        self._verbose = any_of("verbose", "^(?:{}).*\n", re.MULTILINE)
-        self._bare_exception = any_of("bare_exceptions", flags=re.IGNORECASE)
-        self._harmless, self._chatter, self._bare_line, self._vague_line = map(
-            any_of, ("harmless", "chatter", "bare_lines", "vague_lines")
-        )
-        self._rewrites = [pair for each in every for pair in each.rewrites.items()]
-        self._hints = [*(pair for each in reversed(every) for pair in each.hints.items()), *_KILLED.items()]
+        self._rewrites = [rewrite for logs in sources for rewrite in logs.rewrites.items()]
+        # The first hint that fits is given, and the backend's are tried first.
+        self._hints = [hint for logs in reversed(sources) for hint in logs.hints.items()]
+        self._hints += _KILLED.items()
 
     def native_errors(self, log: str) -> list[str]:
-        """The backend's error lines in the stage that failed, without the harmless ones."""
-        return self.errors_in(self._validation_end.split(last_stage(log))[-1])
+        """Return the backend's error lines in the stage that failed, without the harmless ones."""
+        after_validation = self._validation_end.split(last_stage(log))[-1]
+        return self.errors_in(after_validation)
 
     def explain_error(self, exceptions: Sequence[str], log: str) -> str:
-        """`exceptions` is the chain, the outermost first."""
+        """Say in one line why a pair raised. `exceptions` is the chain of causes, the outermost first.
+
+        Where the innermost exception names no cause, the line is taken from the log.
+        """
         exception = self.one_line(exceptions[-1])
         errors = self.native_errors(log) if self._bare_exception.search(exception) else []
         if not errors:
             return exception
+        telling_errors = [line for line in errors if not self._bare_line.search(line)]
+        cause = self.one_line((telling_errors or errors)[0])
         code = _CODE.search(" ".join([*reversed(errors), exception]))
-        cause = self.one_line(next((line for line in errors if not self._bare_line.search(line)), errors[0]))
         return f"{cause} (QNN error {code[1]})" if code and code[1] not in cause else cause
 
     def deeper_cause(self, message: str, log: str, verbose_log: str) -> str:
-        """`message`, or a better one from what the op's validation logged or from a verbose second try."""
-        if op := next(filter(None, (each.refused_op(message) for each in self._frameworks)), ""):
-            reason = self.fallback_reasons(log, [op]).get(op)
-            return f"HTP refused {op}, which has no other lowering: {reason}" if reason else message
+        """Return a better message from a refused op's validation or a verbose second try, or `message`."""
+        for framework in self._frameworks:
+            if op := framework.refused_op(message):
+                reason = self.fallback_reasons(log, [op]).get(op)
+                return f"HTP refused {op}, which has no other lowering: {reason}" if reason else message
         errors = [line for line in self.native_errors(verbose_log) if not self.is_generic_error(line)]
+        if not errors:
+            return message
+        cause = self.one_line(errors[0])
         code = _CODE.search(message)
-        return (
-            self.one_line(errors[0]) + f" (QNN error {code and code[1]})" * bool(code) if errors else message
-        )
+        return f"{cause} (QNN error {code[1]})" if code else cause
 
     def is_harmless(self, line: str) -> bool:
-        """Whether passing runs log it too."""
+        """Tell whether passing runs log this line too."""
         return bool(self._harmless.search(line))
 
     def is_generic_error(self, message: str) -> bool:
-        """Whether different faults share this message."""
-        return any(each.search(message) for each in (self._bare_exception, self._bare_line, self._vague_line))
+        """Tell whether different faults share this message."""
+        patterns = (self._bare_exception, self._bare_line, self._vague_line)
+        return any(pattern.search(message) for pattern in patterns)
 
     def explain_crash(self, signal: str, native_stack: str | None, log: str) -> str:
+        """Say in one line which signal killed a pair, and in which library and function."""
         library, frames = crash_site(native_stack)
-        named = next((frame for frame in frames if not frame.startswith("0x")), None)
-        message = f"killed by {signal}" + f" in {library}" * bool(library) + f", under {named}" * bool(named)
-        # An abort says why just before it dies.
+        named_frames = [frame for frame in frames if not frame.startswith("0x")]
+        message = f"killed by {signal}"
+        if library:
+            message += f" in {library}"
+        if named_frames:
+            message += f", under {named_frames[0]}"
+        # A process that aborts says why just before it dies.
         return self.with_last_words(message, log) if signal == "SIGABRT" else message
 
     def with_last_words(self, message: str, log: str) -> str:
+        """Add to `message` the last line that a process logged before it died, unless that is routine."""
         before_stacks = re.split(r"SIG[A-Z]{2,8}\(\d+\), PID", last_stage(log))[0]
-        lines = [
-            line for line in before_stacks.splitlines() if line.strip() and not self._harmless.search(line)
-        ]
+        lines = [line for line in before_stacks.splitlines() if line.strip() and not self.is_harmless(line)]
         if not lines or self._chatter.match(lines[-1]):
             return message
-        return f"{message}: {self.one_line(next(iter(self.errors_in(lines[-1])), lines[-1]))}"
+        errors = self.errors_in(lines[-1])
+        last_words = errors[0] if errors else lines[-1]
+        return f"{message}: {self.one_line(last_words)}"
 
     def hint(self, text: str) -> str:
+        """Return the advice for an error with this text, or nothing."""
         return next((advice for pattern, advice in self._hints if re.search(pattern, text)), "")
 
     def fallback_reasons(self, log: str, ops: Collection[str]) -> dict[str, str]:
-        """Why each of these ops stayed on the CPU, where the backend logged it."""
+        """Return why each of these ops stayed on the CPU, where the log says so."""
+        if not ops:
+            return {}
         reasons: dict[str, str] = {}
-        for framework in self._frameworks if ops else ():
-            reasons |= framework.fallback_reasons(_COLOUR.sub("", log), self.errors_in)
+        plain_log = _COLOUR.sub("", log)
+        for framework in self._frameworks:
+            reasons |= framework.fallback_reasons(plain_log, self.errors_in)
         return {op: decode_dtypes(self.one_line(reasons[op])) for op in ops if op in reasons}
 
     def without_verbose_lines(self, log: str) -> str:
+        """Remove the lines that only verbose logging brings, and keep the errors among them."""
         return self._verbose.sub("", log)
 
     def errors_in(self, text: str) -> list[str]:
-        lines = (
-            _DECORATION.sub("", found[found.lastindex or 0]).strip() for found in self._errors.finditer(text)
-        )
-        # HTP calls a tensor that has no id yet by that number.
-        return [
-            line.replace("[4294967295]", "A tensor")
-            for line in lines
-            if line and not self._harmless.search(line)
-        ]
+        """Return the text of each error line that is not harmless, without its prefixes."""
+        errors = []
+        for match in self._errors.finditer(text):
+            line = _DECORATION.sub("", match[match.lastindex or 0]).strip()
+            if line and not self.is_harmless(line):
+                # HTP calls a tensor that has no id yet by this number.
+                errors.append(line.replace("[4294967295]", "A tensor"))
+        return errors
 
     def one_line(self, text: str) -> str:
-        lines = [line.strip() for line in _COLOUR.sub("", text).splitlines() if line.strip()] or [""]
-        # A line that ends in a colon only introduces the next.
-        line = (" ".join(lines[:2]) if lines[0].endswith(":") else lines[0])[:_READ_CHARS]
-        traced = text.partition("Dynamo failed to run FX node with fake tensors: ")[2].partition("\n")[0]
-        if ": got " in traced:
-            line = f"{line.partition(':')[0]}: {traced.rpartition(': got ')[2]}"[:_READ_CHARS]
+        """Shorten an exception or a log entry to one printable line that keeps its point."""
+        line = _first_statement(text)
         # A C++ assertion starts with its function's whole signature.
         line = re.sub(r"^(?:\S*/)?([^/\s]+:\d+): .*: (Assertion )", r"\1: \2", line)
         for pattern, replacement in self._rewrites:
@@ -165,27 +186,57 @@ class LogReader:
         return line if len(line) <= _LINE_CHARS else line[: _LINE_CHARS - 3] + "..."
 
 
-def native_frames(native_stack: str | None) -> list[tuple[str, str, str]]:
-    """Each frame's name, offset and library, from the faulting one outwards."""
-    frames = [
+def _any_of(pattern_lists: Iterable[Sequence[str]]) -> str:
+    """Join lists of regular expressions into one that matches what any of them does."""
+    return "|".join(f"(?:{pattern})" for patterns in pattern_lists for pattern in patterns)
+
+
+def _first_statement(text: str) -> str:
+    """Return the first line of an error that says something."""
+    lines = [line.strip() for line in _COLOUR.sub("", text).splitlines() if line.strip()] or [""]
+    # A line that ends in a colon only introduces the next.
+    line = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
+    line = line[:_READ_CHARS]
+    # Dynamo quotes the whole call that failed before it gives the error.
+    failed_call = text.partition("Dynamo failed to run FX node with fake tensors: ")[2].partition("\n")[0]
+    if ": got " in failed_call:
+        exception_type, error = line.partition(":")[0], failed_call.rpartition(": got ")[2]
+        return f"{exception_type}: {error}"[:_READ_CHARS]
+    return line
+
+
+class StackFrame(NamedTuple):
+    """One frame of a native stack."""
+
+    function: str
+    offset: str
+    library: str
+
+
+def native_frames(native_stack: str | None) -> list[StackFrame]:
+    """Return the frames of a native stack from the faulting one outwards, without the signal's own."""
+    frames = []
+    for function, offset, path in _FRAME.findall(native_stack or ""):
         # An extension module is the same library under every Python.
-        (name, offset, re.sub(r"\.cpython-[\w-]+", "", PurePosixPath(path).name))
-        for name, offset, path in _FRAME.findall(native_stack or "")
-    ]
-    return [each for each in frames if not (_SIGNAL_FRAMES.search(each[0]) or _SIGNAL_FRAMES.search(each[2]))]
+        library = re.sub(r"\.cpython-[\w-]+", "", PurePosixPath(path).name)
+        if not (_SIGNAL_FRAMES.search(function) or _SIGNAL_FRAMES.search(library)):
+            frames.append(StackFrame(function, offset, library))
+    return frames
 
 
 def crash_site(native_stack: str | None) -> tuple[str, list[str]]:
-    """The library that faulted, and its frames from the top: a name each, or an offset where it has none."""
+    """Return the library that faulted, and the names of its frames from the top of the stack."""
     frames = native_frames(native_stack)
     if not frames:
         return "", []
-    library = frames[0][2]
-    names = []
-    for name, offset, home in frames:
-        if home != library:
-            break
-        names.append(
-            offset if name.startswith("<unknown") else re.split(r"[(<]", name)[0].split(" ")[-1] or offset
-        )
-    return library, names[:8]
+    library = frames[0].library
+    in_library = takewhile(lambda frame: frame.library == library, frames[:_MOST_FRAMES])
+    return library, [_short_name(frame) for frame in in_library]
+
+
+def _short_name(frame: StackFrame) -> str:
+    """Return a frame's function without its return type and arguments, or its offset if it has no name."""
+    if frame.function.startswith("<unknown"):
+        return frame.offset
+    before_arguments = re.split(r"[(<]", frame.function)[0]
+    return before_arguments.split(" ")[-1] or frame.offset

@@ -26,9 +26,8 @@ _DESCRIPTIONS = {
     (".npz", ".npy", ".raw"): _ARRAYS,
     (".pt", ".pth"): f"a checkpoint or a TorchScript archive. Load its model, and save that with {_EXPORT}.",
     (".ckpt", "pytorch_model.bin"): _CHECKPOINT,
-    (
-        ".bin",
-    ): f"not a QNN context binary. If it is a checkpoint, load its model and save that with {_EXPORT}.",
+    (".bin",): "not a QNN context binary. "
+    f"If it is a checkpoint, load its model and save that with {_EXPORT}.",
 }
 
 

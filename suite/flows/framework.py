@@ -1,11 +1,10 @@
 """All that is known of one framework, apart from its flows. Imports no torch."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import metadata
 from typing import Any
 
+from suite.flows import versions
 from suite.records.inspection import Inspection
 from suite.records.result import Result
 
@@ -14,77 +13,78 @@ from suite.records.result import Result
 class LogPatterns:
     """Regular expressions for what a backend logs and raises. Each must take linear time."""
 
-    # An error line, whose last group is its text; and the lines among those that passing runs log too.
+    # An error line. The pattern's last group is the error's text.
     errors: Sequence[str] = ()
+    # The error lines that passing runs log too.
     harmless: Sequence[str] = ()
-    # From its start: a line below the error level, and one that only `Job.verbose` brings and no one needs.
+    # The start of a line that is below the error level.
     chatter: Sequence[str] = ()
+    # The start of a line that is logged only under `Job.verbose`, and that nobody needs.
     verbose: Sequence[str] = ()
-    # All that an op's failed validation logs comes before such a line, and the op then falls back.
+    # The line that ends an op's validation. Errors before it only make that op fall back.
     validation_ends: Sequence[str] = ()
-    # Exceptions that name no cause, and lines that name at most a node and a code.
+    # Exceptions that name no cause.
     bare_exceptions: Sequence[str] = ()
+    # Error lines that name at most a node and a code.
     bare_lines: Sequence[str] = ()
-    # Lines that are the best that a log has, and still fit many faults.
+    # Error lines that are the best that a log has, and still fit many faults.
     vague_lines: Sequence[str] = ()
-    # What to replace in a cause, and the advice for a cause.
+    # The replacement for each pattern in an error's text.
     rewrites: Mapping[str, str] = field(default_factory=dict)
+    # The advice for an error whose text fits each pattern.
     hints: Mapping[str, str] = field(default_factory=dict)
-
-
-def _version(package: str) -> str | None:
-    return next((each.version for each in metadata.distributions(name=package)), None)
 
 
 @dataclass(frozen=True)
 class Speedup:
     """Replaces a private name in the warm parent, but only on the versions that it was written for."""
 
-    # As "module:function".
+    # The function that installs it, as "module:function".
     install: str
-    # Each package's major.minor.
+    # The major.minor of each package whose private names it uses.
     written_for: Mapping[str, str]
 
-    def applies(self, version: Callable[[str], str | None] = _version) -> bool:
-        # A nightly or a source build (2.15.0.dev1, 2.15.0a0+git) may differ from the release.
-        return all(
-            re.fullmatch(rf"{re.escape(series)}\.\d+(\+(cpu|cu\d+))?", version(package) or "")
-            for package, series in self.written_for.items()
-        )
+    def applies(self, version: versions.VersionLookup | None = None) -> bool:
+        """Tell whether the installed packages are the releases that this speed-up was written for."""
+        return versions.are_installed(self.written_for, version)
 
 
 @dataclass(frozen=True)
 class Owner:
-    """Whose fault a finding is."""
+    """The project that a finding belongs to, and the reason for saying so."""
 
     name: str
     reason: str
 
 
 class Framework:
-    """Subclass it for a flow's `framework`. With a `title`, its flows get the health check."""
+    """Describes a framework. Subclass it for a flow's `framework`. A `title` brings the health check."""
 
-    # As results name it, as people do, and what a draft's title starts with.
+    # The name that results store.
     name: str
+    # The name that people read.
     title: str = ""
+    # The start of the title of a draft issue, such as "[QNN]".
     tag: str = ""
     # The flow that uses no accelerator, and so shows whose fault a failure is.
     control: str | None = None
-    # The packages that a repro script needs, and those whose frames in a traceback are the framework's.
+    # The packages that a repro script needs.
     packages: Sequence[str] = ()
+    # The Python packages whose frames in a traceback are the framework's own.
     python_packages: Sequence[str] = ()
     # The owner of the part that talks to the accelerator, if that is not `name`.
     bridge: str = ""
-    # Each owner's GitHub repository, and the owner of each native library, by the start of its name.
+    # The GitHub repository of each owner.
     trackers: Mapping[str, str] = {}
+    # The owner of each native library, by the start of the library's name.
     libraries: Mapping[str, str] = {}
     logs: LogPatterns = LogPatterns()
     # Whether it logs an error's cause only when `Job.verbose` is set.
     hides_causes: bool = False
     # For a framework that starts from ONNX: the function that tells a wrong export from a wrong runtime.
     arbiter: str = ""
-    # What a file of it is, by a pattern for its path: "pass", "builder". A traceback through one names the
-    # root.
+    # The kind of part, such as "pass" or "builder", that a source file is, by a pattern for the file's path.
+    # A traceback through such a file names the root.
     parts: Mapping[str, str] = {}
     # The root of a failure whose message fits a pattern. It may use the pattern's groups. Its owner is the
     # bridge, unless it starts with the framework's title.
@@ -94,16 +94,17 @@ class Framework:
 
     @staticmethod
     def named(name: str) -> "Framework":
+        """Return a framework of which only the name is known."""
         framework = Framework()
         framework.name = name
         return framework
 
     def fallback_reasons(self, log: str, errors_in: Callable[[str], list[str]]) -> dict[str, str]:
-        """Why ops stayed on the CPU, by the op's name. `errors_in` gives a text's error lines."""
+        """Read from a log why ops stayed on the CPU, by op. `errors_in` returns a text's error lines."""
         return {}
 
     def refused_op(self, message: str) -> str:
-        """The op's name, where this error only says that an op was refused."""
+        """Return the op's name if this error only says that an op was refused, or else nothing."""
         return ""
 
     def option_refusal(self, key: str, options: Mapping[str, str]) -> str:
@@ -111,25 +112,29 @@ class Framework:
         return ""
 
     def version_advice(self, environment: Mapping[str, Any]) -> str | None:
-        """What to do, where these versions are known not to work together."""
+        """Say what to do if these versions are known not to work together, or return None."""
         return None
 
     def issue_form(self, tracker: str, environment: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The fields that a tracker's form has. With none, a draft lists the versions."""
+        """Return the fields of a tracker's issue form. If there are none, a draft lists the versions."""
         return {}
 
     def inspection(self, files: Mapping[str, bytes]) -> Inspection:
-        """From the files that a flow left in `Job.inspect_in`."""
+        """Read what happened inside a lowering from the files that the flow left in `Job.inspect_in`."""
         return Inspection()
 
     def remedies(self, result: Result) -> Sequence[Mapping[str, str]]:
-        """The flow options that are worth a try against this failure."""
+        """Return the sets of flow options that are worth trying against this failure."""
         return ()
 
     def companions(self, package: str, version: str) -> Mapping[str, str]:
-        """The versions of other packages that this release works with, where only those will do."""
+        """Return the versions of other packages that this release needs, where no others will do."""
         return {}
 
-    def owner_of_export(self, arbiter_says: str, wrong_answer: bool) -> Owner:
-        """For a model that was exported, and then failed without the accelerator."""
+    # Plug-ins override this method, so its signature is fixed.
+    def owner_of_export(self, arbiter_says: str, wrong_answer: bool) -> Owner:  # noqa: FBT001
+        """Return the owner of a model that was exported and then failed without the accelerator.
+
+        `arbiter_says` is the verdict of the function in `arbiter`.
+        """
         return Owner("unknown", "The exported model fails without the accelerator.")

@@ -1,4 +1,4 @@
-"""Where in the user's model a node comes from: its module and its source line. Runs in the child."""
+"""Finds where in the user's model a node comes from: its module and its source line. Runs in the child."""
 
 import ast
 import re
@@ -18,42 +18,53 @@ _ONNX_STACK = "pkg.torch.onnx.stack_trace"
 
 
 def mark(graph: Any) -> dict[str, Place]:
-    """Marks each node of an exported graph with its own name, and gives its place."""
+    """Mark each node of an exported graph with its own name, and return each node's place by that name."""
     places = {}
     for node in graph.nodes:
         if node.op == "call_function":
             stack = (node.meta.get("stack_trace") or "").partition(MARK)[0].rstrip()
-            paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-            places[node.name] = re.sub(r"^model(\.|$)", "", paths[-1]) if paths else "", _source_line(stack)
+            places[node.name] = _module_path(node), _source_line(stack)
             node.meta["stack_trace"] = f"{stack}\n{MARK}{node.name}"
     return places
 
 
 def origin(stack: str | None) -> str:
-    """The name of the exported node that a node with this stack trace was made from."""
-    return "".join((stack or "").rpartition(MARK)[2].split()[:1]) if MARK in (stack or "") else ""
+    """Return the name of the exported node that a node with this stack trace was made from, or nothing."""
+    _, is_marked, after_mark = (stack or "").rpartition(MARK)
+    words = after_mark.split()
+    return words[0] if is_marked and words else ""
 
 
 def onnx_origin(node: Any) -> str:
-    """For a node of a model that a flow exported."""
-    return origin(next((each.value for each in node.metadata_props if each.key == _ONNX_STACK), ""))
+    """Return the name of the exported node that the ONNX exporter made this node from, or nothing."""
+    return origin(next((entry.value for entry in node.metadata_props if entry.key == _ONNX_STACK), ""))
 
 
 def onnx_place(name: str, metadata: Mapping[str, str]) -> Place:
-    """From the exporter's notes, or else from a name such as /encoder/layer.0/attention/MatMul."""
+    """Return an ONNX node's place from the exporter's metadata, or else from a name like /encoder/MatMul."""
     module = ".".join(name.strip("/").split("/")[:-1])
     with suppress(KeyError, IndexError, ValueError, SyntaxError, TypeError):
+        # The last scope is the node itself, and the one before it is its module.
         module = str(ast.literal_eval(metadata["pkg.torch.onnx.name_scopes"])[-2])
     return module, _source_line(metadata.get(_ONNX_STACK, ""))
 
 
+def _module_path(node: Any) -> str:
+    """Return the path of a node's innermost module, as the user's model names it."""
+    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    # The user's model is exported as the attribute `model` of a wrapper.
+    return re.sub(r"^model(\.|$)", "", paths[-1]) if paths else ""
+
+
 def _source_line(stack: str) -> str:
-    """The innermost frame of the model's own code, or failing that of torch's."""
+    """Describe the innermost frame of the model's own code, or of torch's code if the model has none."""
     frames = [
-        each for each in _FRAME.findall(stack) if "suite/sources/" not in each[0] and each[0][:1] != "<"
+        (file, line_number, code)
+        for file, line_number, code in _FRAME.findall(stack)
+        if "suite/sources/" not in file and not file.startswith("<")
     ]
-    own = [each for each in frames if "/torch/" not in each[0]]
     if not frames:
         return ""
-    file, number, code = (own or frames)[-1]
-    return f"{Path(file).name}:{number}: {code}"
+    model_frames = [(file, line_number, code) for file, line_number, code in frames if "/torch/" not in file]
+    file, line_number, code = (model_frames or frames)[-1]
+    return f"{Path(file).name}:{line_number}: {code}"

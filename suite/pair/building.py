@@ -3,18 +3,22 @@
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from suite.flows import BUILT_IN
 from suite.flows.base import Flow, Lowered
-from suite.flows.lowering import Snippet, lines, standalone
+from suite.flows.lowering import BACKEND_RUNG, Setup, Snippet, lines, standalone
 from suite.pair.job import PairJob
 from suite.pair.spec import BUILD_SCRIPT
 from suite.records.result import Stage
 
-_RUN = """
+_CALIBRATION_FILE = "calibration.pt"
+_PROGRAM_FILE = "float_model.pt2"
+_DEFINE_RUN = """
 
 def run(module, calls):
     with torch.no_grad():
@@ -25,36 +29,68 @@ def run(module, calls):
 
 
 def built(job: PairJob, flow: Flow, lowered: Lowered, folder: Path) -> Lowered:
-    """`lowered`, with the file that the script made in place of its own."""
+    """Write build.py and its inputs to `folder`, run it, and return `lowered` with the file that it made."""
     assert lowered.setup
-    setup, name = replace(lowered.setup, in_flow=False, verbose=False, dynamic=False), lowered.artifact.name
-    torch.save([list(inputs) for inputs in job.calibration], folder / "calibration.pt")
-    loading = ['calibration = torch.load(here / "calibration.pt")', "inputs = tuple(calibration[0])"]
-    if job.onnx_model:
-        for file in job.onnx_model.parent.iterdir():
-            shutil.copy(file, folder / f"float_{file.name}" if file == job.onnx_model else folder)
-        loading.append(f'model = onnx.load(here / "float_{job.onnx_model.name}")')
-    else:
-        torch.export.save(job.program(), folder / "float_model.pt2")
-        loading.append('program = torch.export.load(here / "float_model.pt2")')
-
-    steps = [each for each in flow.snippets(setup).values() if not each.aside and each.rung != "backend"]
-    steps = [each for each in steps if each.stage != Stage.LOAD]
-    calibrates = any("run(" in each.code for each in steps)
-    imports = ["from pathlib import Path", *["import onnx"] * bool(job.onnx_model)]
-    start = Snippet(
-        stage="build",
-        code=lines("here = Path(__file__).parent", *loading, _RUN * calibrates),
-        imports=imports,
-    )
-    about = (
-        f"Makes {name} for {job.soc} from the float model and the calibration inputs beside this file.\n\n"
-    )
-    about += "Written by `lowercheck tune` from recipe.toml. It needs only the framework.\n"
-    (folder / BUILD_SCRIPT).write_text(standalone(about, [start, *steps, flow.saving(f'here / "{name}"')]))
+    artifact = folder / lowered.artifact.name
+    torch.save([list(inputs) for inputs in job.calibration], folder / _CALIBRATION_FILE)
+    float_model = _save_float_model(job, folder)
+    (folder / BUILD_SCRIPT).write_text(build_script(flow, lowered.setup, float_model, artifact.name))
 
     job.stage(Stage.SERIALIZE)
-    (folder / name).unlink(missing_ok=True)
+    artifact.unlink(missing_ok=True)
     if subprocess.call([sys.executable, "-P", BUILD_SCRIPT], cwd=folder):
         raise RuntimeError(f"{BUILD_SCRIPT} failed. Run it to see why")
-    return replace(lowered, artifact=folder / name)
+    return replace(lowered, artifact=artifact)
+
+
+def build_script(flow: Flow, setup: Setup, float_model: str, artifact: str) -> str:
+    """Write the script that lowers the file `float_model` to the file `artifact`, both in its own folder."""
+    script_setup = replace(setup, in_flow=False, verbose=False, dynamic=False)
+    steps = [snippet for snippet in flow.snippets(script_setup).values() if _helps_to_build(snippet)]
+    start = _read_inputs(float_model, is_onnx=setup.from_onnx, defines_run=_may_call_run(flow, steps))
+    docstring = (
+        f"Makes {artifact} for {setup.soc} from the float model and the calibration inputs beside this file."
+        "\n\nWritten by `lowercheck tune` from recipe.toml. It needs only the framework.\n"
+    )
+    return standalone(docstring, [start, *steps, flow.saving(f'here / "{artifact}"')])
+
+
+def _save_float_model(job: PairJob, folder: Path) -> str:
+    """Put the model in `folder`, with any files of its weights, and return its file's name."""
+    if not job.onnx_model:
+        torch.export.save(job.program(), folder / _PROGRAM_FILE)
+        return _PROGRAM_FILE
+    # The model gets a new name, since the artifact may have its old one.
+    name = f"float_{job.onnx_model.name}"
+    for file in job.onnx_model.parent.iterdir():
+        shutil.copy(file, folder / name if file == job.onnx_model else folder)
+    return name
+
+
+def _helps_to_build(snippet: Snippet) -> bool:
+    """Tell whether a step is needed to make the artifact, and does not only check a model or load it."""
+    loads_artifact = snippet.stage == Stage.LOAD or snippet.rung == BACKEND_RUNG
+    return not snippet.aside and not loads_artifact
+
+
+def _may_call_run(flow: Flow, steps: Sequence[Snippet]) -> bool:
+    # A plug-in that was written before `uses_run` existed does not say, and an unused `run` does no harm.
+    return flow.name not in BUILT_IN or any(snippet.uses_run for snippet in steps)
+
+
+def _read_inputs(float_model: str, *, is_onnx: bool, defines_run: bool) -> Snippet:
+    """Return the script's first step, which defines the variables that a lowering starts from."""
+    imports = ["from pathlib import Path"]
+    code = [
+        "here = Path(__file__).parent",
+        f'calibration = torch.load(here / "{_CALIBRATION_FILE}")',
+        "inputs = tuple(calibration[0])",
+    ]
+    if is_onnx:
+        imports.append("import onnx")
+        code.append(f'model = onnx.load(here / "{float_model}")')
+    else:
+        code.append(f'program = torch.export.load(here / "{float_model}")')
+    if defines_run:
+        code.append(_DEFINE_RUN)
+    return Snippet(stage="build", code=lines(*code), imports=imports)

@@ -9,14 +9,19 @@ import torch
 
 from suite.core.errors import UsageError
 from suite.flows import siblings
-from suite.flows.base import Built, Chip, Flow, Lowered, Runner, Skip, Tensors, activation_bits
+from suite.flows.base import Built, Chip, Flow, Lowered, Skip, Tensors, precision_of
 from suite.flows.htp import chips, qairt
+from suite.flows.runner import Runner, load_runner
 from suite.judge import Verdict
 from suite.pair import methods
 from suite.pair.edges import Edges, fit
 from suite.pair.evidence import Outputs
 from suite.pair.job import PairJob
+from suite.records.precision import FP16, FP32, Precision
 from suite.records.result import Stage, Status
+
+# A file does not say how many bits its layers have. This is assumed if its flow does not say either.
+_ASSUMED_PRECISION = Precision.named("8a8w")
 
 
 def adopt(
@@ -30,12 +35,7 @@ def adopt(
     expected: Tensors = ()
     if subject.calls:
         expected = reference[0][: subject.returned] if flow.keeps_state else reference[0]
-    if method:
-        chosen = [methods.named(file.name, whole, method)]
-    elif subject.calls:
-        chosen = [methods.fitting(file.name, whole, subject.calls[0], expected)]
-    else:
-        chosen = methods.every(whole)
+    chosen = _chosen_methods(job, file.name, whole, method, expected)
     for part in chosen:
         assert part.built
         _check_origin(job, file.name, part.built)
@@ -58,6 +58,17 @@ def adopt(
     return lowered, edges
 
 
+def _chosen_methods(
+    job: PairJob, file: str, whole: Lowered, method: str | None, expected: Tensors
+) -> list[Lowered]:
+    """Return the method that the user named, or else the one that fits the reference, or else all of them."""
+    if method:
+        return [methods.named(file, whole, method)]
+    if job.subject.calls:
+        return [methods.fitting(file, whole, job.subject.calls[0], expected)]
+    return methods.every(whole)
+
+
 def size_of(lowered: Lowered) -> int:
     """Return the bytes that ship. A compiled file's include the contexts and weights beside it."""
     files = [lowered.artifact, *lowered.also_kept] if lowered.built else [lowered.artifact]
@@ -65,23 +76,24 @@ def size_of(lowered: Lowered) -> int:
 
 
 def load(job: PairJob, flow: Flow, lowered: Lowered) -> Runner:
-    """Load a model on the simulator, with any other methods that are to be loaded, and return its runner."""
+    """Load a model on this machine, with any other methods that are to be loaded, and return its runner."""
     for other in lowered.loaded_with:
         _load_method(job, flow, other, name_it=True)
     return _load_method(job, flow, lowered, name_it=bool(lowered.loaded_with))
 
 
 def _load_method(job: PairJob, flow: Flow, lowered: Lowered, *, name_it: bool) -> Runner:
+    """Load one method. With `name_it`, a failure gets a warning that says which method it was."""
     built, file = lowered.built, job.subject.compiled
     if not built or not file:
-        return flow.load(job, lowered)
+        return load_runner(flow, job, lowered)
     if built.simulator_obstacle:
         raise Skip(built.simulator_obstacle)
     if built.for_simulator:
         job.warn(f"{file.name} holds contexts for several SoCs, and only the one for {job.soc} was checked")
         lowered = replace(lowered, artifact=built.for_simulator)
     try:
-        return flow.load(job, lowered)
+        return load_runner(flow, job, lowered)
     except Exception as error:
         if name_it:
             job.warn(f"the method that does not load is {built.method}")
@@ -94,6 +106,7 @@ def _load_method(job: PairJob, flow: Flow, lowered: Lowered, *, name_it: bool) -
 
 
 def _only_loaded(names: Sequence[str]) -> str:
+    """Word the warning for a file that has no reference. `names` are its methods, if it has several."""
     if not names:
         return "it was only loaded. To run it and judge its outputs, give --reference"
     return (
@@ -105,8 +118,8 @@ def _only_loaded(names: Sequence[str]) -> str:
 def _check_origin(job: PairJob, file: str, built: Built) -> None:
     """Refuse a file that the run's SoC cannot run, and warn of an older HTP or of another QAIRT."""
     asked_for = [Chip(soc) for soc in built.socs]
-    for choices in filter(None, [asked_for, *built.chips]):
-        if warning := chips.check(file, job.soc, choices):
+    for choices in [asked_for, *built.chips]:
+        if choices and (warning := chips.check(file, job.soc, choices)):
             job.warn(warning)
     if other := qairt.other_build(built.qairt):
         job.warn(f"{file} {other}")
@@ -150,29 +163,44 @@ def _nearest_order(outputs: Sequence[torch.Tensor | None], expected: Tensors) ->
 
 
 def _judge_as_built(job: PairJob, flow: Flow, lowered: Lowered, outputs: Outputs) -> Verdict:
-    """A quantized file comes with no simulation, so the reference is quantized to see what that explains."""
-    evidence, bits = job.evidence, activation_bits(flow.precision)
-    evidence.precision = "fp32" if flow.control else "fp16"
-    verdict = evidence.judge(outputs)
-    if (
-        verdict.status is Status.PASS
-        or job.already_quantized
-        or not (bits or (lowered.built and lowered.built.quantized))
-    ):
+    """Judge a compiled file's outputs as floats, and then as quantized ones if they fail and may be so."""
+    job.evidence.precision = FP32.name if flow.control else FP16.name
+    verdict = job.evidence.judge(outputs)
+    flow_precision = precision_of(flow)
+    is_quantized = flow_precision.is_quantized or (lowered.built and lowered.built.quantized)
+    if verdict.status is Status.PASS or job.already_quantized or not is_quantized:
         return verdict
-    precision = flow.precision if bits else "8a8w"
-    able = [each for each in (flow, *siblings(flow)) if each.precision == precision]
-    able = [each for each in able if each.takes_onnx or not job.onnx_model]
-    if not able:
-        return replace(
-            verdict, status=Status.INCONCLUSIVE, message=f"no flow can quantize the reference to {precision}"
-        )
-    if not bits:
+
+    precision = flow_precision if flow_precision.is_quantized else _ASSUMED_PRECISION
+    quantizing_flow = _flow_that_quantizes(job, flow, precision)
+    if quantizing_flow is None:
+        message = f"no flow can quantize the reference to {precision}"
+        return replace(verdict, status=Status.INCONCLUSIVE, message=message)
+    if flow_precision.is_float:
         job.warn(
             f"the file is quantized, and was judged as {precision}. If it has more bits, give that --flow"
         )
-    evidence.precision = precision
-    job.simulate(min(able, key=lambda each: each.backend != flow.backend))
+    return _judge_as_quantized(job, quantizing_flow, outputs)
+
+
+def _flow_that_quantizes(job: PairJob, flow: Flow, precision: Precision) -> Flow | None:
+    """Return a flow that can quantize the reference to `precision`, on the same backend if possible."""
+    candidates = [
+        candidate
+        for candidate in (flow, *siblings(flow))
+        if precision_of(candidate) == precision and (candidate.takes_onnx or not job.onnx_model)
+    ]
+    same_backend = [candidate for candidate in candidates if candidate.backend == flow.backend]
+    return next(iter(same_backend or candidates), None)
+
+
+def _judge_as_quantized(job: PairJob, quantizing_flow: Flow, outputs: Outputs) -> Verdict:
+    """Judge a quantized file. It has no simulation, so the reference is quantized to stand in for one."""
+    job.evidence.precision = quantizing_flow.precision
+    job.simulate(quantizing_flow)
     job.stage(Stage.COMPARE)
-    verdict = evidence.judge(outputs)
-    return evidence.judge(outputs, stand_in=True) if verdict.status is Status.MISMATCH else verdict
+    verdict = job.evidence.judge(outputs)
+    if verdict.status is Status.MISMATCH:
+        # The file may have other scales than this simulation, and the judge must then allow for that.
+        return job.evidence.judge(outputs, stand_in=True)
+    return verdict

@@ -1,13 +1,13 @@
 """Fits a file's integer or transposed inputs and outputs to its float reference's. Runs in the child."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from suite.core.errors import UsageError
-from suite.flows.base import Built, EdgeScale, Runner, Slot, Tensors
+from suite.flows.base import Built, EdgeScale, Slot, Tensors
 from suite.judge import Calls, Tensor
 from suite.records.runs import Settings
 from suite.sources import axis_orders, edge_scales, npz
@@ -16,11 +16,12 @@ from suite.sources.subject import Subject
 
 # An archive's example inputs are often only noise of the right shape, which a real range clips this much.
 _MANY_CLIPPED = 0.05
+_ANOTHER_MODEL = "Give --reference the model that it was made from."
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """What lies between one of the reference's tensors and the file's."""
+    """The transposition and the quantization between one of the reference's tensors and the file's."""
 
     # The reference's shape, and the order in which the file has those axes, if that is another.
     shape: Sequence[int]
@@ -30,12 +31,16 @@ class Conversion:
     dtype: torch.dtype = torch.float32
 
     def to_file(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Transpose and quantize one of the reference's tensors, as the file has it."""
         if self.order:
             tensor = tensor.permute(self.order).contiguous()
         return edge_scales.quantize(tensor, self.scale, self.dtype) if self.scale else tensor
 
     def to_reference(self, tensor: torch.Tensor) -> torch.Tensor:
-        """A tensor of another dtype or rank than the file declared is left for the judge to report."""
+        """Dequantize and transpose one of the file's tensors, as the reference has it.
+
+        A tensor of another dtype or rank than the file declared is left for the judge to report.
+        """
         if self.scale and tensor.dtype == self.dtype:
             tensor = edge_scales.dequantize(tensor, self.scale)
         if self.order and tensor.ndim == len(self.order):
@@ -65,7 +70,7 @@ class Edges:
 
     @property
     def warnings(self) -> list[str]:
-        """What the result must say of the conversions."""
+        """Return what the result must say of the conversions."""
         sides = {"input": self.inputs, "output": self.outputs}
         return [
             warning
@@ -73,10 +78,6 @@ class Edges:
             for index, conversion in enumerate(conversions)
             for warning in conversion.warnings(f"{side} {index}")
         ]
-
-    def wrap(self, runner: Runner) -> Runner:
-        """Return a runner that takes and returns tensors as the reference does."""
-        return lambda inputs: self.reference_outputs(runner(self.file_inputs(inputs)))
 
     def file_inputs(self, inputs: Tensors) -> list[torch.Tensor]:
         """Return one call's inputs as the file takes them."""
@@ -96,6 +97,7 @@ class Edges:
 
 
 def _to_file(conversions: Sequence[Conversion], tensors: Tensors) -> list[torch.Tensor]:
+    """Convert the first tensors. Any that follow are mutated state, and stay as they are."""
     converted = [conversion.to_file(tensor) for conversion, tensor in zip(conversions, tensors, strict=False)]
     return [*converted, *tensors[len(converted) :]]
 
@@ -120,40 +122,59 @@ def _name(dtype: torch.dtype) -> str:
 def conversions(
     verb: str, slots: Sequence[Slot], scales: Mapping[int, EdgeScale], tensors: Tensors, reference: str
 ) -> list[Conversion]:
-    """Match what a file takes or returns to the reference's tensors. In a slot, None is any size."""
-    ours, theirs = (
-        ", ".join(f"{dtype} {list(shape)}" for dtype, shape in side)
-        for side in (slots, map(slot_of, tensors))
-    )
-    misfit = f"the file does not fit {reference}: it {verb} {ours}, and that {verb} {theirs}."
-    another_model = UsageError(f"{misfit} Give --reference the model that it was made from.")
-    if len(slots) != len(tensors):
-        raise another_model
+    """Match the tensors that a file declares to the reference's, or refuse a file that does not fit.
 
-    matched = []
-    for index, ((dtype, shape), tensor) in enumerate(zip(slots, tensors, strict=True)):
+    `verb` and `reference` are for the refusal's wording. The verb is "takes" or "returns".
+    """
+    declared, actual = _slots_text(slots), _slots_text(map(slot_of, tensors))
+    misfit = f"the file does not fit {reference}: it {verb} {declared}, and that {verb} {actual}."
+    try:
+        if len(slots) != len(tensors):
+            raise _EdgeMisfit(_ANOTHER_MODEL)
+        return [
+            _conversion(verb, slot, scales.get(index), tensor)
+            for index, (slot, tensor) in enumerate(zip(slots, tensors, strict=True))
+        ]
+    except _EdgeMisfit as advice:
+        raise UsageError(f"{misfit} {advice}") from None
+
+
+class _EdgeMisfit(Exception):
+    """A file's tensor cannot be matched to the reference's. The text says what the user can do."""
+
+
+def _slots_text(slots: Iterable[Slot]) -> str:
+    return ", ".join(f"{dtype} {list(shape)}" for dtype, shape in slots)
+
+
+def _conversion(verb: str, slot: Slot, scale: EdgeScale | None, tensor: torch.Tensor) -> Conversion:
+    """Return what turns one of the reference's tensors into the file's, for which it records `scale`."""
+    dtype, shape = slot
+    if dtype == _name(tensor.dtype):
         scale = None
-        if dtype != _name(tensor.dtype):
-            if tensor.dtype != torch.float32 or dtype not in map(_name, edge_scales.QUANTIZED_DTYPES):
-                raise another_model
-            if not (scale := scales.get(index)):
-                raise UsageError(
-                    f"{misfit} The file records no single scale for that {dtype}. "
-                    f"Give a --reference that {verb} the same integers."
-                )
-        fits = axis_orders.fits(tensor.shape, shape)
-        orders = [] if fits else axis_orders.likely_orders(tensor.shape, shape)
-        if not (fits or orders):
-            raise another_model
-        if len(orders) > 1:
-            raise UsageError(
-                f"{misfit} Several transpositions fit ({axis_orders.describe_choice(orders)}). "
-                f"Give a --reference that {verb} the file's layout."
-            )
-        matched.append(
-            Conversion(tuple(tensor.shape), None if fits else orders[0], scale, getattr(torch, dtype))
+    elif tensor.dtype != torch.float32 or dtype not in map(_name, edge_scales.QUANTIZED_DTYPES):
+        raise _EdgeMisfit(_ANOTHER_MODEL)
+    elif not scale:
+        raise _EdgeMisfit(
+            f"The file records no single scale for that {dtype}. "
+            f"Give a --reference that {verb} the same integers."
         )
-    return matched
+    return Conversion(tuple(tensor.shape), _axis_order(verb, shape, tensor), scale, getattr(torch, dtype))
+
+
+def _axis_order(verb: str, shape: Sequence[int | None], tensor: torch.Tensor) -> axis_orders.Order | None:
+    """Return the one transposition that gives a tensor the file's shape, or None if it needs none."""
+    if axis_orders.fits(tensor.shape, shape):
+        return None
+    orders = axis_orders.likely_orders(tensor.shape, shape)
+    if not orders:
+        raise _EdgeMisfit(_ANOTHER_MODEL)
+    if len(orders) > 1:
+        raise _EdgeMisfit(
+            f"Several transpositions fit ({axis_orders.describe_choice(orders)}). "
+            f"Give a --reference that {verb} the file's layout."
+        )
+    return orders[0]
 
 
 def follow_input_scales(reference: Subject, built: Built, settings: Settings) -> None:
@@ -170,12 +191,8 @@ def follow_input_scales(reference: Subject, built: Built, settings: Settings) ->
     if settings.inputs:
         reference.calls = _read_as_floats(settings.inputs, slots, reference)
     else:
-        reference.calls = [
-            [
-                _input_for_range(tensor, slot, reference)
-                for tensor, slot in zip(reference.calls[0], slots, strict=True)
-            ]
-        ]
+        examples = zip(reference.calls[0], slots, strict=True)
+        reference.calls = [[_input_for_range(tensor, slot, reference) for tensor, slot in examples]]
     if settings.calibration:
         reference.calibration = _read_as_floats(settings.calibration, slots, reference)
     else:
@@ -183,6 +200,7 @@ def follow_input_scales(reference: Subject, built: Built, settings: Settings) ->
 
 
 def _read_as_floats(file: str, slots: Sequence[npz.Slot], reference: Subject) -> list[Tensors]:
+    """Read an .npz file's calls as floats, whether it holds floats or the compiled file's integers."""
     data = npz.read(file, slots, for_two_models=True)
     reference.warnings = [*reference.warnings, *data.warnings]
     scales = {index: slot.scale for index, slot in enumerate(slots) if slot.scale}

@@ -3,17 +3,16 @@
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
-
-import torch
 
 from suite.core import layouts
 from suite.core.errors import Refusal, UsageError
 from suite.flows import flow_named
-from suite.flows.base import Built, CallingConvention, Flow, Lowered, Runner, Skip, Tensors, activation_bits
+from suite.flows.base import Built, CallingConvention, Flow, Lowered, Skip, Tensors, precision_of
+from suite.flows.runner import Runner
 from suite.isolation.child import Send
 from suite.pair import building, compiled, float_model, heap, kept, known, placement
+from suite.pair.brought_back import BroughtBackRunner
 from suite.pair.edges import Edges, dequantized, follow_input_scales
 from suite.pair.evidence import Evidence, Outputs, for_judge
 from suite.pair.job import Clock, PairJob
@@ -22,6 +21,7 @@ from suite.pair.requirements import with_accuracy
 from suite.pair.selected_calls import selected
 from suite.pair.spec import PairRequest
 from suite.records.origins import op_placement
+from suite.records.ran_on import RanOn
 from suite.records.recipe import AppliedRecipe, Recipe
 from suite.records.result import Stage, Status
 from suite.sources import dependencies
@@ -32,6 +32,7 @@ from suite.sources.tensors import copies, tensors_of
 
 _TRACEBACK_CHARS = 16_000
 _EXCEPTION_CHARS = 8_000
+_MOST_CHAINED_EXCEPTIONS = 10
 _UNWRITTEN = "The backend reads memory that nobody wrote: its answer follows what the heap held before."
 _UNWRITTEN_BUFFER = (
     "The delegate never initialises a mutated buffer that it owns, such as a KV cache. "
@@ -40,6 +41,7 @@ _UNWRITTEN_BUFFER = (
 
 
 def run(request: PairRequest, send: Send) -> None:
+    """Take one pair through its stages, and send the fields of its result, however it ends."""
     clock = Clock(send, request.progress)
     try:
         fields = _run(request, clock)
@@ -56,6 +58,7 @@ def run(request: PairRequest, send: Send) -> None:
             "exceptions": _chain(error),
             "python_stack": traceback.format_exc()[-_TRACEBACK_CHARS:],
         }
+    # Entering the last stage again adds the time that was spent in it.
     clock.enter(clock.stage)
     send(**fields)
 
@@ -63,7 +66,10 @@ def run(request: PairRequest, send: Send) -> None:
 def prepare(
     request: PairRequest, flow: Flow, clock: Clock, built: Built | None = None
 ) -> tuple[PairJob, Sequence[Tensors]]:
-    """Build and export the case. Returns its job, and its right outputs."""
+    """Build and export the case, and return its job and the right outputs of each call.
+
+    `built` describes the user's compiled file, where the reference's inputs must follow that file's scales.
+    """
     case, settings = request.pair.case, request.settings
     clock.announce(Stage.BUILD)
     if case.origin.holds_onnx and not flow.takes_onnx:
@@ -84,28 +90,33 @@ def prepare(
             subject.float_outputs = float_model.float_outputs(subject, reference, settings, flow)
     evidence = _evidence(request, flow, subject, reference, postprocess)
 
-    clock.announce(Stage.EXPORT)
-    subject.export()
-    clock.send(graph_ops=subject.ops, quantized=subject.quantized_bits is not None)
-    clock.send(suspects=known.suspects(case, subject.uses))
-    clock.send(dynamic_sizes=subject.dynamic_sizes, calls=len(subject.calls))
-    if recipe not in (None, Recipe()) and (subject.compiled or not flow.takes_recipes):
-        raise Skip(f"a recipe does not apply to {'a compiled file' if subject.compiled else flow.name}")
-    job = PairJob(
-        request,
-        flow,
-        subject,
-        evidence,
-        clock,
-        recipe.applied_to(subject.nodes) if recipe else AppliedRecipe(),
-    )
+    _export(request, subject, clock)
+    job = PairJob(request, flow, subject, evidence, clock, _applied_recipe(recipe, flow, subject))
     for warning in subject.warnings:
         job.warn(warning)
-    if activation_bits(flow.precision) and case.dtype == "float16":
+    if precision_of(flow).is_quantized and case.dtype == "float16":
         raise Skip("quantization starts from a float32 model")
     if subject.program and not subject.compiled:
         job.rung("exported graph", job.run_module(subject.program.module(check_guards=False), subject.calls))
     return job, reference
+
+
+def _export(request: PairRequest, subject: Subject, clock: Clock) -> None:
+    """Export the model, and send what its graph shows."""
+    clock.announce(Stage.EXPORT)
+    subject.export()
+    clock.send(graph_ops=subject.ops, quantized=subject.quantized_bits is not None)
+    clock.send(suspects=known.suspects(request.pair.case, subject.uses))
+    clock.send(dynamic_sizes=subject.dynamic_sizes, calls=len(subject.calls))
+
+
+def _applied_recipe(recipe: Recipe | None, flow: Flow, subject: Subject) -> AppliedRecipe:
+    """Match a recipe to the model's nodes. Skip the pair if the recipe asks for what the flow cannot do."""
+    if recipe is None:
+        return AppliedRecipe()
+    if recipe != Recipe() and (subject.compiled or not flow.takes_recipes):
+        raise Skip(f"a recipe does not apply to {'a compiled file' if subject.compiled else flow.name}")
+    return recipe.applied_to(subject.nodes)
 
 
 def _evidence(
@@ -134,6 +145,7 @@ def _evidence(
 
 
 def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
+    """Lower, run and judge one pair, and return the last fields of its result."""
     flow, settings = flow_named(request.pair.flow), request.settings
     job, reference = prepare(request, flow, clock)
     if request.simulate:
@@ -161,15 +173,17 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
         return _only_load(request, job, flow, lowered)
 
     if settings.device_outputs:
-        outputs = _device_outputs(job, layout, settings.device_outputs, file_reference)
+        runner = BroughtBackRunner(settings.device_outputs, layout, file_reference)
+        outputs = _brought_back_outputs(job, runner, file_calls)
     else:
-        outputs = _simulator_outputs(job, flow, lowered, file_calls)
+        outputs = _local_outputs(job, flow, lowered, file_calls)
     if request.keep_artifacts:
         kept.keep_outputs(layout, outputs)
     return _judge(request, job, layout, edges, list(map(edges.reference_outputs, outputs)), reference)
 
 
 def _send_placement(job: PairJob, lowered: Lowered) -> None:
+    """Send where the model's ops went, so that the result has it even if running the model crashes."""
     subject = job.subject
     job.clock.send(
         placement=[
@@ -185,6 +199,7 @@ def _send_placement(job: PairJob, lowered: Lowered) -> None:
 
 
 def _only_load(request: PairRequest, job: PairJob, flow: Flow, lowered: Lowered) -> dict[str, Any]:
+    """Load the artifact without running it, and return the fields of a pair that only compiled."""
     job.clock.announce(Stage.LOAD)
     compiled.load(job, flow, lowered)
     if request.settings.require:
@@ -203,7 +218,7 @@ def _judge(
     """Return the result's fields for these outputs, with a hint at the cause if they are wrong."""
     flow, lowered, settings = layout.flow, layout.lowered, request.settings
     job.clock.announce(Stage.COMPARE)
-    # The judge's trials and its search for near ties each have a limit of their own, so that they cannot
+    # The judge's runs on the CPU and its search for near ties have limits of their own, so that they cannot
     # turn a verdict into a timeout.
     job.clock.send(extra_seconds=3 * request.seconds)
     if job.subject.compiled:
@@ -220,10 +235,9 @@ def _judge(
     if lowered.partitions and not flow.control and (hint := _dim_order_hint(lowered.convention)):
         fields["hint"] = hint
     if not settings.device_outputs:
+        # Running the model again may kill the process, and the verdict must outlive that.
         job.clock.send(**fields)
-        if _reads_unwritten_memory(
-            lambda: outputs_of(edges.wrap(compiled.load(job, flow, lowered)), job.subject.calls), outputs
-        ):
+        if _reads_unwritten_memory(lambda: _run_again(job, flow, lowered, edges), outputs):
             keeps_buffers = any(output is None for output in outputs[0])
             fields |= {"unwritten_memory": True, "hint": _UNWRITTEN_BUFFER if keeps_buffers else _UNWRITTEN}
             fields["message"] += "; it reads uninitialised memory"
@@ -231,6 +245,7 @@ def _judge(
 
 
 def _dim_order_hint(convention: CallingConvention) -> str:
+    """Explain a wrong answer by the inputs and outputs that are not row-major, if there are any."""
     sides = {"input": convention.input_dim_orders, "output": convention.output_dim_orders}
     permuted = [
         f"{side} {position} in dim order {list(order)}"
@@ -246,46 +261,52 @@ def _dim_order_hint(convention: CallingConvention) -> str:
     )
 
 
-def _device_outputs(job: PairJob, layout: kept.Layout, path: str, reference: Sequence[Tensors]) -> Outputs:
-    outputs = kept.read_device_outputs(path, layout, reference)
-    doubt = kept.why_not_from_device(Path(path), layout.flow, layout.lowered)
-    job.clock.send(from_device=not doubt)
-    if doubt:
-        job.warn(f"the outputs were judged, but are not recorded as a device's: {doubt}")
+def _outputs_of(job: PairJob, runner: Runner, calls: Sequence[Tensors]) -> Outputs:
+    """Run an artifact on copies of these calls, and send whether a device ran it."""
+    outputs = runner.run(copies(inputs) for inputs in calls)
+    job.clock.send(from_device=runner.ran_on is RanOn.DEVICE)
     return outputs
 
 
-def _simulator_outputs(job: PairJob, flow: Flow, lowered: Lowered, calls: Sequence[Tensors]) -> Outputs:
+def _brought_back_outputs(job: PairJob, runner: BroughtBackRunner, calls: Sequence[Tensors]) -> Outputs:
+    """Return the outputs that the user gave, with a warning if they cannot be a device's."""
+    if runner.doubt:
+        job.warn(f"the outputs were judged, but are not recorded as a device's: {runner.doubt}")
+    return _outputs_of(job, runner, calls)
+
+
+def _local_outputs(job: PairJob, flow: Flow, lowered: Lowered, calls: Sequence[Tensors]) -> Outputs:
+    """Load and run the artifact on this machine, on a heap where unwritten memory cannot pass for zeros."""
     job.clock.announce(Stage.LOAD)
     with heap.filled(heap.POISON):
         runner = compiled.load(job, flow, lowered)
         job.clock.announce(Stage.RUN)
-        return outputs_of(runner, calls)
+        return _outputs_of(job, runner, calls)
 
 
-def outputs_of(runner: Runner, calls: Sequence[Tensors]) -> Outputs:
-    """Copies, since a backend may write the next call's output in the same place."""
-    return [
-        [each.detach().clone() if isinstance(each, torch.Tensor) else None for each in runner(copies(inputs))]
-        for inputs in calls
-    ]
+def _run_again(job: PairJob, flow: Flow, lowered: Lowered, edges: Edges) -> Outputs:
+    """Load the artifact anew and run it, and return its outputs in the reference's form."""
+    runner = compiled.load(job, flow, lowered)
+    outputs = runner.run(edges.file_inputs(copies(inputs)) for inputs in job.subject.calls)
+    return [edges.reference_outputs(call_outputs) for call_outputs in outputs]
 
 
-def _reads_unwritten_memory(run: Callable[[], Outputs], poisoned: Outputs) -> bool:
-    """Whether the answer is steady on a heap of zeros, and is another than on the poisoned one."""
-
-    def as_bytes(outputs: Outputs) -> list[bytes]:
-        return [layouts.to_bytes(output, None) for output in tensors_of(outputs)]
-
+def _reads_unwritten_memory(run: Callable[[], Outputs], on_poison: Outputs) -> bool:
+    """Tell whether the answer is steady on a heap of zeros, and differs from that on the poisoned heap."""
     with suppress(Exception), heap.filled(heap.ZEROS):
-        return as_bytes(poisoned) != (first := as_bytes(run())) and first == as_bytes(run())
+        on_zeros = _as_bytes(run())
+        return on_zeros != _as_bytes(on_poison) and on_zeros == _as_bytes(run())
     return False
 
 
+def _as_bytes(outputs: Outputs) -> list[bytes]:
+    return [layouts.to_bytes(output, None) for output in tensors_of(outputs)]
+
+
 def _chain(error: BaseException | None) -> list[str]:
-    """The exception and its causes, the outermost first."""
+    """Return the text of an exception and of each of its causes, the outermost first."""
     chain: list[str] = []
-    while error and len(chain) < 10:
+    while error and len(chain) < _MOST_CHAINED_EXCEPTIONS:
         chain.append(f"{type(error).__name__}: {error}"[:_EXCEPTION_CHARS])
         error = error.__cause__
     return chain

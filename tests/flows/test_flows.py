@@ -13,7 +13,7 @@ from suite.records.runs import Settings
 from suite.toolchain import HERE
 from tests.report import builders
 
-# Its linear layers are sometimes wrong, and sometimes hang. docs/flows.md has more.
+# Its linear layers are sometimes wrong, and sometimes hang. docs/reference/flows.md has more.
 UNSTEADY = "qnn_16a4w_block"
 
 
@@ -49,11 +49,11 @@ def test_one_precisions_wrong_answer_is_no_broken_toolchain(executor, monkeypatc
         assert executor.check("qnn_16a4w_block", Settings()).status == "mismatch"
 
 
-@pytest.mark.parametrize("flow", ["qnn", "ort_qnn_8a8w", "portable"])
+@pytest.mark.parametrize("flow", ["qnn", "ort_qnn_8a8w", pytest.param("portable", marks=pytest.mark.full)])
 def test_nested_inputs_and_outputs(attempt, flow):
     result = attempt("plain.py", "nested", flow).result
     assert result.status == "pass", result.message
-    assert [each.name for each in result.outputs] == [
+    assert [output.name for output in result.outputs] == [
         "output['sum']",
         "output['rest'][0]",
         "output['rest'][2][0]",
@@ -65,7 +65,7 @@ def test_mutated_inputs_and_buffers_are_outputs(attempt, flow, calls):
     result = attempt("plain.py", "mutates", flow).result
     assert result.status == "pass", result.message
     names = ["output", "mutated input[1]", "buffer total"]
-    assert [each.name for each in result.outputs] == names + [f"call 2, {name}" for name in names] * (
+    assert [output.name for output in result.outputs] == names + [f"call 2, {name}" for name in names] * (
         calls - 1
     )
 
@@ -95,7 +95,7 @@ def test_a_fallback_is_run_judged_and_explained(attempt):
 def test_a_dynamic_shape_runs_at_its_second_size(attempt, flow):
     result = attempt("plain.py", "dynamic_batch", flow).result
     assert result.status == "pass", result.message
-    assert [list(each.shape) for each in result.outputs] == [[2, 6], [5, 6]]
+    assert [list(output.shape) for output in result.outputs] == [[2, 6], [5, 6]]
 
 
 def test_float16_runs_in_float_flows_and_skips_quantized_ones(attempt):
@@ -166,10 +166,11 @@ def test_references_run_without_onednn_and_on_the_seeds_inputs(attempt):
             r"onednn (\w+) draw (\S+)", attempt("plain.py", name, flow, **settings).log.decode()
         ).groups()
 
+    without_onednn = printed("without_onednn", "ort_cpu")
     assert printed("with_onednn", "ort_cpu")[0] == "True"
-    assert printed("without_onednn", "ort_cpu")[0] == "False"
-    assert printed("without_onednn", "ort_cpu") == printed("without_onednn", "portable")
-    assert printed("without_onednn", "ort_cpu") != printed("without_onednn", "ort_cpu", seed=1)
+    assert without_onednn[0] == "False"
+    assert without_onednn == printed("without_onednn", "portable")
+    assert without_onednn != printed("without_onednn", "ort_cpu", seed=1)
 
 
 RUN_KEPT = {
@@ -182,7 +183,7 @@ import onnx, onnxruntime as ort, onnxruntime_qnn as qnn
 assert [node.op_type for node in onnx.load("model_ctx.onnx").graph.node] == ["EPContext"]
 ort.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
 options = ort.SessionOptions()
-devices = [each for each in ort.get_ep_devices() if each.ep_name == qnn.EP_NAME]
+devices = [device for device in ort.get_ep_devices() if device.ep_name == qnn.EP_NAME]
 options.add_provider_for_devices(devices, {"backend_path": qnn.get_qnn_htp_path(), "soc_model": "57"})
 session = ort.InferenceSession("model_ctx.onnx", options)
 (actual,) = session.run(None, {session.get_inputs()[0].name: x})
@@ -218,7 +219,14 @@ PRECISIONS = {
 }
 
 
-@pytest.mark.parametrize("flow", PRECISIONS)
+# These differ from qnn_16a8w only by the name that they give the quantizer.
+LIKE_16A8W = ("qnn_16a16w", "qnn_16a4w")
+
+
+@pytest.mark.parametrize(
+    "flow",
+    [pytest.param(flow, marks=pytest.mark.full) if flow in LIKE_16A8W else flow for flow in PRECISIONS],
+)
 def test_the_lowered_graph_has_the_flows_precision(attempt, flow):
     record = attempt("precision.py", "pointwise" if flow == UNSTEADY else "conv_linear", flow)
     assert record.result.status == "pass", record.result.message

@@ -50,7 +50,7 @@ def test_a_value_stays_text_in_a_script(text):
 
 
 def test_the_manual_lists_every_option():
-    listed = set(re.findall(r"`([\w.]+)[`=]", (ROOT / "docs/flows.md").read_text()))
+    listed = set(re.findall(r"`([\w.]+)[`=]", (ROOT / "docs/reference/flows.md").read_text()))
     assert OPTIONS.keys() - listed == set()
 
 

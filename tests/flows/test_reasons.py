@@ -10,11 +10,11 @@ from tests.conftest import ROOT
 FLOWS = ["qnn", "ort_qnn"]
 
 
-@pytest.mark.parametrize("flow", [*FLOWS, "qnn_8a8w", "ort_qnn_8a8w"])
+@pytest.mark.parametrize("flow", [*FLOWS, pytest.param("qnn_8a8w", marks=pytest.mark.full), "ort_qnn_8a8w"])
 def test_a_fallback_has_its_reason_place_and_remedy(attempt, flow):
     result = attempt("plain.py", "rank_six", flow).result
     assert result.status == "fallback" and result.fallback_reasons.keys() == result.fallback_ops.keys()
-    (node,) = [each for each in result.fallback_nodes if "add" in each.op.lower()]
+    (node,) = [node for node in result.fallback_nodes if "add" in node.op.lower()]
     assert (node.module, node.source.split(": ")[1]) == ("1", "return (y + y).flatten()")
     assert "rank 6" in node.reason and "Rank 6" in node.reason and "reshape" in node.remedy
 
@@ -27,8 +27,8 @@ def test_onnx_runtime_says_why_it_has_no_builder(attempt):
 @pytest.mark.parametrize(("flow", "status"), [("qnn", "error"), ("ort_qnn", "fallback")])
 def test_a_dynamic_size_is_named(attempt, flow, status):
     result = attempt("plain.py", "any_width", flow).result
-    said = " ".join([result.message, *result.fallback_reasons.values()])
-    assert result.status == status and "width (axis 2 of input[0])" in said, said
+    explanation = " ".join([result.message, *result.fallback_reasons.values()])
+    assert result.status == status and "width (axis 2 of input[0])" in explanation, explanation
 
 
 @pytest.mark.parametrize("flow", FLOWS)
@@ -40,7 +40,7 @@ def test_a_tcm_overflow_is_named_and_no_hint_denies_it(attempt, flow):
 
 
 @pytest.mark.parametrize(
-    ("logged", "said"),
+    ("logged", "decoded"),
     [
         ("Input[0] has incorrect Datatype 0x232.", "Input[0] has incorrect Datatype float32."),
         (
@@ -57,8 +57,8 @@ def test_a_tcm_overflow_is_named_and_no_hint_denies_it(attempt, flow):
         ),
     ],
 )
-def test_qnns_dtype_numbers_are_decoded(logged, said):
-    assert decode_dtypes(logged) == said
+def test_qnns_dtype_numbers_are_decoded(logged, decoded):
+    assert decode_dtypes(logged) == decoded
 
 
 @pytest.mark.parametrize(

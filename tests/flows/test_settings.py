@@ -28,7 +28,7 @@ def test_linear_becomes_a_convolution(attempt, flow):
 
 
 @pytest.mark.parametrize(
-    ("flow", "key", "value", "said"),
+    ("flow", "key", "value", "warning"),
     [
         ("ort_qnn", "htp_arch", "68", "give --soc"),
         ("ort_qnn", "enable_htp_fp16_precision", "0", "no effect"),
@@ -36,9 +36,9 @@ def test_linear_becomes_a_convolution(attempt, flow):
         ("qnn", "skip_ops", "aten.relu", "Did you mean 'aten.relu.default'?"),
     ],
 )
-def test_an_option_without_effect_is_accepted_with_a_warning(attempt, flow, key, value, said):
+def test_an_option_without_effect_is_accepted_with_a_warning(attempt, flow, key, value, warning):
     result = attempt("plain.py", "conv_linear", flow, flow_options={key: value}).result
-    assert result.status == "pass" and said in result.warnings[0]
+    assert result.status == "pass" and warning in result.warnings[0]
 
 
 def test_the_toolchain_is_checked_with_the_runs_own_settings(executor):

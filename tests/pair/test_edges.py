@@ -134,7 +134,7 @@ def test_a_compiled_files_runner_is_wrapped_to_the_references_form():
         return [(inputs[0].int() - 128).to(torch.int8), None]
 
     fitted = edges.fit(NHWC_BYTES, [image], [image])
-    output, hidden_buffer = fitted.wrap(runner)([image])
+    output, hidden_buffer = fitted.reference_outputs(runner(fitted.file_inputs([image])))
     assert torch.allclose(output, image, atol=0.002) and hidden_buffer is None and len(fitted.warnings) == 4
 
 

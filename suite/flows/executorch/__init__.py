@@ -3,32 +3,41 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from suite.flows import htp
-from suite.flows.base import SWITCH, activation_bits
-from suite.flows.base import Flow as Flow
-from suite.flows.base import Job as Job
-from suite.flows.base import Lowered as Lowered
-from suite.flows.base import Runner as Runner
+from suite.flows.base import SWITCH, precision_of
 from suite.flows.executorch import logs, source
 from suite.flows.framework import Framework, Speedup
 from suite.flows.htp import qairt
-from suite.flows.lowering import Setup as Setup
-from suite.flows.lowering import Snippet as Snippet
+from suite.flows.versions import series_of
 from suite.records.codec import decode
 from suite.records.inspection import INSPECTION_FILE, Inspection
+from suite.records.precision import FP32
 from suite.records.result import Result
 
-# The QAIRT that each release was seen to work with, and its wheel. Others fail at device creation.
-_QAIRT = {"1.6": ("2.51", "2.7.0"), "1.5": ("2.49", "2.5.0")}
+
+class _QairtRelease(NamedTuple):
+    """The major.minor of a QAIRT, and the version of the wheel that holds it."""
+
+    series: str
+    wheel: str
+
+
+# The QAIRT that each release of ExecuTorch works with. Others fail at device creation.
+_QAIRT = {"1.6": _QairtRelease("2.51", "2.7.0"), "1.5": _QairtRelease("2.49", "2.5.0")}
 # 1.6 pins its torch. 1.5 does not, and fails to import beside a later one.
 _TORCH = {"1.5": {"torch": "2.14.1", "torchvision": "0.29.1"}}
-_OPTIONS = dict.fromkeys(["convert_linear_to_conv2d", "skip_mutable_buffer", "use_dlbc", "use_fp16"], SWITCH)
+_SWITCHES = dict.fromkeys(["convert_linear_to_conv2d", "skip_mutable_buffer", "use_dlbc", "use_fp16"], SWITCH)
 
 
 class ExecuTorch(Framework):
-    name, title, tag, control = "executorch", "ExecuTorch", "[QNN]", "portable"
+    """ExecuTorch with its Qualcomm backend."""
+
+    name = "executorch"
+    title = "ExecuTorch"
+    tag = "[QNN]"
+    control = "portable"
     packages = ("executorch", "torch", "torchao", "onnxruntime-qnn")
     python_packages = ("executorch", "torchao")
     trackers: Mapping[str, str] = {"executorch": "pytorch/executorch", "torchao": "pytorch/ao"}
@@ -60,59 +69,79 @@ class ExecuTorch(Framework):
         return decode(Inspection, json.loads(files.get(INSPECTION_FILE, b"{}")))
 
     def remedies(self, result: Result) -> Sequence[Mapping[str, str]]:
-        ops, quantized = " ".join(result.graph_ops), not result.precision.startswith("fp")
-        worth = {
-            ("skip_mutable_buffer", "1"): result.unwritten_memory or "_." in ops,
-            ("convert_linear_to_conv2d", "1"): ".linear." in ops,
-            ("per_channel_conv", "0"): quantized and ".conv" in ops,
-        }
-        return [dict([option]) for option, holds in worth.items() if holds]
+        ops = " ".join(result.graph_ops)
+        # The name of an in-place op ends in an underscore, as in aten.add_.Tensor.
+        mutates = "_." in ops
+        remedies = []
+        if result.unwritten_memory or mutates:
+            remedies.append({"skip_mutable_buffer": "1"})
+        if ".linear." in ops:
+            remedies.append({"convert_linear_to_conv2d": "1"})
+        if result.number_format.is_quantized and ".conv" in ops:
+            remedies.append({"per_channel_conv": "0"})
+        return remedies
 
     def companions(self, package: str, version: str) -> Mapping[str, str]:
-        release = ".".join(version.split(".")[:2])
+        release = series_of(version)
         if package != self.name or release not in _QAIRT:
             return {}
-        return {qairt.WHEEL: _QAIRT[release][1], **_TORCH.get(release, {})}
+        return {qairt.WHEEL: _QAIRT[release].wheel, **_TORCH.get(release, {})}
 
     def refused_op(self, message: str) -> str:
-        found = re.search(r" with op (\S+) was not decomposed or delegated", message)
-        return found[1] if found else ""
+        match = re.search(r" with op (\S+) was not decomposed or delegated", message)
+        return match[1] if match else ""
 
     def version_advice(self, environment: Mapping[str, Any]) -> str | None:
-        release = ".".join(environment["packages"].get("executorch", "").split(".")[:2])
-        qairt = environment["qairt"] or "unknown"
-        if release not in _QAIRT or qairt.startswith(_QAIRT[release][0] + "."):
+        release = series_of(environment["packages"].get("executorch", ""))
+        needed, in_use = _QAIRT.get(release), environment["qairt"] or "unknown"
+        if needed is None or in_use.startswith(f"{needed.series}."):
             return None
-        wanted, wheel = _QAIRT[release]
         return (
-            f"ExecuTorch and QAIRT do not match: ExecuTorch {release} needs QAIRT {wanted}, "
-            f"and this is {qairt}. "
-            f"Install onnxruntime-qnn=={wheel} and unset QNN_SDK_ROOT, or point it at that QAIRT."
+            f"ExecuTorch and QAIRT do not match: ExecuTorch {release} needs QAIRT {needed.series}, "
+            f"and this is {in_use}. "
+            f"Install onnxruntime-qnn=={needed.wheel} and unset QNN_SDK_ROOT, or point it at that QAIRT."
         )
 
 
 class ExecuTorchFlow(htp.BuiltInFlow):
-    snippets, saving = source.snippets, source.saving
+    """Lowers a model to a .pte file: for HTP, or in fp32 for the CPU as a control."""
+
+    snippets = source.snippets
+    saving = source.saving
     framework = ExecuTorch()
     keeps_state = True
     packages = ("torch", "torchao", "executorch")
 
-    def __init__(self, name: str, precision: str = "fp32", **options: str) -> None:
-        self.name, self.precision, self.control = name, precision, precision == "fp32"
-        self.backend = name if self.control else "qualcomm"
-        self.modules = [f"{__name__}.lower", *source.modules(self)]
-        self.rehearsals = [f"{__name__}.lower:rehearse_{'cpu' if self.control else 'qnn'}"]
-        if not self.control:
-            self.takes_recipes = True
-            self.error_model, self.uses_qairt = htp.ERROR_MODEL, True
-            self.options = {**_OPTIONS, "skip_ops": r"[\w.]+(,[\w.]+)*", **options}
-            self.model_options = ("skip_ops", "block_size")
-            self.speedups = [Speedup(f"{__name__}.internals:parse_once", {"executorch": "1.6"})]
-        if activation_bits(precision):
-            self.options = {**self.options, "per_channel_conv": SWITCH, "per_channel_linear": SWITCH}
-            self.rehearsals.insert(0, f"{__name__}.lower:rehearse_quantizer")
-            unfolded = Speedup(f"{__name__}.internals:look_for_qat_only_where_it_can_be", {"torchao": "0.18"})
-            self.speedups = [*self.speedups, unfolded]
+    def __init__(self, name: str, precision: str = "fp32", **more_options: str) -> None:
+        self.name = name
+        self.precision = precision
+        self.control = precision_of(self) == FP32
+        self.modules = [f"{__name__}.lower", f"{__name__}.compiled", *source.modules(self)]
+        if self.control:
+            self.backend = name
+            self.rehearsals = [f"{__name__}.lower:rehearse_cpu"]
+        else:
+            self._use_htp(more_options)
+        if precision_of(self).is_quantized:
+            self._use_quantizer()
+
+    def _use_htp(self, more_options: Mapping[str, str]) -> None:
+        self.backend = "qualcomm"
+        self.takes_recipes = True
+        self.uses_qairt = True
+        self.error_model = htp.ERROR_MODEL
+        self.options = {**_SWITCHES, "skip_ops": r"[\w.]+(,[\w.]+)*", **more_options}
+        self.model_options = ("skip_ops", "block_size")
+        self.rehearsals = [f"{__name__}.lower:rehearse_qnn"]
+        self.speedups = [Speedup(f"{__name__}.internals:parse_once", {"executorch": "1.6"})]
+
+    def _use_quantizer(self) -> None:
+        self.options = {**self.options, "per_channel_conv": SWITCH, "per_channel_linear": SWITCH}
+        self.rehearsals = [f"{__name__}.lower:rehearse_quantizer", *self.rehearsals]
+        self.speedups = [
+            *self.speedups,
+            Speedup(f"{__name__}.internals:look_for_qat_only_where_it_can_be", {"torchao": "0.18"}),
+        ]
 
 
 FLOWS = [
@@ -122,5 +151,5 @@ FLOWS = [
     ExecuTorchFlow("portable"),
     ExecuTorchFlow("xnnpack"),
 ]
-# Runs in a child, since an SDK's Python package loads QNN.
+# This job runs in a child, since an SDK's Python package loads QNN.
 SDK_FACTS = f"{__name__}.internals:send_sdk_facts"

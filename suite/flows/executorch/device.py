@@ -6,6 +6,7 @@ from suite.flows.base import METHOD_INDEX_FILE
 
 
 def files(model: str, soc: str, judging: str) -> dict[str, str]:
+    """Return the shell script that runs the file `model` on a device, by the script's name."""
     local_model = shlex.quote(f"./{model}")
     script = f"""\
 #!/bin/sh

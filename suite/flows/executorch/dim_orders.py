@@ -20,6 +20,7 @@ def with_dim_orders(convention: CallingConvention, plan: Any) -> CallingConventi
 
 
 def _permuted(plan: Any, value_ids: Sequence[int]) -> dict[int, list[int]]:
+    """Return the dim order of each of these tensors that is not row-major, by its position."""
     orders = {}
     for position, value_id in enumerate(value_ids):
         tensor = plan.values[value_id].val

@@ -3,196 +3,166 @@
 import hashlib
 import inspect
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 
-from suite.core import torch_internals
 from suite.core.files import write_whole
-from suite.flows import graphs, htp
+from suite.flows import graphs, htp, versions
 from suite.flows.base import Job
 from suite.flows.executorch import internals
+from suite.flows.executorch.answers import GraphEvaluator, change_between, worst_sqnr
 from suite.records.codec import plain
-from suite.records.inspection import INSPECTION_FILE, Inspection, PassChange, QnnOp, Root
-from suite.records.result import EXACT_DB, Problem, Stage
+from suite.records.inspection import INSPECTION_FILE, Inspection, QnnOp, Root
+from suite.records.result import EXACT_DB, Stage
 
-# These take quantization out of the graph, put it at the edges, or move the channels last.
+# These passes change the answer on purpose. They take quantization out of the graph, put it at the edges, or
+# move the channels last.
 _ON_PURPOSE = ("FoldQDQ", "InsertIOQDQ", "LayoutTransform", "BuildQuantIo", "InsertRequantize", "TagQuantIO")
-_SAME_DB = 70.0
+# A constant with more values than this is shown by its digest.
 _SHOWN_VALUES = 6
-
-Answer = Sequence[torch.Tensor] | Exception | None
-
-
-class _Run(torch.fx.Interpreter):
-    """Leaves the graph's own state as it was."""
-
-    half = False
-
-    def get_attr(self, *arguments: Any) -> Any:
-        value = super().get_attr(*arguments)
-        return value.clone() if isinstance(value, torch.Tensor) else value
-
-    def run_node(self, node: torch.fx.Node) -> Any:
-        result = super().run_node(node)
-        return torch_internals.pytree.tree_map_only(torch.Tensor, _in_half, result) if self.half else result
 
 
 class Inspector:
-    """Once made, it watches until the child ends."""
+    """Watches every lowering in this process from the moment it is made, and saves what it sees.
 
-    def __init__(self, job: Job, control: bool) -> None:
-        self._job, self._seen = job, Inspection()
-        self._stage, self._busy = Stage.QUANTIZE, False
+    Watching replaces private names, so on other releases than it was written for it only warns.
+    """
+
+    def __init__(self, job: Job, *, uses_qnn: bool) -> None:
+        self._job = job
+        self._inspection = Inspection()
+        self._evaluator = GraphEvaluator(job.calls[0] if job.calls else ())
+        self._stage = Stage.QUANTIZE
+        self._in_a_pass = False
         # With its channels last, a graph means something else on the CPU, and may read past a tensor there.
         self._channels_last = False
-        self._programs: list[torch.export.ExportedProgram] = []
-        self._values: dict[str, Any] = {}
-        self._tensors: dict[int, tuple[Any, str]] = {}
-        internals.watch_passes(self._pass, self._programs.append)
-        if not control:
-            self._seen.builders = internals.builders()
-            internals.watch_builders(self._partition, self._tensor, self._built)
+        # Each QNN tensor and its description, by the tensor's id. Holding the tensor keeps its id unique.
+        self._qnn_tensors: dict[int, tuple[Any, str]] = {}
+
+        self._watches_passes = self._may_watch("passes", internals.PASS_WATCH_WRITTEN_FOR)
+        if self._watches_passes:
+            internals.watch_passes(self._run_pass, self._evaluator.add_program)
+        if uses_qnn:
+            self._inspection.builders = internals.builders()
+            if self._may_watch("builders", internals.BUILDER_WATCH_WRITTEN_FOR):
+                internals.watch_builders(self._measure_partition, self._record_tensor, self._record_ops)
 
     def enter(self, stage: Stage) -> None:
+        """Count the passes from now on as this stage's."""
         self._stage = stage
         self._save()
 
+    def _may_watch(self, parts: str, written_for: Mapping[str, str]) -> bool:
+        """Tell whether the releases in `written_for` are installed, and warn if they are not."""
+        if versions.are_installed(written_for):
+            return True
+        releases = " and ".join(f"{package} {series}" for package, series in written_for.items())
+        self._job.warn(
+            f"ExecuTorch's {parts} were not watched, since lowercheck can do so only with {releases}"
+        )
+        return False
+
     def _save(self) -> None:
         assert self._job.inspect_in
-        write_whole(self._job.inspect_in / INSPECTION_FILE, json.dumps(plain(self._seen)))
+        write_whole(self._job.inspect_in / INSPECTION_FILE, json.dumps(plain(self._inspection)))
 
-    def _pass(self, what: Any, module: torch.fx.GraphModule, run: Callable[[], Any]) -> Any:
-        """`what` is the pass's class or function. A pass inside another is a part of that one."""
-        if self._busy or self._stage is Stage.SERIALIZE:
+    def _run_pass(self, definition: Any, module: torch.fx.GraphModule, run: Callable[[], Any]) -> Any:
+        """Run a pass on `module`, and return its result. `definition` is the pass's class or function."""
+        # A pass inside another is a part of that one.
+        if self._in_a_pass or self._stage is Stage.SERIALIZE:
             return run()
-        name, file = what.__name__, graphs.package_path(inspect.getfile(inspect.unwrap(what)))
-        owner = {"torch": "pytorch"}.get(package := file.partition("/")[0], package)
-        root = Root(f"the pass `{name}` in `{file}`", owner, whole=owner != "pytorch")
-        checked = self._job.inspects_values and name not in _ON_PURPOSE and not self._channels_last
-        self._busy, self._seen.unfinished = True, root
+        self._in_a_pass = True
         try:
-            layout, before = _layout(module), self._answer(module) if checked else None
-            if self._job.inspects_values:
-                self._save()
-            result = run()
-            module = getattr(result, "graph_module", module)
-            if isinstance(result, torch.export.ExportedProgram):
-                self._programs.append(result)
-            elif owner != "pytorch":
-                self._seen.passes[name] = self._seen.passes.get(name, False) or _layout(module) != layout
-            self._channels_last |= name == "LayoutTransform" and _layout(module) != layout
-            if isinstance(before, list) and (change := _change(before, self._answer(module))):
-                self._seen.changes.append(PassChange(root=root, stage=self._stage, **change))
-            self._seen.unfinished = None
+            return self._run_and_record(definition, module, run)
         finally:
-            self._busy = False
+            self._in_a_pass = False
             if self._job.inspects_values:
                 self._save()
+
+    def _run_and_record(self, definition: Any, module: torch.fx.GraphModule, run: Callable[[], Any]) -> Any:
+        """Run a pass, and record whether it changed the graph, and whether it changed the graph's answer."""
+        name, root = definition.__name__, _root_of(definition)
+        self._inspection.unfinished = root
+        checks_answer = self._job.inspects_values and name not in _ON_PURPOSE and not self._channels_last
+        structure_before = _structure(module)
+        answer_before = self._evaluator.answer(module) if checks_answer else None
+        if self._job.inspects_values:
+            # If the pass kills the process, the saved file names it as unfinished.
+            self._save()
+
+        result = run()
+
+        module = getattr(result, "graph_module", module)
+        changed_graph = _structure(module) != structure_before
+        if isinstance(result, torch.export.ExportedProgram):
+            self._evaluator.add_program(result)
+        elif root.owner != "pytorch":
+            self._inspection.passes[name] = self._inspection.passes.get(name, False) or changed_graph
+        if name == "LayoutTransform" and changed_graph:
+            self._channels_last = True
+        if isinstance(answer_before, list):
+            change = change_between(answer_before, self._evaluator.answer(module), root, self._stage)
+            if change:
+                self._inspection.changes.append(change)
+        self._inspection.unfinished = None
         return result
 
-    def _answer(self, module: torch.fx.GraphModule, half: bool = False) -> Answer:
-        """None where the graph's inputs are not known."""
-        with torch_internals.real_tensors(), torch.no_grad():
-            if (inputs := self._inputs(module)) is None:
-                return None
-            run = _Run(module, garbage_collect_values=False)
-            run.half, run.extra_traceback = half, False
-            try:
-                outputs = run.run(*inputs, enable_io_processing=False)
-            except Exception as error:
-                return error
-        if not half:
-            # A partition's inputs have the names of the nodes that made them.
-            self._values |= {node.name: value for node, value in run.env.items()}
-        return [
-            each for each in torch_internals.pytree.tree_leaves(outputs) if isinstance(each, torch.Tensor)
-        ]
+    def _measure_partition(self, module: torch.fx.GraphModule) -> None:
+        """Record how much a partition's graph loses when it is run on the CPU in fp16."""
+        # Only the passes show which weights a graph has, and whether its channels were moved.
+        if not (self._job.inspects_values and self._watches_passes) or self._channels_last:
+            return
+        exact = self._evaluator.answer(module)
+        rounded = self._evaluator.answer(module, in_fp16=True)
+        if isinstance(exact, list) and isinstance(rounded, list):
+            self._inspection.half_db = min(worst_sqnr(exact, rounded), self._inspection.half_db or EXACT_DB)
 
-    def _inputs(self, module: torch.fx.GraphModule) -> list[torch.Tensor] | None:
-        state: dict[str, Any] = {}
-        for program in {id(each): each for each in self._programs[-200:]}.values():
-            stored = {**program.state_dict, **program.constants}
-            specs = program.graph_signature.input_specs
-            state |= {each.arg.name: stored[each.target] for each in specs if each.target in stored}
-        nodes = module.graph.find_nodes(op="placeholder")
-        free = [node.name for node in nodes if node.name not in state]
-        given = dict(zip(free, self._job.calls[0], strict=False)) if not {*free} & {*self._values} else {}
-        inputs = []
-        for node in nodes:
-            value, declared = (self._values | given | state).get(node.name), node.meta.get("val")
-            if not isinstance(value, torch.Tensor):
-                return None
-            if isinstance(declared, torch.Tensor) and all(isinstance(each, int) for each in declared.shape):
-                if value.numel() != declared.numel():
-                    return None
-                value = value.reshape(declared.shape).to(declared.dtype)
-            inputs.append(value.detach().clone())
-        return inputs
-
-    def _partition(self, module: torch.fx.GraphModule) -> None:
-        if self._job.inspects_values and not self._channels_last:
-            exact, half = self._answer(module), self._answer(module, half=True)
-            if isinstance(exact, list) and isinstance(half, list):
-                self._seen.half_db = min(_level(exact, half), self._seen.half_db or EXACT_DB)
-
-    def _tensor(self, tensor: Any, dtype: int, shape: Sequence[int], data: np.ndarray | None) -> None:
+    def _record_tensor(self, tensor: Any, dtype: int, shape: Sequence[int], data: np.ndarray | None) -> None:
+        """Describe a tensor that a builder has defined. Only a constant has `data`."""
         text = htp.tensor_text(dtype, shape)
         if data is not None:
-            digest = hashlib.sha256(data.tobytes()).hexdigest()[:6]
-            text += f" = {htp.value_text(data.tolist()) if data.size <= _SHOWN_VALUES else digest}"
-        self._tensors[id(tensor)] = tensor, text
+            text += f" = {_values_text(data)}"
+        self._qnn_tensors[id(tensor)] = tensor, text
 
-    def _built(self, ops: Sequence[Any]) -> None:
+    def _record_ops(self, ops: Sequence[Any]) -> None:
+        """Save the QNN ops of one partition, unless one of them has a tensor that was not seen."""
         with suppress(KeyError):
-            self._seen.qnn += [
-                QnnOp(
-                    type=op.kind,
-                    params={
-                        name: htp.value_text(np.asarray(each).tolist()) for name, each in op.params.items()
-                    },
-                    inputs=[self._tensors[id(each)][1] for each in op.inputs],
-                    outputs=[self._tensors[id(each)][1] for each in op.outputs],
-                    builder=graphs.package_path(op.file),
-                )
-                for op in ops
-            ]
+            self._inspection.qnn += [self._describe(op) for op in ops]
         self._save()
 
+    def _describe(self, op: Any) -> QnnOp:
+        return QnnOp(
+            type=op.kind,
+            params={name: htp.value_text(np.asarray(value).tolist()) for name, value in op.params.items()},
+            inputs=[self._text_of(tensor) for tensor in op.inputs],
+            outputs=[self._text_of(tensor) for tensor in op.outputs],
+            builder=graphs.package_path(op.file),
+        )
 
-def _in_half(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.half().float() if tensor.dtype == torch.float32 else tensor
+    def _text_of(self, qnn_tensor: Any) -> str:
+        _, text = self._qnn_tensors[id(qnn_tensor)]
+        return text
 
 
-def _layout(module: torch.fx.GraphModule) -> list[Any]:
+def _root_of(definition: Any) -> Root:
+    """Name a pass by its class or function, with its file and the project that owns it."""
+    file = graphs.package_path(inspect.getfile(inspect.unwrap(definition)))
+    package = file.partition("/")[0]
+    owner = "pytorch" if package == "torch" else package
+    # torch's passes do many things, so their failures are not all one fault.
+    return Root(f"the pass `{definition.__name__}` in `{file}`", owner, whole=owner != "pytorch")
+
+
+def _structure(module: torch.fx.GraphModule) -> list[Any]:
+    """Return each node's operator and number of arguments, which show whether a pass changed a graph."""
     return [(node.target, len(node.args)) for node in module.graph.nodes if node.op == "call_function"]
 
 
-def _change(before: Sequence[torch.Tensor], after: Answer) -> dict[str, Any] | None:
-    if isinstance(after, Exception):
-        return {"kind": "raises", "raised": str(after).partition("\n")[0][:200]}
-    # Functionalizing a graph adds an output for each tensor that it mutates.
-    if after is None or len(after) != len(before):
-        return None
-    pairs = list(zip(before, after, strict=True))
-    if any(old.numel() != new.numel() for old, new in pairs):
-        return {"kind": Problem.SHAPE}
-    if (level := _level(before, after)) < _SAME_DB:
-        return {"kind": Problem.VALUES, "sqnr_db": level}
-    if any(old.shape != new.shape for old, new in pairs):
-        return {"kind": Problem.SHAPE, "sqnr_db": level}
-    return {"kind": Problem.DTYPE, "sqnr_db": level} if any(a.dtype != b.dtype for a, b in pairs) else None
-
-
-def _level(right: Sequence[torch.Tensor], others: Sequence[torch.Tensor]) -> float:
-    levels = [EXACT_DB]
-    for pair in zip(right, others, strict=True):
-        due, got = ((torch.view_as_real(e) if e.is_complex() else e).double().flatten() for e in pair)
-        error = torch.where((due == got) | (due.isnan() & got.isnan()), 0.0, got - due).norm()
-        if error != 0:
-            level = 20 * torch.log10(due[due.isfinite()].norm() / error)
-            levels.append(float(level.nan_to_num(-EXACT_DB).clamp(-EXACT_DB, EXACT_DB)))
-    return min(levels)
+def _values_text(data: np.ndarray) -> str:
+    if data.size <= _SHOWN_VALUES:
+        return htp.value_text(data.tolist())
+    return hashlib.sha256(data.tobytes()).hexdigest()[:6]

@@ -8,7 +8,7 @@ import itertools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -18,12 +18,18 @@ from executorch.exir import to_edge_transform_and_lower
 
 from suite.records.runs import DEFAULT_SOC
 
+# The releases whose private names `watch_passes` and `watch_builders` replace. Call them on no others.
+PASS_WATCH_WRITTEN_FOR = {"torch": "2.15", "torchao": "0.18"}
+BUILDER_WATCH_WRITTEN_FOR = {"executorch": "1.6"}
+
 
 def buffer(method: Any, name: str) -> torch.Tensor:
+    """Return the present value of a loaded method's mutated buffer."""
     return method._method.get_attribute(name)
 
 
 def read_pte(data: bytes) -> Any:
+    """Parse the bytes of a .pte file."""
     from executorch.exir._serialize._program import deserialize_pte_binary
 
     return deserialize_pte_binary(data)
@@ -70,7 +76,8 @@ def socs_of(compile_specs: Any) -> list[int]:
         raise
     # ExecuTorch 1.5 has one target only.
     several = getattr(options, "target_options", None)
-    return [int(target.soc_info.soc_model) for target in (several.targets if several else [options])]
+    targets = several.targets if several else [options]
+    return [int(target.soc_info.soc_model) for target in targets]
 
 
 def spec_for_one_soc(spec: bytes, soc: int) -> bytes:
@@ -78,7 +85,8 @@ def spec_for_one_soc(spec: bytes, soc: int) -> bytes:
     from executorch.backends.qualcomm.serialization import qc_schema_serialize
 
     options = qc_schema_serialize.flatbuffer_to_option(spec)
-    for target in options.target_options.targets if options.target_options else ():
+    targets = options.target_options.targets if options.target_options else ()
+    for target in targets:
         if target.soc_info.soc_model == soc:
             alone = replace(
                 options,
@@ -91,50 +99,93 @@ def spec_for_one_soc(spec: bytes, soc: int) -> bytes:
 
 
 def has_builder(op_name: str) -> bool:
+    """Tell whether ExecuTorch has a builder that turns this op into QNN's ops."""
     from executorch.backends.qualcomm.builders import node_visitor_manager
 
     return op_name in node_visitor_manager._node_visitor_dict
 
 
 def builders() -> list[str]:
+    """Return the name of every op that ExecuTorch has a QNN builder for."""
     from executorch.backends.qualcomm.builders import node_visitor_manager
 
     return sorted(node_visitor_manager._node_visitor_dict)
 
 
 def watch_passes(
-    around: Callable[[Any, Any, Callable[[], Any]], Any], in_use: Callable[[Any], object]
+    run_pass: Callable[[Any, Any, Callable[[], Any]], Any], on_program: Callable[[Any], None]
 ) -> None:
-    """`around(what, module, run)` runs each pass. `in_use` gets each program whose graph is asked for."""
+    """From now on, have `run_pass` run each pass, and give `on_program` each program whose graph is read.
+
+    `run_pass` gets the pass's class or function, the graph module, and a function that runs the pass.
+    """
     from torch.fx.passes.infra.pass_base import PassBase
     from torchao.quantization.pt2e import quantize_pt2e
 
-    program = torch.export.ExportedProgram
-    call, decompose = PassBase.__call__, program.run_decompositions
-    PassBase.__call__ = lambda each, module: around(type(each), module, lambda: call(each, module))
-    program.run_decompositions = lambda each, *more, **named: around(
-        decompose, each.graph_module, lambda: decompose(each, *more, **named)
-    )
-    program.graph_module = property(lambda each: in_use(each) or each._graph_module)
+    call_pass = PassBase.__call__
+    decompose = torch.export.ExportedProgram.run_decompositions
+
+    def watched_call(graph_pass: Any, module: Any) -> Any:
+        return run_pass(type(graph_pass), module, lambda: call_pass(graph_pass, module))
+
+    def watched_decompose(program: Any, *arguments: Any, **keywords: Any) -> Any:
+        return run_pass(decompose, program.graph_module, lambda: decompose(program, *arguments, **keywords))
+
+    def watched_graph_module(program: Any) -> Any:
+        on_program(program)
+        return program._graph_module
+
+    def watched_fusion(fuse: Callable[[Any], Any], module: Any) -> Any:
+        return run_pass(fuse, module, lambda: fuse(module))
+
+    PassBase.__call__ = watched_call
+    torch.export.ExportedProgram.run_decompositions = watched_decompose
+    torch.export.ExportedProgram.graph_module = property(watched_graph_module)
     for name in ("_fuse_conv_bn_", "_fuse_linear_bn_"):
         if fuse := getattr(quantize_pt2e, name, None):
-            setattr(quantize_pt2e, name, lambda module, fuse=fuse: around(fuse, module, lambda: fuse(module)))
+            setattr(quantize_pt2e, name, partial(watched_fusion, fuse))
 
 
 def watch_builders(
-    partition: Callable[..., None], tensor: Callable[..., None], built: Callable[..., None]
+    on_partition: Callable[..., None], on_tensor: Callable[..., None], on_ops: Callable[..., None]
 ) -> None:
-    """They get each partition's graph, each tensor with its dtype, shape and data, and the partition's
-    ops."""
+    """From now on, report what ExecuTorch's builders give QNN.
+
+    `on_partition` gets a partition's graph before it is built, and `on_ops` gets its ops afterwards.
+    `on_tensor` gets each QNN tensor with its dtype, its shape, and its data if it is a constant.
+    """
     from executorch.backends.qualcomm.python import PyQnnManagerAdaptor as adaptor
     from executorch.backends.qualcomm.qnn_preprocess import QnnBackend
 
-    plain_tensor, build = adaptor.TensorWrapper, QnnBackend._build_op_wrappers
+    make_tensor, build_ops = adaptor.TensorWrapper, QnnBackend._build_op_wrappers
 
-    class Op(adaptor.PyQnnOpWrapper):
+    def watched_make_tensor(*arguments: Any) -> Any:
+        tensor = make_tensor(*arguments)
+        dtype, shape, data, is_constant = arguments[2], arguments[6], arguments[8], arguments[9]
+        on_tensor(tensor, int(dtype), shape, data if is_constant else None)
+        return tensor
+
+    def watched_build_ops(program: Any, *arguments: Any) -> Any:
+        on_partition(program.graph_module)
+        ops = build_ops(program, *arguments)
+        on_ops(ops)
+        return ops
+
+    adaptor.PyQnnOpWrapper = _recording_op_class()
+    adaptor.TensorWrapper = watched_make_tensor
+    QnnBackend._build_op_wrappers = staticmethod(watched_build_ops)
+
+
+def _recording_op_class() -> type:
+    """Return a subclass of ExecuTorch's QNN op that keeps what it is given. The native class hides it."""
+    from executorch.backends.qualcomm.python import PyQnnManagerAdaptor as adaptor
+
+    class RecordingQnnOp(adaptor.PyQnnOpWrapper):
         def __init__(self, name: str, package: str, kind: str) -> None:
             super().__init__(name, package, kind)
-            self.kind, self.file = kind, sys._getframe(1).f_code.co_filename
+            self.kind = kind
+            # The caller is the builder that makes this op.
+            self.file = sys._getframe(1).f_code.co_filename
             self.params: dict[str, Any] = {}
             self.inputs: list[Any] = []
             self.outputs: list[Any] = []
@@ -151,30 +202,19 @@ def watch_builders(
             super().AddScalarParam(name, dtype, value)
             self.params[name] = value["data"]
 
-        def AddTensorParam(self, name: str, *rest: Any) -> None:
-            super().AddTensorParam(name, *rest)
-            self.params[name] = rest[3]
+        def AddTensorParam(self, name: str, dtype: Any, rank: int, shape: Any, data: Any, *rest: Any) -> None:
+            super().AddTensorParam(name, dtype, rank, shape, data, *rest)
+            self.params[name] = data
 
-    def make_tensor(*arguments: Any) -> Any:
-        made = plain_tensor(*arguments)
-        tensor(made, int(arguments[2]), arguments[6], arguments[8] if arguments[9] else None)
-        return made
-
-    def build_ops(program: Any, *more: Any) -> Any:
-        partition(program.graph_module)
-        built(ops := build(program, *more))
-        return ops
-
-    adaptor.PyQnnOpWrapper, adaptor.TensorWrapper = Op, make_tensor
-    QnnBackend._build_op_wrappers = staticmethod(build_ops)
+    return RecordingQnnOp
 
 
 def lower_without_qnn(program: torch.export.ExportedProgram) -> Any:
-    """The QNN lowering's Python passes alone, to fill their caches in a process that must not load QNN."""
+    """Run only the Python passes of a QNN lowering, in a process that must not load QNN."""
     from executorch.backends.qualcomm._passes.qnn_pass_manager import get_qnn_pass_manager_cls
     from executorch.backends.qualcomm.utils import utils
 
-    # Its first call reads the CPU's vendor in a subprocess, which takes a second.
+    # The first call of this function reads the CPU's vendor in a subprocess, which takes a second.
     utils.disable_mkldnn_on_amd()
     for use_fp16 in (False, True):
         backend = utils.generate_htp_compiler_spec(use_fp16=use_fp16)
@@ -188,62 +228,66 @@ def lower_without_qnn(program: torch.export.ExportedProgram) -> Any:
     )
 
 
-def register_custom_ops() -> None:
-    from executorch.backends.qualcomm.builders.node_visitor_manager import register_node_visitor
-
-    from suite.flows.executorch.custom_ops import SplitSix
-
-    register_node_visitor(SplitSix)
-
-
 def send_sdk_facts(_: None, send: Callable[..., None]) -> None:
-    """With an SDK's constraints, the quantizer validates, and so refuses more."""
+    """Send whether the SDK gives the quantizer HTP's constraints. With those, the quantizer refuses more."""
     from executorch.backends.qualcomm.quantizer import backend_opinfo_adapter
 
     send(backend_opinfo=bool(backend_opinfo_adapter._HAS_BACKEND_OPINFO))
 
 
 def parse_once() -> None:
-    """One lowering starts `flatc` nine times for the same few bytes, and parses 30 ops' schemas thrice."""
+    """Make ExecuTorch remember what it parses again and again in each lowering."""
+    _parse_op_schemas_once()
+    _convert_options_once()
+
+
+def _parse_op_schemas_once() -> None:
+    """Parse now the schemas of the 30 ops that are kept whole for HTP. A lowering parses each three times."""
     from executorch.backends.qualcomm.partition.utils import get_skip_decomp_table
-    from executorch.backends.qualcomm.serialization import qc_schema_serialize
     from executorch.exir.program import _program
 
-    native, schemas = _program._pybind_schema_to_native_schema, {}
-    for operator in get_skip_decomp_table():
-        schemas[str(operator._schema)] = native(operator._schema)
-    _program._pybind_schema_to_native_schema = lambda schema: schemas.get(str(schema)) or native(schema)
+    parse = _program._pybind_schema_to_native_schema
+    parsed = {str(operator._schema): parse(operator._schema) for operator in get_skip_decomp_table()}
+    _program._pybind_schema_to_native_schema = lambda schema: parsed.get(str(schema)) or parse(schema)
+
+
+def _convert_options_once() -> None:
+    """Remember the conversions of QNN's options. A lowering starts `flatc` nine times for the same bytes."""
+    from executorch.backends.qualcomm.serialization import qc_schema_serialize
 
     parse = cache(qc_schema_serialize._convert_to_object)
-    qc_schema_serialize._convert_to_object = lambda data, kind, schema: copy.deepcopy(
-        parse(bytes(data), kind, schema)
-    )
-    write, written = qc_schema_serialize._convert_to_flatbuffer, {}
+    write = qc_schema_serialize._convert_to_flatbuffer
+    written: dict[tuple[str, str], bytes] = {}
+
+    def parse_to_copy(data: bytes, kind: type, schema: str) -> Any:
+        # The caller may change the options that it gets.
+        return copy.deepcopy(parse(bytes(data), kind, schema))
 
     def write_once(options: Any, schema: str) -> bytes:
-        if (key := (repr(options), schema)) not in written:
+        key = (repr(options), schema)
+        if key not in written:
             written[key] = write(options, schema)
         return written[key]
 
+    qc_schema_serialize._convert_to_object = parse_to_copy
     qc_schema_serialize._convert_to_flatbuffer = write_once
 
 
 def look_for_qat_only_where_it_can_be() -> None:
-    """For any graph with a batch norm, `convert_pt2e` exports 96 patterns, which takes 20 s.
+    """Stop `convert_pt2e` from searching a graph for QAT patterns that cannot be in it.
 
-    Each holds a square root and a division, so none matches a graph without both.
+    For any graph with a batch norm it exports 96 patterns, which takes 20 s. Each pattern holds a square root
+    and a division, so none matches a graph without both.
     """
     from torchao.quantization.pt2e import qat_utils
 
-    fold, in_each = (
-        qat_utils._fold_conv_bn_qat_helper,
-        {torch.ops.aten.sqrt.default, torch.ops.aten.div.Tensor},
-    )
+    fold = qat_utils._fold_conv_bn_qat_helper
+    ops_in_every_pattern = {torch.ops.aten.sqrt.default, torch.ops.aten.div.Tensor}
 
     def fold_if_possible(module: torch.fx.GraphModule, *more: Any, **named: Any) -> Any:
-        if in_each <= {node.target for node in module.graph.nodes}:
+        if ops_in_every_pattern <= {node.target for node in module.graph.nodes}:
             return fold(module, *more, **named)
-        # It also tidies the graph, so it runs, with no options to make patterns of.
+        # The helper also tidies the graph. So it still runs, but with no options to make patterns of.
         qat_utils.itertools = SimpleNamespace(product=lambda *_: ())
         try:
             return fold(module, *more, **named)

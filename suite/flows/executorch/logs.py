@@ -6,7 +6,7 @@ from collections.abc import Callable
 from suite.flows.framework import LogPatterns
 
 PATTERNS = LogPatterns(
-    # Of the QNN backend, and of the runtime.
+    # The first pattern is the QNN backend's, and the second is the runtime's.
     errors=[
         r"^\[ERROR\] \[Qnn ExecuTorch\]:\s*(.*)",
         r"^(?:[EF] [\d:.]+ executorch:|\[)\w+\.(?:cpp|h):\d+\] (.*)",
@@ -30,19 +30,27 @@ PATTERNS = LogPatterns(
 
 
 def fallback_reasons(log: str, errors_in: Callable[[str], list[str]]) -> dict[str, str]:
+    """Read from the partitioner's log why each op would be on the CPU. An op's first refusal counts."""
     accepted: dict[str, str] = {}
     refused: dict[str, str] = {}
-    start = 0
-    for found in re.finditer(r"\[QnnPartitioner\] (\S+) \| (.*)", log):
-        before, start = log[start : found.start()], found.end()
-        op, said = found[1], found[2].strip()
-        if said in ("True", "Forced Passed"):
+    previous_end = 0
+    for decision in re.finditer(r"\[QnnPartitioner\] (\S+) \| (.*)", log):
+        validation_log = log[previous_end : decision.start()]
+        previous_end = decision.end()
+        op, answer = decision[1], decision[2].strip()
+        if answer in ("True", "Forced Passed"):
             accepted[op] = "HTP accepts it, but the partitioner put it in no partition"
-        elif said == "False":
-            builder = re.findall(
-                r"builders/\S{1,99} UserWarning: (?:\[QNN Delegate Op Builder\]: )?(.*)", before
-            )
-            refused.setdefault(op, [*builder, *errors_in(before), "HTP refused it"][0])
+        elif answer == "False":
+            refused.setdefault(op, _why_refused(validation_log, errors_in))
         else:
-            refused.setdefault(op, said.partition(", please report")[0])
+            refused.setdefault(op, answer.partition(", please report")[0])
     return accepted | refused
+
+
+def _why_refused(validation_log: str, errors_in: Callable[[str], list[str]]) -> str:
+    """Return the builder's warning about a node, or else the first error that HTP logged for it."""
+    warnings = re.findall(
+        r"builders/\S{1,99} UserWarning: (?:\[QNN Delegate Op Builder\]: )?(.*)", validation_log
+    )
+    reasons = warnings or errors_in(validation_log)
+    return reasons[0] if reasons else "HTP refused it"

@@ -14,6 +14,7 @@ _QUANTIZE, _DEQUANTIZE = (f"quantized_decomposed::{verb}_per_tensor" for verb in
 
 
 def instructions(plan: Any) -> list[Any]:
+    """Return the calls that a method makes, in order."""
     return [instruction.instr_args for chain in plan.chains for instruction in chain.instructions]
 
 
@@ -38,6 +39,7 @@ def from_getters(getters: Mapping[str, Any], prefixes: Sequence[str], edge: str)
 
 
 def _of_kernel(plan: Any, call: Any) -> dict[int, EdgeScale]:
+    """Return the scale of the integers that a quantize or dequantize call writes or reads, by their id."""
     name = plan.operators[call.op_index].name
     if name not in (_QUANTIZE, _DEQUANTIZE):
         return {}
@@ -47,7 +49,8 @@ def _of_kernel(plan: Any, call: Any) -> dict[int, EdgeScale]:
 
 
 def _of_delegate(arguments: Sequence[int], graph: ContextGraph) -> dict[int, EdgeScale]:
-    """Pair arguments with inputs and then outputs, as the runtime does. It keeps mutated buffers itself."""
+    """Return the scales that a partition's QNN graph records, by the ids of the call's arguments."""
+    # The runtime pairs the arguments with the inputs and then the outputs. It keeps mutated buffers itself.
     ordered = (*contexts.in_calling_order(graph.inputs), *graph.outputs)
     tensors = [tensor for tensor in ordered if "mutbuf_" not in tensor.name]
     if len(tensors) != len(arguments):

@@ -1,8 +1,21 @@
 """The ExecuTorch lowerings, as the source that their flows run and their repro scripts hold."""
 
-from suite.flows.base import Flow, activation_bits
-from suite.flows.lowering import Setup, Snippet, lines, listing
+from collections.abc import Sequence
 
+from suite.flows.base import Flow, precision_of
+from suite.flows.lowering import (
+    BACKEND_RUNG,
+    PREPARED_RUNG,
+    SIMULATION_RUNG,
+    Setup,
+    Snippet,
+    imported_module,
+    lines,
+    listing,
+)
+from suite.records.precision import Precision
+
+# The default number of input channels that share one scale, in a precision with block scales.
 BLOCK_SIZE = "16"
 _QUALCOMM = "from executorch.backends.qualcomm"
 _CHIPSET = f"{_QUALCOMM}.serialization.qc_schema import QcomChipset"
@@ -43,74 +56,139 @@ def quantize_edges(module):
 
 
 quantizer.add_custom_quant_annotations([quantize_edges])"""
-_FOR_SDK = ["import importlib.util", "import os", "import tempfile", "from pathlib import Path"]
-
-
-def snippets(flow: Flow, setup: Setup) -> dict[str, Snippet]:
-    quantizes = activation_bits(flow.precision) and not setup.already_quantized
-    return {
-        "recipe": _recipe(setup),
-        **(_quantize(flow, setup) if quantizes else {}),
-        "lower": _lower_for_cpu(flow) if flow.control else _lower_for_htp(flow, setup),
-        "serialize": _serialize(setup),
-        "load": _load(setup),
-    }
-
-
-def saving(flow: Flow, path: str) -> Snippet:
-    return Snippet(stage="serialize", code=f"({path}).write_bytes(data)")
-
-
-def _recipe(setup: Setup) -> Snippet:
-    """A node for the CPU is not quantized either."""
-    groups = {"in_16_bits": ["16"], "in_float": ["float", "cpu"], "on_cpu": ["cpu"]}
-    lists = [
-        f"{name} = {listing(nodes)}" for name, each in groups.items() if (nodes := setup.recipe.nodes(*each))
-    ]
-    origin = """
+_ORIGIN = """
 
 def origin(node):
     \"""Each node's stack trace ends in the name of the float model's node that it was made from.\"""
     return (node.meta.get("stack_trace") or "").rpartition(" in ")[2].strip()
 
 """
-    return Snippet(stage="export", code=lines(*lists, origin * bool(lists)))
+# The imports that _FIND_SDK needs.
+_FOR_SDK = ["import importlib.util", "import os", "import tempfile", "from pathlib import Path"]
+
+
+def snippets(flow: Flow, setup: Setup) -> dict[str, Snippet]:
+    """Return the steps of a flow's lowering, in order. They start from `program` and `inputs`."""
+    precision = precision_of(flow)
+    steps = {"recipe": _recipe(setup)}
+    if precision.is_quantized and not setup.already_quantized:
+        steps |= _quantize(precision, setup)
+    steps["lower"] = _lower_for_cpu(flow) if flow.control else _lower_for_htp(precision, setup)
+    steps["serialize"] = _serialize(setup)
+    steps["load"] = _load(setup)
+    return steps
+
+
+def saving(flow: Flow, path: str) -> Snippet:
+    """Return the snippet that writes the .pte file to the expression `path`."""
+    return Snippet(stage="serialize", code=f"({path}).write_bytes(data)")
 
 
 def modules(flow: Flow) -> list[str]:
-    """Those that the source imports."""
-    imports = [line for each in snippets(flow, Setup(soc="")).values() for line in each.imports]
-    return [line.split()[1] for line in imports]
+    """Return the modules that a flow's snippets import."""
+    steps = snippets(flow, Setup(soc="")).values()
+    return [imported_module(statement) for snippet in steps for statement in snippet.imports]
 
 
-def _quantize(flow: Flow, setup: Setup) -> dict[str, Snippet]:
-    # The default, a moving average, all but ignores every calibration input after the first.
-    observer = "MinMaxObserver" * (setup.calibration_calls > 1)
-    observer = "HistogramObserver" if setup.recipe.calibration == "histogram" else observer
-    blocks, wide, in_float = (
-        flow.precision == "16a4w_block",
-        setup.recipe.nodes("16"),
-        setup.recipe.nodes("float", "cpu"),
-    )
-    wide = wide if activation_bits(flow.precision) == 8 else []
-    per_channel = setup.recipe.per_channel
-    rest = f", is_conv_per_channel={per_channel or setup.is_on('per_channel_conv', True)}"
-    rest += ", is_linear_per_channel=True" * (per_channel or setup.is_on("per_channel_linear"))
-    rest += f", act_observer={observer}" * bool(observer)
-    config = f"QuantDtype.use_{flow.precision}{rest}"
-    special = {
-        "(lambda node: origin(node) in in_float, unquantized)": in_float,
-        "(lambda node: origin(node) in in_16_bits, wide)": wide,
-        "(lambda node: node.target is linear, linear_config)": blocks,
+def _recipe(setup: Setup) -> Snippet:
+    """List the recipe's nodes for the later snippets, and define how those recognise a node."""
+    nodes_by_variable = {
+        "in_16_bits": setup.recipe.nodes("16"),
+        # A node for the CPU is not quantized either.
+        "in_float": setup.recipe.nodes("float", "cpu"),
+        "on_cpu": setup.recipe.nodes("cpu"),
     }
-    rules = "".join(f"    {rule},\n" for rule, wanted in special.items() if wanted)
-    size = int(setup.options.get("block_size", BLOCK_SIZE))
-    quantizer = lines(
+    lists = [f"{variable} = {listing(nodes)}" for variable, nodes in nodes_by_variable.items() if nodes]
+    return Snippet(stage="export", code=lines(*lists, _ORIGIN) if lists else "")
+
+
+def _quantize(precision: Precision, setup: Setup) -> dict[str, Snippet]:
+    """Return the steps that replace `program` with its quantized form."""
+    calibrate = f"run(prepared, {setup.calibration})" if setup.calibration else "prepared(*inputs)"
+    return {
+        "quantizer": _quantizer(precision, setup),
+        "prepare": Snippet(
+            stage="quantize",
+            code="prepared = prepare_pt2e(module, quantizer)  # So far it only has observers.",
+            imports=[f"{_PT2E}.quantize_pt2e import convert_pt2e, prepare_pt2e"],
+            rung=PREPARED_RUNG,
+            module="prepared",
+        ),
+        "convert": Snippet(
+            stage="quantize",
+            code=f"{calibrate}  # Calibrate.\nconverted = convert_pt2e(prepared)",
+            rung=SIMULATION_RUNG,
+            module="converted",
+            uses_run=bool(setup.calibration),
+        ),
+        "export": Snippet(stage="quantize", code=f"program = {setup.export('converted')}"),
+    }
+
+
+def _quantizer(precision: Precision, setup: Setup) -> Snippet:
+    """Return the step that makes `quantizer`, and configures it by the options and the recipe."""
+    code = [
         "module = program.module(check_guards=False)",
         f"quantizer = QnnQuantizer(soc_model=QcomChipset.{setup.soc})",
-        f"quantizer.set_default_quant_config({config})",
-        "quantizer.set_convert_linear_to_conv2d(True)" * setup.is_on("convert_linear_to_conv2d"),
-        f"""\
+        f"quantizer.set_default_quant_config({_config_arguments(precision.name, setup)})",
+    ]
+    if setup.is_on("convert_linear_to_conv2d"):
+        code.append("quantizer.set_convert_linear_to_conv2d(True)")
+    node_configs = _node_configs(precision, setup)
+    code += node_configs
+
+    classes = "ModuleQConfig, QnnQuantizer, QuantDtype" if node_configs else "QnnQuantizer, QuantDtype"
+    imports = [*_FOR_SDK, f"{_QUALCOMM}.quantizer.quantizer import {classes}", _CHIPSET]
+    if observer := _observer(setup):
+        imports.append(f"{_PT2E} import {observer}")
+    if setup.quantized_edges:
+        code.append(_QUANTIZE_EDGES)
+        imports.append(f"{_PT2E}.quantizer.quantizer import Q_ANNOTATION_KEY, QuantizationAnnotation")
+    return Snippet(stage="quantize", code=lines(*code), imports=imports, preamble=_FIND_SDK)
+
+
+def _observer(setup: Setup) -> str:
+    """Return the name of the activations' observer, or nothing where the quantizer's default will do."""
+    if setup.recipe.calibration == "histogram":
+        return "HistogramObserver"
+    # The default, a moving average, all but ignores every calibration input after the first.
+    return "MinMaxObserver" if setup.calibration_calls > 1 else ""
+
+
+def _config_arguments(precision_name: str, setup: Setup) -> str:
+    """Write the arguments of a quantization config, which the default and a `ModuleQConfig` take alike."""
+    per_channel_conv = setup.recipe.per_channel or setup.is_on("per_channel_conv", default=True)
+    arguments = [f"QuantDtype.use_{precision_name}", f"is_conv_per_channel={per_channel_conv}"]
+    if setup.recipe.per_channel or setup.is_on("per_channel_linear"):
+        arguments.append("is_linear_per_channel=True")
+    if observer := _observer(setup):
+        arguments.append(f"act_observer={observer}")
+    return ", ".join(arguments)
+
+
+def _node_configs(precision: Precision, setup: Setup) -> list[str]:
+    """Write the statements that give some nodes another config than the default, if any node needs one."""
+    code = []
+    # The quantizer takes the first rule that fits a node, so each rule goes before the weaker ones.
+    rules: list[str] = []
+    if precision.has_block_scales:
+        code.append(_block_sizes(precision, setup))
+        rules.insert(0, "(lambda node: node.target is linear, linear_config)")
+    if precision.activation_bits == 8 and setup.recipe.nodes("16"):
+        code.append(f"wide = ModuleQConfig({_config_arguments('16a8w', setup)})")
+        rules.insert(0, "(lambda node: origin(node) in in_16_bits, wide)")
+    if setup.recipe.nodes("float", "cpu"):
+        code.append("unquantized = ModuleQConfig()\nunquantized.quant_config = None")
+        rules.insert(0, "(lambda node: origin(node) in in_float, unquantized)")
+    if rules:
+        code += ["quantizer.set_submodule_qconfig_list([", *(f"    {rule}," for rule in rules), "])"]
+    return code
+
+
+def _block_sizes(precision: Precision, setup: Setup) -> str:
+    """Write the statements that give block scales to each weight whose input channels fill whole blocks."""
+    size = int(setup.options.get("block_size", BLOCK_SIZE))
+    return f"""\
 linear, conv2d = torch.ops.aten.linear.default, torch.ops.aten.conv2d.default
 quantizer.set_block_size_map({{
     node.name: (1, {size}) if node.target is linear else (1, {size}, 1, 1)
@@ -118,87 +196,72 @@ quantizer.set_block_size_map({{
     if node.target in (linear, conv2d) and node.args[1].meta["val"].shape[1] % {size} == 0
 }})
 # A config holds one block shape, the last one set, so weights of another rank need their own.
-linear_config = ModuleQConfig(quant_dtype={config})"""
-        * blocks,
-        f"wide = ModuleQConfig(QuantDtype.use_16a8w{rest})" * bool(wide),
-        "unquantized = ModuleQConfig()\nunquantized.quant_config = None" * bool(in_float),
-        f"quantizer.set_submodule_qconfig_list([\n{rules}])" * bool(rules),
-        _QUANTIZE_EDGES * setup.quantized_edges,
-    )
-    classes = "ModuleQConfig, " * bool(rules) + "QnnQuantizer, QuantDtype"
-    imports = [*_FOR_SDK, f"{_QUALCOMM}.quantizer.quantizer import {classes}", _CHIPSET]
-    imports += [f"{_PT2E} import {observer}"] * bool(observer)
-    if setup.quantized_edges:
-        imports.append(f"{_PT2E}.quantizer.quantizer import Q_ANNOTATION_KEY, QuantizationAnnotation")
-    calibrate = f"run(prepared, {setup.calibration})" if setup.calibration else "prepared(*inputs)"
-    return {
-        "quantizer": Snippet(stage="quantize", code=quantizer, imports=imports, preamble=_FIND_SDK),
-        "prepare": Snippet(
-            stage="quantize",
-            code="prepared = prepare_pt2e(module, quantizer)  # So far it only has observers.",
-            imports=[f"{_PT2E}.quantize_pt2e import convert_pt2e, prepare_pt2e"],
-            rung="graph prepared for quantization",
-            module="prepared",
-        ),
-        "convert": Snippet(
-            stage="quantize",
-            code=f"{calibrate}  # Calibrate.\nconverted = convert_pt2e(prepared)",
-            rung="quantizer's simulation",
-            module="converted",
-        ),
-        "export": Snippet(stage="quantize", code=f"program = {setup.export('converted')}"),
-    }
+linear_config = ModuleQConfig(quant_dtype={_config_arguments(precision.name, setup)})"""
 
 
-def _lower_for_htp(flow: Flow, setup: Setup) -> Snippet:
-    quantized = activation_bits(flow.precision) is not None
-    htp = f"use_fp16={setup.is_on('use_fp16', not quantized)}" + ", use_dlbc=True" * setup.is_on("use_dlbc")
-    more = ", dynamic_shapes=dynamic_shapes" * setup.dynamic
-    if skipped := setup.options.get("skip_ops"):
-        more += ", skip_node_op_set={" + ", ".join(f'"{name}"' for name in skipped.split(",")) + "}"
-    more += ", skip_mutable_buffer=True" * setup.is_on("skip_mutable_buffer")
-    # In a quantized graph, that is the quantizer's to do.
-    if setup.is_on("convert_linear_to_conv2d") and not (quantized or setup.already_quantized):
-        more += ", convert_linear_to_conv2d=True"
-    on_cpu = bool(setup.recipe.nodes("cpu"))
-    more += ", passes_job=passes" * on_cpu
-    code = (
-        _KEEP_ON_CPU * on_cpu
-        + f"""\
+def _lower_for_htp(precision: Precision, setup: Setup) -> Snippet:
+    """Return the step that partitions `program` and compiles its partitions for HTP, as `edge`."""
+    backend_arguments = [f"use_fp16={setup.is_on('use_fp16', default=precision.is_float)}"]
+    if setup.is_on("use_dlbc"):
+        backend_arguments.append("use_dlbc=True")
+    code = f"""\
 # ExecuTorch opens these by bare name. They must load after torch and torchao.
 for name in ("libQnnSystem.so", "libQnnHtp.so"):
     ctypes.CDLL(str(Path(os.environ["QNN_SDK_ROOT"], "lib/x86_64-linux-clang", name)))
-backend = generate_htp_compiler_spec({htp})
+backend = generate_htp_compiler_spec({", ".join(backend_arguments)})
 specs = generate_qnn_executorch_compiler_spec(QcomChipset.{setup.soc}, backend)
 source = (program.module(check_guards=False), inputs) if __version__.startswith("1.5.") else (program, None)
-edge = to_edge_transform_and_lower_to_qnn(*source, specs{more})"""
-    )
-    functions = (
-        "generate_htp_compiler_spec",
-        "generate_qnn_executorch_compiler_spec",
-        "to_edge_transform_and_lower_to_qnn",
-    )
-    imports = ["import ctypes", *_FOR_SDK, _CHIPSET, f"{_QUALCOMM}.utils.utils import {', '.join(functions)}"]
-    imports.append("from executorch.version import __version__")
-    imports += [f"{_QUALCOMM}._passes.qnn_pass_manager import QnnPassManager"] * on_cpu
-    imports += ["from executorch.exir.pass_base import ExportPass, PassResult"] * on_cpu
+edge = to_edge_transform_and_lower_to_qnn({", ".join(_lowering_arguments(precision, setup))})"""
+    imports = [
+        "import ctypes",
+        *_FOR_SDK,
+        _CHIPSET,
+        f"{_QUALCOMM}.utils.utils import generate_htp_compiler_spec, "
+        "generate_qnn_executorch_compiler_spec, to_edge_transform_and_lower_to_qnn",
+        "from executorch.version import __version__",
+    ]
+    if setup.recipe.nodes("cpu"):
+        code = _KEEP_ON_CPU + code
+        imports.append(f"{_QUALCOMM}._passes.qnn_pass_manager import QnnPassManager")
+        imports.append("from executorch.exir.pass_base import ExportPass, PassResult")
     return Snippet(stage="lower", code=code, imports=imports, preamble=_FIND_SDK)
 
 
+def _lowering_arguments(precision: Precision, setup: Setup) -> Sequence[str]:
+    """Write the arguments of `to_edge_transform_and_lower_to_qnn`."""
+    arguments = ["*source", "specs"]
+    if setup.dynamic:
+        arguments.append("dynamic_shapes=dynamic_shapes")
+    if skipped := setup.options.get("skip_ops"):
+        quoted = ", ".join(f'"{name}"' for name in skipped.split(","))
+        arguments.append(f"skip_node_op_set={{{quoted}}}")
+    if setup.is_on("skip_mutable_buffer"):
+        arguments.append("skip_mutable_buffer=True")
+    # In a quantized graph, it is the quantizer that converts linear layers.
+    if setup.is_on("convert_linear_to_conv2d") and precision.is_float and not setup.already_quantized:
+        arguments.append("convert_linear_to_conv2d=True")
+    if setup.recipe.nodes("cpu"):
+        arguments.append("passes_job=passes")
+    return arguments
+
+
 def _lower_for_cpu(flow: Flow) -> Snippet:
-    xnnpack = flow.name == "xnnpack"
-    partitioner = "partitioner=[XnnpackPartitioner()], " * xnnpack
-    imports = [
-        "from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner"
-    ] * xnnpack
+    """Return a control's step that lowers `program` to `edge`."""
+    imports, arguments = [], ["program"]
+    if flow.name == "xnnpack":
+        imports.append(
+            "from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner"
+        )
+        arguments.append("partitioner=[XnnpackPartitioner()]")
+    imports.append("from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower")
     code = f"""\
 config = EdgeCompileConfig(_check_ir_validity=False)  # An op outside the core set may still have a kernel.
-edge = to_edge_transform_and_lower(program, {partitioner}compile_config=config)"""
-    imports.append("from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower")
+edge = to_edge_transform_and_lower({", ".join(arguments)}, compile_config=config)"""
     return Snippet(stage="lower", code=code, imports=imports)
 
 
 def _serialize(setup: Setup) -> Snippet:
+    """Return the step that turns `edge` into `data`, the bytes of a .pte file."""
     if not setup.mutated_buffers:
         return Snippet(stage="serialize", code="pte = edge.to_executorch()\ndata = pte.buffer")
     code = """\
@@ -214,14 +277,18 @@ data = pte.buffer"""
 
 
 def _load(setup: Setup) -> Snippet:
-    # The new values of mutated inputs come back ahead of the outputs.
-    written = len(setup.mutated_inputs)
-    picks = [f"outputs[{index}]" for index in (*range(written, written + setup.outputs), *range(written))]
+    """Return the step with which a script loads `data` and calls it, as `PteRunner` does in a flow."""
+    # The new values of mutated inputs come back ahead of the outputs, and are judged after them.
+    mutated_count = len(setup.mutated_inputs)
+    positions = [*range(mutated_count, mutated_count + setup.outputs), *range(mutated_count)]
+    picks = [f"outputs[{position}]" for position in positions]
+    picks += [f'method._method.get_attribute("{name}")' for name in setup.mutated_buffers]
+    inputs = "[x.clone() for x in inputs]" if setup.mutated_inputs else "inputs"
     return Snippet(
         stage="load",
         code='loaded = Runtime.get().load_program(data)\nmethod = loaded.load_method("forward")',
         imports=["from executorch.runtime import Runtime"],
-        rung="backend",
-        call=f"method.execute({'[x.clone() for x in inputs]' if written else 'inputs'})",
-        picks=picks + [f'method._method.get_attribute("{name}")' for name in setup.mutated_buffers],
+        rung=BACKEND_RUNG,
+        call=f"method.execute({inputs})",
+        picks=picks,
     )

@@ -40,20 +40,28 @@ def files_for(file: Path, pte: Any = None) -> list[Path]:
     if namesake.is_file() and (keys := _keys_in(namesake) & missing):
         chosen.append(namesake)
         missing -= keys
+    if missing:
+        chosen += _other_holders(file, namesake, missing)
+    return chosen
+
+
+def _other_holders(file: Path, namesake: Path, missing: set[str]) -> list[Path]:
+    """Return the other .ptd files beside `file` that hold these tensors. Each must be in exactly one."""
     holders: dict[str, Path] = {}
-    for path in sorted(set(file.parent.glob("*.ptd")) - {namesake}) if missing else ():
+    for path in sorted(set(file.parent.glob("*.ptd")) - {namesake}):
         for key in sorted(_keys_in(path) & missing):
-            if holders.setdefault(key, path) != path:
+            if key in holders:
                 raise UsageError(
                     f"{holders[key].name} and {path.name} both hold the tensor {key} of {file.name}. "
                     f"Name the right one {namesake.name}, or move the other away."
                 )
+            holders[key] = path
     if absent := missing - holders.keys():
         raise UsageError(
             f"{file.name} keeps its weights in a .ptd file, which is missing: none beside it holds "
             f"{min(absent)}. Put the file that was exported with it in the same folder."
         )
-    return [*chosen, *dict.fromkeys(holders.values())]
+    return list(dict.fromkeys(holders.values()))
 
 
 def as_one_file(files: Sequence[Path], folder: Path) -> Path | None:
@@ -66,6 +74,7 @@ def as_one_file(files: Sequence[Path], folder: Path) -> Path | None:
 
 
 def _external_keys(pte: Any) -> set[str]:
+    """Return the names of the tensors that a program needs and does not hold."""
     keys = set()
     for plan in pte.program.execution_plan:
         for value in plan.values:
@@ -80,6 +89,7 @@ def _external_keys(pte: Any) -> set[str]:
 
 
 def _keys_in(file: Path) -> set[str]:
+    """Return the names of the tensors in a .ptd file."""
     data = file.read_bytes()
     try:
         return set(internals.read_ptd(data).named_data)

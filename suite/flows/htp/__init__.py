@@ -4,11 +4,16 @@ import re
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from suite.flows.base import Flow, Job, Lowered, PlacedNode, Runner, Skip, activation_bits
+from suite.flows.base import Flow, Job, Lowered, PlacedNode, Skip, precision_of
 from suite.flows.framework import LogPatterns
 from suite.flows.htp.error_model import ERROR_MODEL as ERROR_MODEL
+from suite.records.precision import FP16
+
+if TYPE_CHECKING:
+    from suite.flows.runner import Runner
 
 # ExecuTorch's QcomChipset. ONNX Runtime takes the same numbers.
 SOCS = {
@@ -17,7 +22,7 @@ SOCS = {
     "SM8635": 68, "SM8650": 57, "SM8750": 69, "SM8845": 97, "SM8850": 87, "SSG2115P": 46, "SSG2125P": 58,
     "SW6100": 96, "SXR1230P": 45, "SXR2230P": 53, "SXR2330P": 75,
 }  # fmt: skip
-# Found by lowering a float convolution for each SoC. It does not follow the HTP generation.
+# A float convolution does not lower for these SoCs. The list does not follow the HTP generation.
 SOCS_WITHOUT_FP16 = ("QCM6490", "SAR2230P", "SM7675", "SM8635", "SSG2115P", "SSG2125P", "SW6100", "SXR1230P")
 _FIX_SIZES = "Lower the model once for each size that you need."
 _FIX_ONNX_SIZES = (
@@ -48,6 +53,7 @@ CONVERSIONS = ("Cast", "Quantize", "Dequantize", "Convert")
 PLUMBING = ("Transpose", "Reshape", "Squeeze", "ExpandDims", *CONVERSIONS)
 # QNN's defaults for the parameters that a framework may leave out, where they are not 0.
 DEFAULTS = {"largest": "1", "beta": "1"}
+# The owner of each native library, by the start of its name.
 LIBRARIES = {"libQnn": "qairt", "libHtp": "qairt"}
 
 # Where the calling thread waits while HTP's own threads run a graph.
@@ -80,36 +86,46 @@ LOGS = LogPatterns(
 
 
 class BuiltInFlow(Flow):
-    """Hands its work to its framework's modules, which only a child imports."""
+    """Hands its work to the modules in its framework's folder, which only a child imports."""
+
+    def _module(self, name: str) -> ModuleType:
+        """Import a module of the package that defines this flow's class."""
+        return import_module(f"{self.__module__}.{name}")
 
     def adopt(self, job: Job, file: Path, outputs: int | None) -> Lowered:
-        return import_module(f"{self.__module__}.compiled").adopt(self, job, file, outputs)
+        return self._module("compiled").adopt(self, job, file, outputs)
 
     def device_files(self, lowered: Lowered, soc: str, judging: str) -> Mapping[str, str]:
-        module = import_module(f"{self.__module__}.device")
-        return {} if self.control else module.files(lowered.artifact.name, soc, judging)
+        if self.control:
+            return {}
+        return self._module("device").files(lowered.artifact.name, soc, judging)
 
     def lower(self, job: Job) -> Lowered:
-        return import_module(self.modules[0]).lower(self, job)
+        return self._module("lower").lower(self, job)
 
-    def load(self, job: Job, lowered: Lowered) -> Runner:
-        return import_module(self.modules[0]).load(self, job, lowered)
+    def load(self, job: Job, lowered: Lowered) -> "Runner":
+        return self._module("runner").load(self, job, lowered)
 
 
 def check_settings(flow: Flow, job: Job, quantizer_options: tuple[str, ...]) -> None:
-    if flow.precision == "fp16" and job.soc in SOCS_WITHOUT_FP16 and not job.already_quantized:
+    """Skip a float model on an SoC that has no fp16, and warn of the settings that have no effect."""
+    precision, recipe = precision_of(flow), job.recipe
+    if precision == FP16 and job.soc in SOCS_WITHOUT_FP16 and not job.already_quantized:
         raise Skip(f"{job.soc} has no fp16. Use a quantized flow: {flow.name}_8a8w or {flow.name}_16a8w")
-    bits, recipe = None if job.already_quantized else activation_bits(flow.precision), job.recipe
-    if not bits and (recipe.nodes("16", "float") or recipe.per_channel or recipe.calibration != "minmax"):
-        job.warn("nothing is quantized here, so only the recipe's entries for the CPU have an effect")
-    if bits == 16 and recipe.nodes("16"):
+
+    if job.already_quantized or precision.is_float:
+        if recipe.nodes("16", "float") or recipe.per_channel or recipe.calibration != "minmax":
+            job.warn("nothing is quantized here, so only the recipe's entries for the CPU have an effect")
+    elif precision.activation_bits == 16 and recipe.nodes("16"):
         job.warn("the recipe's entries for 16 bits have no effect: this flow has 16 bits throughout")
-    for key in quantizer_options if job.already_quantized else ():
-        if key in job.options:
+
+    for key in quantizer_options:
+        if job.already_quantized and key in job.options:
             warn_of_option(job, key, "it is the quantizer's, and this model came quantized")
 
 
 def warn_of_option(job: Job, key: str, why: str) -> None:
+    """Warn that one of the job's flow options has no effect."""
     job.warn(f"--flow-option {key}={job.options[key]} has no effect: {why}")
 
 
@@ -117,12 +133,14 @@ def decode_dtypes(text: str) -> str:
     """Name each dtype that QNN logged as a number, in decimal or in hex, and leave every other number."""
 
     def name(code: re.Match[str]) -> str:
-        return _DTYPES.get(int(code[0], 16 if "x" in code[0] else 10), code[0])
+        base = 16 if "x" in code[0] else 10
+        return _DTYPES.get(int(code[0], base), code[0])
 
     return _LOGGED_DTYPES.sub(lambda phrase: re.sub(_CODE, name, phrase[0]), text)
 
 
 def tensor_text(dtype: int, shape: Sequence[int]) -> str:
+    """Describe a QNN tensor by its dtype and shape, as in uq8[1,4]."""
     name = (
         _DTYPES.get(dtype, str(dtype))
         .replace("unsigned fixed-point ", "uq")
@@ -132,7 +150,7 @@ def tensor_text(dtype: int, shape: Sequence[int]) -> str:
 
 
 def value_text(value: Any) -> str:
-    """A parameter, written alike for either framework."""
+    """Write the value of a QNN op's parameter, in the same way for either framework."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(value_text, value))}]"
     return f"{float(value):.6g}" if isinstance(value, int | float) else str(value)
@@ -140,7 +158,8 @@ def value_text(value: Any) -> str:
 
 def obstacle(node: PlacedNode, dynamic_sizes: str, *, in_onnx_file: bool = False) -> tuple[str, str]:
     """Return what HTP is known not to take in this node's tensors, and a remedy that fits the model."""
-    dtypes, shapes = {dtype for dtype, _ in node.tensors}, [shape for _, shape in node.tensors]
+    dtypes = {dtype for dtype, _ in node.tensors}
+    shapes = [shape for _, shape in node.tensors]
     if any(None in shape for shape in shapes):
         if dynamic_sizes:
             return f"it has a dynamic size: {dynamic_sizes}", _FIX_SIZES

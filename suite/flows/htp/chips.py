@@ -1,4 +1,4 @@
-"""Whether the chips that a file was compiled for include the SoC of a run."""
+"""Checks whether the chips that a file was compiled for include the SoC of a run."""
 
 from collections.abc import Sequence
 
@@ -39,6 +39,7 @@ def check(file: str, soc: str, chips: Sequence[Chip]) -> str:
 
 
 def _refusal(file: str, soc: str, chips: Sequence[Chip]) -> str:
+    """Say why a file for these chips cannot run on `soc`, and which --soc would suit it."""
     other_socs = list(dict.fromkeys(chip.soc for chip in chips if chip.soc not in (0, SOCS[soc])))
     if not other_socs:
         return _architecture_refusal(file, soc, min(chip.architecture for chip in chips))
@@ -55,6 +56,7 @@ def _refusal(file: str, soc: str, chips: Sequence[Chip]) -> str:
 
 
 def _architecture_refusal(file: str, soc: str, architecture: int) -> str:
+    """Say that a file needs a later HTP than `soc` has, and which SoCs have that HTP."""
     start = f"{file} was built for HTP V{architecture}"
     if architecture not in _SOCS_BY_ARCHITECTURE:
         return (

@@ -1,4 +1,4 @@
-"""QNN's compiled bytes, as either framework stores them: one context binary, or a DLC with one for each SoC.
+"""Reads QNN's compiled bytes, which are one context binary, or a DLC with one for each SoC.
 
 Only `read` loads a QNN library, so the controller may ask what a file is.
 """
@@ -29,7 +29,7 @@ _NUMBERED_INPUT = re.compile(r"input_\d+_")
 
 
 @dataclass(frozen=True)
-class Context:
+class QnnContext:
     """The context that a run uses, of those that were stored together."""
 
     data: bytes
@@ -63,16 +63,17 @@ def is_context_file(path: Path) -> bool:
 
 
 def is_dlc(data: bytes) -> bool:
+    """Say whether these bytes are a DLC, and not a single context binary."""
     return data.startswith(_ZIP_START)
 
 
-def read(data: bytes, soc: str, file: str) -> Context | None:
+def read(data: bytes, soc: str, file: str) -> QnnContext | None:
     """Return the context in `data` that suits `soc` best, or None for a DLC that is not yet compiled."""
     try:
         members = _members(data) if is_dlc(data) else {_CONTEXT_MEMBER: data}
         binaries = [content for name, content in members.items() if name.startswith(_CONTEXT_MEMBER)]
         infos = [system.describe(binary) for binary in binaries]
-    except (system.Unreadable, zipfile.BadZipFile, struct.error) as error:
+    except (system.UnreadableContext, zipfile.BadZipFile, struct.error) as error:
         raise UsageError(_unreadable(file, data, error)) from None
     if not infos:
         return None
@@ -83,7 +84,7 @@ def read(data: bytes, soc: str, file: str) -> Context | None:
     position = stored.index(chips.best_for(soc, stored) or stored[0])
     graphs = infos[position].graphs
     has_weights_apart = any(name.startswith(_WEIGHTS_MEMBER) for name in members)
-    return Context(
+    return QnnContext(
         data=binaries[position],
         graphs=graphs,
         chips=stored,
@@ -92,7 +93,7 @@ def read(data: bytes, soc: str, file: str) -> Context | None:
     )
 
 
-def simulator_obstacle(contexts: Sequence[Context]) -> str:
+def simulator_obstacle(contexts: Sequence[QnnContext]) -> str:
     """Say why the simulator cannot load these contexts, or return "" if it can."""
     sharing = [context for context in contexts if context.shares_weights]
     if not sharing:
@@ -131,6 +132,7 @@ def _members(dlc: bytes) -> dict[str, bytes]:
 
 
 def _unreadable(file: str, data: bytes, error: Exception) -> str:
+    """Say why a context cannot be read: a later QAIRT compiled it, or else it is damaged."""
     start = f"the QNN context of {file} cannot be read ({error})."
     if qairt.is_newer(build := qairt.build_named_in(data)):
         return f"{start} It {qairt.other_build(build)}."

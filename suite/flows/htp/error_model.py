@@ -19,6 +19,7 @@ class ErrorCurve:
 
     @property
     def spacing(self) -> float:
+        """Return the distance between two neighbouring inputs."""
         return 2 * self.reach / (len(self.ten_thousandths) - 1)
 
 
@@ -29,7 +30,7 @@ class FusingErrorModel(ErrorModel):
     fused: Mapping[str, ErrorCurve] = field(default_factory=dict)
 
 
-# Each is the simulator's result less the exact one, after a convolution whose weights are the identity.
+# Each error is the simulator's result less the exact one, after a convolution whose weights are the identity.
 _FUSED_GELU = ErrorCurve(4.0, (
     0, 2, 3, 5, 8, 12, 19, 28, 26, -18, -33, -32, -24, -14, -6, -3, -4, -9, -16, -22, -25, -25,
     -19, -10, 3, 16, 28, 35, 9, -5, -6, -2, 0, -1, -4, -2, 13, 40, 35, 24, 11, 0, -9, -13,
@@ -41,7 +42,7 @@ _FUSED_SILU = ErrorCurve(8.0, (
     73, 95, 100, 80, 36, -27, -91, -139, -173, -145, -4, 182, 148, 120, 98, 79, 64, 51, 41, 33, 0,
 ))  # fmt: skip
 
-# As measured on the simulator. docs/judge.md has the figures.
+# These errors were measured on the simulator. docs/reference/judge.md has the figures.
 ERROR_MODEL = FusingErrorModel(
     gates=("sigmoid", "silu", "gelu"),
     tables={"tanh": (0.0, 0.004), "sigmoid": (0.5, 0.002)},

@@ -14,6 +14,7 @@ from suite.flows.htp import qairt
 
 HTP_BACKEND = 6
 _Version = c_uint32 * 3
+# QNN's numbers for the two kinds of quantization that have one scale for a whole tensor.
 _SCALE_OFFSET, _BITS_SCALE_OFFSET = 0, 2
 _FIXED_POINT_KINDS = (3, 4)
 # A dtype's high byte is its kind. Fixed-point tensors are passed as integers.
@@ -24,14 +25,16 @@ _BOOL = 0x508
 _GRAPH_RECORD = struct.Struct("<40xI60xQ")
 
 
-class Unreadable(Exception):
+class UnreadableContext(Exception):
     """libQnnSystem refused the bytes, or answered in a form that is not known here."""
 
 
 @dataclass(frozen=True)
 class ContextTensor:
+    """An input or an output of a compiled graph."""
+
     name: str
-    # As NumPy names it.
+    # The dtype has the name that NumPy gives it.
     dtype: str
     shape: Sequence[int]
     scale: EdgeScale | None
@@ -39,6 +42,8 @@ class ContextTensor:
 
 @dataclass(frozen=True)
 class ContextGraph:
+    """One compiled graph of a context binary."""
+
     name: str
     inputs: Sequence[ContextTensor]
     outputs: Sequence[ContextTensor]
@@ -47,6 +52,8 @@ class ContextGraph:
 
 @dataclass(frozen=True)
 class ContextInfo:
+    """What one context binary holds, and which of QNN's backends it is for."""
+
     backend: int
     chip: Chip
     graphs: Sequence[ContextGraph]
@@ -60,12 +67,12 @@ class _BitsScaleOffset(Structure):
     _fields_ = (("bits", c_uint32), ("scale", c_float), ("offset", c_int32))
 
 
-class _Encoding(Union):
+class _EncodingUnion(Union):
     _fields_ = (("plain", _ScaleOffset), ("with_bits", _BitsScaleOffset), ("largest", c_uint64 * 4))
 
 
-class _Tensor(Structure):
-    """The fields that versions 1 and 2 have in common, padded to the size of version 2."""
+class _TensorStruct(Structure):
+    """A tensor, with the fields that versions 1 and 2 have in common, padded to the size of version 2."""
 
     _fields_ = (
         ("version", c_uint64),
@@ -77,25 +84,25 @@ class _Tensor(Structure):
         ("padding", c_uint32),
         ("encoding_is_defined", c_uint32),
         ("encoding_kind", c_uint32),
-        ("encoding", _Encoding),
+        ("encoding", _EncodingUnion),
         ("rank", c_uint32),
         ("shape", POINTER(c_uint32)),
         ("rest", c_uint64 * 6),
     )
 
 
-class _Graph(Structure):
-    """Version 3. The earlier versions end before `record_size`."""
+class _GraphStruct(Structure):
+    """A graph, in version 3. The earlier versions end before `record_size`."""
 
     _fields_ = (
         ("version", c_uint32),
         ("name", c_char_p),
         ("input_count", c_uint32),
-        ("inputs", POINTER(_Tensor)),
+        ("inputs", POINTER(_TensorStruct)),
         ("output_count", c_uint32),
-        ("outputs", POINTER(_Tensor)),
+        ("outputs", POINTER(_TensorStruct)),
         ("updateable_count", c_uint32),
-        ("updateable", POINTER(_Tensor)),
+        ("updateable", POINTER(_TensorStruct)),
         ("record_size", c_uint32),
         ("record", c_void_p),
         ("op_range", c_uint32 * 2),
@@ -113,14 +120,14 @@ _BINARY_START = (
 _BINARY_CONTENTS = (
     ("blob_size", c_uint64),
     ("tensor_count", c_uint32),
-    ("tensors", POINTER(_Tensor)),
+    ("tensors", POINTER(_TensorStruct)),
     ("graph_count", c_uint32),
-    ("graphs", POINTER(_Graph)),
+    ("graphs", POINTER(_GraphStruct)),
 )
 
 
-class _OlderBinary(Structure):
-    """Versions 1 and 2, which name no SoC."""
+class _OlderBinaryStruct(Structure):
+    """A context binary, in versions 1 and 2, which name no SoC."""
 
     _fields_ = (
         *_BINARY_START,
@@ -131,8 +138,8 @@ class _OlderBinary(Structure):
     )
 
 
-class _Binary(Structure):
-    """Version 3. HTP's metadata is its own version, and then the architecture."""
+class _BinaryStruct(Structure):
+    """A context binary, in version 3. HTP's metadata is its own version, and then the architecture."""
 
     _fields_ = (
         *_BINARY_START,
@@ -145,7 +152,9 @@ class _Binary(Structure):
     )
 
 
-class _Interface(Structure):
+class _InterfaceStruct(Structure):
+    """The start of libQnnSystem's table of functions."""
+
     _fields_ = (
         ("backend", c_uint32),
         ("provider", c_char_p),
@@ -159,12 +168,12 @@ class _Interface(Structure):
 
 def describe(context: bytes) -> ContextInfo:
     """Return the backend, the chip and the graphs of one context binary."""
-    providers, count = POINTER(POINTER(_Interface))(), c_uint32()
+    providers, count = POINTER(POINTER(_InterfaceStruct))(), c_uint32()
     _check(qairt.system_library().QnnSystemInterface_getProviders(byref(providers), byref(count)))
     interface, handle = providers[0].contents, c_void_p()
     _check(interface.create(byref(handle)))
     try:
-        binary, size = POINTER(_Binary)(), c_uint64()
+        binary, size = POINTER(_BinaryStruct)(), c_uint64()
         _check(interface.get_info(handle, context, len(context), byref(binary), byref(size)))
         return _context_info(binary.contents)
     finally:
@@ -173,25 +182,31 @@ def describe(context: bytes) -> ContextInfo:
 
 def _check(status: int) -> None:
     if status:
-        raise Unreadable(f"libQnnSystem gives error {status}")
+        raise UnreadableContext(f"libQnnSystem gives error {status}")
 
 
-def _context_info(binary: _Binary) -> ContextInfo:
-    contents: _Binary | _OlderBinary
+def _context_info(binary: _BinaryStruct) -> ContextInfo:
+    """Copy the description of a context binary out of libQnnSystem's memory."""
+    contents: _BinaryStruct | _OlderBinaryStruct
     if binary.version == 3:
         has_architecture = binary.backend == HTP_BACKEND and binary.metadata_size >= 8
-        contents, chip = binary, Chip(binary.soc, binary.metadata[1] if has_architecture else 0)
+        contents = binary
+        chip = Chip(binary.soc, binary.metadata[1] if has_architecture else 0)
     elif binary.version in (1, 2):
-        contents, chip = _OlderBinary.from_address(ctypes.addressof(binary)), Chip()
+        contents = _OlderBinaryStruct.from_address(ctypes.addressof(binary))
+        chip = Chip()
     else:
-        raise Unreadable(f"libQnnSystem describes it in version {binary.version}, which is not known here")
+        raise UnreadableContext(
+            f"libQnnSystem describes it in version {binary.version}, which is not known here"
+        )
     graphs = [_graph(graph) for graph in contents.graphs[: contents.graph_count]]
     return ContextInfo(binary.backend, chip, graphs)
 
 
-def _graph(graph: _Graph) -> ContextGraph:
+def _graph(graph: _GraphStruct) -> ContextGraph:
+    """Copy the description of a graph out of libQnnSystem's memory."""
     if graph.version not in (1, 2, 3):
-        raise Unreadable(
+        raise UnreadableContext(
             f"libQnnSystem describes a graph in version {graph.version}, which is not known here"
         )
     shares_weights = False
@@ -206,7 +221,8 @@ def _graph(graph: _Graph) -> ContextGraph:
     )
 
 
-def _tensor(tensor: _Tensor) -> ContextTensor:
+def _tensor(tensor: _TensorStruct) -> ContextTensor:
+    """Copy the description of a tensor out of libQnnSystem's memory."""
     # The low byte is the number of bits, written in hexadecimal as if in decimal.
     kind, bits = divmod(tensor.dtype, 0x100)
     dtype = "bool" if tensor.dtype == _BOOL else f"{_KINDS.get(kind, 'unknown')}{bits:x}"

@@ -2,27 +2,23 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from suite.flows import htp
-from suite.flows.base import SWITCH, Job, activation_bits
-from suite.flows.base import Flow as Flow
-from suite.flows.base import Lowered as Lowered
-from suite.flows.base import Runner as Runner
+from suite.flows.base import SWITCH, Job, Lowered, precision_of
 from suite.flows.framework import Framework, Owner, Speedup
-from suite.flows.lowering import Setup as Setup
-from suite.flows.lowering import Snippet as Snippet
 from suite.flows.onnxruntime import graph_dump, logs, source
 from suite.flows.onnxruntime import options as provider_options
+from suite.flows.onnxruntime.logs import CONTEXT_FAULTS
 from suite.records.inspection import Inspection
+from suite.records.precision import FP32
 from suite.records.result import Result, Stage, Status
 
 # The Linux wheel sends telemetry unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-from suite.flows.onnxruntime.logs import CONTEXT_FAULTS
 
+# The arbiter's verdicts that put the fault in the exporter, each with the reason to give.
 _EXPORTER_IS_WRONG = {
     "invalid": "ONNX's own checker rejects the model that the exporter wrote.",
     "wrong alike": "The exported model gives the same wrong answer on ONNX Runtime's CPU provider and in "
@@ -33,13 +29,13 @@ _EXPORTER_IS_WRONG = {
 
 
 class OnnxRuntime(Framework):
-    name, title, tag, control, bridge = (
-        "onnxruntime",
-        "ONNX Runtime",
-        "[QNN EP]",
-        "ort_cpu",
-        "onnxruntime-qnn",
-    )
+    """ONNX Runtime with its QNN execution provider."""
+
+    name = "onnxruntime"
+    title = "ONNX Runtime"
+    tag = "[QNN EP]"
+    control = "ort_cpu"
+    bridge = "onnxruntime-qnn"
     packages = ("torch", "onnx", "onnxscript", "onnxruntime", "onnxruntime-qnn")
     python_packages = ("onnxscript", "onnxruntime", "onnx_ir", "onnx")
     trackers: Mapping[str, str] = {
@@ -79,16 +75,18 @@ class OnnxRuntime(Framework):
         return Inspection(qnn=graph_dump.qnn_ops(files))
 
     def remedies(self, result: Result) -> Sequence[Mapping[str, str]]:
-        quantized = not result.precision.startswith("fp")
-        worth = {
-            ("offload_graph_io_quantization", "0"): quantized,
-            ("per_channel", "1"): quantized and result.status is Status.MISMATCH,
-            ("enable_htp_fp16_clamp_overflow", "1"): not quantized and result.status is Status.MISMATCH,
-            ("htp_graph_finalization_optimization_mode", "1"): result.status is not Status.MISMATCH,
-        }
-        return [
-            dict([option]) for option, holds in worth.items() if holds and result.stage is not Stage.EXPORT
-        ]
+        # No option of the provider can mend the export.
+        if result.stage is Stage.EXPORT:
+            return []
+        quantized = result.number_format.is_quantized
+        remedies = [{"offload_graph_io_quantization": "0"}] if quantized else []
+        if result.status is not Status.MISMATCH:
+            remedies.append({"htp_graph_finalization_optimization_mode": "1"})
+        elif quantized:
+            remedies.append({"per_channel": "1"})
+        else:
+            remedies.append({"enable_htp_fp16_clamp_overflow": "1"})
+        return remedies
 
     def option_refusal(self, key: str, options: Mapping[str, str]) -> str:
         return provider_options.refusal(key, options)
@@ -103,7 +101,12 @@ class OnnxRuntime(Framework):
         if "onnxruntime" not in tracker:
             return {}
         versions = environment["packages"]
-        qnn = {"ONNX Runtime QNN Version": versions.get(self.bridge), "QAIRT Version": environment["qairt"]}
+        provider = {"Execution Provider": "Default CPU"}
+        if tracker.endswith("-qnn"):
+            provider = {
+                "ONNX Runtime QNN Version": versions.get(self.bridge),
+                "QAIRT Version": environment["qairt"],
+            }
         return {
             "Platform": "Linux",
             "OS Version": environment["os"],
@@ -111,10 +114,10 @@ class OnnxRuntime(Framework):
             "ONNX Runtime Version or Commit ID": versions.get(self.name),
             "ONNX Runtime API": "Python",
             "Architecture": "X64",
-            **(qnn if tracker.endswith("-qnn") else {"Execution Provider": "Default CPU"}),
+            **provider,
         }
 
-    def owner_of_export(self, arbiter_says: str, wrong_answer: bool) -> Owner:
+    def owner_of_export(self, arbiter_says: str, wrong_answer: bool) -> Owner:  # noqa: FBT001
         if arbiter_says in _EXPORTER_IS_WRONG:
             return Owner("pytorch", _EXPORTER_IS_WRONG[arbiter_says])
         fails = "is wrong on" if wrong_answer else "is refused by"
@@ -129,7 +132,10 @@ class OnnxRuntime(Framework):
 
 
 class OnnxRuntimeFlow(htp.BuiltInFlow):
-    snippets, saving = source.snippets, source.saving
+    """Lowers a model through ONNX: for HTP, or in fp32 for the CPU provider as a control."""
+
+    snippets = source.snippets
+    saving = source.saving
     framework = OnnxRuntime()
     takes_onnx = True
     speedups = (
@@ -138,20 +144,31 @@ class OnnxRuntimeFlow(htp.BuiltInFlow):
     rehearsals = (f"{__name__}.lower:rehearse",)
 
     def __init__(self, name: str, precision: str) -> None:
-        self.name, self.precision, self.control = name, precision, precision == "fp32"
-        self.backend = name if self.control else "ort_qnn"
-        self.packages = OnnxRuntime.packages[: -1 if self.control else None]
-        self.modules = [f"{__name__}.lower"]
-        if not self.control:
-            self.takes_recipes = True
-            self.error_model, self.uses_qairt = htp.ERROR_MODEL, True
-            self.bfloat16_option = "htp_bf16_enable"
-            documented = provider_options.OPTIONS.items()
-            self.options = {**{key: option.values for key, option in documented}, "context_enable": SWITCH}
-            self.model_options = [key for key, option in documented if option.for_the_model]
-        if activation_bits(precision):
+        self.name = name
+        self.precision = precision
+        self.control = precision_of(self) == FP32
+        self.modules = [f"{__name__}.lower", f"{__name__}.runner"]
+        if self.control:
+            self.backend = name
+            self.packages = tuple(
+                package for package in OnnxRuntime.packages if package != OnnxRuntime.bridge
+            )
+        else:
+            self._use_htp()
+        if precision_of(self).is_quantized:
             self.options = {**self.options, "per_channel": SWITCH}
             self.modules.append("onnxruntime.quantization.execution_providers.qnn")
+
+    def _use_htp(self) -> None:
+        self.backend = "ort_qnn"
+        self.packages = OnnxRuntime.packages
+        self.takes_recipes = True
+        self.uses_qairt = True
+        self.error_model = htp.ERROR_MODEL
+        self.bfloat16_option = "htp_bf16_enable"
+        documented = provider_options.OPTIONS.items()
+        self.options = {**{key: option.values for key, option in documented}, "context_enable": SWITCH}
+        self.model_options = [key for key, option in documented if option.for_the_model]
 
     def adopt(self, job: Job, file: Path, outputs: int | None) -> Lowered:
         lowered = super().adopt(job, file, outputs)
@@ -159,7 +176,7 @@ class OnnxRuntimeFlow(htp.BuiltInFlow):
         return lowered
 
     def fused_nodes(self, job: Job) -> Collection[str]:
-        return import_module(self.modules[0]).fused_nodes(self, job)
+        return self._module("lower").fused_nodes(self, job)
 
 
 FLOWS = [

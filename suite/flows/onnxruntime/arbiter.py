@@ -1,5 +1,8 @@
-"""Where an exported ONNX model goes wrong on the CPU provider: is it the model, and which translation made it
-so?"""
+"""Finds out why an exported ONNX model fails on the CPU provider. Runs in the child.
+
+ONNX's own checker and reference evaluator tell a wrong model from a wrong runtime. If the model is wrong, the
+fault is in the exporter's optimizer or in the translation of one op.
+"""
 
 import inspect
 from collections.abc import Iterator, Sequence
@@ -12,88 +15,122 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 from suite.core import torch_internals
-from suite.flows import graphs
+from suite.flows import graphs, versions
 from suite.flows.base import Tensors
 from suite.flows.onnxruntime import sessions
 from suite.records.inspection import Root
 
+# The release whose private names `watch_onnx_translations` replaces. On others, no translation is blamed.
+TRANSLATION_WATCH_WRITTEN_FOR = {"torch": "2.15"}
 _OPTIMIZER = Root("onnxscript's optimizer, in `onnxscript/optimizer`", "onnxscript")
 
 
 def verdicts(
     program: torch.export.ExportedProgram, inputs: Tensors, expected: Tensors
 ) -> Iterator[dict[str, Any]]:
-    """What ONNX's own checker and reference evaluator make of the model, and its root. Later ones count."""
-    translations = torch_internals.watch_onnx_translations()
+    """Yield the `verdict` on a program's ONNX model, and then the `root` of its fault if that is found.
+
+    The verdict comes first, since the search for the root may crash.
+    """
+    translations = {}
+    if versions.are_installed(TRANSLATION_WATCH_WRITTEN_FOR):
+        translations = torch_internals.watch_onnx_translations()
     exported = torch.onnx.export(program, verbose=False, optimize=False)
-    raw = exported.model_proto
+    unoptimized = exported.model_proto
     exported.optimize()
-    model = exported.model_proto
-    yield {"verdict": (verdict := _verdict(model, inputs, expected))}
+    verdict = _verdict(exported.model_proto, inputs, expected)
+    yield {"verdict": verdict}
     if verdict == "right":
         return
-    if _is_right(raw, inputs, expected):
+    if _is_right_on_cpu(unoptimized, inputs, expected):
         yield {"root": _OPTIMIZER}
-    elif function := translations.get(
-        _first_wrong(raw, exported.exported_program, inputs, list(translations))
-    ):
-        function = inspect.unwrap(getattr(function, "func", None) or getattr(function, "function", function))
-        file = graphs.package_path(inspect.getfile(function))
-        owner = "onnxscript" if file.startswith("onnxscript") else "pytorch"
-        yield {"root": Root(f"the translation `{function.__name__}` in `{file}`", owner, whole=True)}
+    elif translations:
+        node = _first_wrong_node(unoptimized, exported.exported_program, inputs, list(translations))
+        if translation := translations[node]:
+            yield {"root": _root_of(translation)}
+
+
+def _root_of(translation: Any) -> Root:
+    """Name a translation by its Python function, which the exporter may have wrapped."""
+    function = getattr(translation, "func", None) or getattr(translation, "function", translation)
+    function = inspect.unwrap(function)
+    file = graphs.package_path(inspect.getfile(function))
+    owner = "onnxscript" if file.startswith("onnxscript") else "pytorch"
+    return Root(f"the translation `{function.__name__}` in `{file}`", owner, whole=True)
 
 
 def _verdict(model: onnx.ModelProto, inputs: Tensors, expected: Tensors) -> str:
+    """Say what ONNX's checker and reference evaluator make of a model.
+
+    "wrong alike" means that the evaluator and the CPU provider give the same wrong answer.
+    """
     try:
         onnx.checker.check_model(model, full_check=True)
     except Exception:
         return "invalid"
-    evaluator = None
     try:
         evaluator = ReferenceEvaluator(model)
-        outputs = evaluator.run(None, sessions.feed([each.name for each in model.graph.input], inputs))
+    except Exception:
+        return "lacks an op"
+    try:
+        outputs = evaluator.run(None, sessions.feed([value.name for value in model.graph.input], inputs))
     except Exception as error:
-        lacks = not evaluator or any(
-            isinstance(each, NotImplementedError) for each in (error, error.__cause__)
-        )
-        return "lacks an op" if lacks else "raises"
-    if _close(outputs, expected):
+        lacks_op = isinstance(error, NotImplementedError) or isinstance(error.__cause__, NotImplementedError)
+        return "lacks an op" if lacks_op else "raises"
+    if _all_close(outputs, expected):
         return "right"
-    return "wrong alike" if _is_right(model, inputs, list(map(torch.as_tensor, outputs))) else "wrong"
+    evaluated = [torch.as_tensor(output) for output in outputs]
+    return "wrong alike" if _is_right_on_cpu(model, inputs, evaluated) else "wrong"
 
 
-def _is_right(model: onnx.ModelProto, inputs: Tensors, expected: Tensors) -> bool:
-    with suppress(Exception):
-        return _close(sessions.cpu_runner(model.SerializeToString())(inputs), expected)
-    return False
+def _is_right_on_cpu(model: onnx.ModelProto, inputs: Tensors, expected: Tensors) -> bool:
+    """Tell whether the CPU provider runs a model and gives the expected outputs."""
+    try:
+        return _all_close(sessions.cpu_function(model.SerializeToString())(inputs), expected)
+    except Exception:
+        return False
 
 
-def _first_wrong(model: onnx.ModelProto, program: Any, inputs: Tensors, names: Sequence[str]) -> str:
-    """The decomposed graph's first node whose value the model does not give.
+def _first_wrong_node(model: onnx.ModelProto, program: Any, inputs: Tensors, names: Sequence[str]) -> str:
+    """Return the first of these nodes of `program` whose value the ONNX model gets wrong, or else the last.
 
-    Values have their nodes' names.
+    The exporter names each ONNX value after the node that it translates.
     """
-    run = torch.fx.Interpreter(program.module(check_guards=False), garbage_collect_values=False)
+    interpreter = torch.fx.Interpreter(program.module(check_guards=False), garbage_collect_values=False)
     with suppress(Exception):
-        run.run(*(each.clone() for each in inputs))
-    values = {node.name: value for node, value in run.env.items() if isinstance(value, torch.Tensor)}
+        interpreter.run(*(tensor.clone() for tensor in inputs))
+    values = {node.name: value for node, value in interpreter.env.items() if isinstance(value, torch.Tensor)}
     for name in names[:-1]:
-        last = max((n for n, node in enumerate(model.graph.node) if name in node.output), default=None)
-        if last is not None and name in values:
-            part = onnx.ModelProto.FromString(model.SerializeToString())
-            del part.graph.node[last + 1 :], part.graph.output[:], part.graph.value_info[:]
-            part.graph.output.add(name=name)
-            if not _is_right(part, inputs, [values[name].detach()]):
-                return name
-    return names[-1] if names else ""
+        start = _model_up_to(model, name) if name in values else None
+        if start is not None and not _is_right_on_cpu(start, inputs, [values[name].detach()]):
+            return name
+    return names[-1]
 
 
-def _close(arrays: Sequence[Any], tensors: Sequence[torch.Tensor]) -> bool:
-    def same(array: Any, other: Any) -> bool:
-        tolerance = 1e-2 if other.dtype == np.float16 else 1e-4
-        scale = float(np.abs(other[np.isfinite(other)].astype(float)).max(initial=0))
-        alike = (array.shape, array.dtype) == (other.shape, other.dtype)
-        return alike and np.allclose(array, other, rtol=0, atol=tolerance * scale, equal_nan=True)
+def _model_up_to(model: onnx.ModelProto, value: str) -> onnx.ModelProto | None:
+    """Return a copy of a model that ends at this value and returns it, or None if no node makes the value."""
+    producers = [position for position, node in enumerate(model.graph.node) if value in node.output]
+    if not producers:
+        return None
+    start = onnx.ModelProto.FromString(model.SerializeToString())
+    del start.graph.node[producers[-1] + 1 :]
+    del start.graph.output[:]
+    del start.graph.value_info[:]
+    start.graph.output.add(name=value)
+    return start
 
-    pairs = zip(arrays, tensors, strict=False)
-    return len(arrays) == len(tensors) and all(same(np.asarray(a), t.numpy()) for a, t in pairs)
+
+def _all_close(outputs: Sequence[Any], expected: Tensors) -> bool:
+    if len(outputs) != len(expected):
+        return False
+    pairs = zip(outputs, expected, strict=True)
+    return all(_is_close(np.asarray(output), right.numpy()) for output, right in pairs)
+
+
+def _is_close(output: np.ndarray, expected: np.ndarray) -> bool:
+    """Tell whether two arrays agree to within a small share of the largest finite value that is expected."""
+    if (output.shape, output.dtype) != (expected.shape, expected.dtype):
+        return False
+    share = 1e-2 if expected.dtype == np.float16 else 1e-4
+    largest = float(np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0))
+    return np.allclose(output, expected, rtol=0, atol=share * largest, equal_nan=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from suite.flows.arithmetic import Work, moves_data, size
+from suite.flows.arithmetic import NodeArithmetic, moves_data, size
 from suite.flows.onnxruntime.source import CONVERSIONS
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
@@ -17,7 +17,9 @@ _INTEGER_PRODUCTS = {
 
 
 @dataclass(frozen=True)
-class _Tensor:
+class _DeclaredTensor:
+    """What a model says of one of its tensors."""
+
     # None where the model does not say.
     is_float: bool | None = None
     shape: Sequence[int | None] = ()
@@ -32,10 +34,11 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
                 yield from graphs_in(attribute.g)
 
 
-def of_graph(graph: onnx.GraphProto) -> Iterator[Work]:
+def of_graph(graph: onnx.GraphProto) -> Iterator[NodeArithmetic]:
     """Yield the arithmetic of each node. The body of a loop counts once."""
     nodes = [node for body in graphs_in(graph) for node in body.node]
-    tensors = _tensors(graph, nodes)
+    tensors = _declared_tensors(graph, nodes)
+    _add_converted_tensors(tensors, nodes)
     dequantized = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
     for node in nodes:
         if node.op_type in (*CONVERSIONS, "DynamicQuantizeLinear", "Shape") or moves_data(node.op_type):
@@ -43,45 +46,54 @@ def of_graph(graph: onnx.GraphProto) -> Iterator[Work]:
         # A bias or a scale may stay in float, and so only the first two operands count.
         floats = [name for name in node.input[:2] if name and _may_be_float(name, node, tensors)]
         if node.op_type in _INTEGER_PRODUCTS or node.op_type.startswith("QLinear"):
-            yield Work(node.op_type, _operations(node, tensors), quantized=True)
+            yield NodeArithmetic(node.op_type, _operations(node, tensors), quantized=True)
         elif floats:
-            yield Work(node.op_type, _operations(node, tensors), dequantized.issuperset(floats))
+            yield NodeArithmetic(node.op_type, _operations(node, tensors), dequantized.issuperset(floats))
 
 
-def _may_be_float(name: str, node: onnx.NodeProto, tensors: Mapping[str, _Tensor]) -> bool:
+def _may_be_float(name: str, node: onnx.NodeProto, tensors: Mapping[str, _DeclaredTensor]) -> bool:
+    """Tell whether this input of a node is data that may be in float. A Resize's scales are not data."""
     is_scale = node.op_type == "Resize" and name != node.input[0]
-    return not is_scale and tensors.get(name, _Tensor()).is_float is not False
+    return not is_scale and tensors.get(name, _DeclaredTensor()).is_float is not False
 
 
-def _tensors(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> dict[str, _Tensor]:
+def _declared_tensors(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> dict[str, _DeclaredTensor]:
+    """Return each tensor whose dtype the model gives, by its name."""
     tensors = {}
     for body in graphs_in(graph):
         for value in (*body.input, *body.output, *body.value_info):
             if (declared := value.type.tensor_type).elem_type:
                 shape = [dimension.dim_value or None for dimension in declared.shape.dim]
-                tensors[value.name] = _Tensor(declared.elem_type in _FLOATS, shape)
+                tensors[value.name] = _DeclaredTensor(declared.elem_type in _FLOATS, shape)
         for weight in body.initializer:
-            tensors[weight.name] = _Tensor(weight.data_type in _FLOATS, list(weight.dims))
+            tensors[weight.name] = _DeclaredTensor(weight.data_type in _FLOATS, list(weight.dims))
     for node in nodes:
         if node.op_type == "Constant" and (constant := node.attribute[0].t).data_type:
-            tensors[node.output[0]] = _Tensor(constant.data_type in _FLOATS, list(constant.dims))
-
-    # The quantizer declares no shape for the values that it adds, on either side of a declared one.
-    conversions = [node for node in nodes if node.op_type in CONVERSIONS]
-    for node in conversions:
-        if source := tensors.get(node.input[0]):
-            tensors.setdefault(node.output[0], _Tensor(node.op_type == "DequantizeLinear", source.shape))
-    for node in reversed(conversions):
-        if target := tensors.get(node.output[0]):
-            tensors.setdefault(node.input[0], _Tensor(node.op_type == "QuantizeLinear", target.shape))
+            tensors[node.output[0]] = _DeclaredTensor(constant.data_type in _FLOATS, list(constant.dims))
     return tensors
 
 
-def _operations(node: onnx.NodeProto, tensors: Mapping[str, _Tensor]) -> int:
-    def shape(names: Sequence[str], position: int) -> Sequence[int | None]:
-        return tensors.get(names[position], _Tensor()).shape if position < len(names) else ()
+def _add_converted_tensors(tensors: dict[str, _DeclaredTensor], nodes: Sequence[onnx.NodeProto]) -> None:
+    """Add the values that the quantizer puts on either side of a declared one, and does not declare."""
+    conversions = [node for node in nodes if node.op_type in CONVERSIONS]
+    for node in conversions:
+        if source := tensors.get(node.input[0]):
+            tensors.setdefault(
+                node.output[0], _DeclaredTensor(node.op_type == "DequantizeLinear", source.shape)
+            )
+    for node in reversed(conversions):
+        if target := tensors.get(node.output[0]):
+            tensors.setdefault(node.input[0], _DeclaredTensor(node.op_type == "QuantizeLinear", target.shape))
 
-    op, data, output = node.op_type, shape(node.input, 0), shape(node.output, 0)
+
+def _operations(node: onnx.NodeProto, tensors: Mapping[str, _DeclaredTensor]) -> int:
+    """Count the multiplications of a product, or the output values of any other op."""
+
+    def shape(names: Sequence[str], position: int) -> Sequence[int | None]:
+        return tensors.get(names[position], _DeclaredTensor()).shape if position < len(names) else ()
+
+    op = node.op_type
+    data, output = shape(node.input, 0), shape(node.output, 0)
     weight = shape(node.input, _INTEGER_PRODUCTS.get(op, 1))
     # Where a shape is not known, each weight is still used once.
     if op == "ConvTranspose":

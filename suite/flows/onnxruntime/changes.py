@@ -6,7 +6,7 @@ from collections.abc import Collection
 import onnx
 
 from suite.flows import htp
-from suite.flows.base import Flow, Job, activation_bits
+from suite.flows.base import Flow, Job, precision_of
 
 _NODES_NAMED = 3
 _OPS_NAMED = 4
@@ -29,7 +29,7 @@ def warn_of_settings(flow: Flow, job: Job) -> None:
         )
     if job.recipe.per_channel and job.options.get("per_channel") == "0":
         htp.warn_of_option(job, "per_channel", "the recipe has per_channel = true")
-    stays_float = not (activation_bits(flow.precision) or job.already_quantized)
+    stays_float = precision_of(flow).is_float and not job.already_quantized
     if stays_float and "offload_graph_io_quantization" in job.options:
         htp.warn_of_option(job, "offload_graph_io_quantization", "nothing is quantized here")
 
@@ -62,14 +62,14 @@ def warn_of_per_tensor_weights(job: Job, graph: onnx.GraphProto) -> None:
 
 def warn_of_weight_bits(flow: Flow, job: Job, graph: onnx.GraphProto) -> None:
     """Say so where a model came with weights of other than the 8 bits in its flow's name."""
-    stored = {weight.name: weight.data_type for weight in graph.initializer}
-    dtypes = {
-        node.output[0]: stored.get(node.input[0], 0)
+    stored_dtypes = {weight.name: weight.data_type for weight in graph.initializer}
+    bits_before_dequantizing = {
+        node.output[0]: _WEIGHTS_OF_OTHER_BITS.get(stored_dtypes.get(node.input[0], 0), 8)
         for node in graph.node
         if node.op_type == "DequantizeLinear"
     }
     products = [node for node in graph.node if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul")]
-    bits = {_WEIGHTS_OF_OTHER_BITS.get(dtypes.get(node.input[1], 0), 8) for node in products}
+    bits = {bits_before_dequantizing.get(node.input[1], 8) for node in products}
     for other in sorted(bits - {8}):
         job.warn(
             f"the model came with {other}-bit weights, and kept them: it was not run as {flow.precision}"
@@ -85,6 +85,7 @@ def warn_of_unreached_nodes(job: Job, names: Collection[str], reason: str) -> No
 
 
 def _listed(ops: Counter[str]) -> str:
+    """Name the commonest of these ops with their counts, and count the nodes of the rest."""
     commonest = Counter(dict(ops.most_common(_OPS_NAMED)))
     named = ", ".join(f"{op} x{count}" for op, count in commonest.items())
     others = ops.total() - commonest.total()

@@ -7,6 +7,7 @@ from suite.flows.onnxruntime.source import PROVIDER_OPTIONS
 
 
 def files(model: str, soc: str, judging: str) -> dict[str, str]:
+    """Return the Python script that runs the file `model` on a device, by the script's name."""
     script = f'''\
 """Runs this folder's model on a device with an {soc}. It needs: pip install numpy onnxruntime-qnn"""
 import json

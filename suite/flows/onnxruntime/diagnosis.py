@@ -5,24 +5,21 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NoReturn
 
 # Every node has been placed by the time that the provider starts on the first graph.
 _PLACED = " ComposeGraph]"
 
 
-def verbose_log(compile_verbosely: Callable[[], object], seconds: float, until_placed: bool) -> str:
-    """Compiles in a fork, so that the pair's own log stays short and a crash costs only the reasons."""
+def verbose_log(compile_verbosely: Callable[[], object], seconds: float, *, until_placed: bool) -> str:
+    """Compile in a fork, and return its log. With `until_placed`, stop once every node has its provider.
+
+    The fork keeps the pair's own log short, and if it crashes, only the reasons are lost.
+    """
     reading, writing = os.pipe()
-    if not (pid := os.fork()):
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(round(seconds))
-        for stream in (1, 2):
-            os.dup2(writing, stream)
-        # It would report the fork's death as the pair's.
-        faulthandler.disable()
-        with suppress(BaseException):
-            compile_verbosely()
-        os._exit(0)
+    pid = os.fork()
+    if pid == 0:
+        _run_in_fork(compile_verbosely, seconds, writing)
     os.close(writing)
     lines = []
     with os.fdopen(reading, errors="replace") as log:
@@ -33,3 +30,16 @@ def verbose_log(compile_verbosely: Callable[[], object], seconds: float, until_p
     os.kill(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
     return "".join(lines)
+
+
+def _run_in_fork(compile_verbosely: Callable[[], object], seconds: float, log_descriptor: int) -> NoReturn:
+    """Compile with all output sent to `log_descriptor`, and end this process within `seconds`."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(round(seconds))
+    for stream in (1, 2):
+        os.dup2(log_descriptor, stream)
+    # The fault handler would report the fork's death as the pair's.
+    faulthandler.disable()
+    with suppress(BaseException):
+        compile_verbosely()
+    os._exit(0)

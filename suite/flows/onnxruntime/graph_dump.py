@@ -10,12 +10,14 @@ from typing import Any
 from suite.flows import htp
 from suite.records.inspection import UNSEEN, QnnOp
 
+# QNN's number for the type of a tensor that is a constant.
 _STATIC = 4
 # The dump has no static tensor's values. One this small may hold an argument, and a larger one is a weight.
 _ARGUMENT_SIZE = 8
 
 
 def qnn_ops(files: Mapping[str, bytes]) -> list[QnnOp]:
+    """Return the ops of all the graph dumps among these files. A dump that is cut short gives none."""
     ops = []
     for name, content in sorted(files.items()):
         if name.startswith("QNN") and not name.endswith("_tensor_log.json"):
@@ -25,26 +27,32 @@ def qnn_ops(files: Mapping[str, bytes]) -> list[QnnOp]:
 
 
 def _ops(graph: Mapping[str, Any]) -> list[QnnOp]:
-    def tensor(name: str) -> str:
-        found = graph["tensors"][name]
-        hidden = found["type"] == _STATIC and math.prod(found["dims"]) <= _ARGUMENT_SIZE
-        return htp.tensor_text(found["data_type"], found["dims"]) + UNSEEN * hidden
+    """Return the ops of one dumped graph, each after the ops whose outputs it reads."""
+    nodes, tensors = graph["nodes"], graph["tensors"]
+    producers = {output: name for name, node in nodes.items() for output in node["output_names"]}
+    predecessors = {
+        name: [producers[tensor] for tensor in node["input_names"] if tensor in producers]
+        for name, node in nodes.items()
+    }
+    return [_op(nodes[name], tensors) for name in TopologicalSorter(predecessors).static_order()]
 
-    nodes = graph["nodes"]
-    makers = {output: name for name, node in nodes.items() for output in node["output_names"]}
-    order = TopologicalSorter(
-        {k: [makers[e] for e in v["input_names"] if e in makers] for k, v in nodes.items()}
+
+def _op(node: Mapping[str, Any], tensors: Mapping[str, Any]) -> QnnOp:
+    # The dump wraps each parameter in an object of one entry. A tensor's entry has its values under "data".
+    params = {
+        name: htp.value_text(value.get("data") if isinstance(value, dict) else value)
+        for name, wrapped in (node["tensor_params"] | node["scalar_params"]).items()
+        for value in wrapped.values()
+    }
+    return QnnOp(
+        type=node["type"],
+        params=params,
+        inputs=[_tensor_text(tensors[name]) for name in node["input_names"] if name in tensors],
+        outputs=[_tensor_text(tensors[name]) for name in node["output_names"]],
     )
-    return [
-        QnnOp(
-            type=node["type"],
-            params={
-                name: htp.value_text(value.get("data") if isinstance(value, dict) else value)
-                for name, each in (node["tensor_params"] | node["scalar_params"]).items()
-                for value in each.values()
-            },
-            inputs=[tensor(name) for name in node["input_names"] if name in graph["tensors"]],
-            outputs=list(map(tensor, node["output_names"])),
-        )
-        for node in map(nodes.get, order.static_order())
-    ]
+
+
+def _tensor_text(tensor: Mapping[str, Any]) -> str:
+    text = htp.tensor_text(tensor["data_type"], tensor["dims"])
+    may_hold_argument = tensor["type"] == _STATIC and math.prod(tensor["dims"]) <= _ARGUMENT_SIZE
+    return text + UNSEEN if may_hold_argument else text

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from suite.flows.framework import LogPatterns
 
-# What it raises as it writes a model with its QNN contexts, after every partition has compiled.
-# Each pattern has its root.
+# The errors that ONNX Runtime raises as it writes a model with its QNN contexts, after every partition has
+# compiled. Each pattern has its root.
 CONTEXT_FAULTS = {
     "Encountered an invalid node while compiling": (
         "the QNN provider's list of context nodes, where `CreateEpContextModel` misses a compiled partition"
@@ -19,7 +20,7 @@ CONTEXT_FAULT = "|".join(CONTEXT_FAULTS)
 # The provider says this of any op type that it keeps on the CPU, whether or not it was given that option.
 KEPT_BY_AFFINITY = "filtered off QNN by the op_affinity"
 PATTERNS = LogPatterns(
-    # Its own, and QNN's through it.
+    # The first pattern is ONNX Runtime's own error, and the second is one of QNN's that it passes on.
     errors=[
         r"\[E:onnxruntime:[^\]\n]{0,300}\] (.*)",
         r"\[[VIW]:onnxruntime:[^\]\n]{0,300}\] ( *<E>.*|\S+\.(?:cc|h|cpp):\d+:+ERROR:.*)",
@@ -62,8 +63,19 @@ _ONNX_NAMES = {
 }  # fmt: skip
 
 
+class RefusedNode(NamedTuple):
+    """A node that the provider did not take, with the reason that it logged."""
+
+    op: str
+    node: str
+    reason: str
+
+
 def fallback_reasons(log: str, errors_in: Callable[[str], list[str]]) -> dict[str, str]:
-    """ONNX Runtime logs a refusal by HTP as a warning, and any other reason only when verbose."""
+    """Read from a log why ops stayed on the CPU, by op. An op's first refusal counts.
+
+    ONNX Runtime logs a refusal by HTP as a warning, and any other reason only when it is verbose.
+    """
     reasons = {}
     for kind, code in re.findall(
         r"backendValidateOpConfig\(\) failed .{0,400} type `(\w+)` with error code (\d+)", log
@@ -78,15 +90,19 @@ def fallback_reasons(log: str, errors_in: Callable[[str], list[str]]) -> dict[st
     return reasons
 
 
-def refusals(log: str, errors_in: Callable[[str], list[str]]) -> Iterator[tuple[str, str, str]]:
-    """From a verbose log: each refused node's op, its name, and why. A unit of nodes is refused together."""
-    start = 0
-    for found in re.finditer(r"(Operator type: \w+ .*(?:\s+Operator type: .*)*)(?:\s+REASON ?: ?(.*))?", log):
-        if found[2] is not None:
-            before, start = log[start : found.start()], found.end()
-            reason = re.sub(r"(?<=QNN EP\.).*", "", found[2])
-            if KEPT_BY_AFFINITY not in reason:
-                reason = [*errors_in(before), reason][0]
-            for line in found[1].splitlines():
-                op, _, rest = line.strip().removeprefix("Operator type: ").partition(" ")
-                yield op, rest.removeprefix("Node name: ").partition(" Node index")[0], reason
+def refusals(log: str, errors_in: Callable[[str], list[str]]) -> Iterator[RefusedNode]:
+    """Yield each node that a verbose log shows to be refused. Nodes are refused in groups."""
+    previous_end = 0
+    for group in re.finditer(r"(Operator type: \w+ .*(?:\s+Operator type: .*)*)(?:\s+REASON ?: ?(.*))?", log):
+        node_lines, logged_reason = group.groups()
+        if logged_reason is None:
+            continue
+        validation_log = log[previous_end : group.start()]
+        previous_end = group.end()
+        reason = re.sub(r"(?<=QNN EP\.).*", "", logged_reason)
+        # An error that HTP logged while it validated the group says more than the provider's reason does.
+        if KEPT_BY_AFFINITY not in reason and (errors := errors_in(validation_log)):
+            reason = errors[0]
+        for line in node_lines.splitlines():
+            op, _, rest = line.strip().removeprefix("Operator type: ").partition(" ")
+            yield RefusedNode(op, rest.removeprefix("Node name: ").partition(" Node index")[0], reason)

@@ -1,34 +1,33 @@
-"""Runs an ONNX Runtime lowering, and reports what each of its steps made. Runs in the child."""
+"""Runs an ONNX Runtime lowering, and reports what each of its steps made. Runs in the child.
 
-import itertools
+Each step reads the model from the lowering's variable `path`, and sets `path` to the file that it writes.
+"""
+
 import re
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnxruntime as ort
 import torch
-from onnxscript import opset18
 
 from suite.core import torch_internals
-from suite.flows import graphs, htp, log_reader, places
+from suite.flows import custom_ops, graphs, htp, log_reader
 from suite.flows.arithmetic import warn_if_mostly_float
-from suite.flows.base import Flow, Job, Lowered, PlacedNode, Runner, activation_bits
-from suite.flows.htp import qairt
-from suite.flows.lowering import Lowering, Setup
+from suite.flows.base import Flow, Job, Lowered, precision_of
+from suite.flows.lowering import PREPARED_RUNG, Lowering, Setup
 from suite.flows.onnxruntime import (
     arithmetic,
     changes,
-    compiled,
     diagnosis,
     internals,
     logs,
     options,
+    origins,
+    placement,
     sessions,
     source,
 )
@@ -43,130 +42,72 @@ _NO_CONTEXT = (
 
 
 def lower(flow: Flow, job: Job) -> Lowered:
+    """Export the job's model to ONNX, quantize it if the flow does so, and compile it."""
     if not flow.control:
         htp.check_settings(flow, job, ("per_channel",))
         options.check(job, came_compiled=False)
     changes.warn_of_settings(flow, job)
     lowering = Lowering(flow.snippets(Setup.of(job)), job)
-    made = lowering.names
-    if job.onnx_model:
-        made.update(path=job.onnx_model, names=[each.name for each in _graph(job.onnx_model).input])
-    else:
-        _export(job, lowering)
-    exported = _graph(made["path"])
-    quantizes = activation_bits(flow.precision) and not job.already_quantized
+    exported = _users_model(job.onnx_model, lowering) if job.onnx_model else _export(job, lowering)
+
+    quantizes = _quantizes(flow, job)
     graph = _prepare(job, lowering) if quantizes else exported
     if job.onnx_model:
         changes.warn_of_fusions(job, exported, graph)
-    origins = _origins(exported, graph, (lambda node: node.name) if job.onnx_model else places.onnx_origin)
-    setup = _with_recipe(job, graph, origins)
+    node_origins = origins.trace(job, exported, graph)
+    setup = origins.setup_with_recipe(job, graph, node_origins)
     lowering.snippets = flow.snippets(setup)
     if quantizes:
         changes.warn_of_per_tensor_weights(job, graph)
         setup = _quantize(flow, job, lowering, setup)
-    elif activation_bits(flow.precision):
+    elif precision_of(flow).is_quantized:
         changes.warn_of_weight_bits(flow, job, graph)
         warn_if_mostly_float(job, arithmetic.of_graph(graph))
 
     job.stage("lower")
     if flow.control:
-        sessions.cpu_session(made["path"], optimize=True)
-        ops = Counter(node.op_type for node in _graph(made["path"]).node)
-        return Lowered(artifact=Path(made["path"]), delegated_ops=ops)
-    model, started = made["path"], time.monotonic()
-
-    def verbose_log(until_placed: bool) -> str:
-        again = Lowering(
-            flow.snippets(replace(setup, verbose=True, dump_in="")),
-            job,
-            path=model,
-            folder=tempfile.mkdtemp(),
-        )
-        seconds = _PATIENCE * (time.monotonic() - started + 1)
-
-        def compile_again() -> None:
-            made.clear()
-            ort.unregister_execution_provider_library(source.PROVIDER)
-            _on_htp(again, "lower")
-
-        return diagnosis.verbose_log(compile_again, seconds, until_placed)
-
-    try:
-        if (assigned := _compile(job, lowering)) is None:
-            job.warn(_NO_CONTEXT)
-            job.options = {**job.options, "context_enable": "0"}
-            setup = replace(setup, options=job.options)
-            lowering.snippets = flow.snippets(setup)
-            assigned = _assignment(_on_htp(lowering, "lower"))
-    except Exception as error:
-        if not job.verbose and log_reader().is_generic_error(str(error)):
-            job.cause(log_reader().without_verbose_lines(verbose_log(until_placed=False))[-_CAUSE_CHARS:])
-        raise
-    cpu, delegated = (
-        Counter(op for op, _, part in assigned if (part is None) == on_cpu) for on_cpu in (True, False)
-    )
-    partitions = len({part for _, _, part in assigned} - {None})
-    where = graphs.split_placement(delegated, cpu, partitions, source.CONVERSIONS.__contains__)
-    nodes = _placed(
-        model,
-        {name: each[0] for name, each in origins.items() if each},
-        assigned,
-        verbose_log(until_placed=True) if where["fallback_ops"] else "",
-        setup,
-    )
-    also_kept = [Path(model)] * bool(quantizes)
-    return Lowered(artifact=Path(made["path"]), nodes=nodes, also_kept=also_kept, setup=setup, **where)
-
-
-def _compile(job: Job, lowering: Lowering) -> list[tuple[str, str, int | None]] | None:
-    """Return where each node went, or None if only a context that the user did not ask for has failed."""
-    try:
-        return _assignment(_on_htp(lowering, "lower"))
-    except Exception as error:
-        if "context_enable" in job.options or not re.search(logs.CONTEXT_FAULT, str(error)):
-            raise
-    return None
+        return _lower_for_cpu(Path(lowering.names["path"]))
+    return _HtpCompilation(flow, job, lowering, setup).lower(node_origins)
 
 
 def fused_nodes(flow: Flow, job: Job) -> set[str]:
-    if not job.onnx_model or not activation_bits(flow.precision) or job.already_quantized:
+    """Return the nodes of a user's ONNX file whose values are gone once it is prepared for quantization."""
+    if not (job.onnx_model and _quantizes(flow, job)):
         return set()
-    path = Lowering(flow.snippets(Setup.of(job)), job, path=job.onnx_model).run("prepare")["path"]
-    left = {name for node in _graph(path).node for name in node.output}
-    return {node.name for node in _graph(job.onnx_model).node if node.output[0] not in left}
+    prepared = Lowering(flow.snippets(Setup.of(job)), job, path=job.onnx_model).run("prepare")["path"]
+    remaining_values = {name for node in _graph(prepared).node for name in node.output}
+    return {node.name for node in _graph(job.onnx_model).node if node.output[0] not in remaining_values}
 
 
-def load(flow: Flow, job: Job, lowered: Lowered) -> Runner:
-    if flow.control:
-        return sessions.cpu_runner(lowered.artifact, optimize=True)
-    return sessions.runner(
-        _on_htp(Lowering(flow.snippets(lowered.setup or Setup.of(job)), job, path=lowered.artifact), "load")
-    )
+def rehearse(program: torch.export.ExportedProgram) -> None:
+    """Export a tiny program and open it on the CPU, so that the warm parent has the caches filled."""
+    sessions.cpu_session(torch.onnx.export(program, verbose=False).model_proto.SerializeToString())
 
 
-def _on_htp(lowering: Lowering, snippet: str) -> ort.InferenceSession:
-    qairt.load()
-    if all(device.ep_name != source.PROVIDER for device in ort.get_ep_devices()):
-        lowering.run("register", announce=False)
-    if not lowering.run("provider", announce=False)["devices"]:
-        raise RuntimeError("the QNN execution provider offers no device")
-    return lowering.run(snippet, announce=False).pop("session")
+def _quantizes(flow: Flow, job: Job) -> bool:
+    return precision_of(flow).is_quantized and not job.already_quantized
 
 
 def _graph(path: Path | str) -> onnx.GraphProto:
+    """Read a model's graph, without the weights that it keeps in other files."""
     return onnx.load(path, format="protobuf", load_external_data=False).graph
 
 
-def _split_six(x: Any) -> Any:
-    return opset18.Split(x, axis=-1, num_outputs=6)
+def _users_model(file: Path, lowering: Lowering) -> onnx.GraphProto:
+    """Set the variables that an export would set, for a model that is in ONNX already. Return its graph."""
+    graph = _graph(file)
+    lowering.names.update(path=file, names=[value.name for value in graph.input])
+    return graph
 
 
-def _export(job: Job, lowering: Lowering) -> None:
+def _export(job: Job, lowering: Lowering) -> onnx.GraphProto:
+    """Export the model to ONNX, give the judge that model's outputs on the CPU, and return its graph."""
     program = job.program()
+    registered = custom_ops.onnx_translations()
     translations = {
-        operator: _split_six
+        operator: registered[graphs.op_name(operator)]
         for operator in graphs.custom_operators(program.graph_module)
-        if graphs.op_name(operator) == "lowercheck.split6.default"
+        if graphs.op_name(operator) in registered
     }
     graphs.skip_custom(
         program.graph_module,
@@ -176,140 +117,113 @@ def _export(job: Job, lowering: Lowering) -> None:
     lowering.names.update(program=program, translations=translations)
     path = lowering.run("export", announce=False)["path"]
     try:
-        job.rung(source.ON_CPU, list(map(sessions.cpu_runner(path), job.calls)))
+        _judge_on_cpu(job, source.EXPORTED_RUNG, path)
     except internals.NoKernel:
         job.warn("the CPU provider has no kernel for this ONNX model, so the export was not checked apart")
-
-
-def _prepare(job: Job, lowering: Lowering) -> onnx.GraphProto:
-    before = lowering.names["path"]
-    if (path := lowering.run("prepare")["path"]) != before:
-        job.rung("graph prepared for quantization", list(map(sessions.cpu_runner(path), job.calls)))
     return _graph(path)
 
 
-def _origins(
-    exported: onnx.GraphProto, graph: onnx.GraphProto, name_of: Callable[[onnx.NodeProto], str]
-) -> dict[str, list[str]]:
-    """The model's nodes that each of `graph`'s stands for. A fusion keeps only the name of its last value."""
-    makers = {value: node for node in exported.node for value in node.output}
-    left = {value for node in graph.node for value in node.output}
-    origins: dict[str, list[str]] = {}
-    read_by: dict[str, list[str]] = {}
-    for node in reversed(graph.node):
-        fused = [makers[node.output[0]]] if node.output[0] in makers else []
-        for each in fused:
-            fused += [
-                makers[e] for e in each.input if e in makers and e not in left and makers[e] not in fused
-            ]
-        origins[node.name] = [*map(name_of, fused)] or read_by.get(node.output[0], [])
-        read_by |= dict.fromkeys(node.input, origins[node.name])
-    return origins
+def _prepare(job: Job, lowering: Lowering) -> onnx.GraphProto:
+    """Fuse ops before quantization, judge the model if that changed it, and return its graph."""
+    unprepared = lowering.names["path"]
+    prepared = lowering.run("prepare")["path"]
+    if prepared != unprepared:
+        _judge_on_cpu(job, PREPARED_RUNG, prepared)
+    return _graph(prepared)
 
 
-def _with_recipe(job: Job, graph: onnx.GraphProto, origins: Mapping[str, Sequence[str]]) -> Setup:
-    """In this graph's own names."""
-    chosen = [
-        (node, next(filter(None, map(job.recipe.precisions.get, origins[node.name])), None))
-        for node in graph.node
-    ]
-    if cpu_ops := sorted({node.op_type for node, precision in chosen if precision == "cpu"} - {"Constant"}):
-        job.warn(f"ONNX Runtime keeps only whole op types on the CPU, so every {', '.join(cpu_ops)} is there")
-    types = {each.name: each.type.tensor_type.elem_type for each in (*graph.value_info, *graph.output)}
-    wide = [name for node, precision in chosen if precision == "16" for name in node.output]
-    precisions = {name: "16" for name in wide if types.get(name) == onnx.TensorProto.FLOAT}
-    precisions |= {node.name: "float" for node, precision in chosen if precision in ("float", "cpu")}
-    _warn_of_unreached_nodes(job, graph, origins)
-    untyped = {node.name for node, precision in chosen if precision == "16" and node.output[0] not in types}
-    changes.warn_of_unreached_nodes(job, untyped, "ONNX Runtime cannot infer the type of its output")
-    return replace(Setup.of(job), recipe=replace(job.recipe, precisions=precisions), cpu_ops=cpu_ops)
-
-
-def _warn_of_unreached_nodes(job: Job, graph: onnx.GraphProto, origins: Mapping[str, Sequence[str]]) -> None:
-    wanted = set(job.recipe.precisions)
-    if job.onnx_model:
-        _, *bodies = arithmetic.graphs_in(graph)
-        nested = wanted.intersection(node.name for body in bodies for node in body.node)
-        changes.warn_of_unreached_nodes(job, nested, "it does not reach inside a loop or a branch")
-    # The exporter drops some nodes of any module, such as its dropout, so only the loss of all is news.
-    elif wanted.isdisjoint(name for names in origins.values() for name in names):
-        changes.warn_of_unreached_nodes(job, wanted, "the ONNX exporter folded it away")
+def _judge_on_cpu(job: Job, rung: str, model: Path) -> None:
+    run = sessions.cpu_function(model)
+    job.rung(rung, [run(inputs) for inputs in job.calls])
 
 
 def _quantize(flow: Flow, job: Job, lowering: Lowering, setup: Setup) -> Setup:
-    def quantize() -> bool:
-        graph = _graph(lowering.run("quantize")["path"])
-        return any(node.op_type == "DequantizeLinear" for node in graph.node)
-
-    in_float = lowering.names["path"]
-    if not (quantized := quantize()) and job.quantizes_edges():
+    """Quantize the model, give the judge its simulation, and return the setup that was used in the end."""
+    float_model = lowering.names["path"]
+    graph = _graph(lowering.run("quantize")["path"])
+    if not _has_quantization(graph) and job.quantizes_edges():
         setup = replace(setup, quantized_edges=True)
-        lowering.snippets, lowering.names["path"] = flow.snippets(setup), in_float
-        quantized = quantize()
+        lowering.snippets = flow.snippets(setup)
+        lowering.names["path"] = float_model
+        graph = _graph(lowering.run("quantize")["path"])
+    quantized = _has_quantization(graph)
     if quantized:
-        warn_if_mostly_float(job, arithmetic.of_graph(_graph(lowering.names["path"])))
-    run = sessions.cpu_runner(lowering.names["path"])
-    job.simulation(lambda calls: [run(inputs) for inputs in calls], quantized)
+        warn_if_mostly_float(job, arithmetic.of_graph(graph))
+    # The graph holds the model's weights, and the simulation is about to load them again.
+    del graph
+    run = sessions.cpu_function(lowering.names["path"])
+    job.simulation(lambda calls: [run(inputs) for inputs in calls], quantized=quantized)
     return setup
 
 
-def _assignment(session: ort.InferenceSession) -> list[tuple[str, str, int | None]]:
-    """Each node's op, its name, and its partition."""
-    numbers = itertools.count()
-    parts = [
-        (subgraph, next(numbers) if subgraph.ep_name == source.PROVIDER else None)
-        for subgraph in session.get_provider_graph_assignment_info()
-    ]
-    return [(node.op_type, node.name, number) for subgraph, number in parts for node in subgraph.get_nodes()]
+def _has_quantization(graph: onnx.GraphProto) -> bool:
+    return any(node.op_type == "DequantizeLinear" for node in graph.node)
 
 
-def _placed(
-    model: str,
-    origins: Mapping[str, str],
-    assigned: list[tuple[str, str, int | None]],
-    log: str,
-    setup: Setup,
-) -> list[PlacedNode]:
-    graph, reader = _graph(model), log_reader()
-    nodes = {node.name: node for node in graph.node}
-    stored = {each.name for each in graph.initializer}
-    values = [each for each in (*graph.input, *graph.output, *graph.value_info) if each.name not in stored]
-    slots = {each.name: compiled.slot(each) for each in values if each.type.tensor_type.elem_type}
-    reasons = {name: reader.one_line(reason) for _, name, reason in logs.refusals(log, reader.errors_in)}
-    placed = []
-    for op, name, partition in assigned:
-        # ONNX Runtime gives a node a new name when it changes its layout, or fuses it.
-        node = (
-            nodes.get(name) or nodes.get(re.sub(r"_token_\d+$|/\w+Fusion/?$", "", name)) or onnx.NodeProto()
+def _lower_for_cpu(model: Path) -> Lowered:
+    """Check that the CPU provider takes a model. The CPU is a control's backend, so every op is delegated."""
+    sessions.cpu_session(model, optimize=True)
+    return Lowered(artifact=model, delegated_ops=Counter(node.op_type for node in _graph(model).node))
+
+
+class _HtpCompilation:
+    """Compiles one ONNX model for HTP. To explain a failure or a fallback, it compiles it again verbosely."""
+
+    def __init__(self, flow: Flow, job: Job, lowering: Lowering, setup: Setup) -> None:
+        self._flow = flow
+        self._job = job
+        self._lowering = lowering
+        self._setup = setup
+        self._model = lowering.names["path"]
+        self._started = time.monotonic()
+
+    def lower(self, node_origins: origins.Origins) -> Lowered:
+        """Compile the model, and describe the file that is to be run."""
+        try:
+            assigned = self._compile_with_or_without_context()
+        except Exception as error:
+            if not self._job.verbose and log_reader().is_generic_error(str(error)):
+                log = log_reader().without_verbose_lines(self._verbose_log(until_placed=False))
+                self._job.cause(log[-_CAUSE_CHARS:])
+            raise
+        counts = placement.count_ops(assigned)
+        log = self._verbose_log(until_placed=True) if counts["fallback_ops"] else ""
+        return Lowered(
+            artifact=Path(self._lowering.names["path"]),
+            nodes=placement.placed_nodes(_graph(self._model), node_origins, assigned, log, self._setup),
+            also_kept=[Path(self._model)] if _quantizes(self._flow, self._job) else [],
+            setup=self._setup,
+            **counts,
         )
-        origin = origins.get(node.name, "")
-        reason = htp.decode_dtypes(reasons.get(name, ""))
-        if logs.KEPT_BY_AFFINITY in reason:
-            reason = _who_keeps_on_cpu(op, setup)
-        tensors = [slots[each] for each in (*node.input, *node.output) if each in slots]
-        placed.append(
-            PlacedNode(
-                op=op,
-                origin=origin,
-                partition=partition,
-                reason=reason * (partition is None),
-                tensors=tensors,
-            )
-        )
-    return placed
 
+    def _compile_with_or_without_context(self) -> list[placement.AssignedNode]:
+        """Compile the model. If a context that the user did not ask for cannot be written, do without it."""
+        job = self._job
+        try:
+            return self._compile()
+        except Exception as error:
+            if "context_enable" in job.options or not re.search(logs.CONTEXT_FAULT, str(error)):
+                raise
+        job.warn(_NO_CONTEXT)
+        job.options = {**job.options, "context_enable": "0"}
+        self._setup = replace(self._setup, options=job.options)
+        self._lowering.snippets = self._flow.snippets(self._setup)
+        return self._compile()
 
-def _who_keeps_on_cpu(op: str, setup: Setup) -> str:
-    """Give the reason for an op type that the provider was never offered."""
-    if op in setup.cpu_ops:
-        return f"the recipe keeps one {op} on the CPU, and ONNX Runtime can do that only for all of them"
-    if op in options.op_affinity(setup.options):
-        return "the file in --flow-option op_affinity keeps it on the CPU"
-    return (
-        "the provider leaves it on the CPU by default. To try it on HTP, give --flow-option "
-        f"op_affinity=FILE, where FILE holds {options.affinity_example(op, 'HTP')}"
-    )
+    def _compile(self) -> list[placement.AssignedNode]:
+        return placement.assigned_nodes(sessions.htp_session(self._lowering, "lower"))
 
+    def _verbose_log(self, *, until_placed: bool) -> str:
+        """Compile the model again in a fork, and return what the provider logs at its verbose level."""
+        snippets = self._flow.snippets(replace(self._setup, verbose=True, dump_in=""))
+        verbose_lowering = Lowering(snippets, self._job, path=self._model, folder=tempfile.mkdtemp())
+        seconds = _PATIENCE * (time.monotonic() - self._started + 1)
 
-def rehearse(program: torch.export.ExportedProgram) -> None:
-    sessions.cpu_session(torch.onnx.export(program, verbose=False).model_proto.SerializeToString())
+        def compile_again() -> None:
+            # The provider reads its log level when it is registered. So the fork lets go of all that uses the
+            # provider, and registers it anew.
+            self._lowering.names.clear()
+            ort.unregister_execution_provider_library(source.PROVIDER)
+            sessions.htp_session(verbose_lowering, "lower")
+
+        return diagnosis.verbose_log(compile_again, seconds, until_placed=until_placed)

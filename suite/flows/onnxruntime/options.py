@@ -28,7 +28,7 @@ NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
 
 
 @dataclass(frozen=True)
-class Option:
+class ProviderOption:
     """One option that the provider documents."""
 
     # A regular expression for its values.
@@ -48,76 +48,73 @@ class Option:
 
 
 OPTIONS = {
-    "backend_path": Option(
+    "backend_path": ProviderOption(
         _TEXT,
         no_effect="the toolchain's own HTP library is used. Set QNN_SDK_ROOT to use another",
         passed_on=False,
     ),
-    "backend_type": Option(_TEXT, passed_on=False),
-    "device_id": Option(_NUMBER, no_effect="the simulator is the only device", passed_on=False),
-    "disable_file_mapped_weights": Option(no_effect=_WINDOWS_ONLY),
-    "dump_json_qnn_graph": Option(compiles=True, for_the_model=True),
-    "dump_qnn_ep_input_graph": Option(for_the_model=True),
-    "dump_qnn_ep_input_graph_dir": Option(_TEXT, needs="dump_qnn_ep_input_graph", for_the_model=True),
-    "dump_qnn_ir_dlc": Option(),
-    "dump_qnn_ir_dlc_dir": Option(_TEXT, no_effect="no DLC is written"),
-    "enable_block_quant_weight_optimization": Option(compiles=True),
-    "enable_dx12_shared_memory_allocator": Option(no_effect=_WINDOWS_ONLY),
-    "enable_framework_op_trace": Option(compiles=True, for_the_model=True),
-    "enable_htp_fp16_clamp_overflow": Option(),
-    "enable_htp_fp16_precision": Option(
+    "backend_type": ProviderOption(_TEXT, passed_on=False),
+    "device_id": ProviderOption(_NUMBER, no_effect="the simulator is the only device", passed_on=False),
+    "disable_file_mapped_weights": ProviderOption(no_effect=_WINDOWS_ONLY),
+    "dump_json_qnn_graph": ProviderOption(compiles=True, for_the_model=True),
+    "dump_qnn_ep_input_graph": ProviderOption(for_the_model=True),
+    "dump_qnn_ep_input_graph_dir": ProviderOption(_TEXT, needs="dump_qnn_ep_input_graph", for_the_model=True),
+    "dump_qnn_ir_dlc": ProviderOption(),
+    "dump_qnn_ir_dlc_dir": ProviderOption(_TEXT, no_effect="no DLC is written"),
+    "enable_block_quant_weight_optimization": ProviderOption(compiles=True),
+    "enable_dx12_shared_memory_allocator": ProviderOption(no_effect=_WINDOWS_ONLY),
+    "enable_framework_op_trace": ProviderOption(compiles=True, for_the_model=True),
+    "enable_htp_fp16_clamp_overflow": ProviderOption(),
+    "enable_htp_fp16_precision": ProviderOption(
         default="1", no_effect="since QAIRT 2.35, HTP computes floats in fp16"
     ),
-    "enable_htp_graph_splitting": Option(compiles=True),
-    "enable_htp_monolithic_lstm": Option(compiles=True),
-    "enable_htp_prepare_and_load": Option(compiles=True),
-    "enable_htp_prepare_only": Option(
+    "enable_htp_graph_splitting": ProviderOption(compiles=True),
+    "enable_htp_monolithic_lstm": ProviderOption(compiles=True),
+    "enable_htp_prepare_and_load": ProviderOption(compiles=True),
+    "enable_htp_prepare_only": ProviderOption(
         no_effect="the flow compiles in a session of its own anyway. To run nothing, give --compile-only",
         passed_on=False,
     ),
-    "enable_htp_shared_memory_allocator": Option(no_effect=_DEVICE_ONLY, passed_on=False),
-    "enable_htp_spill_fill_buffer": Option(),
-    "enable_vtcm_backup_buffer_sharing": Option(no_effect=_DEVICE_ONLY, passed_on=False),
-    "extended_udma": Option(),
-    "framework_op_trace_dir": Option(_TEXT, needs="enable_framework_op_trace", for_the_model=True),
-    "genie_log_level": Option("error|warn|info|verbose", "error", "the flow does not use Genie"),
-    "htp_arch": Option(_NUMBER, no_effect="the provider takes the architecture from the SoC, so give --soc"),
-    "htp_bf16_enable": Option(compiles=True),
-    "htp_graph_finalization_optimization_mode": Option("[0-3]", compiles=True),
-    "htp_graph_splitting_num_prepare_threads": Option(_NUMBER, needs="enable_htp_graph_splitting"),
-    "htp_performance_mode": Option("[a-z_]+", "default", _DEVICE_ONLY),
-    "htp_reused_io_limit_mb": Option(_NUMBER, no_effect=_DEVICE_ONLY, passed_on=False),
-    "htp_share_resource_optimization": Option(no_effect=_DEVICE_ONLY, passed_on=False),
-    "json_qnn_graph_dir": Option(_TEXT, needs="dump_json_qnn_graph", for_the_model=True),
-    "num_graph_prepare_threads": Option(_NUMBER, no_effect=_WINDOWS_ONLY),
-    "offload_graph_io_quantization": Option(default="1", compiles=True),
-    "op_affinity": Option(_TEXT, passed_on=False, compiles=True, for_the_model=True),
-    "op_packages": Option(_TEXT),
-    "profiling_file_path": Option(_TEXT, for_the_model=True),
-    "profiling_level": Option("off|basic|detailed|optrace", "off", for_the_model=True),
-    "qnn_context_priority": Option(
+    "enable_htp_shared_memory_allocator": ProviderOption(no_effect=_DEVICE_ONLY, passed_on=False),
+    "enable_htp_spill_fill_buffer": ProviderOption(),
+    "enable_vtcm_backup_buffer_sharing": ProviderOption(no_effect=_DEVICE_ONLY, passed_on=False),
+    "extended_udma": ProviderOption(),
+    "framework_op_trace_dir": ProviderOption(_TEXT, needs="enable_framework_op_trace", for_the_model=True),
+    "genie_log_level": ProviderOption("error|warn|info|verbose", "error", "the flow does not use Genie"),
+    "htp_arch": ProviderOption(
+        _NUMBER, no_effect="the provider takes the architecture from the SoC, so give --soc"
+    ),
+    "htp_bf16_enable": ProviderOption(compiles=True),
+    "htp_graph_finalization_optimization_mode": ProviderOption("[0-3]", compiles=True),
+    "htp_graph_splitting_num_prepare_threads": ProviderOption(_NUMBER, needs="enable_htp_graph_splitting"),
+    "htp_performance_mode": ProviderOption("[a-z_]+", "default", _DEVICE_ONLY),
+    "htp_reused_io_limit_mb": ProviderOption(_NUMBER, no_effect=_DEVICE_ONLY, passed_on=False),
+    "htp_share_resource_optimization": ProviderOption(no_effect=_DEVICE_ONLY, passed_on=False),
+    "json_qnn_graph_dir": ProviderOption(_TEXT, needs="dump_json_qnn_graph", for_the_model=True),
+    "num_graph_prepare_threads": ProviderOption(_NUMBER, no_effect=_WINDOWS_ONLY),
+    "offload_graph_io_quantization": ProviderOption(default="1", compiles=True),
+    "op_affinity": ProviderOption(_TEXT, passed_on=False, compiles=True, for_the_model=True),
+    "op_packages": ProviderOption(_TEXT),
+    "profiling_file_path": ProviderOption(_TEXT, for_the_model=True),
+    "profiling_level": ProviderOption("off|basic|detailed|optrace", "off", for_the_model=True),
+    "qnn_context_priority": ProviderOption(
         "low|normal_low|normal|normal_high|high|high_plus|critical|critical_plus", "normal", _DEVICE_ONLY
     ),
-    "qnn_ir_backend_path": Option(_TEXT, no_effect="no DLC is written"),
-    "qnn_saver_path": Option(_TEXT),
-    "rpc_control_latency": Option(_NUMBER, no_effect=_DEVICE_ONLY),
-    NO_CPU_FALLBACK: Option(passed_on=False, for_the_model=True),
-    "skip_backend_op_validation": Option(no_effect="it acts only while a DLC is written"),
-    "skip_qnn_version_check": Option(),
-    "soc_model": Option(_TEXT, passed_on=False),
-    "vtcm_mb": Option(_NUMBER, compiles=True),
+    "qnn_ir_backend_path": ProviderOption(_TEXT, no_effect="no DLC is written"),
+    "qnn_saver_path": ProviderOption(_TEXT),
+    "rpc_control_latency": ProviderOption(_NUMBER, no_effect=_DEVICE_ONLY),
+    NO_CPU_FALLBACK: ProviderOption(passed_on=False, for_the_model=True),
+    "skip_backend_op_validation": ProviderOption(no_effect="it acts only while a DLC is written"),
+    "skip_qnn_version_check": ProviderOption(),
+    "soc_model": ProviderOption(_TEXT, passed_on=False),
+    "vtcm_mb": ProviderOption(_NUMBER, compiles=True),
 }
 
 
 def refusal(key: str, options: Mapping[str, str]) -> str:
     """Say why a run cannot have this option and what to do, or return nothing if it can."""
     value = options[key]
-    names_another_backend = {
-        "backend_type": value.lower() != "htp",
-        # This class splits a path at either kind of slash.
-        "backend_path": PureWindowsPath(value).name not in _HTP_LIBRARIES,
-    }
-    if names_another_backend.get(key):
+    if _names_another_backend(key, value):
         return "lowercheck checks HTP, and this names another backend. Drop it."
     if key == "qnn_saver_path" or (key, value) == ("dump_qnn_ir_dlc", "1"):
         return "it puts a recorder in HTP's place, so no output would be HTP's. Drop it."
@@ -131,6 +128,13 @@ def refusal(key: str, options: Mapping[str, str]) -> str:
         except (OSError, ValueError) as error:
             return f"{error}. Give a JSON file such as {affinity_example('Softmax', 'CPU')}."
     return ""
+
+
+def _names_another_backend(key: str, value: str) -> bool:
+    if key == "backend_type":
+        return value.lower() != "htp"
+    # PureWindowsPath splits a path at either kind of slash.
+    return key == "backend_path" and PureWindowsPath(value).name not in _HTP_LIBRARIES
 
 
 def op_affinity(options: Mapping[str, str]) -> dict[str, Any]:
@@ -162,6 +166,7 @@ def check(job: Job, *, came_compiled: bool) -> None:
 
 
 def _check_soc_model(job: Job) -> None:
+    """Refuse a `soc_model` option that names another SoC than the run's, by name or by number."""
     model = job.options.get("soc_model", "0").upper()
     if model in ("0", job.soc, str(htp.SOCS[job.soc])):
         return
@@ -173,6 +178,7 @@ def _check_soc_model(job: Job) -> None:
 
 
 def _why_no_effect(key: str, options: Mapping[str, str], *, came_compiled: bool) -> str:
+    """Say why one of these options does nothing in this run, or return nothing if it has an effect."""
     value, option = options[key], OPTIONS.get(key)
     if came_compiled and (option is None or option.compiles):
         return "this file is compiled already"

@@ -20,7 +20,7 @@ _DOMAIN = "com.microsoft"
 
 
 @dataclass(frozen=True)
-class _Edge:
+class _ReferenceTensor:
     """An input or output of the reference."""
 
     name: str
@@ -49,6 +49,7 @@ def in_reference_order(job: Job, graph: ContextGraph) -> tuple[ContextGraph, lis
 
 
 def new_folder(job: Job) -> Path:
+    """Make a folder of its own for one model, inside the job's folder."""
     return Path(tempfile.mkdtemp(dir=job.folder))
 
 
@@ -82,7 +83,7 @@ def write(job: Job, binary: Path | bytes, graph: ContextGraph, *, is_dlc: bool) 
     return path
 
 
-def _reference_edges(job: Job) -> tuple[list[_Edge], list[_Edge]]:
+def _reference_edges(job: Job) -> tuple[list[_ReferenceTensor], list[_ReferenceTensor]]:
     """Return the reference's inputs and outputs. Only an ONNX model's have names that a context keeps."""
     if job.onnx_model:
         graph = onnx.load(job.onnx_model, load_external_data=False).graph
@@ -92,16 +93,16 @@ def _reference_edges(job: Job) -> tuple[list[_Edge], list[_Edge]]:
     (output,) = job.program().graph.find_nodes(op="output")
     returned = [getattr(node, "meta", {}).get("val") for node in output.args[0]]
     return (
-        [_Edge("", list(tensor.shape)) for tensor in job.calls[0]],
-        [_Edge("", list(getattr(tensor, "shape", ()))) for tensor in returned],
+        [_ReferenceTensor("", list(tensor.shape)) for tensor in job.calls[0]],
+        [_ReferenceTensor("", list(getattr(tensor, "shape", ()))) for tensor in returned],
     )
 
 
-def _onnx_edge(value: onnx.ValueInfoProto) -> _Edge:
-    return _Edge(value.name, [size.dim_value for size in value.type.tensor_type.shape.dim])
+def _onnx_edge(value: onnx.ValueInfoProto) -> _ReferenceTensor:
+    return _ReferenceTensor(value.name, [size.dim_value for size in value.type.tensor_type.shape.dim])
 
 
-def _by_name(edges: Sequence[_Edge], tensors: Sequence[ContextTensor]) -> list[ContextTensor]:
+def _by_name(edges: Sequence[_ReferenceTensor], tensors: Sequence[ContextTensor]) -> list[ContextTensor]:
     """Return the tensors in the order of the reference's, or nothing if they have other names."""
     by_name = {_plain(tensor.name): tensor for tensor in tensors}
     names = [_plain(edge.name) for edge in edges]
@@ -110,7 +111,7 @@ def _by_name(edges: Sequence[_Edge], tensors: Sequence[ContextTensor]) -> list[C
     return []
 
 
-def _by_shape(edges: Sequence[_Edge], tensors: Sequence[ContextTensor]) -> list[ContextTensor]:
+def _by_shape(edges: Sequence[_ReferenceTensor], tensors: Sequence[ContextTensor]) -> list[ContextTensor]:
     """Return the tensors in the order of the reference's shapes, or as they are if they have others."""
     remaining, ordered = list(tensors), []
     for edge in edges:
@@ -124,16 +125,21 @@ def _by_shape(edges: Sequence[_Edge], tensors: Sequence[ContextTensor]) -> list[
 
 
 def _of_shared_shapes(tensors: Sequence[ContextTensor]) -> list[str]:
+    """Return the names of the tensors that have the same shape as another."""
     shapes = Counter(tuple(tensor.shape) for tensor in tensors)
     return [tensor.name for tensor in tensors if shapes[tuple(tensor.shape)] > 1]
 
 
 def _plain(name: str) -> str:
-    """Qualcomm's converter writes underscores for a name's punctuation, and one before a leading digit."""
+    """Return a name in the form that survives Qualcomm's converter.
+
+    That converter writes underscores for a name's punctuation, and one before a leading digit.
+    """
     return re.sub(r"\W", "_", name).lstrip("_")
 
 
 def _value(tensor: ContextTensor) -> onnx.ValueInfoProto:
+    """Declare a context's tensor as an input or an output of an ONNX graph."""
     if tensor.dtype not in np.sctypeDict:
         raise UsageError(
             f"the context's tensor {tensor.name} is {tensor.dtype}, which cannot be passed to it here. "
