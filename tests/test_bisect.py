@@ -28,7 +28,7 @@ def moody():
 
 def history(*statuses):
     runs = {
-        Candidate(str(n)): [result("a", each) for each in text.split()] for n, text in enumerate(statuses)
+        Candidate(str(n)): [result("a", status) for status in text.split()] for n, text in enumerate(statuses)
     }
     return History(Pair(CaseRef(name="a", target="ops", location="suite.ops.unary"), "qnn"), runs)
 
@@ -49,30 +49,30 @@ def test_it_finds_the_interpreter_that_changed_and_passes_over_a_broken_one(lowe
 
 def test_every_change_is_reported():
     entry = history("pass", "error", "error", "pass").entry()
-    assert [(each["before"], each["after"]) for each in entry["changes"]] == [("0", "1"), ("2", "3")]
+    assert [(change["before"], change["after"]) for change in entry["changes"]] == [("0", "1"), ("2", "3")]
     assert history("pass", "pass").entry()["before"] is None
 
 
 def test_an_intermittent_pair_is_repeated_and_counts_as_failing():
-    found = history("pass pass", "pass crash", "crash crash")
-    assert found.runs_wanted(Candidate("0"), 1) == 10
-    assert [(each["before"], each["after"]) for each in found.entry()["changes"]] == [("0", "1")]
+    wavering = history("pass pass", "pass crash", "crash crash")
+    assert wavering.runs_wanted(Candidate("0"), 1) == 10
+    assert [(change["before"], change["after"]) for change in wavering.entry()["changes"]] == [("0", "1")]
 
 
 @pytest.mark.parametrize(
-    ("fails", "said"),
+    ("fails", "message"),
     [
         ([False, True, True], "affected since p 1"),
         ([True, True, False], "affected since p 0 or earlier; fixed in p 2"),
         ([True, True], "affects p 0, 1"),
     ],
 )
-def test_a_findings_versions(fails, said):
-    assert versions({Candidate(str(n), "p"): each for n, each in enumerate(fails)}) == said
+def test_a_findings_versions(fails, message):
+    assert versions({Candidate(str(n), "p"): failed for n, failed in enumerate(fails)}) == message
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "message"),
     [
         ([], "two toolchains or more"),
         (["--package", "torch"], "go together"),
@@ -81,9 +81,9 @@ def test_a_findings_versions(fails, said):
         (["--package", "torch", "--python", "a", "b"], "drop --package"),
     ],
 )
-def test_bad_usage(words, said, capsys):
+def test_bad_usage(words, message, capsys):
     assert main(["bisect", "ops", *words]) == 2
-    assert said in capsys.readouterr().err
+    assert message in capsys.readouterr().err
 
 
 def test_git_skips_an_unusable_toolchain_and_stops_at_a_mistake(lowercheck, tmp_path):

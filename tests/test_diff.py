@@ -7,7 +7,7 @@ from tests.report.builders import command, result, write_run
 
 
 def accurate(*sqnrs):
-    return result("accuracy", outputs=[Output(f"y{n}", sqnr_db=each) for n, each in enumerate(sqnrs)])
+    return result("accuracy", outputs=[Output(f"y{n}", sqnr_db=sqnr) for n, sqnr in enumerate(sqnrs)])
 
 
 def test_each_change_is_listed_beside_the_versions(tmp_path, capsys):
@@ -23,8 +23,8 @@ def test_each_change_is_listed_beside_the_versions(tmp_path, capsys):
     runs = write_run(tmp_path / "old", old, torch="2.14.1"), write_run(tmp_path / "new", new)
     assert command("diff", *runs) == 1
     printed = capsys.readouterr().out
-    for name, each in zip(changes, new, strict=True):
-        assert f"{name} (1):\n  {each.id}" in printed
+    for name, changed in zip(changes, new, strict=True):
+        assert f"{name} (1):\n  {changed.id}" in printed
     assert "torch 2.14.1 -> 2.15.0" in printed
     assert "4 regressions in 5 pairs" in printed
 
@@ -34,8 +34,10 @@ def test_each_change_is_listed_beside_the_versions(tmp_path, capsys):
     [((60,), (50,), True), ((60,), (57,), False), ((40, 70), (40, 45), True), ((EXACT_DB,), (140,), False)],
 )
 def test_lost_accuracy(old, new, lost):
-    found = diff([accurate(*old)], [accurate(*new)])
-    assert [each.change for each in found.differences] == [Change.LOST_ACCURACY] * lost
+    comparison = diff([accurate(*old)], [accurate(*new)])
+    assert [difference.change for difference in comparison.differences] == (
+        [Change.LOST_ACCURACY] if lost else []
+    )
 
 
 def test_fixes_known_failures_and_other_selections_are_no_regression(tmp_path):
@@ -45,14 +47,14 @@ def test_fixes_known_failures_and_other_selections_are_no_regression(tmp_path):
 
 
 def test_another_soc_is_compared_and_named():
-    found = diff([result()], [result(status="crash", soc="SM8750")])
-    assert (found.regressions, found.settings) == (1, ["soc SM8650 -> SM8750"])
+    comparison = diff([result()], [result(status="crash", soc="SM8750")])
+    assert (comparison.regressions, comparison.settings) == (1, ["soc SM8650 -> SM8750"])
 
 
 def test_several_socs_are_matched_each_with_its_own():
     results = [result(), result(status="crash", soc="SM8750")]
-    found = diff(results, results[::-1])
-    assert (found.compared, found.differences) == (2, [])
+    comparison = diff(results, results[::-1])
+    assert (comparison.compared, comparison.differences) == (2, [])
 
 
 def test_a_comparison_that_shows_nothing_is_no_success(tmp_path):

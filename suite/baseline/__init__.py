@@ -1,4 +1,4 @@
-"""What each pair is expected to do, and whether a result is as expected."""
+"""Says what each pair is expected to do, and whether a result is as expected."""
 
 from suite.baseline.expect import Assessment, Kind, assess
 from suite.baseline.files import Baseline

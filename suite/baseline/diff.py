@@ -1,6 +1,6 @@
-"""What changed between two sets of results."""
+"""Finds what changed between two sets of results."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -9,14 +9,14 @@ from suite.baseline.outcome import Outcome
 from suite.core.fingerprints import differing_file
 from suite.records.result import Result
 
-# One bit of precision.
+# One bit of precision is worth 6 dB.
 DEFAULT_DROP_DB = 6.0
-# Past this, a difference is float32's own rounding: an exact match that stops being exact has lost nothing.
+# Above this SQNR the error is float32's own rounding: an exact match that stops being exact has lost nothing.
 _CEILING_DB = 100.0
 
 
 class Change(StrEnum):
-    """In the order that reports list them."""
+    """Says how a pair differs between two runs. Reports list the changes in this order."""
 
     BROKE = "broke"
     DIFFERENT = "fails differently"
@@ -30,14 +30,15 @@ class Change(StrEnum):
     REMOVED = "only in the old run"
 
     @property
-    def regression(self) -> bool:
+    def is_regression(self) -> bool:
         return self in _REGRESSIONS
 
 
 _REGRESSIONS = frozenset(
     {Change.BROKE, Change.DIFFERENT, Change.LOST_DELEGATION, Change.UNCHECKED, Change.LOST_ACCURACY}
 )
-_FROM_KIND = {
+# A kind that is not listed here, such as a known failure, is no change.
+_CHANGE_OF_KIND = {
     Kind.BROKE: Change.BROKE,
     Kind.DIFFERENT: Change.DIFFERENT,
     Kind.LOST_DELEGATION: Change.LOST_DELEGATION,
@@ -49,94 +50,112 @@ _FROM_KIND = {
 
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """Describes how one pair changed."""
+
     change: Change
-    # The new result, where there is one.
+    # The new result, or the old one if the pair is only in the old run.
     result: Result
     reason: str
+    # What `reason` says apart from the new result's outcome, or None if it does not give that outcome.
+    background: str | None = None
 
 
 @dataclass(frozen=True)
 class Diff:
+    """Holds every difference between two sets of results."""
+
+    # The number of pairs that both sides have.
     compared: int
     differences: list[Difference]
-    # Which models changed; and how the SoC, seed and flow options did, where pairs were matched by id alone.
+    # A line for each model, SoC, seed, flow option or requirement that differs between matched pairs.
     settings: list[str]
 
     @property
     def regressions(self) -> int:
-        return sum(each.change.regression for each in self.differences)
+        return sum(difference.change.is_regression for difference in self.differences)
 
     def groups(self) -> list[tuple[Change, list[Difference]]]:
-        groups = [(change, [each for each in self.differences if each.change is change]) for change in Change]
-        return [(change, group) for change, group in groups if group]
+        """Return each change that occurred with its differences, in the order of `Change`."""
+        by_change: dict[Change, list[Difference]] = {change: [] for change in Change}
+        for difference in self.differences:
+            by_change[difference.change].append(difference)
+        return [(change, group) for change, group in by_change.items() if group]
 
 
 def diff(old: Sequence[Result], new: Sequence[Result], drop_db: float = DEFAULT_DROP_DB) -> Diff:
-    """Each side has one result a key."""
-    before: dict[object, Result] = {result.key: result for result in old}
-    after: dict[object, Result] = {result.key: result for result in new}
-    if all(len({result.id for result in side}) == len(side) for side in (old, new)):
-        # Ids alone then match the pairs, so that one SoC, seed or option can be compared with another.
-        before, after = {result.id: result for result in old}, {result.id: result for result in new}
+    """Compare two sets of results, each of which has at most one result for a key.
 
+    A pair that is still right has lost accuracy if the SQNR of an output fell by `drop_db` or more.
+    """
+    old_by_key, new_by_key = _index_for_matching(old, new)
     differences = []
-    settings: set[str] = set()
-    for key, result in after.items():
-        if key not in before:
+    changed_settings: set[str] = set()
+    for key, result in new_by_key.items():
+        if key not in old_by_key:
             change = Change.ADDED_FAILING if result.status.fails else Change.ADDED
-            differences.append(Difference(change, result, str(Outcome.of(result))))
+            differences.append(Difference(change, result, str(Outcome.of(result)), background=""))
             continue
-        settings.update(_settings(before[key], result))
-        if difference := _difference(before[key], result, drop_db):
+        changed_settings.update(_changed_settings(old_by_key[key], result))
+        if difference := _difference(old_by_key[key], result, drop_db):
             differences.append(difference)
-    differences += [
-        Difference(Change.REMOVED, result, str(Outcome.of(result)))
-        for key, result in before.items()
-        if key not in after
-    ]
-    return Diff(len(before.keys() & after.keys()), differences, sorted(settings))
+    for key, result in old_by_key.items():
+        if key not in new_by_key:
+            differences.append(Difference(Change.REMOVED, result, str(Outcome.of(result))))
+    return Diff(len(old_by_key.keys() & new_by_key.keys()), differences, sorted(changed_settings))
 
 
-def _settings(old: Result, new: Result) -> list[str]:
-    was, now = (
-        {
-            "soc": each.soc,
-            "seed": each.seed,
-            **each.flow_options,
-            **{f"require {k}": v for k, v in each.require.items()},
-        }
-        for each in (old, new)
-    )
+def _index_for_matching(
+    old: Sequence[Result], new: Sequence[Result]
+) -> tuple[dict[Hashable, Result], dict[Hashable, Result]]:
+    """Index both sides by what matches an old result with a new one.
+
+    Where no id is repeated the id is enough, so that one SoC, seed or option can be compared with another.
+    """
+    old_by_id: dict[Hashable, Result] = {result.id: result for result in old}
+    new_by_id: dict[Hashable, Result] = {result.id: result for result in new}
+    if len(old_by_id) == len(old) and len(new_by_id) == len(new):
+        return old_by_id, new_by_id
+    return {result.key: result for result in old}, {result.key: result for result in new}
+
+
+def _changed_settings(old: Result, new: Result) -> list[str]:
+    """Return a line for each setting that differs between two results, and one if the model does."""
+    was, now = _settings_of(old), _settings_of(new)
     changes = [
         f"{name} {was.get(name, 'unset')} -> {now.get(name, 'unset')}"
         for name in {*was, *now}
         if was.get(name) != now.get(name)
     ]
     if new.from_own_file and (file := differing_file(old.files, new.files)):
-        targets = " -> ".join(dict.fromkeys([old.target, new.target]))
+        targets = new.target if old.target == new.target else f"{old.target} -> {new.target}"
         changes.append(f"the model {targets} changed: {file} differs")
     return changes
 
 
+def _settings_of(result: Result) -> dict[str, object]:
+    requirements = {f"require {metric}": bound for metric, bound in result.require.items()}
+    return {"soc": result.soc, "seed": result.seed, **result.flow_options, **requirements}
+
+
 def _difference(old: Result, new: Result, drop_db: float) -> Difference | None:
+    """Return how a pair that is in both runs changed, or None if it did not."""
     assessment = compare(Outcome.of(old), Outcome.of(new))
-    # Only with the same placement: an op that moves from the CPU to the backend is meant to lose accuracy.
-    still_right = assessment.kind is Kind.EXPECTED and new.status.is_right
-    if still_right and (loss := _accuracy_loss(old, new, drop_db)):
+    # EXPECTED implies the same placement. An op that moves from the CPU to the backend may lose accuracy.
+    is_still_right = assessment.kind is Kind.EXPECTED and new.status.is_right
+    if is_still_right and (loss := _accuracy_loss(old, new, drop_db)):
         return Difference(Change.LOST_ACCURACY, new, loss)
-    change = _FROM_KIND.get(assessment.kind)
-    return Difference(change, new, assessment.reason) if change else None
+    if assessment.kind not in _CHANGE_OF_KIND:
+        return None
+    return Difference(_CHANGE_OF_KIND[assessment.kind], new, assessment.reason, assessment.background)
 
 
 def _accuracy_loss(old: Result, new: Result, drop_db: float) -> str:
-    """Output by output, since the worst one would hide a fall in the others."""
-    drops = [
-        (
-            min(was.sqnr_db, _CEILING_DB) - now.sqnr_db,
-            f"{now.name}: {was.sqnr_db:.1f} dB -> {now.sqnr_db:.1f} dB",
-        )
-        for was, now in zip(old.outputs, new.outputs, strict=False)
-        if was.sqnr_db is not None and now.sqnr_db is not None
-    ]
-    drop, text = max(drops, default=(0.0, ""))
-    return text if drop >= drop_db else ""
+    """Describe the output whose SQNR fell most, if it fell by `drop_db` or more. Otherwise return ""."""
+    # Every output is compared, since the worst output's SQNR would hide a fall in the others.
+    falls = []
+    for was, now in zip(old.outputs, new.outputs, strict=False):
+        if was.sqnr_db is not None and now.sqnr_db is not None:
+            fall_db = min(was.sqnr_db, _CEILING_DB) - now.sqnr_db
+            falls.append((fall_db, f"{now.name}: {was.sqnr_db:.1f} dB -> {now.sqnr_db:.1f} dB"))
+    largest_fall_db, description = max(falls, default=(0.0, ""))
+    return description if largest_fall_db >= drop_db else ""

@@ -1,1 +1,1 @@
-"""Other toolchains, and the releases between which an outcome changes."""
+"""Runs pairs in other toolchains, and finds the releases between which an outcome changes."""

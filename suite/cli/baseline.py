@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    """Record the runs in the baseline, and print what changed. An incomplete run gets only a warning."""
     from suite.baseline.update import update
     from suite.report.sweep import open_sweep
     from suite.report.text import one_line
@@ -20,7 +21,7 @@ def main(args: argparse.Namespace) -> int:
     sweep = open_sweep(args.runs)
     if not sweep.results:
         raise UsageError("these runs hold no result to record. Finish one with --resume, or give another.")
-    for line in update(args.out, sweep.results, sweep.manifests, args.prune):
+    for line in update(args.out, sweep.results, sweep.manifests, prune=args.prune):
         print(line)
     for gap in sweep.gaps:
         print(one_line(f"warning: {gap}. What did not run is left as it was.", 600))

@@ -1,13 +1,18 @@
-"""`bisect`: the neighbouring toolchains between which each selected pair's outcome changes."""
+"""Find the neighbouring toolchains between which the outcome of each selected pair changes."""
 
 import argparse
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from suite.bisection import toolchains
 from suite.cli.one_pair import say
 from suite.core.errors import Exit, ToolchainError, UsageError
 from suite.planning import options
+
+# The functions import the rest themselves, so that the other commands and --help start quickly.
+if TYPE_CHECKING:
+    from suite.bisection.history import History
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,13 +27,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="at least this many runs in each toolchain",
     )
+    # A command line that was copied from `run` may have -n. It is accepted and ignored.
     add("-n", "--jobs", help=argparse.SUPPRESS)
     toolchains.add_arguments(parser)
     options.add_to(parser, ["selection", "settings"])
 
 
 def main(args: argparse.Namespace) -> int:
-    from suite.bisection.history import trace
+    """Run the pairs in each toolchain, write bisect.json, and print where each outcome changes."""
+    from suite.bisection.history import Bisection
     from suite.core.files import write_whole
     from suite.isolation.launcher import Launcher
     from suite.planning.discovery import Discovery
@@ -36,31 +43,42 @@ def main(args: argparse.Namespace) -> int:
     from suite.report.text import clean
 
     request = options.request_from(args, args.targets, args.command)
-    if len(candidates := toolchains.candidates(args)) < 2:
+    candidates = toolchains.candidates(args)
+    if len(candidates) < 2:
         raise UsageError(
             "bisect needs two toolchains or more. Give --package NAME --versions V..., or --python PATH..."
         )
     with Launcher() as launcher:
         pairs = select(request, Discovery(launcher, request.settings)).pairs
     args.out.mkdir(parents=True, exist_ok=True)
-    histories = trace(pairs, candidates, request.settings, args.repeat, say)
-    write_whole(args.out / "bisect.json", json.dumps([each.entry() for each in histories], indent=1) + "\n")
+
+    histories = Bisection(request.settings, args.repeat, say).trace(pairs, candidates)
+    file = args.out / "bisect.json"
+    write_whole(file, json.dumps([history.entry() for history in histories], indent=1) + "\n")
     for history in histories:
-        entry = history.entry()
-        print(history.pair.item + " (intermittent)" * history.intermittent)
-        for before, after, kind in history.changes():
-            was, now = (entry["outcomes"][each.label]["status"] for each in (before, after))
-            print(clean(f"  {kind} in {after}: {was} in {before.label}, {now} in {after.label}"))
-        if not history.changes() and history.runs:
-            status = next(iter(entry["outcomes"].values()))["status"]
-            print(clean(f"  no change: {status} in {', '.join(entry['outcomes'])}"))
-        if history.skipped:
-            print(clean(f"  cannot run in {', '.join(entry['skipped'])}"))
-        for candidate, warning in history.warnings.items():
-            print(clean(f"  warning: {candidate}: {warning}"))
-    print(f"Written: {args.out / 'bisect.json'}")
-    if all(len(each.runs) < 2 for each in histories):
+        print(f"{history.pair.item} (intermittent)" if history.intermittent else history.pair.item)
+        for line in _describe(history):
+            print(clean(f"  {line}"))
+    print(f"Written: {file}")
+    if all(len(history.runs) < 2 for history in histories):
         raise ToolchainError(
             "no pair ran in two toolchains, so nothing was compared. bisect.json has the reasons."
         )
     return Exit.OK
+
+
+def _describe(history: "History") -> list[str]:
+    """Return a line for each change in one pair's outcome, then the skipped toolchains and the warnings."""
+    lines = []
+    changes = history.changes()
+    for before, after, kind in changes:
+        was, now = history.worst_in(before).status, history.worst_in(after).status
+        lines.append(f"{kind} in {after}: {was} in {before.label}, {now} in {after.label}")
+    if history.runs and not changes:
+        oldest = next(iter(history.runs))
+        labels = ", ".join(candidate.label for candidate in history.runs)
+        lines.append(f"no change: {history.worst_in(oldest).status} in {labels}")
+    if history.skipped:
+        lines.append(f"cannot run in {', '.join(candidate.label for candidate in history.skipped)}")
+    lines += [f"warning: {candidate}: {warning}" for candidate, warning in history.warnings.items()]
+    return lines

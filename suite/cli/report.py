@@ -5,11 +5,17 @@ import gc
 import time
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from suite.core.errors import Stop, UsageError
 
+# The functions import the rest themselves, so that the other commands and --help start quickly.
+if TYPE_CHECKING:
+    from suite.report.model import Report
+    from suite.report.sweep import Sweep
+
 _TREND_POINTS = 120
-_SHOWN = 20
+_FAILURES_SHOWN = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,14 +26,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--strict", action="store_true", help="also fail on fixed, stale and uncovered ids")
     add("--no-gate", action="store_true", help="report failures without exiting 1")
     add("--against", type=Path, metavar="RUN", help="show the change from this earlier run")
-    many = {"nargs": "+", "action": "extend", "default": [], "type": Path, "metavar": "RUN"}
-    for flag, text in [
-        ("--history", "earlier runs, for the trend alone"),
-        ("--expect", "runs to merge that count as missing (exit 3) if they are not there"),
-    ]:
-        add(flag, help=text, **many)  # type: ignore[arg-type]
+    _add_run_list(parser, "--history", "earlier runs, for the trend alone")
+    _add_run_list(parser, "--expect", "runs to merge that count as missing (exit 3) if they are not there")
     add(
         "-r", "--report", type=Path, metavar="FILE", help="also a CSV, with the columns of ExecuTorch's suite"
+    )
+
+
+def _add_run_list(parser: argparse.ArgumentParser, flag: str, help_text: str) -> None:
+    parser.add_argument(
+        flag, nargs="+", action="extend", default=[], type=Path, metavar="RUN", help=help_text
     )
 
 
@@ -35,62 +43,89 @@ def main(args: argparse.Namespace) -> int:
     # Nearly all that is read stays alive to the end, so the collector would only scan it again and again.
     gc.disable()
     try:
-        return _report(args)
+        return _write_reports(args)
     finally:
         gc.enable()
 
 
-def _report(args: argparse.Namespace) -> int:
+def _write_reports(args: argparse.Namespace) -> int:
+    """Read the runs, write their reports, print the verdict, and return the exit status."""
     from suite.baseline import Baseline
     from suite.report.executorch_csv import write_csv
     from suite.report.merged import write_merged
     from suite.report.model import Report
-    from suite.report.sweep import open_sweep, trend_with
-    from suite.report.text import one_line, qualified
+    from suite.report.sweep import open_sweep
     from suite.report.write import write_formats
 
     if args.strict and not args.baseline:
         raise UsageError("--strict compares with a baseline. Give --baseline DIR too.")
-    out, in_place = _destination(args)
+    out, is_runs_own_folder = _destination(args)
     baseline = Baseline.load(args.baseline) if args.baseline else None
     against = open_sweep([args.against]) if args.against else None
-    absent = [path for path in args.expect if not (path / "run.json").exists()]
-    sweep = open_sweep(path for path in [*args.runs, *args.expect] if path not in absent)
-    sweep.absent += [f"the run {path.name}" for path in absent]
-    history = chain((open_sweep([path]) for path in args.history), [against] if against else [])
-    sweep.trend = trend_with(sweep, history)[-_TREND_POINTS:]
-
-    report = Report(sweep, baseline, against, strict=args.strict, gate=not args.no_gate)
+    report = Report(_open_runs(args, against), baseline, against, strict=args.strict, gate=not args.no_gate)
     try:
-        (write_formats if in_place else write_merged)(report, out)
+        if is_runs_own_folder:
+            write_formats(report, out)
+        else:
+            write_merged(report, out)
     except OSError as error:
         raise Stop(f"cannot write the report ({error}). Give --out a folder you can write to.") from None
     if args.report:
-        write_csv(sweep.results, args.report)
-
-    found = [
-        f"{each.kind if baseline else 'failure'}: {qualified(r.id, r)}: {each.reason}"
-        for r, each in report.assessed()
-        if each.unexpected
-    ]
-    lines = found[:_SHOWN] + ([f"and {len(found) - _SHOWN} more"] if len(found) > _SHOWN else [])
-    lines += [f"warning: {each}" for each in report.warnings if each not in report.review.warnings]
-    lines += [*report.review.lines(), *(f"incomplete: {gap}" for gap in report.gaps), report.headline]
-    for line in lines:
-        print("  " * line.startswith(" ") + one_line(line, 600))
+        write_csv(report.sweep.results, args.report)
+    _print_verdict(report)
     print(f"Report: {out / 'index.html'}")
     return report.exit
 
 
 def _destination(args: argparse.Namespace) -> tuple[Path, bool]:
-    """The folder to write, and whether it is the one run's own."""
+    """Return the folder to write, and whether it is the folder of the only run."""
     runs = [*args.runs, *args.expect]
     if not runs:
         raise UsageError("report needs a run. Give its folder, such as reports/latest.")
-    folders = {path.resolve() for path in runs}
-    out = args.out or (
-        runs[0] if len(folders) == 1 else Path("reports", time.strftime("merged-%Y%m%d-%H%M%S"))
-    )
-    if out.resolve() in folders and len(folders) > 1:
+    run_folders = {path.resolve() for path in runs}
+    if args.out:
+        out = args.out
+    elif len(run_folders) == 1:
+        out = runs[0]
+    else:
+        out = Path("reports", time.strftime("merged-%Y%m%d-%H%M%S"))
+    is_a_run = out.resolve() in run_folders
+    if is_a_run and len(run_folders) > 1:
         raise UsageError(f"{out} is one of the runs to merge, and would be lost. Give --out a new folder.")
-    return out, out.resolve() in folders
+    return out, is_a_run
+
+
+def _open_runs(args: argparse.Namespace, against: "Sweep | None") -> "Sweep":
+    """Read the runs as one sweep, which knows the expected runs that are absent and has the whole trend."""
+    from suite.report.merge_record import Absence
+    from suite.report.sweep import open_sweep, trend_with
+
+    absent_runs = [path for path in args.expect if not (path / "run.json").exists()]
+    sweep = open_sweep(path for path in [*args.runs, *args.expect] if path not in absent_runs)
+    sweep.absences += [Absence(path.name) for path in absent_runs]
+    # A generator opens the earlier runs one at a time, so that they are never all in memory.
+    history = (open_sweep([path]) for path in args.history)
+    sweep.trend = trend_with(sweep, chain(history, [against] if against else []))[-_TREND_POINTS:]
+    return sweep
+
+
+def _print_verdict(report: "Report") -> None:
+    """Print the first unexpected results, the warnings, what is missing, and last the headline."""
+    from suite.report.text import one_line, qualified
+
+    failures = []
+    for result, assessment in report.assessed():
+        if assessment.unexpected:
+            label = assessment.kind if report.baseline else "failure"
+            failures.append(f"{label}: {qualified(result.id, result)}: {assessment.reason}")
+    lines = failures[:_FAILURES_SHOWN]
+    if len(failures) > _FAILURES_SHOWN:
+        lines.append(f"and {len(failures) - _FAILURES_SHOWN} more")
+    lines += [f"warning: {warning}" for warning in report.run_warnings]
+    lines += report.review.lines()
+    lines += [f"incomplete: {gap}" for gap in report.gaps]
+    lines.append(report.headline)
+    for line in lines:
+        # `one_line` strips the indent that the review gives to its lists of ids.
+        indent = "  " if line.startswith(" ") else ""
+        print(indent + one_line(line, 600))

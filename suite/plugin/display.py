@@ -12,7 +12,6 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from rich.table import Column
 
 from suite.baseline import Assessment
-from suite.baseline.expect import without_outcome
 from suite.plugin.plan import stage_file
 from suite.plugin.summary import TABLE_ROWS, printable, styled
 from suite.records.result import Result
@@ -125,7 +124,7 @@ class Display:
         notes = [result.message]
         if self._has_baseline:
             # The baseline's reason would otherwise repeat the message.
-            notes.append(without_outcome(assessment.reason, result) if result.message else assessment.reason)
+            notes.append(assessment.reason_beside(result))
         details = ": ".join([item, *(printable(note) for note in notes if note)])
         self.console.print(f"[{self._done}/{self._total}]", styled(result.status, outcome), details)
 

@@ -1,1 +1,1 @@
-"""Reports, each a function of results alone. Nothing here imports torch."""
+"""Writes the reports, each of which is a function of results alone. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""A finding's draft as the page shows it: a tree of tags and text, so that nothing in it is ever markup."""
+"""Prepares a finding's draft for the page, as a tree of tags and text, so that no text is ever markup."""
 
 import re
 from typing import Any
@@ -8,21 +8,31 @@ from markdown_it.tree import SyntaxTreeNode
 
 from suite.report.text import clean
 
-_TRACKER = re.compile(r"^\| File at \| (https://github\.com/[\w.-]+/[\w.-]+/issues) \|$", re.MULTILINE)
+# The row of a draft's table that says where to file it. No other link in a draft becomes live.
+_TRACKER_ROW = re.compile(r"^\| File at \| (https://github\.com/[\w.-]+/[\w.-]+/issues) \|$", re.MULTILINE)
 
 
-def shown_draft(data: bytes) -> dict[str, Any]:
-    source = clean(data.decode("utf-8-sig", errors="replace"))
+def shown_draft(content: bytes) -> dict[str, Any]:
+    """Return an issue.md as its `source` to copy, its `tree` to show, and the address of its `tracker`."""
+    source = clean(content.decode("utf-8-sig", errors="replace"))
     parser = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["link", "image", "autolink"])
-    tracker = _TRACKER.search(source)
-    tree = [_node(each) for each in SyntaxTreeNode(parser.parse(source)).children]
-    return {"source": source, "tree": tree, "tracker": tracker and tracker[1]}
+    blocks = SyntaxTreeNode(parser.parse(source)).children
+    tracker_row = _TRACKER_ROW.search(source)
+    return {
+        "source": source,
+        "tree": [_tree_of(block) for block in blocks],
+        "tracker": tracker_row[1] if tracker_row else None,
+    }
 
 
-def _node(node: SyntaxTreeNode) -> Any:
-    """Text, or a list of a tag and its children."""
-    if node.type in ("fence", "code_block", "code_inline"):
-        return ["code" if node.type == "code_inline" else "pre", node.content]
-    if node.type in ("text", "softbreak"):
-        return node.content or " " * (node.type == "softbreak")
-    return [node.tag or "span", *map(_node, node.children)]
+def _tree_of(node: SyntaxTreeNode) -> str | list[Any]:
+    """Return a Markdown node as plain text, or as a list of an HTML tag and its children."""
+    if node.type == "text":
+        return node.content
+    if node.type == "softbreak":
+        return " "
+    if node.type == "code_inline":
+        return ["code", node.content]
+    if node.type in ("fence", "code_block"):
+        return ["pre", node.content]
+    return [node.tag or "span", *map(_tree_of, node.children)]

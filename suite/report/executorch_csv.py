@@ -1,4 +1,4 @@
-"""`-r FILE`: the CSV of ExecuTorch's own suite, for the scripts and sheets that read it."""
+"""Writes `-r FILE`: the CSV of ExecuTorch's own suite, for the scripts and sheets that read that format."""
 
 import csv
 import json
@@ -7,33 +7,52 @@ from pathlib import Path
 
 from suite.core.errors import UsageError
 from suite.records.result import Result, Stage, Status
-from suite.report.text import cell, one_line
+from suite.report.text import csv_cell, failure_cause, one_line
 
 _OUTPUTS = 2
-_MEASURES = ("Error Max", "Error MAE", "SNR")
+_ERROR_CHARS = 400
 COLUMNS = (
-    *("Test ID", "Test Case", "Subtest", "Flow", "Params", "Result", "Result Detail", "Delegated"),
-    *("Quantize Time (s)", "Lower Time (s)", "Delegated Nodes", "Undelegated Nodes"),
-    *("Delegated Ops", "Undelegated Ops", "PTE Size (Kb)"),
-    *(f"Output {index} {measure}" for index in range(_OUTPUTS) for measure in _MEASURES),
+    "Test ID",
+    "Test Case",
+    "Subtest",
+    "Flow",
+    "Params",
+    "Result",
+    "Result Detail",
+    "Delegated",
+    "Quantize Time (s)",
+    "Lower Time (s)",
+    "Delegated Nodes",
+    "Undelegated Nodes",
+    "Delegated Ops",
+    "Undelegated Ops",
+    "PTE Size (Kb)",
+    *(
+        f"Output {index} {measure}"
+        for index in range(_OUTPUTS)
+        for measure in ("Error Max", "Error MAE", "SNR")
+    ),
     "Error",
 )
-_FAILED_AT = {
+_FAILURE_DETAILS: Mapping[Stage | None, str] = {
     Stage.QUANTIZE: "Quantization Failed",
     Stage.LOWER: "Lowering Failed",
     Stage.SERIALIZE: "Lowering Failed",
     Stage.LOAD: "PTE Load Failed",
     Stage.RUN: "PTE Run Failed",
 }
+# ExecuTorch has only Pass, Fail and Skip, and a pair that proved nothing must not read as Pass.
+_SKIP_DETAILS = {Status.SKIP: "", Status.INCONCLUSIVE: "Inconclusive", Status.COMPILED: "Compiled Only"}
 
 
 def write_csv(results: Iterable[Result], file: Path) -> None:
+    """Write one row for each result, and raise UsageError if the file cannot be written."""
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("w", encoding="utf-8", newline="") as stream:
-            rows = csv.DictWriter(stream, COLUMNS)
-            rows.writeheader()
-            rows.writerows(map(_row, results))
+            writer = csv.DictWriter(stream, COLUMNS)
+            writer.writeheader()
+            writer.writerows(map(_row, results))
     except OSError as error:
         raise UsageError(
             f"cannot write {file} ({error.strerror}). Give -r a file you can write to."
@@ -41,47 +60,48 @@ def write_csv(results: Iterable[Result], file: Path) -> None:
 
 
 def _row(result: Result) -> dict[str, object]:
+    """Return a result's cells by their columns. A column that is left out stays empty."""
     verdict, detail = _verdict(result)
-    cause = ": ".join(filter(None, [result.signal, result.message]))
     row: dict[str, object] = {
-        "Test ID": cell(result.id),
-        "Test Case": cell(result.case),
+        "Test ID": csv_cell(result.id),
+        "Test Case": csv_cell(result.case),
         "Subtest": 0,
-        "Flow": cell(result.flow),
-        "Params": cell(json.dumps({**result.params, "dtype": f"torch.{result.dtype}"})),
+        "Flow": csv_cell(result.flow),
+        "Params": csv_cell(json.dumps({**result.params, "dtype": f"torch.{result.dtype}"})),
         "Result": verdict,
         "Result Detail": detail,
         "Delegated": any(result.delegated_ops.values()),
         "Quantize Time (s)": _number(result.stage_seconds.get(Stage.QUANTIZE)),
         "Lower Time (s)": _number(result.stage_seconds.get(Stage.LOWER)),
-        "PTE Size (Kb)": _number(result.artifact_bytes and result.artifact_bytes / 1000),
-        "Error": "" if verdict == "Pass" else cell(one_line(cause, 400)),
     }
+    if result.artifact_bytes is not None:
+        row["PTE Size (Kb)"] = _number(result.artifact_bytes / 1000)
+    if not result.status.is_right:
+        row["Error"] = csv_cell(one_line(failure_cause(result, ": "), _ERROR_CHARS))
     if result.delegated_ops or result.fallback_ops:
-        row |= _placement("Delegated", result.delegated_ops) | _placement("Undelegated", result.fallback_ops)
+        row |= _placement_cells("Delegated", result.delegated_ops)
+        row |= _placement_cells("Undelegated", result.fallback_ops)
     for index, output in enumerate(result.outputs[:_OUTPUTS]):
-        for measure, value in zip(
-            _MEASURES, (output.max_error, output.mean_error, output.sqnr_db), strict=True
-        ):
-            row[f"Output {index} {measure}"] = _number(value)
+        row[f"Output {index} Error Max"] = _number(output.max_error)
+        row[f"Output {index} Error MAE"] = _number(output.mean_error)
+        row[f"Output {index} SNR"] = _number(output.sqnr_db)
     return row
 
 
 def _verdict(result: Result) -> tuple[str, str]:
-    """ExecuTorch has only Pass, Fail and Skip, and a pair that proved nothing must not read as Pass."""
+    """Return the cells `Result` and `Result Detail`, in ExecuTorch's words."""
     if result.status is Status.MISMATCH:
         return "Fail", "Output Mismatch"
     if result.status.fails:
-        return "Fail", (result.stage and _FAILED_AT.get(result.stage)) or "Unknown Failure"
-    return {
-        Status.SKIP: ("Skip", ""),
-        Status.INCONCLUSIVE: ("Skip", "Inconclusive"),
-        Status.COMPILED: ("Skip", "Compiled Only"),
-    }.get(result.status, ("Pass", ""))
+        return "Fail", _FAILURE_DETAILS.get(result.stage, "Unknown Failure")
+    if result.status in _SKIP_DETAILS:
+        return "Skip", _SKIP_DETAILS[result.status]
+    return "Pass", ""
 
 
-def _placement(where: str, ops: Mapping[str, int]) -> dict[str, object]:
-    return {f"{where} Nodes": sum(ops.values()), f"{where} Ops": cell(str(dict(sorted(ops.items()))))}
+def _placement_cells(prefix: str, ops: Mapping[str, int]) -> dict[str, object]:
+    sorted_ops = dict(sorted(ops.items()))
+    return {f"{prefix} Nodes": sum(ops.values()), f"{prefix} Ops": csv_cell(str(sorted_ops))}
 
 
 def _number(value: float | None) -> str:

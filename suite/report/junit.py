@@ -1,6 +1,7 @@
-"""junit.xml, in the form that both Ant's and Jenkins's schemas accept."""
+"""Writes junit.xml, in the form that both Ant's and Jenkins's schemas accept."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
@@ -10,67 +11,100 @@ from suite.records.result import Result, Status
 from suite.report.model import Report
 from suite.report.text import head, one_line, qualified, tail
 
-_STACK = 2000
+_STACK_CHARS = 2000
+# The schemas require a timestamp, and allow no time zone in it.
+_UNKNOWN_START = "1970-01-01T00:00:00"
 
 
 def write_junit(report: Report, file: Path) -> None:
-    suites = defaultdict(list)
+    """Write a test suite for each flow, with a test case for each result."""
+    cases_by_suite = defaultdict(list)
     for result, assessment in report.assessed():
-        suites[qualified(result.flow, result)].append(_case(report, result, assessment))
-    # A dashboard reads only this file, so whatever else fails the run has to be a test in it.
-    faults = [("complete", gap) for gap in report.gaps]
-    if report.out_of_date:
-        faults.append(("baseline_up_to_date", "; ".join(report.review.lines())))
-    if report.exit is Exit.USAGE:
-        faults.append(("checked_something", report.headline))
-    for number, (name, message) in enumerate(faults, 1):
-        case = Element("testcase", name=f"{name}_{number}", classname="lowercheck", time="0.000")
-        SubElement(case, "error", type="run", message=one_line(message, 1000))
-        suites["lowercheck"].append(case)
+        cases_by_suite[qualified(result.flow, result)].append(_test_case(report, result, assessment))
+    for case in _run_error_cases(report):
+        cases_by_suite["lowercheck"].append(case)
 
     root = Element("testsuites")
-    started = min(
-        filter(None, (each.started for each in report.sweep.manifests)), default="1970-01-01T00:00:00"
-    )
-    for number, (name, cases) in enumerate(sorted(suites.items())):
-        counts = Counter(child.tag for case in cases for child in case)
-        suite = SubElement(root, "testsuite", name=name, package="lowercheck", id=str(number))
-        suite.attrib |= {
-            "timestamp": one_line(started)[:19],
-            "hostname": "localhost",
-            "tests": str(len(cases)),
-            "failures": str(counts["failure"]),
-            "errors": str(counts["error"]),
-            "skipped": str(counts["skipped"]),
-            "time": f"{sum(float(case.attrib['time']) for case in cases):.3f}",
-        }
-        properties = SubElement(suite, "properties")
-        for package, version in report.sweep.toolchain.items():
-            SubElement(properties, "property", name=one_line(package), value=one_line(version))
-        suite.extend([*cases, Element("system-out"), Element("system-err")])
+    for number, (name, cases) in enumerate(sorted(cases_by_suite.items())):
+        root.append(_test_suite(report, name, number, cases))
     indent(root)
     ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)
 
 
-def _case(report: Report, result: Result, assessment: Assessment) -> Element:
-    name, flow = qualified(result.id, result), one_line(result.flow)
-    case = Element("testcase", name=name, classname=flow, time=f"{result.seconds or 0:.3f}")
+def _run_error_cases(report: Report) -> list[Element]:
+    """Return a failing test case for each thing that fails the run and is no pair's fault.
+
+    A dashboard reads only this file, so without these cases an incomplete run would look green.
+    """
+    errors = [("complete", gap) for gap in report.gaps]
+    if report.out_of_date:
+        errors.append(("baseline_up_to_date", "; ".join(report.review.lines())))
+    if report.exit is Exit.USAGE:
+        errors.append(("checked_something", report.headline))
+    cases = []
+    for number, (name, message) in enumerate(errors, 1):
+        case = Element("testcase", name=f"{name}_{number}", classname="lowercheck", time="0.000")
+        SubElement(case, "error", type="run", message=one_line(message, 1000))
+        cases.append(case)
+    return cases
+
+
+def _test_suite(report: Report, name: str, number: int, cases: Sequence[Element]) -> Element:
+    """Return a <testsuite> that holds these cases, their counts, and the toolchain's versions."""
+    tag_counts = Counter(child.tag for case in cases for child in case)
+    start_times = [manifest.started for manifest in report.sweep.manifests if manifest.started]
+    started = min(start_times, default=_UNKNOWN_START)
+    suite = Element(
+        "testsuite",
+        name=name,
+        package="lowercheck",
+        id=str(number),
+        timestamp=one_line(started)[: len(_UNKNOWN_START)],
+        hostname="localhost",
+        tests=str(len(cases)),
+        failures=str(tag_counts["failure"]),
+        errors=str(tag_counts["error"]),
+        skipped=str(tag_counts["skipped"]),
+        time=f"{sum(float(case.attrib['time']) for case in cases):.3f}",
+    )
+    properties = SubElement(suite, "properties")
+    for package, version in report.sweep.toolchain.items():
+        SubElement(properties, "property", name=one_line(package), value=one_line(version))
+    suite.extend([*cases, Element("system-out"), Element("system-err")])
+    return suite
+
+
+def _test_case(report: Report, result: Result, assessment: Assessment) -> Element:
+    """Return a result's <testcase>. A known failure, or a pair that proved nothing, counts as skipped."""
+    case = Element(
+        "testcase",
+        name=qualified(result.id, result),
+        classname=one_line(result.flow),
+        time=f"{result.seconds or 0:.3f}",
+    )
     if assessment.unexpected:
-        wrong_answer = result.status is Status.MISMATCH or not result.status.fails
-        message = one_line(result.message or assessment.reason)
-        fault = SubElement(
-            case, "failure" if wrong_answer else "error", type=str(result.status), message=message
-        )
-        paragraphs = [
-            one_line(f"{assessment.kind}: {assessment.reason}", 1000),
-            one_line(result.hint),
-            report.rerun(result),
-            head(result.native_stack, _STACK),
-            tail(result.python_stack, _STACK),
-        ]
-        fault.text = "\n\n".join(filter(None, paragraphs))
+        case.append(_fault(report, result, assessment))
     elif result.status.fails:
         SubElement(case, "skipped", message=one_line(f"{assessment.kind}: {assessment.reason}"))
     elif result.status in (Status.SKIP, Status.INCONCLUSIVE):
         SubElement(case, "skipped", message=one_line(f"{result.status}: {result.message}"))
     return case
+
+
+def _fault(report: Report, result: Result, assessment: Assessment) -> Element:
+    """Describe an unexpected result: an <error> if the pair broke down, and otherwise a <failure>."""
+    broke_down = result.status.fails and result.status is not Status.MISMATCH
+    fault = Element(
+        "error" if broke_down else "failure",
+        type=str(result.status),
+        message=one_line(result.message or assessment.reason),
+    )
+    paragraphs = [
+        one_line(f"{assessment.kind}: {assessment.reason}", 1000),
+        one_line(result.hint),
+        report.rerun_command(result),
+        head(result.native_stack, _STACK_CHARS),
+        tail(result.python_stack, _STACK_CHARS),
+    ]
+    fault.text = "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
+    return fault

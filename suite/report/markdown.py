@@ -1,151 +1,210 @@
-"""summary.md: what changed, in one screen, and far below the 1 MiB that GitHub's step summary takes."""
+"""Writes summary.md: what changed, in one screen, and far below the 1 MiB that GitHub's step summary takes.
+
+Each function for a section returns its Markdown blocks, and none if the section has nothing to say.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from suite.baseline import Assessment, Kind
-from suite.baseline.diff import Change, Difference
-from suite.baseline.expect import without_outcome
+from suite.baseline.diff import Difference
 from suite.records.result import Result, Status
 from suite.report import advice
-from suite.report.accuracy import HEADER, models_among
-from suite.report.model import Report
+from suite.report.accuracy import HEADER, NAME_COLUMNS, models_among
+from suite.report.model import Report, ResultColumn, Tone
 from suite.report.text import code_span, plural, prose, qualified, span
 
-_ITEMS = 20
-_ROWS = 60
+_MOST_ITEMS = 20
+_MOST_ROWS = 60
+_LONGEST_COMMAND = 1000
+_MARKS = {Tone.BAD: "❌", Tone.DOUBT: "⚠️", Tone.GOOD: "✅", Tone.PLAIN: "📋"}
 
 
 def write_markdown(report: Report, file: Path) -> None:
-    mark = {"bad": "❌", "doubt": "⚠️", "good": "✅", "plain": "📋"}[report.tone]
+    """Write the summary. It leads with the failures if they gate the run, and otherwise with the counts."""
+    if report.gate:
+        leading, trailing = _unexpected_sections(report), _status_table(report)
+    else:
+        leading, trailing = _status_table(report), _unexpected_sections(report)
     blocks = [
-        f"## {mark} {report.headline}",
-        *_section("Missing", [prose(gap, 600) for gap in report.gaps]),
-        *_section("Warnings", [prose(warning, 600) for warning in report.warnings]),
-        *(_unexpected(report) if report.gate else _table(report)),
-        *_accuracy(report),
-        *_section("Advice", _advice(report)),
-        *_findings(report),
-        *(_table(report) if report.gate else _unexpected(report)),
-        *_section("Fixed since the baseline", list(map(span, report.review.fixed)), folded=not report.strict),
-        *_section("Stale in the baseline", list(map(span, report.review.stale)), folded=not report.strict),
-        *_section("Not in the baseline", list(map(span, report.review.uncovered)), folded=not report.strict),
-        *_diff(report),
-        *_section("Warnings from the flows", _flow_warnings(report), folded=True),
-        f"QNN results are from {report.ran_on}. `index.html` has every result. "
-        + ", ".join(
-            span(f"{name} {version}") for name, version in list(report.sweep.toolchain.items())[:_ROWS]
-        ),
+        f"## {_MARKS[report.tone]} {report.headline}",
+        *_list_section("Missing", [prose(gap, 600) for gap in report.gaps]),
+        *_list_section("Warnings", [prose(warning, 600) for warning in report.warnings]),
+        *leading,
+        *_accuracy_section(report),
+        *_advice_section(report),
+        *_findings_section(report),
+        *trailing,
+        *_baseline_sections(report),
+        *_earlier_run_section(report),
+        *_flow_warnings_section(report),
+        _footer(report),
     ]
     file.write_text("\n\n".join(blocks).rstrip() + "\n", encoding="utf-8")
 
 
-def _unexpected(report: Report) -> Iterator[str]:
-    groups = defaultdict(list)
+def _unexpected_sections(report: Report) -> list[str]:
+    """List the unexpected results, in a section for each kind, with the worst status first."""
+    by_kind = defaultdict(list)
     for result, assessment in report.assessed():
         if assessment.unexpected:
-            groups[assessment.kind].append((result, assessment))
+            by_kind[assessment.kind].append((result, assessment))
+    blocks = []
     for kind in Kind:
-        group = sorted(groups[kind], key=lambda pair: -pair[0].status.severity)
-        title = {Kind.BROKE: "New failures" if report.baseline else "Failures"}.get(kind, kind.capitalize())
-        items = [_failure(report, *pair) for pair in group[:_ITEMS]]
-        yield from _section(title, items, len(group), folded=not report.gate)
+        worst_first = sorted(by_kind[kind], key=lambda assessed: -assessed[0].status.severity)
+        items = [_failure_item(report, *assessed) for assessed in worst_first[:_MOST_ITEMS]]
+        blocks += _list_section(_title_of(kind, report), items, len(worst_first), folded=not report.gate)
+    return blocks
 
 
-def _failure(report: Report, result: Result, assessment: Assessment) -> str:
-    what = f"{result.status} at {result.stage}" if result.status.fails and result.stage else result.status
-    lines = [f"**{what}** {span(qualified(result.id, result))}"]
+def _title_of(kind: Kind, report: Report) -> str:
+    if kind is not Kind.BROKE:
+        return kind.capitalize()
+    return "New failures" if report.baseline else "Failures"
+
+
+def _failure_item(report: Report, result: Result, assessment: Assessment) -> str:
+    """Describe an unexpected result, with its cause and the command that runs it again in a nested list."""
+    status = f"{result.status} at {result.stage}" if result.status.fails and result.stage else result.status
+    lines = [f"**{status}** {span(qualified(result.id, result))}"]
     if result.message:
         lines.append(prose(result.message))
-    if reason := without_outcome(assessment.reason, result) if result.message else assessment.reason:
+    if reason := assessment.reason_beside(result):
         lines.append(prose(reason))
+    command = report.rerun_command(result)
     # Half a command would be worse than none.
-    if len(command := report.rerun(result)) < 1000:
+    if len(command) < _LONGEST_COMMAND:
         lines.append(code_span(command.replace("\n", " ")))
     return "\n  - ".join(lines)
 
 
-def _table(report: Report) -> Iterator[str]:
-    rows: dict[tuple[str, str], Counter[Status]] = defaultdict(Counter)
+def _status_table(report: Report) -> list[str]:
+    """Count the results, with a row for each flow and a column for each status that occurs."""
+    counts_by_flow: dict[ResultColumn, Counter[Status]] = defaultdict(Counter)
     for column, result in zip(report.columns, report.sweep.results, strict=True):
-        rows[column][result.status] += 1
-    if not rows:
-        return
-    lines = [["flow", *report.counts], ["---", *("--:" for _ in report.counts)]]
-    for column, counts in sorted(rows.items())[:_ROWS]:
-        # A bar ends a table's cell even inside a code span.
-        name = span(" ".join(column).replace("|", "¦"), 80)
-        lines.append([name, *(str(counts[status] or "") for status in report.counts)])
-    if len(rows) > 1:
-        lines.append(["**all**", *(f"**{count}**" for count in report.counts.values())])
-    yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        counts_by_flow[column][result.status] += 1
+    if not counts_by_flow:
+        return []
+    statuses = list(report.counts)
+    rows = []
+    for column, counts in sorted(counts_by_flow.items())[:_MOST_ROWS]:
+        name = _name_cell(f"{column.flow} {column.conditions}")
+        rows.append([name, *(str(counts[status]) if counts[status] else "" for status in statuses)])
+    if len(counts_by_flow) > 1:
+        rows.append(["**all**", *(f"**{count}**" for count in report.counts.values())])
+    return [_table(["flow", *statuses], rows, name_columns=1)]
 
 
-def _accuracy(report: Report) -> Iterator[str]:
+def _accuracy_section(report: Report) -> list[str]:
     rows, legend = report.accuracy
-    if rows:
-        cells = [[*(span(each.replace("|", "¦"), 80) for each in row[:3]), *row[3:]] for row in rows]
-        lines = [HEADER, ["---"] * 3 + ["--:"] * (len(HEADER) - 3), *cells]
-        yield from ("### Accuracy", "\n".join(f"| {' | '.join(line)} |" for line in lines), legend)
+    if not rows:
+        return []
+    safe_rows = [[*map(_name_cell, row[:NAME_COLUMNS]), *row[NAME_COLUMNS:]] for row in rows]
+    return ["### Accuracy", _table(HEADER, safe_rows, name_columns=NAME_COLUMNS), legend]
 
 
-def _advice(report: Report) -> list[str]:
+def _advice_section(report: Report) -> list[str]:
     """List each hint for an unexpected result, and each remedy for a model's fallbacks, once."""
     unexpected = [result for result, assessment in report.assessed() if assessment.unexpected]
     hints = [
-        f"For {span(advice.some_of(ids, most=1))}: {prose(hint, 900)}"
-        for hint, ids in advice.hints(unexpected).items()
+        f"For {span(advice.some_of(pair_ids, most=1))}: {prose(hint, 900)}"
+        for hint, pair_ids in advice.hints(unexpected).items()
     ]
     remedies = [
         f"For {span(advice.some_of(ops))} on the CPU: {prose(remedy)}"
         for remedy, ops in advice.remedies(models_among(report.sweep.results)).items()
     ]
-    return [*hints, *remedies]
+    return _list_section("Advice", [*hints, *remedies])
 
 
-def _findings(report: Report) -> Iterator[str]:
-    items = [
-        f"{prose(each.title)} ({prose(each.owner)}, {plural(len(each.ids), 'pair')}, {prose(each.evidence)})"
-        + f"\n  - Root: {prose(each.root)}" * bool(each.root)
-        + f"\n  - Workaround: {prose(each.workaround)}" * bool(each.workaround)
-        for each in report.sweep.findings
-    ]
-    return _section("Findings", items)
+def _findings_section(report: Report) -> list[str]:
+    """List triage's findings, each with its root and its workaround where those are known."""
+    items = []
+    for finding in report.sweep.findings:
+        facts = f"{prose(finding.owner)}, {plural(len(finding.ids), 'pair')}, {prose(finding.evidence)}"
+        lines = [f"{prose(finding.title)} ({facts})"]
+        if finding.root:
+            lines.append(f"Root: {prose(finding.root)}")
+        if finding.workaround:
+            lines.append(f"Workaround: {prose(finding.workaround)}")
+        items.append("\n  - ".join(lines))
+    return _list_section("Findings", items)
 
 
-def _diff(report: Report) -> Iterator[str]:
+def _baseline_sections(report: Report) -> list[str]:
+    """List the ids on which the baseline is out of date. The lists are open only if they fail the run."""
+    ids_by_title = {
+        "Fixed since the baseline": report.review.fixed,
+        "Stale in the baseline": report.review.stale,
+        "Not in the baseline": report.review.uncovered,
+    }
+    blocks = []
+    for title, pair_ids in ids_by_title.items():
+        blocks += _list_section(title, [span(pair_id) for pair_id in pair_ids], folded=not report.strict)
+    return blocks
+
+
+def _earlier_run_section(report: Report) -> list[str]:
+    """Show what changed since the run that was given to --against."""
     if report.diff is None:
-        return
-    changed = ", ".join(map(span, report.changed_versions[:_ITEMS])) or "none"
-    yield "### Against the earlier run"
-    yield f"{prose(report.comparison, 600)} Changed: {changed}."
-    for change, group in report.diff.groups():
-        items = [_difference(each, change is not Change.REMOVED) for each in group[:_ITEMS]]
-        yield from _section(change.capitalize(), items, len(group), folded=True)
+        return []
+    changed = ", ".join(span(change) for change in report.changed_versions[:_MOST_ITEMS]) or "none"
+    blocks = ["### Against the earlier run", f"{prose(report.comparison, 600)} Changed: {changed}."]
+    for change, differences in report.diff.groups():
+        items = [_difference_item(difference) for difference in differences[:_MOST_ITEMS]]
+        blocks += _list_section(change.capitalize(), items, len(differences), folded=True)
+    return blocks
 
 
-def _difference(difference: Difference, is_of_this_run: bool) -> str:
-    """The cause of this run's failure is given with the failures."""
-    result, reason = difference.result, difference.reason
-    if is_of_this_run and result.status.fails and (before := without_outcome(reason, result)) != reason:
-        reason = f"{before}, now {result.status}" if before else result.status
+def _difference_item(difference: Difference) -> str:
+    """Describe how a pair changed. The cause of a failure is left out, since the failures have it already."""
+    result = difference.result
+    if not result.status.fails or difference.background is None:
+        reason = difference.reason
+    elif difference.background:
+        reason = f"{difference.background}, now {result.status}"
+    else:
+        reason = result.status
     return f"{span(qualified(result.id, result))} {prose(reason)}"
 
 
-def _flow_warnings(report: Report) -> list[str]:
+def _flow_warnings_section(report: Report) -> list[str]:
     counts = Counter(warning for result in report.sweep.results for warning in result.warnings)
-    return [f"{prose(warning)} ({plural(count, 'pair')})" for warning, count in counts.most_common()]
+    items = [f"{prose(warning)} ({plural(count, 'pair')})" for warning, count in counts.most_common()]
+    return _list_section("Warnings from the flows", items, folded=True)
 
 
-def _section(title: str, items: Sequence[str], total: int = 0, folded: bool = False) -> Iterator[str]:
+def _footer(report: Report) -> str:
+    versions = [span(f"{name} {version}") for name, version in report.sweep.toolchain.items()]
+    return (
+        f"QNN results are from {report.ran_on()}. `index.html` has every result. "
+        f"{', '.join(versions[:_MOST_ROWS])}"
+    )
+
+
+def _list_section(
+    title: str, items: Sequence[str], total: int | None = None, *, folded: bool = False
+) -> list[str]:
+    """Return a title and the first few items. Give `total` if `items` holds only the first few already."""
     if not items:
-        return
-    total = total or len(items)
-    lines = [f"- {item}" for item in items[:_ITEMS]]
-    if total > _ITEMS:
-        lines.append(f"- and {total - _ITEMS:,} more")
-    yield f"<details><summary>{title} ({total:,})</summary>" if folded else f"### {title} ({total:,})"
-    yield "\n".join(lines)
+        return []
+    if total is None:
+        total = len(items)
+    lines = [f"- {item}" for item in items[:_MOST_ITEMS]]
+    if total > _MOST_ITEMS:
+        lines.append(f"- and {total - _MOST_ITEMS:,} more")
     if folded:
-        yield "</details>"
+        return [f"<details><summary>{title} ({total:,})</summary>", "\n".join(lines), "</details>"]
+    return [f"### {title} ({total:,})", "\n".join(lines)]
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], name_columns: int) -> str:
+    """Return a table whose first columns hold names, and whose other columns are aligned right."""
+    alignments = ["---" if index < name_columns else "--:" for index in range(len(header))]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, alignments, *rows])
+
+
+def _name_cell(name: str) -> str:
+    # A bar ends a table's cell even inside a code span.
+    return span(name.replace("|", "¦"), 80)

@@ -1,36 +1,64 @@
-"""Everything that the formats show, worked out once so that they agree."""
+"""Works out everything that the formats show in one place, so that they agree."""
 
 import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 from suite.baseline import Assessment, Baseline, Kind, Review, assess
 from suite.baseline.diff import Change, Diff, diff
-from suite.baseline.review import review_results, version_changes
+from suite.baseline.review import failing_statuses, review_results, version_changes
 from suite.core.errors import Exit
 from suite.records.result import Result, Status
 from suite.records.runs import rerun_command
 from suite.report.accuracy import accuracy_table, doubts
-from suite.report.support import Matrix, support_matrix
+from suite.report.support import SupportMatrix, support_matrix
 from suite.report.sweep import Sweep
-from suite.report.text import conditions, plural, shell_line
+from suite.report.text import conditions, plural, shell_line, to_the_minute
+from suite.report.trend import versions_in
 
-_UNCOMPARED = (Change.ADDED_FAILING, Change.ADDED, Change.REMOVED)
+_IN_ONE_RUN_ONLY = (Change.ADDED_FAILING, Change.ADDED, Change.REMOVED)
+
+
+class Tone(StrEnum):
+    """Says how the headline is marked. style.css has a class for each marked tone."""
+
+    BAD = "bad"
+    # Nothing failed, and yet the run is no success.
+    DOUBT = "doubt"
+    GOOD = "good"
+    # The report passes no verdict, as with --no-gate.
+    PLAIN = "plain"
+
+
+class ResultColumn(NamedTuple):
+    """Names a column of the table of results."""
+
+    flow: str
+    # The SoC, seed and flow options. It is empty if all results have the same ones.
+    conditions: str
 
 
 @dataclass(frozen=True)
 class Report:
+    """Holds a sweep, what it is compared with, and the verdict on it."""
+
     sweep: Sweep
     baseline: Baseline | None = None
+    # The earlier run that was given to --against.
     against: Sweep | None = None
+    # Whether a baseline that is out of date fails the run.
     strict: bool = False
+    # Whether failures decide the exit status. --no-gate turns this off.
     gate: bool = True
 
     @cached_property
     def assessments(self) -> list[Assessment]:
-        fail_on = {status for manifest in self.sweep.manifests for status in manifest.fail_on}
+        """Return the assessment of each result, in the order of the results."""
+        fail_on = failing_statuses(self.sweep.manifests)
         return [assess(result, self.baseline, fail_on) for result in self.sweep.results]
 
     def assessed(self) -> Iterator[tuple[Result, Assessment]]:
@@ -38,8 +66,9 @@ class Report:
 
     @cached_property
     def review(self) -> Review:
+        """Return the review of the baseline, which is empty if there is no baseline."""
         if self.baseline is None:
-            return Review([], [], [], [])
+            return Review()
         return review_results(self.sweep.results, self.sweep.manifests, self.baseline)
 
     @cached_property
@@ -48,23 +77,28 @@ class Report:
 
     @property
     def comparison(self) -> str:
-        """What `diff` compared, and its verdict."""
+        """Say what this run was compared with, and with what verdict. There must be an earlier run."""
         assert self.against and self.diff
-        started = min((each.started for each in self.against.manifests), default="")[:16].replace("T", " ")
-        found = f"{plural(self.diff.regressions, 'regression')}" if self.diff.regressions else "nothing broke"
-        pairs = f"{plural(self.diff.compared, 'pair')} compared" + f", and {found}" * bool(self.diff.compared)
-        alone = sum(each.change in _UNCOMPARED for each in self.diff.differences)
-        rest = f" Only one of the runs has {plural(alone, 'other pair')}." * bool(alone)
-        return f"The earlier run is {self.against.name}, started {started}: {pairs}.{rest}"
+        verdict = f"{plural(self.diff.compared, 'pair')} compared"
+        if self.diff.regressions:
+            verdict += f", and {plural(self.diff.regressions, 'regression')}"
+        elif self.diff.compared:
+            verdict += ", and nothing broke"
+        started = to_the_minute(self.against.started)
+        text = f"The earlier run is {self.against.name}, started {started}: {verdict}."
+        if unmatched := sum(difference.change in _IN_ONE_RUN_ONLY for difference in self.diff.differences):
+            text += f" Only one of the runs has {plural(unmatched, 'other pair')}."
+        return text
 
     @cached_property
     def changed_versions(self) -> list[str]:
+        """Return a line for each version or setting that differs from the earlier run's."""
         if not (self.against and self.diff):
             return []
         return version_changes(self.against.toolchain, self.sweep.toolchain) + self.diff.settings
 
     @cached_property
-    def support(self) -> Matrix:
+    def support(self) -> SupportMatrix:
         return support_matrix(self.sweep.results, self.sweep.findings)
 
     @cached_property
@@ -73,103 +107,117 @@ class Report:
 
     @cached_property
     def counts(self) -> dict[Status, int]:
+        """Return the number of results for each status that occurs, from the best status to the worst."""
         counts = Counter(result.status for result in self.sweep.results)
         return {status: counts[status] for status in Status if counts[status]}
 
     @cached_property
     def unexpected(self) -> int:
+        """Return the number of unexpected results."""
         return sum(assessment.unexpected for assessment in self.assessments)
 
     @property
     def out_of_date(self) -> bool:
+        """Tell whether the baseline is out of date, and --strict makes that a failure."""
         return self.strict and self.review.strict_failure
 
     @property
     def exit(self) -> Exit:
-        """The one exit policy: a run, `report` and every format follow it."""
+        """Return the exit status. This is the one policy, which a run, `report` and every format follow."""
         if self.gaps:
             return Exit.INCOMPLETE
         if self.gate and (self.unexpected or self.out_of_date):
             return Exit.FAILURES
+        checked_something = any(status is not Status.SKIP for status in self.counts)
         # One shard may rightly have nothing to check.
-        is_shard = self.sweep.alone and self.sweep.manifests[0].shard
-        return Exit.OK if is_shard or self.counts.keys() - {Status.SKIP} else Exit.USAGE
+        is_one_shard = self.sweep.stands_alone and self.sweep.manifests[0].shard
+        return Exit.OK if checked_something or is_one_shard else Exit.USAGE
 
     @property
     def headline(self) -> str:
+        """Return the verdict in one line, with the worst news first."""
         pairs = plural(len(self.sweep.results), "pair")
-        found = f"{plural(self.unexpected, 'unexpected result' if self.baseline else 'failure')} in {pairs}"
+        noun = "unexpected result" if self.baseline else "failure"
+        failures = f"{plural(self.unexpected, noun)} in {pairs}"
         if self.gaps:
-            return f"Incomplete: {found} so far"
+            return f"Incomplete: {failures} so far"
         if self.exit is Exit.USAGE:
             return "Nothing was checked"
         if not self.gate:
-            return f"Not gated: {found}"
+            return f"Not gated: {failures}"
         if self.unexpected:
-            return found
+            return failures
         if self.out_of_date:
             return "The baseline is out of date"
         if self.doubts:
             return self.doubts
-        known = sum(
+        known_failures = sum(
             assessment.kind in (Kind.KNOWN, Kind.FLAKY) and result.status.fails
             for result, assessment in self.assessed()
         )
-        return (
-            f"Nothing new in {pairs} ({plural(known, 'known failure')})"
-            if known
-            else f"No failures in {pairs}"
-        )
+        if known_failures:
+            return f"Nothing new in {pairs} ({plural(known_failures, 'known failure')})"
+        return f"No failures in {pairs}"
 
     @cached_property
     def doubts(self) -> str:
         return doubts(self.sweep.results)
 
     @property
-    def tone(self) -> str:
-        return (
-            "bad"
-            if self.exit is not Exit.OK
-            else "doubt"
-            if self.doubts
-            else "good"
-            if self.gate
-            else "plain"
-        )
+    def tone(self) -> Tone:
+        if self.exit is not Exit.OK:
+            return Tone.BAD
+        if self.doubts:
+            return Tone.DOUBT
+        return Tone.GOOD if self.gate else Tone.PLAIN
 
     @cached_property
     def accuracy(self) -> tuple[list[list[str]], str]:
+        """Return the rows and the legend of the table of accuracy."""
         return accuracy_table(self.sweep.results)
 
-    @property
-    def ran_on(self) -> str:
-        places = {result.on_device for result in self.sweep.results if result.outputs} or {False}
-        return " and ".join("a device" if each else "the HTP simulator" for each in sorted(places))
+    def ran_on(self, simulator: str = "the HTP simulator") -> str:
+        """Say where the outputs came from: the simulator, by the name that is given, a device, or both."""
+        with_outputs = [result for result in self.sweep.results if result.outputs]
+        if not any(result.on_device for result in with_outputs):
+            return simulator
+        if all(result.on_device for result in with_outputs):
+            return "a device"
+        return f"{simulator} and a device"
 
     @cached_property
     def warnings(self) -> list[str]:
-        warnings = list(self.review.warnings)
-        if mixed := [f"{name} {each}" for name, each in self.sweep.toolchain.items() if " and " in each]:
-            warnings.append(f"the runs are from different toolchains: {', '.join(mixed)}.")
-        if self.sweep.repeated:
+        return [*self.review.warnings, *self.run_warnings]
+
+    @cached_property
+    def run_warnings(self) -> list[str]:
+        """Return the warnings about the runs that were merged or compared, and none about the baseline."""
+        warnings = []
+        mixed_versions = [
+            f"{package} {' and '.join(versions)}"
+            for package, versions in versions_in(self.sweep.manifests).items()
+            if len(versions) > 1
+        ]
+        if mixed_versions:
+            warnings.append(f"the runs are from different toolchains: {', '.join(mixed_versions)}.")
+        if self.sweep.repeated_keys:
             warnings.append(
-                f"{plural(self.sweep.repeated, 'pair')} ran more than once, and each shows its worst result. "
-                "Give earlier runs to --history to see the last one alone."
+                f"{plural(self.sweep.repeated_keys, 'pair')} ran more than once, and each shows its worst "
+                "result. Give earlier runs to --history to see the last one alone."
             )
         if self.diff and not self.diff.compared:
             warnings.append("the earlier run has no pair in common with this one.")
         return warnings
 
     @cached_property
-    def columns(self) -> list[tuple[str, str]]:
-        """Each result's flow, and whatever tells it from another result of that flow."""
-        columns = [(result.flow, conditions(result)) for result in self.sweep.results]
-        if len({extra for _, extra in columns}) == 1:
-            return [(flow, "") for flow, _ in columns]
-        return [
-            (flow, extra if extra.startswith(result.soc) else ", ".join(filter(None, [result.soc, extra])))
-            for result, (flow, extra) in zip(self.sweep.results, columns, strict=True)
-        ]
+    def columns(self) -> list[ResultColumn]:
+        """Return the column of each result, in the order of the results."""
+        results = self.sweep.results
+        all_conditions = [conditions(result, name_default_soc=True) for result in results]
+        if len(set(all_conditions)) == 1:
+            return [ResultColumn(result.flow, "") for result in results]
+        return [ResultColumn(result.flow, text) for result, text in zip(results, all_conditions, strict=True)]
 
-    def rerun(self, result: Result) -> str:
-        return shell_line(shlex.split(rerun_command(result, self.sweep.settings(result))))
+    def rerun_command(self, result: Result) -> str:
+        """Return the shell command that runs one pair again, without this machine's paths."""
+        return shell_line(shlex.split(rerun_command(result, self.sweep.settings_of(result))))

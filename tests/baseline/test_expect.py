@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from suite.baseline import Baseline, Kind, assess, review
-from suite.baseline.files import BaselineEntry, File, Scope
+from suite.baseline.files import BaselineEntry, BaselineFile, Scope
 from suite.baseline.outcome import Outcome
 from suite.flows.htp import WAITING_FRAME
 from suite.records.result import Attempt, Output, Problem, Stage, Status
@@ -15,7 +15,7 @@ from tests.report.builders import STACK, command, result, write_run
 def expecting(known, **marks):
     scope = Scope.of(known)
     entries = {known.id: BaselineEntry("ops", Outcome.of(known), **marks)}
-    return Baseline(Path(), {scope: File(Path(), scope, entries=entries)})
+    return Baseline(Path(), {scope: BaselineFile(Path(), scope, entries=entries)})
 
 
 def having(status, **fields):
@@ -101,9 +101,9 @@ def test_a_baseline_does_not_stand_for_other_settings(tmp_path, other):
     baseline = pickle.loads(pickle.dumps(expecting(having("crash"))))
     run = load_run(write_run(tmp_path, [having("crash", **other)]))
     assert assess(run.results[0], baseline).kind is Kind.BROKE
-    found = review([run], baseline)
-    assert "has no file for" in found.warnings[0]
-    assert (found.stale, found.uncovered) == ([], [run.results[0].id])
+    verdict = review([run], baseline)
+    assert "has no file for" in verdict.warnings[0]
+    assert (verdict.stale, verdict.uncovered) == ([], [run.results[0].id])
 
 
 @pytest.fixture
@@ -115,10 +115,12 @@ def baseline(tmp_path):
 
 def test_review_names_fixed_stale_and_uncovered_ids(tmp_path, baseline):
     run = write_run(tmp_path / "run", [result("a"), result("b"), result("c")], torch="2.16.0")
-    found = review([load_run(run)], baseline)
-    assert (found.fixed, found.stale, found.uncovered) == tuple([result(n).id] for n in ("a", "gone", "c"))
-    assert found.strict_failure
-    assert "torch 2.15.0 -> 2.16.0" in found.lines()[0]
+    verdict = review([load_run(run)], baseline)
+    assert (verdict.fixed, verdict.stale, verdict.uncovered) == tuple(
+        [result(n).id] for n in ("a", "gone", "c")
+    )
+    assert verdict.strict_failure
+    assert "torch 2.15.0 -> 2.16.0" in verdict.lines()[0]
 
 
 @pytest.mark.parametrize(

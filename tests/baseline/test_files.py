@@ -43,7 +43,7 @@ def test_a_run_matches_its_own_baseline_whatever_the_order(record, file):
     baseline = record(FIRST[::-1])
     assert file.read_text() == before
     assert before.index(A) < before.index(B)
-    assert not any(assess(each, baseline).unexpected for each in FIRST)
+    assert not any(assess(recorded, baseline).unexpected for recorded in FIRST)
 
 
 @settings(max_examples=25, deadline=None)
@@ -56,7 +56,10 @@ def test_any_text_survives_two_updates(tmp_path_factory, text):
     for _ in range(2):
         command("baseline", run, "--out", folder / "base")
     baseline = Baseline.load(folder / "base")
-    assert [assess(each, baseline).kind for each in results] == ["known failure", *["as expected"] * 2]
+    assert [assess(recorded, baseline).kind for recorded in results] == [
+        "known failure",
+        *["as expected"] * 2,
+    ]
 
 
 def test_an_update_keeps_what_people_wrote_beside_its_entry(record, file):
@@ -105,7 +108,7 @@ def test_attempts_that_disagree_are_recorded_as_flaky(record):
     ],
 )
 def test_a_crash_that_moves_between_attempts_is_recorded_as_flaky(record, first, second, flaky):
-    attempts = [Attempt(Status.CRASH, message=f"killed by {each}") for each in (first, second)]
+    attempts = [Attempt(Status.CRASH, message=f"killed by {signal}") for signal in (first, second)]
     crashed = result("c", "crash", attempts=attempts)
     assert record([crashed]).entry(crashed).flaky is flaky
 
@@ -138,7 +141,7 @@ def test_a_file_saved_on_windows_reads_and_updates_the_same(record, file):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "said"),
+    ("old", "new", "message"),
     [
         ('"crash"', '"crsh"', f"{A}.*Did you mean 'crash'"),
         ('stage = "lower"', "flakey = true", f"{A}.*Did you mean 'flaky'"),
@@ -151,10 +154,10 @@ def test_a_file_saved_on_windows_reads_and_updates_the_same(record, file):
         ("format = 1", "format = 2", "newer"),
     ],
 )
-def test_a_mistake_is_named_and_the_file_left_alone(record, file, old, new, said):
+def test_a_mistake_is_named_and_the_file_left_alone(record, file, old, new, message):
     edit(file, old, new)
     before = file.read_text()
-    with pytest.raises(UsageError, match=f"{file.name}.*{said}"):
+    with pytest.raises(UsageError, match=f"{file.name}.*{message}"):
         record(FIRST)
     assert file.read_text() == before
 

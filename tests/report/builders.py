@@ -49,14 +49,14 @@ def write_run(path, results, torch="2.15.0", **fields):
     usual = Manifest(
         started="2030-01-01T00:00:00+00:00",
         targets=["ops"],
-        flows=sorted({each.flow for each in results}),
+        flows=sorted({entry.flow for entry in results}),
         settings=Settings(soc=first.soc, seed=first.seed, flow_options=first.flow_options),
         environment={"packages": {"torch": torch}, "qairt": "2.51.0"},
-        ids=[each.id for each in results],
+        ids=[entry.id for entry in results],
     )
     (path / "logs").mkdir(parents=True)
     (path / "run.json").write_text(json.dumps(plain(replace(usual, **fields))))
-    (path / "results.jsonl").write_text("".join(each.to_json() + "\n" for each in results))
+    (path / "results.jsonl").write_text("".join(entry.to_json() + "\n" for entry in results))
     return path
 
 

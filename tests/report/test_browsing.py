@@ -22,7 +22,7 @@ def report(tmp_path_factory):
     lowercheck(*run, "pool.*ort|sum_qnn|linear", "-l", "qnn", "ort_qnn", "--out", "a", env=new)
     lowercheck(*run, "aborts|linear", "-l", "ort_qnn_8a8w", "--soc", "SM8750", "--out", "b", env=new)
     assert lowercheck("triage", "a", "--filter", "sum", "-n", 1, env=new).returncode == 0
-    old, a, b = (folder / each for each in ("last-night", "a", "b"))
+    old, a, b = (folder / name for name in ("last-night", "a", "b"))
     command("report", a, b, "--against", old, "--history", b, "--out", folder / "tonight")
     return folder / "tonight/index.html"
 

@@ -104,7 +104,8 @@ def test_the_summary_stays_short(tmp_path):
 def test_the_csv_has_executorchs_columns_and_values(tmp_path):
     passing = result(delegated_ops={"aten::add": 2}, outputs=[Output("y", sqnr_db=-1.5)], artifact_bytes=1500)
     write_csv(
-        [passing, *(result(status=each) for each in ("crash", "mismatch", "inconclusive"))], tmp_path / "r"
+        [passing, *(result(status=status) for status in ("crash", "mismatch", "inconclusive"))],
+        tmp_path / "r",
     )
     first, *others = rows(tmp_path / "r")
     # Read, not imported, which would bring in torch.
@@ -116,7 +117,7 @@ def test_the_csv_has_executorchs_columns_and_values(tmp_path):
         for node in ast.parse(theirs.read_text()).body
         if isinstance(node, ast.Assign) and node.targets[0].id == "CSV_FIELD_NAMES"
     ]
-    measures = [f"Output {n} {each}" for n in (0, 1) for each in ("Error Max", "Error MAE", "SNR")]
+    measures = [f"Output {n} {measure}" for n in (0, 1) for measure in ("Error Max", "Error MAE", "SNR")]
     assert list(first) == [*names, *measures, "Error"]
     shown = ("Result", "Delegated", "Delegated Ops", "PTE Size (Kb)", "Output 0 SNR")
     assert [first[name] for name in shown] == ["Pass", "True", "{'aten::add': 2}", "1.500", "-1.500"]
@@ -147,8 +148,8 @@ def both(status, **fields):
     ],
 )
 def test_support_claims_only_what_the_cases_prove(results, add, pad):
-    found = {op: cell.support.split()[0] for (op, _), cell in support_matrix(results).items()}
-    assert (found.get("aten.add.default"), found.get("aten.pad.default")) == (add, pad)
+    support = {op: cell.support.split()[0] for (op, _), cell in support_matrix(results).items()}
+    assert (support.get("aten.add.default"), support.get("aten.pad.default")) == (add, pad)
 
 
 def test_the_support_csv_leads_to_its_cases(tmp_path):

@@ -66,6 +66,7 @@ def test_a_support_cell_leads_to_its_cases(page):
     page.get_by_label("aten.pad.default, executorch fp16 on SM8650: wrong").click()
     page.locator("#detail .link").click()
     expect(page.locator("#detail")).to_contain_text("3 dB")
+    expect(page.locator("#detail")).to_contain_text("at run (first wrong in the backend)")
 
 
 def test_the_other_views_open_by_keyboard(page):

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from suite.core.errors import UsageError
+from suite.records.result import Result
 from suite.records.runs import Settings, load_run
 from suite.report.sweep import open_sweep
 from tests.report.builders import command, result, write_findings, write_run
@@ -15,7 +16,7 @@ RESULTS = [result(name, status) for name, status in zip("abc", ["pass", "fallbac
 
 @pytest.fixture
 def shards(tmp_path):
-    return [write_run(tmp_path / f"shard{k}", [each], shard=[k, 3]) for k, each in enumerate(RESULTS, 1)]
+    return [write_run(tmp_path / f"shard{k}", [only], shard=[k, 3]) for k, only in enumerate(RESULTS, 1)]
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def out(tmp_path):
 
 def test_three_shards_give_the_results_of_one_run(shards, out):
     assert command("report", *shards, shards[0], "--out", out) == 0
-    assert [each.to_json() for each in load_run(out).results] == [each.to_json() for each in RESULTS]
+    assert list(map(Result.to_json, load_run(out).results)) == list(map(Result.to_json, RESULTS))
     assert command("report", out) == 0
 
 
@@ -64,12 +65,22 @@ def test_an_expected_run_that_never_arrived_is_missing(shards, out, tmp_path):
     assert command("report", out, write_run(tmp_path / "lost", [result()]), "--out", tmp_path / "whole") == 0
 
 
+def test_a_merge_from_an_earlier_release_still_waits_for_its_absent_run(shards, out, tmp_path):
+    command("report", "--expect", *shards, tmp_path / "lost", "--out", out)
+    record = json.loads((out / "merged.json").read_text())
+    assert record["absent"] == ["the run lost"]
+    del record["absences"]
+    (out / "merged.json").write_text(json.dumps(record))
+    assert open_sweep([out]).gaps == ["the run lost is missing"]
+    assert open_sweep([out, write_run(tmp_path / "lost", [result()])]).gaps == []
+
+
 def test_a_later_pass_never_erases_a_crash_but_history_only_draws_the_trend(tmp_path, out):
     old = write_run(tmp_path / "old", [result(status="crash")])
     new = write_run(tmp_path / "new", [result()], started="2030-01-02T00:00:00+00:00")
     assert command("report", new, old, "--out", out) == 1
     (merged,) = load_run(out).results
-    assert (merged.status, [each.status for each in merged.attempts]) == ("crash", ["crash", "pass"])
+    assert (merged.status, [attempt.status for attempt in merged.attempts]) == ("crash", ["crash", "pass"])
     assert command("report", new, "--history", old, "--out", tmp_path / "last") == 0
     for folder in (out, tmp_path / "last"):
         assert [point.counts for point in open_sweep([folder]).trend] == [{"crash": 1}, {"pass": 1}]
@@ -84,7 +95,7 @@ def test_a_merged_run_holds_each_runs_own_logs_and_findings(tmp_path, out):
     command("report", *runs, "--out", out)
     for run in runs:
         shutil.rmtree(run)
-    assert [(out / each.log).read_text() for each in load_run(out).results] == ["SM8650", "SM8750"]
+    assert [(out / crash.log).read_text() for crash in load_run(out).results] == ["SM8650", "SM8750"]
     (finding,) = open_sweep([out]).findings
     assert (out / finding.files[0]).read_text() == "the draft"
 

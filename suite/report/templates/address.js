@@ -1,44 +1,97 @@
-// The address holds all that is open or chosen, so that Back, a reload and a shared link restore it.
+// Keeps all that is open or chosen in the address's hash, so that Back, a reload and a shared link restore it.
+// A control never changes the page itself: it changes the address, and `render` in main.js follows that.
+
+// These keys of the address open the side panel. Applying this change closes it.
+const NO_PANEL = { list: null, pair: null, column: null, finding: null, draft: null };
 
 const address = () => new URLSearchParams(location.hash.slice(1));
-const NO_PANEL = { list: null, pair: null, column: null, finding: null, draft: null };
-const toPair = (pair) => ({ pair: pair.id, column: pair.column, draft: null });
 
-function hashWith(changes, start = address()) {
-  for (const [key, value] of Object.entries(changes)) (value ?? "") === "" ? start.delete(key) : start.set(key, value);
-  return `#${start}`;
+// The changes that open a pair. A list or a finding stays open beneath it, for the Back button.
+const addressOfPair = (pair) => ({ pair: pair.id, column: pair.column, draft: null });
+
+// The changes that open a finding, in place of whatever the panel shows.
+const addressOfFinding = (finding) => ({ ...NO_PANEL, finding: finding.index });
+
+// Returns the hash of an address after some changes. A value of null or "" removes its key.
+function hashWith(changes, parameters = address()) {
+  for (const [key, value] of Object.entries(changes)) {
+    if (value === null || value === "") parameters.delete(key);
+    else parameters.set(key, value);
+  }
+  return `#${parameters}`;
 }
 
-function visit(hash, typing = false) {
-  // One search is one step of the history, however many keys it took.
-  if (hash !== (location.hash || "#")) history[typing && history.state?.typing ? "replaceState" : "pushState"]({ typing }, "", hash);
+// Goes to a hash, and shows it. One search is one step of the history, however many keys it took.
+function visit(hash, { typing = false } = {}) {
+  const currentHash = location.hash || "#";
+  if (hash !== currentHash) {
+    const continuesSearch = typing && history.state?.typing;
+    if (continuesSearch) history.replaceState({ typing }, "", hash);
+    else history.pushState({ typing }, "", hash);
+  }
   render();
 }
-const go = (changes, typing) => visit(hashWith(changes), typing);
 
-const link = (changes, ...content) => h("a", {
-  href: hashWith(changes, new URLSearchParams()),
-  onclick: (event) => event.ctrlKey || event.metaKey || (event.preventDefault(), go(changes)),
-}, content);
-
-const chosen = (key) => address().get(key)?.split(",") ?? [];
-const searched = () => (address().get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-
-// A toggle that adds `value` to the address's list `key`, or takes it out.
-function chip(key, value, total, status, label = value) {
-  const toggled = () => (chosen(key).includes(value) ? chosen(key).filter((each) => each !== value) : [...chosen(key), value]);
-  const onclick = () => go({ [key]: toggled().join(",") });
-  const title = value === status && meaning.get(status);
-  return h("button", { class: "chip", "data-status": status, name: key, value, title, onclick }, label, " ", h("b", {}, number(total)));
+// Changes some keys of the address, keeps the others, and shows the result.
+function navigate(changes, options) {
+  visit(hashWith(changes), options);
 }
 
-const searchBox = (label) =>
-  h("input", { type: "search", name: "q", placeholder: `${label}  ( / )`, "aria-label": label, oninput: (event) => go({ q: event.target.value }, true) });
+// Returns a link that changes the address. With Ctrl or Cmd, the browser opens it in a new tab as usual.
+function internalLink(changes, content) {
+  function follow(event) {
+    if (event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    navigate(changes);
+  }
+  return html("a", { href: hashWith(changes, new URLSearchParams()), onclick: follow }, content);
+}
 
-function setControls(root) {
-  for (const each of root.querySelectorAll(".chip")) each.setAttribute("aria-pressed", chosen(each.name).includes(each.value));
-  for (const each of root.querySelectorAll("input, select")) {
-    const value = address().get(each.name) ?? "";
-    if (each.value !== value) each.value = value;
+// Returns the values of a key that holds a comma-separated list.
+const chosenValues = (key) => address().get(key)?.split(",") ?? [];
+
+// Returns a test of whether the chips of one key let a value through. With no chip pressed, all values pass.
+function chipFilter(key) {
+  const values = chosenValues(key);
+  return (value) => values.length === 0 || values.includes(value);
+}
+
+// Returns the words in the search box, in lower case.
+function searchTerms() {
+  const query = address().get("q") ?? "";
+  return query.toLowerCase().split(/\s+/).filter(Boolean);
+}
+
+// Returns a button that adds `value` to the address's list `key`, or takes it out. `status` gives it a colour.
+function chip({ key, value, count, status = null, label = value }) {
+  function toggle() {
+    const values = chosenValues(key);
+    const newValues = values.includes(value) ? values.filter((other) => other !== value) : [...values, value];
+    navigate({ [key]: newValues.join(",") });
+  }
+  const title = value === status ? STATUS_MEANINGS.get(status) : null;
+  const attributes = { class: "chip", "data-status": status, name: key, value, title, onclick: toggle };
+  return html("button", attributes, label, " ", html("b", {}, formatCount(count)));
+}
+
+function searchBox(label) {
+  return html("input", {
+    type: "search",
+    name: "q",
+    placeholder: `${label}  ( / )`,
+    "aria-label": label,
+    oninput: (event) => navigate({ q: event.target.value }, { typing: true }),
+  });
+}
+
+// Makes the chips, search boxes and menus inside an element show what the address says.
+function syncControls(root) {
+  for (const button of root.querySelectorAll(".chip")) {
+    button.setAttribute("aria-pressed", chosenValues(button.name).includes(button.value));
+  }
+  for (const control of root.querySelectorAll("input, select")) {
+    const value = address().get(control.name) ?? "";
+    // Setting a value moves the caret, so a box that is being typed in is left alone.
+    if (control.value !== value) control.value = value;
   }
 }

@@ -1,116 +1,131 @@
-// The plots: SQNR for each flow, and the trend.
+// Builds the two views with charts: Accuracy, which has a histogram of SQNR for each flow, and Trend.
 
-// Stacked bars. Each has a label for the axis, a title, [status, count] parts, and perhaps an action.
-// It is drawn at its real width, so that its text keeps its size.
-function barChart(name, bars, height) {
-  const box = h("div", { style: `height: ${height}px` });
-  let width = 0;
-  new ResizeObserver(() => {
-    if (box.clientWidth && box.clientWidth !== width) box.replaceChildren(drawBars(name, bars, (width = box.clientWidth), height));
-  }).observe(box);
-  return box;
+// Bin 0 holds every SQNR below 0 dB, and bin N starts at (N - 1) * DB_PER_BIN. TOP_BIN has no upper end.
+const DB_PER_BIN = 5;
+const TOP_BIN = 21;
+// One bin stays empty, to set the exact matches apart.
+const EXACT_BIN = TOP_BIN + 2;
+const BINS_PER_LABEL = 4;
+const LOWEST_PASSES_SHOWN = 25;
+
+const binStartDb = (bin) => (bin - 1) * DB_PER_BIN;
+
+function binOf(pair) {
+  if (pair.sqnr >= data.exactDb) return EXACT_BIN;
+  if (pair.sqnr < 0) return 0;
+  return Math.min(TOP_BIN, Math.floor(pair.sqnr / DB_PER_BIN) + 1);
 }
 
-function drawBars(name, bars, width, height) {
-  const [left, top, bottom] = [44, 10, 22];
-  const tallest = Math.max(1, ...bars.map((bar) => bar.parts.reduce((sum, [, count]) => sum + count, 0)));
-  const unit = 10 ** Math.floor(Math.log10(Math.max(1, tallest / 4)));
-  const tick = unit * [1, 2, 5, 10].find((each) => each * unit * 4 >= tallest);
-  const ticks = Math.ceil(tallest / tick);
-  const y = (count) => height - bottom - (count / (ticks * tick)) * (height - top - bottom);
-  const step = Math.min(90, (width - left - 8) / bars.length);
-  const lines = Array.from({ length: ticks + 1 }, (_, index) => index * tick).map((count) => [
-    svg("line", { x1: left, x2: width, y1: y(count), y2: y(count) }),
-    svg("text", { x: left - 6, y: y(count) + 4, "text-anchor": "end" }, number(count)),
-  ]);
-  // From the right, each label that has room.
-  let free = width;
-  const shapes = [...bars.entries()].reverse().map(([index, { label, title, parts, action, marked }]) => {
-    const x = left + (index + 0.5) * step;
-    const half = 3.5 * (label || "").length;
-    const at = Math.min(x, width - half);
-    const fits = label && at + half <= free;
-    if (fits) free = at - half - 4;
-    let below = 0;
-    const stack = parts.map(([status, count]) => {
-      below += count;
-      // One failure among thousands must still show.
-      const size = Math.max(2, y(0) - y(count));
-      return svg("rect", { "data-status": status, x: x - step * 0.42, width: step * 0.84, y: Math.min(y(below), y(0) - size), height: size });
-    });
-    const button = action && parts.length ? {
-      role: "button", tabindex: 0, "aria-label": title, onclick: action,
-      onkeydown: (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), action()),
-    } : {};
-    return [svg("g", button, svg("title", {}, title), stack), fits && svg("text", { x: at, y: height - 6, "text-anchor": "middle", class: marked && "marked" }, label)];
-  }).reverse();
-  return svg("svg", { width, height, role: "group", "aria-label": name }, lines, shapes);
+function binRange(bin) {
+  if (bin === 0) return "below 0 dB";
+  if (bin > TOP_BIN) return "exact";
+  if (bin === TOP_BIN) return `${binStartDb(bin)} dB or more`;
+  return `${binStartDb(bin)} to ${binStartDb(bin + 1)} dB`;
 }
 
-const legend = (statuses) => h("p", { class: "row muted" }, statuses.map((status) => h("span", { class: "key", "data-status": status }, status)));
+// Returns the text under a bin, or null for the bins between two labels.
+function binLabel(bin) {
+  if (bin === EXACT_BIN) return "exact";
+  if (bin === TOP_BIN) return `${binStartDb(bin)}+`;
+  return bin % BINS_PER_LABEL === 1 ? String(binStartDb(bin)) : null;
+}
 
-const [BIN_DB, LAST_BIN] = [5, 21];
-const binOf = ({ sqnr }) => (sqnr >= data.exact ? LAST_BIN + 2 : Math.max(0, Math.min(LAST_BIN, Math.floor(sqnr / BIN_DB) + 1)));
-const range = (bin) =>
-  bin === 0 ? "below 0 dB" : bin > LAST_BIN ? "exact" : bin === LAST_BIN ? "100 dB or more" : `${(bin - 1) * BIN_DB} to ${bin * BIN_DB} dB`;
-const lowestFirst = () => pairs.filter((pair) => pair.sqnr != null).sort((a, b) => a.sqnr - b.sqnr);
+// Returns the pairs that have an SQNR, the lowest first.
+const measuredPairs = () => pairs.filter((pair) => pair.sqnr !== null).sort((a, b) => a.sqnr - b.sqnr);
 
+// Returns the pairs behind one bar for the side panel, or null if the bar is empty.
 function accuracyList(column, bin) {
-  const listed = lowestFirst().filter((pair) => `${pair.column}:${binOf(pair)}` === `${column}:${bin}`);
-  return listed.length && { title: columnName(column), note: `SQNR ${range(Number(bin))}, lowest first.`, listed };
+  const listedPairs = measuredPairs().filter((pair) => pair.column === column && binOf(pair) === bin);
+  if (listedPairs.length === 0) return null;
+  return { title: columnName(column), note: `SQNR ${binRange(bin)}, lowest first.`, listedPairs };
 }
 
 function accuracyView() {
-  const measured = lowestFirst();
-  const passes = measured.filter((pair) => ["pass", "fallback"].includes(pair.status) && pair.sqnr < data.exact).slice(0, 25);
-  const plots = [...Map.groupBy(measured, (pair) => pair.column)].sort(([a], [b]) => a - b).map(([column, items]) => {
-    const bins = Map.groupBy(items, binOf);
-    const bars = Array.from({ length: LAST_BIN + 3 }, (_, bin) => {
-      const inside = bins.get(bin) ?? [];
-      return {
-        label: bin === LAST_BIN + 2 ? "exact" : bin % 4 === 1 && `${(bin - 1) * BIN_DB}${bin === LAST_BIN ? "+" : ""}`,
-        title: `${range(bin)}: ${plural(inside.length, "pair")}`,
-        parts: statusCounts(inside),
-        action: () => go({ ...NO_PANEL, list: `sqnr:${column}:${bin}` }),
-      };
-    });
-    const median = decibels(items[Math.floor(items.length / 2)].sqnr);
-    return h("article", { class: "card" },
-      h("h2", {}, columnName(column), h("span", { class: "muted" }, ` · ${plural(items.length, "pair")}, median ${median}`)),
-      barChart(`SQNR on ${columnName(column)}`, bars, 180));
+  const measured = measuredPairs();
+  const pairsByColumn = Map.groupBy(measured, (pair) => pair.column);
+  const columns = [...pairsByColumn.keys()].sort((a, b) => a - b);
+  const content = [
+    explanation(
+      "These charts count the pairs by the SQNR of their worst output against eager PyTorch, in dB. " +
+      "Higher is better. A bar opens its pairs."),
+    colourKey(statusCounts(measured).map(([status]) => status)),
+    html("div", { class: "plots" }, columns.map((column) => sqnrHistogram(column, pairsByColumn.get(column)))),
+    lowestPasses(measured),
+  ];
+  return { content };
+}
+
+// Returns the card for one flow, whose pairs must be sorted by SQNR.
+function sqnrHistogram(column, sortedPairs) {
+  const pairsByBin = Map.groupBy(sortedPairs, binOf);
+  const bars = Array.from({ length: EXACT_BIN + 1 }, (_, bin) => {
+    const binPairs = pairsByBin.get(bin) ?? [];
+    return {
+      parts: statusCounts(binPairs),
+      title: `${binRange(bin)}: ${plural(binPairs.length, "pair")}`,
+      label: binLabel(bin),
+      action: () => navigate({ ...NO_PANEL, list: `sqnr:${column}:${bin}` }),
+    };
   });
+  const medianPair = sortedPairs[Math.floor(sortedPairs.length / 2)];
+  const summary = ` · ${plural(sortedPairs.length, "pair")}, median ${decibels(medianPair.sqnr)}`;
+  return html("article", { class: "card" },
+    html("h2", {}, columnName(column), html("span", { class: "muted" }, summary)),
+    barChart(`SQNR on ${columnName(column)}`, bars, 180));
+}
+
+// Lists the first of these pairs that are right but not exact. They must be sorted by SQNR.
+function lowestPasses(sortedPairs) {
+  const passes = sortedPairs.filter((pair) => ["pass", "fallback"].includes(pair.status) && pair.sqnr < data.exactDb);
+  if (passes.length === 0) return null;
   return [
-    explain("Pairs by the SQNR of their worst output against eager PyTorch, in dB. Higher is better. A bar opens its pairs."),
-    legend(statusCounts(measured).map(([status]) => status)),
-    h("div", { class: "plots" }, plots),
-    passes.length > 0 && [
-      h("h2", {}, "The lowest passes"),
-      explain("These are right for their precision, and the furthest from the float model."),
-      pairList(passes.map((pair) => [pair, decibels(pair.sqnr)])),
-    ],
+    html("h2", {}, "The lowest passes"),
+    explanation("These are right for their precision, and the furthest from the float model."),
+    pairList(passes.slice(0, LOWEST_PASSES_SHOWN).map((pair) => ({ pair, text: decibels(pair.sqnr) }))),
   ];
 }
 
+// Shows the statuses of this run and the earlier ones. A point of `data.trend` is a `TrendPoint` of trend.py.
 function trendView() {
-  const statuses = [...severity.keys()].filter((status) => data.trend.some((point) => point.counts[status]));
-  const when = (point) => point.started.slice(0, 16).replace("T", " ");
-  const chart = (name, shown) => h("article", { class: "card" }, h("h2", {}, name), barChart(name, data.trend.map((point) => ({
-    label: point.own ? "this run" : point.started.slice(5, 10),
-    marked: point.own,
-    title: `${when(point)}: ${shown.map((status) => `${point.counts[status] ?? 0} ${status}`).join(", ")}`,
-    parts: shown.filter((status) => point.counts[status]).map((status) => [status, point.counts[status]]),
-  })), 200));
-  const rows = data.trend.map((point, index) => {
-    const before = data.trend[index - 1]?.toolchain ?? point.toolchain;
-    const changed = Object.entries(point.toolchain).filter(([name, version]) => before[name] !== version);
-    return [
-      td([when(point), point.own && h("b", {}, " this run")], "nowrap"), statuses.map((status) => td(number(point.counts[status] ?? 0))),
-      td(changed.map(([name, version]) => `${name} ${before[name] ?? "absent"} → ${version}`).join(", "), "mono"),
-    ];
-  });
-  return [
-    legend(statuses),
-    h("div", { class: "plots" }, chart("Failures", statuses.filter((status) => failing.has(status))), chart("All pairs", statuses)),
-    h("div", { class: "wide" }, table(["started", ...statuses, "versions that changed"], rows)),
+  const statuses = STATUSES.filter((status) => data.trend.some((point) => countAt(point, status) > 0));
+  const rows = data.trend.map((point, index) => trendRow(point, data.trend[index - 1], statuses));
+  const content = [
+    colourKey(statuses),
+    html("div", { class: "plots" }, trendChart("Failures", statuses.filter(isFailure)), trendChart("All pairs", statuses)),
+    html("div", { class: "wide" }, plainTable(["started", ...statuses, "versions that changed"], rows)),
   ];
+  return { content };
+}
+
+const countAt = (point, status) => point.counts[status] ?? 0;
+// `point.started` has the form "2030-01-02T03:04:05+00:00".
+const startMinute = (point) => point.started.slice(0, 16).replace("T", " ");
+const startMonthAndDay = (point) => point.started.slice(5, 10);
+
+function trendChart(name, statuses) {
+  const bars = data.trend.map((point) => {
+    const counts = statuses.map((status) => [status, countAt(point, status)]);
+    return {
+      parts: counts.filter(([, count]) => count > 0),
+      title: `${startMinute(point)}: ${counts.map(([status, count]) => `${count} ${status}`).join(", ")}`,
+      label: point.own ? "this run" : startMonthAndDay(point),
+      isMarked: point.own,
+    };
+  });
+  return html("article", { class: "card" }, html("h2", {}, name), barChart(name, bars, 200));
+}
+
+function trendRow(point, previousPoint, statuses) {
+  return [
+    tableCell([startMinute(point), point.own && html("b", {}, " this run")], "nowrap"),
+    statuses.map((status) => tableCell(formatCount(countAt(point, status)))),
+    tableCell(previousPoint ? versionChanges(previousPoint.toolchain, point.toolchain) : "", "mono"),
+  ];
+}
+
+function versionChanges(oldVersions, newVersions) {
+  return Object.entries(newVersions)
+    .filter(([name, version]) => oldVersions[name] !== version)
+    .map(([name, version]) => `${name} ${oldVersions[name] ?? "absent"} → ${version}`)
+    .join(", ");
 }

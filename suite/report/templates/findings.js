@@ -1,44 +1,79 @@
-// Triage's findings: their view, and the panels of a finding and of its draft.
+// Shows triage's findings: their view, and the side panels of a finding and of its draft.
 
-function findingsView(whenChosen) {
-  const list = h("div");
-  const card = (finding) => h("article", { class: "card" },
-    h("div", { class: "row" }, finding.status && badge(finding.status), h("h2", {}, inline(finding.title))),
-    findingFacts(finding),
-    finding.cause && h("pre", { class: "wrap" }, finding.cause),
-    findingLinks(finding, link({ ...NO_PANEL, finding: finding.number }, plural(finding.pairs.length, "pair"))));
-  whenChosen(() => {
-    const [terms, owners] = [searched(), chosen("owner")];
-    const text = ({ title, status, owner, root, cause, pairs: indices }) =>
-      [title, status, owner, root, cause, ...indices.map((index) => `${pairs[index].id} ${pairs[index].setup}`)].join(" ").toLowerCase();
-    const found = data.findings.filter((each) => (!owners.length || owners.includes(each.owner)) && terms.every((term) => text(each).includes(term)));
-    const cards = h("div");
-    list.replaceChildren(cards, found.length ? paged(cards, found, card) : explain("Nothing matches."));
-  });
-  const owners = [...tally(data.findings, (each) => each.owner)].map(([owner, total]) => chip("owner", owner, total));
-  return [h("div", { class: "controls" }, searchBox("Search findings"), owners), list];
+function findingsView() {
+  const countsByOwner = countBy(findings, (finding) => finding.owner);
+  const ownerChips = [...countsByOwner].map(([owner, count]) => chip({ key: "owner", value: owner, count }));
+  const listArea = html("div");
+
+  function applyFilters() {
+    const terms = searchTerms();
+    const allowsOwner = chipFilter("owner");
+    const listed = findings.filter(
+      (finding) => allowsOwner(finding.owner) && terms.every((term) => findingSearchText(finding).includes(term)),
+    );
+    const cards = html("div");
+    const footer = listed.length > 0 ? fillByPages(cards, listed, findingCard) : explanation("Nothing matches.");
+    listArea.replaceChildren(cards, footer);
+  }
+
+  const controls = html("div", { class: "controls" }, searchBox("Search findings"), ownerChips);
+  return { content: [controls, listArea], applyFilters };
 }
 
-const findingFacts = (finding) => [
-  h("p", { class: "muted" }, "Owner: ", h("b", {}, finding.owner), ` · ${finding.evidence}`),
-  ...[["Root", finding.root], ["Workaround", finding.workaround], ["Versions", finding.versions]].map(
-    ([name, text]) => text && h("p", {}, h("span", { class: "muted" }, `${name}: `), inline(text))),
-];
+function findingSearchText(finding) {
+  const pairWords = finding.pairs.map((pair) => `${pair.id} ${pair.setup}`);
+  return [finding.title, finding.status, finding.owner, finding.root, finding.cause, ...pairWords].join(" ").toLowerCase();
+}
 
-const findingLinks = (finding, ...more) => h("p", { class: "row" },
-  document.getElementById(`draft-${finding.number}`) && link({ draft: finding.number }, "Draft"),
-  finding.files.filter((path) => !path.endsWith("/issue.md")).map((path) => fileLink(path, path.split("/").at(-1))),
-  more);
+function findingCard(finding) {
+  const pairsLink = internalLink(addressOfFinding(finding), plural(finding.pairs.length, "pair"));
+  return html("article", { class: "card" },
+    html("div", { class: "row" }, finding.status && badge(finding.status), html("h2", {}, withCodeSpans(finding.title))),
+    findingFacts(finding),
+    finding.cause && html("pre", { class: "wrap" }, finding.cause),
+    findingLinks(finding, pairsLink));
+}
 
-const findingPanel = (finding) => [
-  finding.status && badge(finding.status),
-  h("h2", {}, inline(finding.title)), findingFacts(finding), findingLinks(finding),
-  section(plural(finding.pairs.length, "pair"), pairList(finding.pairs.map((index) => [pairs[index], pairs[index].cause]))),
-];
+// Returns a finding's owner and evidence, and a line for each further fact that triage established.
+function findingFacts(finding) {
+  return [
+    html("p", { class: "muted" }, "Owner: ", html("b", {}, finding.owner), ` · ${finding.evidence}`),
+    finding.root && labelledLine("Root", withCodeSpans(finding.root)),
+    finding.workaround && labelledLine("Workaround", withCodeSpans(finding.workaround)),
+    finding.versions && labelledLine("Versions", withCodeSpans(finding.versions)),
+  ];
+}
+
+// Returns a row of links to a finding's files. The draft opens in the panel, and the others as plain files.
+function findingLinks(finding, lastLink = null) {
+  const otherFiles = finding.files.filter((path) => !path.endsWith("/issue.md"));
+  return html("p", { class: "row" },
+    hasDraft(finding) && internalLink({ draft: finding.index }, "Draft"),
+    otherFiles.map((path) => fileLink(path, path.split("/").at(-1))),
+    lastLink);
+}
+
+function findingPanel(finding) {
+  const items = finding.pairs.map((pair) => ({ pair, text: pair.cause }));
+  const body = [
+    html("h2", {}, withCodeSpans(finding.title)),
+    findingFacts(finding),
+    findingLinks(finding),
+    section(plural(items.length, "pair"), pairList(items)),
+  ];
+  return { toolbar: finding.status && badge(finding.status), body };
+}
 
 async function draftPanel(finding) {
-  const { source, tree, tracker } = await unpack(`draft-${finding.number}`);
-  const node = (each) => (typeof each === "string" ? each : h(each[0], { tabindex: each[0] === "pre" && 0 }, each.slice(1).map(node)));
-  const file = tracker && h("a", { href: tracker, rel: "noreferrer", target: "_blank" }, "Open the tracker");
-  return [[copyButton(source, "Copy"), file], h("div", { class: "draft" }, tree.map(node))];
+  const { source, tree, tracker } = await loadDraft(finding);
+  const trackerLink = tracker && html("a", { href: tracker, rel: "noreferrer", target: "_blank" }, "Open the tracker");
+  return { toolbar: [copyButton(source), trackerLink], body: html("div", { class: "draft" }, tree.map(draftElement)) };
+}
+
+// Builds one node of the tree from drafts.py, which is either text or a list of a tag and its children.
+function draftElement(node) {
+  if (typeof node === "string") return node;
+  const [tag, ...children] = node;
+  // The tabindex lets the keyboard scroll a block of code.
+  return html(tag, tag === "pre" ? { tabindex: 0 } : {}, children.map(draftElement));
 }

@@ -1,77 +1,121 @@
-// Tabs, keys and the theme. `render` makes the page show what the address says.
+// Starts the page: its tabs, its keys and its theme. `render` makes the page show what the address says.
 
 const main = document.getElementById("view");
-const views = [
-  ["Results", resultsView, true],
-  ["Changes", changesView, data.changes.length],
-  ["Op support", supportView, data.support.rows.length],
-  ["Findings", findingsView, data.findings.length],
-  ["Accuracy", accuracyView, pairs.some((pair) => pair.sqnr != null)],
-  ["Trend", trendView, data.trend.length > 1],
-  ["Environment", () => document.getElementById("environment").content.cloneNode(true), true],
-].filter(([, , present]) => present).map(([name, make], index) => {
-  // Each keeps its own filters and scroll position.
-  const view = { name, make, hash: hashWith({ view: index ? name : null }, new URLSearchParams()), scroll: [0, 0] };
-  view.tab = h("button", { role: "tab", "aria-controls": "view", onclick: () => visit(view.hash) }, name);
-  return view;
-});
-let current = null;
 
-// In a narrow window the whole page scrolls.
-const scroller = () => (getComputedStyle(main).overflowY === "auto" ? main : document.scrollingElement);
+// `build` returns { content, applyFilters }. A view with filters redraws its list in `applyFilters`.
+const ALL_VIEWS = [
+  { name: "Results", build: resultsView, hasData: true },
+  { name: "Changes", build: changesView, hasData: data.comparisons.length > 0 },
+  { name: "Op support", build: supportView, hasData: data.support.rows.length > 0 },
+  { name: "Findings", build: findingsView, hasData: findings.length > 0 },
+  { name: "Accuracy", build: accuracyView, hasData: pairs.some((pair) => pair.sqnr !== null) },
+  { name: "Trend", build: trendView, hasData: data.trend.length > 1 },
+  { name: "Environment", build: () => ({ content: copyOfTemplate("environment") }), hasData: true },
+];
+const views = ALL_VIEWS.filter((view) => view.hasData).map(createView);
+let currentView = null;
+
+// Returns the state of one view, which keeps its own filters and scroll position while another is shown.
+function createView({ name, build }, index) {
+  const view = {
+    name,
+    build,
+    // Where its tab leads. The first view is the default, so the address does not name it.
+    hash: hashWith({ view: index === 0 ? null : name }, new URLSearchParams()),
+    // The hash whose filters its content shows.
+    filteredHash: null,
+    scroll: { left: 0, top: 0 },
+    // These two are set when the view is first shown.
+    element: null,
+    applyFilters: null,
+  };
+  view.tab = html("button", { role: "tab", "aria-controls": "view", onclick: () => visit(view.hash) }, name);
+  return view;
+}
 
 function render() {
-  const view = views.find((each) => each.name === address().get("view")) ?? views[0];
-  const switched = view !== current;
-  if (switched) {
-    if (current) current.scroll = [scroller().scrollLeft, scroller().scrollTop];
-    current = view;
-    for (const { tab } of views) {
-      tab.setAttribute("aria-selected", tab === view.tab);
-      tab.tabIndex = tab === view.tab ? 0 : -1;
-    }
-    main.replaceChildren((view.content ??= h("div", {}, view.make((draw) => (view.draw = draw)))));
-  }
+  const view = views.find(({ name }) => name === address().get("view")) ?? views[0];
+  const isSwitch = view !== currentView;
+  if (isSwitch) switchTo(view);
   view.hash = hashWith(NO_PANEL);
-  if (view.drawn !== view.hash) {
-    view.drawn = view.hash;
-    setControls(view.content);
-    view.draw?.();
+  // Opening or closing the panel changes no filter, and must not redraw the list beside it.
+  if (view.filteredHash !== view.hash) {
+    view.filteredHash = view.hash;
+    syncControls(view.element);
+    view.applyFilters?.();
   }
-  if (switched) scroller().scrollTo(...view.scroll);
+  if (isSwitch) scrollArea().scrollTo(view.scroll);
   renderPanel();
 }
 
-build(document.getElementById("tabs"), {
-  onkeydown(event) {
-    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    if (!step) return;
-    const next = views.at((views.findIndex((view) => view.tab === event.target) + step) % views.length);
-    visit(next.hash);
-    next.tab.focus();
-  },
-}, views.map((view) => view.tab));
+// Selects a view's tab and puts its content on the page, building that the first time.
+function switchTo(view) {
+  if (currentView) currentView.scroll = { left: scrollArea().scrollLeft, top: scrollArea().scrollTop };
+  currentView = view;
+  for (const { tab } of views) {
+    const isSelected = tab === view.tab;
+    tab.setAttribute("aria-selected", isSelected);
+    tab.tabIndex = isSelected ? 0 : -1;
+  }
+  if (!view.element) {
+    const { content, applyFilters } = view.build();
+    view.element = html("div", {}, content);
+    view.applyFilters = applyFilters;
+  }
+  main.replaceChildren(view.element);
+}
 
-document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") go(NO_PANEL);
+// Returns the element that scrolls. In a small window style.css lets the whole page do that.
+function scrollArea() {
+  return getComputedStyle(main).overflowY === "auto" ? main : document.scrollingElement;
+}
+
+// Lets the left and right arrows step through the tabs, and wrap around at the ends.
+function moveBetweenTabs(event) {
+  const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  if (!step) return;
+  const index = views.findIndex((view) => view.tab === event.target);
+  const nextView = views.at((index + step) % views.length);
+  visit(nextView.hash);
+  nextView.tab.focus();
+}
+
+// Escape closes the panel, and "/" goes to the search box.
+function handleShortcut(event) {
+  if (event.key === "Escape") navigate(NO_PANEL);
   if (event.key === "/" && event.target.tagName !== "INPUT") {
     event.preventDefault();
     document.querySelector("input")?.focus();
   }
-});
-
-// A sandboxed page, as CI servers give, may have no storage.
-function stored(use) {
-  try { return use(localStorage); } catch { return null; }
 }
-const { dataset } = document.documentElement;
-dataset.theme = stored((storage) => storage.getItem("lowercheck-theme")) ?? "";
-document.getElementById("theme").addEventListener("click", () => {
-  const dark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  dataset.theme = dark ? "light" : "dark";
-  stored((storage) => storage.setItem("lowercheck-theme", dataset.theme));
-});
 
+const THEME_KEY = "lowercheck-theme";
+
+// Returns "light", "dark", or "" to follow the system. A sandboxed page, as CI servers give, may have no storage.
+function savedTheme() {
+  try {
+    return localStorage.getItem(THEME_KEY) ?? "";
+  } catch {
+    return "";
+  }
+}
+
+function toggleTheme() {
+  const { dataset } = document.documentElement;
+  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  dataset.theme = isDark ? "light" : "dark";
+  try {
+    localStorage.setItem(THEME_KEY, dataset.theme);
+  } catch {
+    // Without storage, the choice lasts until the page is reloaded.
+  }
+}
+
+document.documentElement.dataset.theme = savedTheme();
+document.getElementById("theme").addEventListener("click", toggleTheme);
+fill(document.getElementById("tabs"), { onkeydown: moveBetweenTabs }, views.map((view) => view.tab));
+document.addEventListener("keydown", handleShortcut);
+// Each view restores its own scroll position.
 history.scrollRestoration = "manual";
 addEventListener("popstate", render);
 render();
