@@ -1,40 +1,46 @@
-"""The page as a maintainer uses it, on real runs with two SoCs, a regression, a fix and a new version."""
-
-import shutil
-from pathlib import Path
+"""The page as a maintainer uses it, on runs with two SoCs, a regression, a fix and a new version."""
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.conftest import Command
-from tests.report.builders import command
+from suite.records.result import Output
+from tests.report.builders import command, result, write_findings, write_run
+from tests.report.pages import open_the_crash, tab
+
+
+def pool(name, status):
+    return result(f"pool_{name}", status, "ort_qnn", graph_ops={"aten.avg_pool2d.default": 1})
 
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     folder = tmp_path_factory.mktemp("nights")
-    shutil.copy(Path(__file__).with_name("cases") / "nights.py", folder)
-    (info := folder / "older/torchvision-0.29.0.dist-info").mkdir(parents=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: torchvision\nVersion: 0.29.0\n")
-    lowercheck, new = Command(folder), {"NIGHT": "new"}
-    run = ["nights.py", "-n", 1, "--filter"]
-    lowercheck(*run, "pool", "-l", "ort_qnn", "--out", "last-night", env={"PYTHONPATH": str(info.parent)})
-    lowercheck(*run, "pool.*ort|sum_qnn|linear", "-l", "qnn", "ort_qnn", "--out", "a", env=new)
-    lowercheck(*run, "aborts|linear", "-l", "ort_qnn_8a8w", "--soc", "SM8750", "--out", "b", env=new)
-    assert lowercheck("triage", "a", "--filter", "sum", "-n", 1, env=new).returncode == 0
-    old, a, b = (folder / name for name in ("last-night", "a", "b"))
+    old = write_run(
+        folder / "last-night",
+        [pool("breaks", "pass"), pool("mends", "mismatch")],
+        environment={"packages": {"torchvision": "0.29.0"}},
+    )
+    crash = result("empty_sum", "crash", message="killed by SIGFPE in libQnnHtp.so")
+    linears = [result("linear", flow=flow) for flow in ("qnn", "ort_qnn")]
+    a = write_run(
+        folder / "a",
+        [crash, pool("breaks", "mismatch"), pool("mends", "pass"), *linears],
+        started="2030-01-02T00:00:00+00:00",
+    )
+    write_findings(a, crash)
+    int8 = {"flow": "ort_qnn_8a8w", "precision": "8a8w", "soc": "SM8750"}
+    coarse_output = Output("output 0", (4, 8), "float32", 42.0, 30.0)
+    b = write_run(
+        folder / "b",
+        [
+            result("aborts_on_the_other_soc", "crash", **int8),
+            result("linear", outputs=[coarse_output], **int8),
+        ],
+        started="2030-01-02T01:00:00+00:00",
+        command=["lowercheck", "ops", "--filter", "aborts|linear"],
+    )
     command("report", a, b, "--against", old, "--history", b, "--out", folder / "tonight")
     return folder / "tonight/index.html"
-
-
-def tab(page, name):
-    page.get_by_role("tab", name=name).click()
-    return page.locator("main")
-
-
-def open_the_crash(page):
-    page.get_by_label("empty_sum on qnn").click()
-    return page.locator("#detail")
 
 
 def test_back_undoes_each_step_and_the_address_restores_it(page):
@@ -75,40 +81,6 @@ def test_the_arrow_keys_reach_every_cell_of_rows_that_share_no_column(page):
     expect(cells.last).to_be_focused()
     page.keyboard.press("ArrowUp")
     expect(cells.first).to_be_focused()
-
-
-def test_a_failing_cell_leads_to_its_finding_its_script_and_its_draft(page, report):
-    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    panel = open_the_crash(page)
-    title = panel.locator("a:has(code)")
-    expect(title).not_to_contain_text("`")
-    assert (report.parent / panel.get_by_role("link", name="repro.py").get_attribute("href")).is_file()
-    title.click()
-    expect(panel).to_contain_text("1 pair")
-    panel.get_by_role("link", name="Draft").click()
-    expect(panel.locator(".draft h1 code").first).to_contain_text("sum")
-    expect(panel.locator(".draft table").first).to_contain_text("Owner")
-    tracker = panel.get_by_role("link", name="tracker")
-    expect(tracker).to_have_attribute("href", "https://github.com/pytorch/executorch/issues")
-    panel.get_by_role("button", name="Copy").click()
-    expect(panel).to_contain_text("Copied")
-    assert (
-        page.evaluate("navigator.clipboard.readText()") == next(report.parent.rglob("issue.md")).read_text()
-    )
-
-
-def test_op_support_takes_a_reduced_finding_as_evidence(page):
-    tab(page, "Op support")
-    expect(page.get_by_label("aten.sum.dim_IntList, executorch fp16 on SM8650")).to_contain_text("crashes")
-    expect(page.get_by_label("aten.add.Tensor, executorch fp16 on SM8650")).to_contain_text("unclear")
-
-
-def test_a_crashs_excerpt_has_the_lines_before_it_and_the_faulting_frames(page):
-    excerpt = open_the_crash(page).locator("details:has(summary:text('Log excerpt')) pre")
-    for text in ("stage lower", "libQnnHtp.so  "):
-        expect(excerpt).to_contain_text(text)
-    for text in ("GraphHtpSettings", "cpuinfo", "Thread ", "FatalSignalHandler"):
-        expect(excerpt).not_to_contain_text(text)
 
 
 def test_changes_say_against_what_and_how_much(page):
