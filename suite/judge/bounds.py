@@ -1,4 +1,8 @@
-"""How far a right float output may be from the reference. docs/judge.md gives the reasons."""
+"""Sets how far a right float output may be from the reference, as a whole and value by value.
+
+An output's *scale* is the RMS of its reference, and its *noise* is the RMS error that the precision explains.
+Every bound is made of those two, so no verdict depends on the units of an output.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,27 +14,45 @@ from suite.records.result import EXACT_DB, Check, Region, Violation
 
 Array = NDArray[np.float64]
 
-# The error, relative to the output's RMS, that any right implementation is allowed: 80 dB and 40 dB.
+FP16_MAX = 65504.0
+# The error that any right implementation is allowed, as a share of the scale: 80 dB in fp32, and 40 dB in
+# fewer bits. Small right cases give 49 dB or more on HTP in fp16.
 FLOAT32_FLOOR = 1e-4
 COARSE_FLOOR = 1e-2
 # Wrong answers have measured up to 13 dB, and right simulations of deep networks 14 dB and over.
 LOST_SIGNAL_DB = 13.0
-# The allowed error, in noises: 10 dB where the noise is from trials, and 6 dB where a simulation shows it.
-_NOISES, _SIMULATED_NOISES = 3.2, 2.0
-# One element may be off by this many allowed errors, and by this many more in proportion to its size.
+
+# The allowed error is 10 dB over a noise that trials show.
+_NOISES = 3.2
+# It is only 6 dB over a simulation's noise, since right backends have been within 5 dB of that.
+_SIMULATED_NOISES = 2.0
+# A large noise gets a smaller margin, or the allowed error would be most of the signal: this many noises,
+# plus this share of the scale.
+_LARGE_NOISES = 1.6
+_LARGE_NOISE_MARGIN = 0.03
+# One wrong row hides in a large tensor's RMS, so each element has a bound too. An element may be off by this
+# many allowed errors, and by this many more in proportion to its size.
 _ELEMENT_SPREAD = 6.0
 _ELEMENT_SHARE = 3.0
-# Noise averages out along the signal, so a wrong gain shows well inside the bound on the whole error.
-_GAIN = 0.05
-_GAIN_ELEMENTS = 32
+# Where a decision flips in a trial, the backend's value may jump this many times as far as the trial's did.
+_JUMP_MARGIN = 1.5
+# An error this many times the 90th percentile of all errors is a flipped decision, and is not noise.
+_OUTLIER_RATIO = 10
+# Noise averages out along the signal and a wrong gain does not, so the gain has a tighter bound of its own.
+_GAIN_LIMIT = 0.05
+# From this many values on, the noise has averaged out enough for the two tighter bounds: on the gain, and on
+# the error of a quantized output.
+_MANY_VALUES = 32
 
 
 def rms(values: Array) -> float:
+    """Return the root mean square, or 0 for no values. Dividing by the peak keeps the squares in range."""
     peak = float(np.abs(values).max(initial=0.0))
     return peak * float(np.sqrt(np.mean(np.square(values / peak)))) if peak else 0.0
 
 
 def decibels(signal: float, noise: float) -> float:
+    """Return the ratio of two RMS values in dB. It is always finite, so that JSON can hold it."""
     if noise == 0:
         return EXACT_DB
     if signal == 0:
@@ -38,50 +60,74 @@ def decibels(signal: float, noise: float) -> float:
     return float(np.clip(20 * (np.log10(signal) - np.log10(noise)), -EXACT_DB, EXACT_DB))
 
 
-def same_class(one: Array, other: Array) -> NDArray[np.bool_]:
-    """Where both are finite, both NaN, or the same infinity."""
-    return (np.isfinite(one) & np.isfinite(other)) | (np.isnan(one) & np.isnan(other)) | (one == other)
+def same_class(left: Array, right: Array) -> NDArray[np.bool_]:
+    """Return where two arrays are both finite, both NaN, or the same infinity."""
+    return (np.isfinite(left) & np.isfinite(right)) | (np.isnan(left) & np.isnan(right)) | (left == right)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Bound:
-    """For a flat, finite reference."""
+    """The errors that a right output may have, for a reference that is flat and finite."""
 
     scale: float
     noise: float
+    # The RMS error that is allowed, after up to `offset` has been taken off every value.
     allowed: float
-    # A simulation that is further off than this has more in it than noise.
+    # The RMS error that is allowed with that offset left in. An error above this is more than noise.
     far: float
+    # The error that is allowed in each element.
     element: Array
     # Where rounding can flip a decision (a floor, a comparison, a chosen index), the size of the jump.
     jump: Array
     # A backend that truncates where its simulation rounds may be this far off in every value alike.
-    offset: float = 0.0
+    offset: float
 
     def violation(self, actual: Array, target: Array) -> Violation | None:
-        """An element is named by its flat index."""
+        """Return the first bound that `actual` breaks. `target` is the reference or the simulation."""
         error = actual - target
-        error[(self.jump > 0) & (np.abs(error) <= 1.5 * self.jump + self.element)] = 0.0
+        is_allowed_jump = (self.jump > 0) & (np.abs(error) <= _JUMP_MARGIN * self.jump + self.element)
+        error[is_allowed_jump] = 0.0
+        if self._is_too_large(error):
+            return self._size_violation(actual, target)
+        return self._element_violation(error) or self._gain_violation(error, target)
+
+    def _is_too_large(self, error: Array) -> bool:
         centred = error - np.clip(error.mean(), -self.offset, self.offset) if self.offset else error
-        if rms(centred) > self.allowed or rms(error) > self.far:
-            if not self.scale:
-                return Violation(kind=Check.ZEROS, measured=float(np.abs(actual).max()))
-            measured, needed = (decibels(self.scale, each) for each in (rms(actual - target), self.allowed))
-            return Violation(kind=Check.SQNR, measured=measured, bound=needed)
+        return rms(centred) > self.allowed or rms(error) > self.far
+
+    def _size_violation(self, actual: Array, target: Array) -> Violation:
+        if not self.scale:
+            return Violation(kind=Check.ZEROS, measured=float(np.abs(actual).max()))
+        measured_db = decibels(self.scale, rms(actual - target))
+        return Violation(kind=Check.SQNR, measured=measured_db, bound=decibels(self.scale, self.allowed))
+
+    def _element_violation(self, error: Array) -> Violation | None:
+        """Return the element that is furthest beyond its bound, named by its flat index."""
         worst = int(np.argmax(np.abs(error) - self.element))
-        if (off := float(abs(error[worst]))) > self.element[worst]:
-            limit = float(self.element[worst] + 1.5 * self.jump[worst])
-            return Violation(kind=Check.ELEMENT, region=Region(element=[worst]), measured=off, bound=limit)
-        if np.count_nonzero(target) >= _GAIN_ELEMENTS and self.scale:
-            unit = target / self.scale
-            gain = float(np.dot(error / self.scale, unit) / np.dot(unit, unit))
-            if abs(gain) > (limit := max(_GAIN, self.noise / self.scale)):
-                return Violation(kind=Check.GAIN, measured=1 + gain, bound=limit)
+        size = float(abs(error[worst]))
+        if size > self.element[worst]:
+            limit = float(self.element[worst] + _JUMP_MARGIN * self.jump[worst])
+            return Violation(kind=Check.ELEMENT, region=Region(element=[worst]), measured=size, bound=limit)
+        return None
+
+    def _gain_violation(self, error: Array, target: Array) -> Violation | None:
+        """Check the gain, which is the least-squares factor from the target to the output."""
+        if np.count_nonzero(target) < _MANY_VALUES or not self.scale:
+            return None
+        unit_target = target / self.scale
+        gain_error = float(np.dot(error / self.scale, unit_target) / np.dot(unit_target, unit_target))
+        limit = max(_GAIN_LIMIT, self.noise / self.scale)
+        if abs(gain_error) > limit:
+            return Violation(kind=Check.GAIN, measured=1 + gain_error, bound=limit)
         return None
 
 
 def step_noise(reference: Array, bits: int | None) -> float:
-    """Of one rounding to the output's own range. `bits` is None for a float precision."""
+    """Return the noise of quantizing an output once over its own range, or 0 for a float precision.
+
+    A quantizer's range always includes zero. An error that is even over one step has an RMS of the step
+    divided by the root of 12.
+    """
     span = max(reference.max(), 0.0) - min(reference.min(), 0.0)
     return float(span / (2**bits - 1) / np.sqrt(12)) if bits else 0.0
 
@@ -97,34 +143,55 @@ def quantization_step(quantized: Array, noise_of_one_step: float) -> float:
 
 def allowed_error(scale: float, noise: float, floor: float, noises: float = _NOISES) -> float:
     """Return the RMS error that a right output may have: fewer noises, as the noise nears the signal."""
-    return max(floor * scale, min(noises * noise, 1.6 * noise + 0.03 * scale))
+    return max(floor * scale, min(noises * noise, _LARGE_NOISES * noise + _LARGE_NOISE_MARGIN * scale))
 
 
 def bound_for(
-    reference: Array, samples: Sequence[Array], floor: float, bits: int | None, noisy: int, simulated: bool
+    reference: Array,
+    samples: Sequence[Array],
+    floor: float,
+    bits: int | None,
+    noise_count: int,
+    *,
+    simulated: bool,
 ) -> Bound:
-    """`samples` are answers that the precision alone explains, of which the first `noisy` set the noise.
+    """Derive the bound from `samples`, which are answers whose errors the precision explains.
 
-    With `simulated`, the first is the quantizer's simulation.
+    The first `noise_count` samples set the noise, and all of them show which values can jump. With
+    `simulated`, the first sample is the quantizer's simulation.
     """
     scale = rms(reference)
-    reach = _ELEMENT_SPREAD * scale + _ELEMENT_SHARE * np.abs(reference)
-    envelope = np.zeros_like(reference)
-    noise = of_one_step = step_noise(reference, bits)
+    # Each element's bound, if the RMS error that is allowed were the whole scale.
+    element_reach = _ELEMENT_SPREAD * scale + _ELEMENT_SHARE * np.abs(reference)
+    noise_of_one_step = step_noise(reference, bits)
+    noise = noise_of_one_step
+    largest_deviations = np.zeros_like(reference)
     if samples:
         deviations = np.abs(np.stack(samples) - reference)
-        envelope = deviations.max(axis=0)
-        # A few flipped decisions must not widen the bound of every other element.
-        cutoff = np.maximum(10 * np.quantile(deviations, 0.9), floor * reach)
-        levels = [rms(np.where(each <= cutoff, each, 0.0)) for each in deviations[:noisy]]
-        noise = max(noise, levels[0] * simulated, rms(np.sort(levels)[len(levels) // 2 :]))
+        largest_deviations = deviations.max(axis=0)
+        sample_noises = _noises_without_jumps(deviations, floor * element_reach)[:noise_count]
+        if simulated:
+            noise = max(noise, sample_noises[0])
+        # A sample can be lucky, so only the noisier half counts.
+        noise = max(noise, rms(np.sort(sample_noises)[len(sample_noises) // 2 :]))
 
     far = allowed_error(scale, noise, floor)
-    allowed, step = far, 0.0
-    if bits and reference.size >= _GAIN_ELEMENTS:
+    allowed = far
+    step = 0.0
+    if bits and reference.size >= _MANY_VALUES:
         # A backend's own requantizing is up to one step off, however exact the simulation is.
-        step = quantization_step(samples[0] if simulated else np.empty(0), of_one_step)
-        allowed = min(allowed, max(allowed_error(scale, noise, floor, _SIMULATED_NOISES), step))
-    element = far * (reach / scale if scale else np.full_like(reference, _ELEMENT_SPREAD))
-    jump = np.where(envelope > element / 2, envelope, 0.0)
-    return Bound(scale, noise, allowed, far, element, jump, step)
+        step = quantization_step(samples[0] if simulated else np.empty(0), noise_of_one_step)
+        allowed = min(far, max(allowed_error(scale, noise, floor, _SIMULATED_NOISES), step))
+
+    element = far * (element_reach / scale if scale else np.full_like(reference, _ELEMENT_SPREAD))
+    jump = np.where(largest_deviations > element / 2, largest_deviations, 0.0)
+    return Bound(scale=scale, noise=noise, allowed=allowed, far=far, element=element, jump=jump, offset=step)
+
+
+def _noises_without_jumps(deviations: Array, least_jump: Array) -> list[float]:
+    """Return each sample's RMS error without its outliers, from deviations of shape (samples, values).
+
+    A few flipped decisions must not widen the bound of every other element.
+    """
+    cutoff = np.maximum(_OUTLIER_RATIO * np.quantile(deviations, 0.9), least_jump)
+    return [rms(np.where(deviation <= cutoff, deviation, 0.0)) for deviation in deviations]

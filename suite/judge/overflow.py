@@ -1,4 +1,4 @@
-"""What the judge makes of a model that overflows in the float16 that it declares itself."""
+"""Keeps a backend from being blamed, or passed, where a model overflows the float16 that it declares."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,8 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from suite.judge import Calls, ErrorAllowance, Tensor, Verdict
-from suite.judge.outputs import FP16_MAX, Trials
+from suite.judge.bounds import FP16_MAX
+from suite.judge.expectation import Trials
 from suite.judge.regions import Mask
 from suite.records.result import Check, Stage, Status, Violation
 
@@ -31,15 +32,15 @@ class Overflow:
             for masks, outputs in zip(self.spoiled, reference, strict=True)
         ]
 
-    def excusing(self, precision: ErrorAllowance, reference: Calls) -> ErrorAllowance:
-        """Return the precision with one more trial, by which no spoiled value is held to the reference."""
-        unknown = self.known_part(reference)
+    def excusing(self, allowance: ErrorAllowance, reference: Calls) -> ErrorAllowance:
+        """Return the allowance with one more trial, by which no spoiled value is held to the reference."""
+        excusing_trial = self.known_part(reference)
 
         def trials() -> Iterator[Trials[Calls]]:
-            for lot in precision.trials():
-                yield replace(lot, jittered=[*lot.jittered, unknown])
+            for batch in allowance.trials():
+                yield replace(batch, jittered=[*batch.jittered, excusing_trial])
 
-        return replace(precision, trials=trials)
+        return replace(allowance, trials=trials)
 
     def applied_to(self, verdict: Verdict, names: Sequence[str], *, is_postprocessed: bool) -> Verdict:
         """Return an inconclusive verdict that names the node, unless there is a fault elsewhere."""
@@ -48,11 +49,7 @@ class Overflow:
             "Keep that node and its readers in float32, or scale its inputs down"
         )
         verdict = replace(verdict, warnings=[*verdict.warnings, advice])
-        violations = [output.violation for output in verdict.outputs if output.violation]
-        if verdict.status is Status.MISMATCH and not (
-            verdict.stage is Stage.RUN
-            and all(self._explains(violation, is_postprocessed=is_postprocessed) for violation in violations)
-        ):
+        if self._has_other_fault(verdict, is_postprocessed=is_postprocessed):
             return verdict
         return replace(
             verdict,
@@ -65,17 +62,30 @@ class Overflow:
             blind=True,
         )
 
+    def _has_other_fault(self, verdict: Verdict, *, is_postprocessed: bool) -> bool:
+        """Say whether the verdict is a mismatch that the overflow cannot have caused."""
+        if verdict.status is not Status.MISMATCH:
+            return False
+        if verdict.stage is not Stage.RUN:
+            return True
+        violations = [output.violation for output in verdict.outputs if output.violation]
+        return not all(
+            self._explains(violation, is_postprocessed=is_postprocessed) for violation in violations
+        )
+
     def _explains(self, violation: Violation, *, is_postprocessed: bool) -> bool:
-        """Whether the overflow may have caused a violation that `excusing` could not prevent."""
+        """Say whether the overflow may have caused a violation that `excusing` could not prevent."""
         masks = self.spoiled[violation.call]
         if violation.kind in (Check.COUNT, Check.DTYPE):
             return False
         if is_postprocessed:
+            # A postprocess may carry a spoiled value into any of its results.
             return any(mask.any() for mask in masks)
-        return bool(masks[violation.output].size and masks[violation.output].all())
+        mask = masks[violation.output]
+        return bool(mask.size and mask.all())
 
     def _message(self, names: Sequence[str]) -> str:
-        name = next(names[i] for masks in self.spoiled for i, mask in enumerate(masks) if mask.any())
+        name = next(names[index] for masks in self.spoiled for index, mask in enumerate(masks) if mask.any())
         size = f"reaches {self.peak:.3g}" if math.isfinite(self.peak) else "overflows"
         return (
             f"{name}: the model's own {self.op} (node {self.node}) {size}, and the float16 that it declares "
@@ -93,5 +103,5 @@ class HidesOverflow(Protocol):
 def _unknown_at(mask: Mask, output: Tensor) -> Tensor:
     """Return the output with NaN at the mask. Integers and booleans have no NaN, and get another value."""
     values = output.values
-    other = np.nan if values.dtype.kind == "f" else values == 0
-    return replace(output, values=np.where(mask, other, values).astype(values.dtype))
+    unknown = np.nan if values.dtype.kind == "f" else values == 0
+    return replace(output, values=np.where(mask, unknown, values).astype(values.dtype))

@@ -14,7 +14,7 @@ from suite.flows.base import ErrorModel
 from suite.flows.htp.error_model import ErrorCurve, FusingErrorModel
 
 _aten = torch.ops.aten
-# Where values tie, any of their indices is right.
+# These ops return indices. Where values tie, any of their indices is right.
 _CHOOSERS = {
     _aten.argmax.default, _aten.argmin.default, _aten.max.dim, _aten.min.dim, _aten.topk.default,
     _aten.sort.default, _aten.kthvalue.default, _aten.median.dim, _aten.nanmedian.dim,
@@ -22,9 +22,10 @@ _CHOOSERS = {
     _aten.adaptive_max_pool2d.default, _aten.adaptive_max_pool3d.default,
 }  # fmt: skip
 _PRODUCTS = {_aten.convolution, _aten.mm, _aten.addmm, _aten.bmm, _aten.baddbmm, _aten.linear, _aten.matmul}
+# The namespaces of the ops that quantize and dequantize.
 _QUANTIZERS = ("quantized_decomposed", "torchao")
-# Of an op with an offset inside: this much, or this share of its result's RMS, so it never widens a whole
-# bound.
+# The error of an op that is computed through a value near 1. Where the RMS of its result is under 1, the
+# error is this share of that RMS, so that it never widens the bound of a whole output.
 OFFSET_ERROR = 2.0**-10
 
 
@@ -34,7 +35,7 @@ class Bfloat16Errors(ErrorModel):
 
 
 @dataclass(frozen=True)
-class _Format:
+class _FloatFormat:
     """A float format, whose values are kept in float32."""
 
     nearest: Callable[[torch.Tensor], torch.Tensor]
@@ -44,9 +45,10 @@ class _Format:
     smallest_normal: float = 0.0
 
 
-_UNDER_FLOAT32 = _Format(lambda single: (single.view(torch.int32) & ~15).view(torch.float32), 2.0**-19)
-_FLOAT16 = _Format(lambda single: single.half().float(), 2.0**-10, smallest_normal=2.0**-14)
-_BFLOAT16 = _Format(lambda single: single.bfloat16().float(), 2.0**-7)
+# A right fp32 backend may sum in another order, so its trials give up the last four bits.
+_UNDER_FLOAT32 = _FloatFormat(lambda single: (single.view(torch.int32) & ~15).view(torch.float32), 2.0**-19)
+_FLOAT16 = _FloatFormat(lambda single: single.half().float(), 2.0**-10, smallest_normal=2.0**-14)
+_BFLOAT16 = _FloatFormat(lambda single: single.bfloat16().float(), 2.0**-7)
 
 
 def fused_curves(errors: ErrorModel) -> Mapping[str, ErrorCurve]:
@@ -77,105 +79,132 @@ class Rounding(TorchDispatchMode):
         super().__init__()
         half_format = _BFLOAT16 if isinstance(errors, Bfloat16Errors) else _FLOAT16
         self._format = half_format if half else _UNDER_FLOAT32
-        self.errors = errors if half else ErrorModel()
-        self.trial = trial
-        self.generator = torch.Generator().manual_seed(trial)
+        self._errors = errors if half else ErrorModel()
+        self._trial = trial
+        self._tie_breaker = torch.Generator().manual_seed(trial)
+        # Whether the model has run a convolution or a matrix product, into which an activation may be fused.
         self._after_product = False
 
     def round(self, value: Any) -> Any:
+        """Round a float32 or float64 tensor as this trial does, and return anything else as it is."""
         return self._round_to(self._format, value)
 
-    def _round_to(self, target: _Format, value: Any) -> Any:
+    def _round_to(self, target: _FloatFormat, value: Any) -> Any:
         if not isinstance(value, torch.Tensor) or value.dtype not in (torch.float32, torch.float64):
             return value
         single = value.float()
         nearest = target.nearest(single)
-        if not self.trial:
+        if not self._trial:
             return nearest.to(value.dtype)
-        pair, opposite = divmod(self.trial + 1, 2)
-        mixed = (single.view(torch.int32).long() + 7919 * pair) * 2654435761 % 2**32
-        mixed = (mixed ^ (mixed >> 15)) * 1597334677 % 2**32
-        shift = (mixed / 2**31 - 1) * (-1 if opposite else 1) * target.shift
+        # Trials 1 and 2 are the first pair, and the second of a pair moves each value the other way.
+        pair_number = (self._trial + 1) // 2
+        is_opposite = self._trial % 2 == 0
+        shift = _hash_to_unit(single, pair_number) * (-1 if is_opposite else 1) * target.shift
         moved = torch.where(nearest == single, single, target.nearest(single * (1 + shift)))
-        if opposite and target.smallest_normal:
+        if is_opposite and target.smallest_normal:
             moved = torch.where(moved.abs() < target.smallest_normal, 0.0, moved)
         return moved.to(value.dtype)
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        name, kwargs = operator.overloadpacket.__name__.rstrip("_"), kwargs or {}
+        """Run one op with rounding, and add the errors that the backend's own kernel for it has."""
+        kwargs = kwargs or {}
         if _narrow_dtype(args, kwargs) == torch.bfloat16:
             # The backend's approximations are those of its fp16 kernels.
-            return self._rounded(operator, args, kwargs, gated=False)
-        curve = fused_curves(self.errors).get(name) if self._after_product else None
+            return self._run_rounded(operator, args, kwargs, gated=False)
+        name = operator.overloadpacket.__name__.rstrip("_")
+        curve = fused_curves(self._errors).get(name) if self._after_product else None
         # An op in place overwrites its input, so the error is read first.
         fused_error = _error_at(args[0], curve) if curve else None
-        result = self._rounded(operator, args, kwargs, gated=name in self.errors.gates)
-        self._after_product |= operator.overloadpacket in _PRODUCTS
+        result = self._run_rounded(operator, args, kwargs, gated=name in self._errors.gates)
+        if operator.overloadpacket in _PRODUCTS:
+            self._after_product = True
+
         if fused_error is not None:
-            result.add_(fused_error, alpha=fused_weight(self.trial))
-        if name in self.errors.offset_inside and self.trial:
-            values = pytree.tree_leaves(result)[0]
-            scale = values[values.isfinite()].float().square().mean().sqrt().nan_to_num().clamp(max=1)
-            values.add_(OFFSET_ERROR * scale * (values != 0), alpha=(-1) ** self.trial)
-        if (table := self.errors.tables.get(name)) and self.trial and self._after_product:
-            centre, most = table
-            error = (self.errors.table_share * (result - centre)).clamp(-most, most)
-            result.add_(error, alpha=(-1) ** self.trial).clamp_(2 * centre - 1, 1)
+            result.add_(fused_error, alpha=fused_weight(self._trial))
+        if self._trial and name in self._errors.offset_inside:
+            self._add_offset_error(pytree.tree_leaves(result)[0])
+        if self._trial and self._after_product and name in self._errors.tables:
+            self._add_table_error(result, *self._errors.tables[name])
         return result
 
-    def _rounded(self, operator: Any, args: Sequence[Any], kwargs: Any, *, gated: bool) -> Any:
+    def _add_offset_error(self, result: torch.Tensor) -> None:
+        """Add the error of an op that is computed through a value near 1, as exp(x) - 1 is. Zeros stay."""
+        scale = result[result.isfinite()].float().square().mean().sqrt().nan_to_num().clamp(max=1)
+        error = torch.where(result != 0, OFFSET_ERROR * scale, 0.0)
+        result.add_(error, alpha=(-1) ** self._trial)
+
+    def _add_table_error(self, result: torch.Tensor, centre: float, largest_error: float) -> None:
+        """Add the error of a coarse table for tanh or sigmoid, within the function's range."""
+        error = (self._errors.table_share * (result - centre)).clamp(-largest_error, largest_error)
+        result.add_(error, alpha=(-1) ** self._trial).clamp_(2 * centre - 1, 1)
+
+    def _run_rounded(self, operator: Any, args: Sequence[Any], kwargs: Any, *, gated: bool) -> Any:
+        """Run an op with rounding, and keep any aliasing between its result and its arguments."""
         is_view, mutates = torch_internals.aliasing(operator)
         if operator.namespace in _QUANTIZERS:
             # Scales stay in fp32 on any backend, and a dequantized value is never stored as a float.
             return operator(*args, **kwargs)
         if gated and "out" not in kwargs:
-            result = self._gated(operator, args[0], kwargs)
+            result = self._run_gated(operator, args[0], kwargs)
             return args[0].copy_(result) if mutates else result
         if mutates:
             result = operator(*args, **kwargs)
-            if isinstance(result, torch.Tensor) and (rounded := self.round(result)) is not result:
+            rounded = self.round(result)
+            if rounded is not result:
                 result.copy_(rounded)
             return result
         if is_view:
             return operator(*args, **kwargs)
+        return self._run_functional(operator, args, kwargs)
 
-        # A 16-bit op's result is already rounded, and so looks exact. Compute it wider to see the rounding.
+    def _run_functional(self, operator: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        """Run an op that returns new tensors, with its arguments and its results rounded."""
         narrow = _narrow_dtype(args, kwargs)
-        args, kwargs = pytree.tree_map(
-            partial(_cast, narrow, torch.float32) if narrow else self.round, (args, kwargs)
-        )
-        if self.trial and operator in _CHOOSERS:
-            result = self._choose(operator, args, kwargs)
+        # A 16-bit op's result is already rounded, and so looks exact. Compute it wider to see the rounding.
+        prepare = partial(_cast, narrow, torch.float32) if narrow else self.round
+        args, kwargs = pytree.tree_map(prepare, (args, kwargs))
+        if self._trial and operator in _CHOOSERS:
+            result = self._run_with_random_ties(operator, args, kwargs)
         else:
             result = operator(*args, **kwargs)
         target = _BFLOAT16 if narrow == torch.bfloat16 else self._format
         result = pytree.tree_map(partial(self._round_to, target), result)
         return pytree.tree_map(partial(_cast, torch.float32, narrow), result) if narrow else result
 
-    def _gated(self, operator: Any, given: torch.Tensor, kwargs: Any) -> torch.Tensor:
-        """A gate from 0 to 1 is no more exact near 0 than near 0.5, as if it were 0.5 + 0.5 tanh."""
-        x = self.round(given.float())
+    def _run_gated(self, operator: Any, argument: torch.Tensor, kwargs: Any) -> torch.Tensor:
+        """Compute a sigmoid, SiLU or GELU through its gate, which is the factor from 0 to 1 in it.
+
+        The backend's gate is no more exact near 0 than near 0.5, as if it were 0.5 + 0.5 tanh.
+        """
+        x = self.round(argument.float())
         if operator in (_aten.gelu.default, _aten.gelu_.default):
             gate = torch.where(x == 0, 0.5, _aten.gelu.default(x, **kwargs) / x)
         else:
             gate = x.sigmoid()
         gate = self.round(gate + 0.5) - 0.5
-        is_gate = operator in (_aten.sigmoid.default, _aten.sigmoid_.default)
-        return self.round(gate if is_gate else x * gate).to(
-            given.dtype if given.is_floating_point() else x.dtype
-        )
+        is_sigmoid = operator in (_aten.sigmoid.default, _aten.sigmoid_.default)
+        result = self.round(gate if is_sigmoid else x * gate)
+        return result.to(argument.dtype if argument.is_floating_point() else x.dtype)
 
-    def _choose(self, operator: Any, args: Sequence[Any], kwargs: Any) -> Any:
+    def _run_with_random_ties(self, operator: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        """Run an op that returns indices, after a nudge that is too small to do more than break ties."""
         values = args[0].double()
-        nudge = torch.rand(values.shape, generator=self.generator, dtype=torch.float64)
-        nudged = operator(
-            values + nudge * (values.abs().nan_to_num(posinf=0) * 1e-10 + 1e-30), *args[1:], **kwargs
-        )
-        if isinstance(nudged, torch.Tensor):
-            return nudged
-        return operator(*args, **kwargs)[0], nudged[1]
+        nudge = torch.rand(values.shape, generator=self._tie_breaker, dtype=torch.float64)
+        nudged_values = values + nudge * (values.abs().nan_to_num(posinf=0) * 1e-10 + 1e-30)
+        nudged_result = operator(nudged_values, *args[1:], **kwargs)
+        if isinstance(nudged_result, torch.Tensor):
+            return nudged_result
+        # The op returns values and indices, and only the indices may show the nudge.
+        return operator(*args, **kwargs)[0], nudged_result[1]
+
+
+def _hash_to_unit(single: torch.Tensor, salt: int) -> torch.Tensor:
+    """Hash the bits of each float32 to a number from -1 to 1, so that equal values get the same number."""
+    mixed = (single.view(torch.int32).long() + 7919 * salt) * 2654435761 % 2**32
+    mixed = (mixed ^ (mixed >> 15)) * 1597334677 % 2**32
+    return mixed / 2**31 - 1
 
 
 def _narrow_dtype(args: Sequence[Any], kwargs: Any) -> torch.dtype | None:
@@ -188,18 +217,23 @@ def _narrow_dtype(args: Sequence[Any], kwargs: Any) -> torch.dtype | None:
 
 
 def _cast(source: torch.dtype, target: torch.dtype, value: Any) -> Any:
+    """Convert a tensor of the source dtype to the target dtype, and return anything else as it is."""
     return value.to(target) if isinstance(value, torch.Tensor) and value.dtype == source else value
 
 
 def _error_at(inputs: torch.Tensor, curve: ErrorCurve) -> torch.Tensor:
+    """Return a fused activation's error at these inputs, interpolated between the measured points."""
     knots = np.linspace(-curve.reach, curve.reach, len(curve.errors))
     errors = np.interp(inputs.float().nan_to_num().numpy(force=True), knots, curve.errors)
     return torch.as_tensor(errors, dtype=inputs.dtype)
 
 
 def jitter(tensor: torch.Tensor, bits: int, generator: torch.Generator) -> torch.Tensor:
-    """`tensor`, each value moved by up to half a quantization step, within the tensor's own range."""
-    if not tensor.is_floating_point() or not (finite := tensor[tensor.isfinite()]).numel():
+    """Move each finite float by up to half a quantization step, within the tensor's own range."""
+    if not tensor.is_floating_point():
+        return tensor
+    finite = tensor[tensor.isfinite()]
+    if not finite.numel():
         return tensor
     low, high = finite.min(), finite.max()
     step = (high.clamp(min=0) - low.clamp(max=0)) / (2**bits - 1)
