@@ -13,7 +13,7 @@ WORDS = ("fuzz", "--flow", "ort_cpu", "--seed", 7, "--max-findings", 0, "-n", 1,
 
 
 def ids(run):
-    return sorted(each.id for each in load_run(run).results)
+    return sorted(result.id for result in load_run(run).results)
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def test_shards_take_different_graphs_and_merge(whole, lowercheck, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "complaint"),
     [
         ([], "--pairs N or --minutes M"),
         (["--pairs", "0"], "more than 0"),
@@ -59,6 +59,6 @@ def test_shards_take_different_graphs_and_merge(whole, lowercheck, tmp_path):
         (["--pairs", "1", "--known", "nowhere"], "no findings.json"),
     ],
 )
-def test_bad_usage_starts_nothing(words, said, capsys, tmp_path):
+def test_bad_usage_starts_nothing(words, complaint, capsys, tmp_path):
     assert main(["fuzz", *words, "--out", str(tmp_path / "run")]) == 2
-    assert said in capsys.readouterr().err and not (tmp_path / "run").exists()
+    assert complaint in capsys.readouterr().err and not (tmp_path / "run").exists()
