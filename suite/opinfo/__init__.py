@@ -1,4 +1,4 @@
-"""The `opinfo` suite: PyTorch's own operator samples as cases. docs/opinfo.md describes it.
+"""The `opinfo` suite: PyTorch's own operator samples as cases. docs/reference/suites.md describes it.
 
 Importing this package costs nothing. The first call loads torch's database, through `suite.opinfo.database`.
 """
@@ -9,14 +9,14 @@ __all__ = ["cases", "find"]
 
 
 def cases(all_samples: bool) -> list[Case]:
-    """A few samples of each op, or all of them. A sample has the same name either way."""
+    """List a few samples of each op, or all of them. A sample has the same name either way."""
     from suite.opinfo import catalogue
 
-    return catalogue.cases(all_samples)
+    return catalogue.cases(all_samples=all_samples)
 
 
 def find(name: str, dtype: str) -> Case:
-    """One case of either tier, without drawing any other op's samples. Raises KeyError."""
+    """Return the case of any sample, without drawing another op's samples, or raise KeyError."""
     from suite.opinfo import catalogue
 
     return catalogue.find(name, dtype)

@@ -1,4 +1,4 @@
-"""Names the samples, and chooses the default tier."""
+"""Names OpInfo's samples as cases, and chooses the few of each op that run by default."""
 
 import re
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 
 from suite.core.cases import Case
 from suite.opinfo import exclusions
-from suite.opinfo.database import Op, Sample, ops
+from suite.opinfo.database import OpEntry, Sample, ops
 from suite.opinfo.modules import as_module
 from suite.opinfo.ranges import draw_in_range
 
@@ -17,15 +17,18 @@ ORDINARY_PICKS = (0.17, 0.79)
 EDGE_PICKS = (0.41,)
 
 
-def cases(all_samples: bool) -> list[Case]:
-    found: list[Case] = []
+def cases(*, all_samples: bool) -> list[Case]:
+    """List a few samples of each op, or all of them."""
+    listed: list[Case] = []
     for op in ops().values():
         usable = _usable(op)
-        found += (_case(op, index) for index in (usable if all_samples else _default_tier(usable)))
-    return found
+        indices = list(usable) if all_samples else _default_indices(usable)
+        listed += [_case(op, index) for index in indices]
+    return listed
 
 
 def find(name: str, dtype: str) -> Case:
+    """Return the case whose name holds an op's identifier and a sample's index, or raise KeyError."""
     match = re.fullmatch(r"opinfo_(\w+)_(0|[1-9][0-9]*)", name)
     if match and (op := ops().get(match[1])) and op.dtype == dtype:
         index = int(match[2])
@@ -34,31 +37,39 @@ def find(name: str, dtype: str) -> Case:
     raise KeyError(f"no opinfo case is named {name!r} with dtype {dtype}")
 
 
-def _case(op: Op, index: int) -> Case:
+def _case(op: OpEntry, index: int) -> Case:
     def build() -> Any:
         return as_module(op, draw_in_range(op, index))
 
     return Case(name=f"opinfo_{op.identifier}_{index}", function=build, dtype=str(op.dtype))
 
 
-def _usable(op: Op) -> dict[int, Sample]:
+def _usable(op: OpEntry) -> dict[int, Sample]:
+    """Return the samples that are not left out, by their index among all of the op's samples."""
     if op.dtype is None or exclusions.op_reason(op.name):
         return {}
-    # A seed of its own, so that the list neither depends on the run's seed nor disturbs it.
+    # The samples get a seed of their own, so that the list neither depends on the run's seed nor disturbs it.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         samples = op.samples()
-    return {i: sample for i, sample in enumerate(samples) if not exclusions.sample_reason(op.name, sample)}
+    return {
+        index: sample for index, sample in enumerate(samples) if not exclusions.sample_reason(op.name, sample)
+    }
 
 
-def _default_tier(usable: dict[int, Sample]) -> list[int]:
-    """Two ordinary samples, to show a wrong answer, and an empty or scalar one, to show a crash."""
+def _default_indices(usable: dict[int, Sample]) -> list[int]:
+    """Pick two ordinary samples, to show a wrong answer, and an empty or scalar one, to show a crash."""
     edge = [index for index, sample in usable.items() if _is_edge(sample)]
     ordinary = sorted(usable.keys() - edge)
-    groups = ((ordinary, ORDINARY_PICKS), (edge, EDGE_PICKS))
-    return sorted({group[int(at * len(group))] for group, picks in groups if group for at in picks})
+    return sorted(_picked(ordinary, ORDINARY_PICKS) | _picked(edge, EDGE_PICKS))
+
+
+def _picked(indices: list[int], fractions: tuple[float, ...]) -> set[int]:
+    """Return the indices that are these fractions of the way through the list."""
+    return {indices[int(fraction * len(indices))] for fraction in fractions} if indices else set()
 
 
 def _is_edge(sample: Sample) -> bool:
+    """Say whether the sample has an empty tensor, or nothing but single values."""
     sizes = [tensor.numel() for tensor in sample.tensors]
     return min(sizes) == 0 or max(sizes) == 1

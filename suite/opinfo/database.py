@@ -20,9 +20,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 @contextmanager
 def _quiet_import() -> Iterator[None]:
-    """torch's test utilities freeze `torch.backends`, add warning filters and complain of a missing CUDA."""
+    """Keep torch's test utilities from freezing `torch.backends`, adding filters and complaining of CUDA."""
     logger = logging.getLogger("torch.utils.cpp_extension")
-    was_disabled, logger.disabled = logger.disabled, True
+    was_disabled = logger.disabled
+    logger.disabled = True
     try:
         with torch.backends.__allow_nonbracketed_mutation(), warnings.catch_warnings():
             yield
@@ -35,9 +36,12 @@ with _quiet_import():
 
 # An op is tested at the first of these that it takes.
 DTYPES = ("float32", "int32", "int64")
+# Some sample functions take only `*args`, so this argument has to be passed by position.
+_REQUIRES_GRAD = False
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
+    """List the tensors in any nesting of tuples, lists and dicts."""
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
@@ -59,13 +63,17 @@ class Sample:
         return tensors_in((self.args, self.kwargs))
 
     def map(self, function: Callable[[Tensor], Any]) -> "Sample":
+        """Return the sample with each of its tensors replaced."""
         return Sample(*map_tensors(function, (self.args, self.kwargs)))
 
     def argument(self, position: int, keyword: str, default: Any = None) -> Any:
+        """Return an argument that the sample may give by position or by keyword."""
         return self.args[position] if position < len(self.args) else self.kwargs.get(keyword, default)
 
 
-class Op:
+class OpEntry:
+    """An op of the database, or a variant of one. Its `dtype` is None if it takes none of `DTYPES`."""
+
     def __init__(self, info: Any) -> None:
         self._info = info
         self.name: str = info.full_name
@@ -75,8 +83,10 @@ class Op:
 
     @property
     def function(self) -> Callable[..., Any]:
+        """The function that a model would call."""
         # OpInfo wraps ops that can be random in a call that reseeds torch. No model holds that wrapper.
-        if "wrapper_set_seed" in getattr(getattr(self._info.op, "__code__", None), "co_names", ()):
+        code = getattr(self._info.op, "__code__", None)
+        if "wrapper_set_seed" in getattr(code, "co_names", ()):
             return operator.attrgetter(self._info.name)(torch)
         return self._info.op
 
@@ -84,19 +94,21 @@ class Op:
         """Draw every sample. Tensors follow torch's generator; other arguments are fixed."""
         # `OpInfo.sample_inputs` reseeds torch and walks the Python stack, which under pytest takes ten
         # times as long as the drawing.
-        info, dtype = self._info, getattr(torch, str(self.dtype))
-        found: list[Sample] = []
+        dtype = getattr(torch, str(self.dtype))
+        samples: list[Sample] = []
         with _fixed_other_generators(), warnings.catch_warnings(action="ignore"):
             # Never stop early: an abandoned generator sets the grad mode when collected, even mid-export.
-            for sample in info.sample_inputs_func(info, "cpu", dtype, False):
+            for sample in self._info.sample_inputs_func(self._info, "cpu", dtype, _REQUIRES_GRAD):
                 # Some generators go on to change a dict that they have yielded.
-                found.append(Sample((sample.input, *sample.args), dict(sample.kwargs)))
-        return found
+                samples.append(Sample((sample.input, *sample.args), dict(sample.kwargs)))
+        return samples
 
 
 @contextmanager
 def _fixed_other_generators() -> Iterator[None]:
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    """Seed Python's and NumPy's generators for a while, since some samples draw their arguments from them."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     random.seed(0)
     np.random.seed(0)
     try:
@@ -107,9 +119,9 @@ def _fixed_other_generators() -> Iterator[None]:
 
 
 @cache
-def ops() -> dict[str, Op]:
-    """Every entry of the database, by identifier."""
-    return {op.identifier: op for op in map(Op, op_db)}
+def ops() -> dict[str, OpEntry]:
+    """Return every entry of the database, by identifier."""
+    return {op.identifier: op for op in map(OpEntry, op_db)}
 
 
 class Intermediates(TorchDispatchMode):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from suite.opinfo.database import Sample
 
+# For each reason, the ops that are left out whole.
 OPS = {
     "random": """
         bernoulli cauchy exponential geometric log_normal multinomial normal normal.* rand_like randint
@@ -53,57 +54,75 @@ OPS = {
 
 
 @dataclass(frozen=True)
-class Rule:
+class SampleRule:
     """Leaves out some samples of an op. It never reads a tensor's values, which change with the seed."""
 
+    # Patterns of names, with spaces between them.
     ops: str
     reason: str
     applies: Callable[[Sample], bool]
 
 
 SAMPLES = (
-    Rule("*", "takes no tensor", lambda s: not s.tensors),
-    Rule(
+    SampleRule("*", "takes no tensor", lambda sample: not sample.tensors),
+    SampleRule(
         "*",
         "sparse or complex",
-        lambda s: any(tensor.layout != torch.strided or tensor.is_complex() for tensor in s.tensors),
+        lambda sample: any(
+            tensor.layout != torch.strided or tensor.is_complex() for tensor in sample.tensors
+        ),
     ),
-    Rule("nn.functional.*dropout*", "random", lambda s: s.kwargs.get("training") is not False),
-    Rule("nn.functional.rrelu", "random", lambda s: s.kwargs.get("training", False)),
-    Rule("nn.functional.scaled_dot_product_attention", "random", lambda s: s.argument(4, "dropout_p", 0) > 0),
-    Rule("nn.functional.multi_head_attention_forward", "random", lambda s: s.argument(10, "dropout_p") > 0),
-    Rule("unravel_index", "returns no tensor", lambda s: s.args[1] == ()),
-    Rule("topk", "the order is unspecified", lambda s: not s.argument(4, "sorted", True)),
-    Rule(
+    SampleRule(
+        "nn.functional.*dropout*", "random", lambda sample: sample.kwargs.get("training") is not False
+    ),
+    SampleRule("nn.functional.rrelu", "random", lambda sample: sample.kwargs.get("training", False)),
+    SampleRule(
+        "nn.functional.scaled_dot_product_attention",
+        "random",
+        lambda sample: sample.argument(4, "dropout_p", 0) > 0,
+    ),
+    SampleRule(
+        "nn.functional.multi_head_attention_forward",
+        "random",
+        lambda sample: sample.argument(10, "dropout_p") > 0,
+    ),
+    SampleRule("unravel_index", "returns no tensor", lambda sample: sample.args[1] == ()),
+    SampleRule(
+        "topk", "the order is unspecified", lambda sample: not sample.argument(4, "sorted", default=True)
+    ),
+    SampleRule(
         "nn.functional.embedding nn.functional.embedding_bag",
         "max_norm rewrites the weights",
-        lambda s: s.kwargs.get("max_norm") is not None,
+        lambda sample: sample.kwargs.get("max_norm") is not None,
     ),
-    Rule(
+    SampleRule(
         "nn.functional.one_hot",
         "torch.export cannot capture a class count that comes from the data",
-        lambda s: s.argument(1, "num_classes", -1) == -1,
+        lambda sample: sample.argument(1, "num_classes", -1) == -1,
     ),
-    Rule(
+    SampleRule(
         "narrow tensor_split",
         "torch.export cannot capture a position that is a tensor",
-        lambda s: any(isinstance(argument, Tensor) for argument in s.args[1:]),
+        lambda sample: any(isinstance(argument, Tensor) for argument in sample.args[1:]),
     ),
 )
 
 
 def matches(name: str, patterns: str) -> bool:
+    """Say whether an op's name matches any of the patterns, which have white space between them."""
     return any(fnmatchcase(name, pattern) for pattern in patterns.split())
 
 
 def op_reason(name: str) -> str | None:
+    """Return why an op is left out, or None if it is kept."""
     return next((reason for reason, patterns in OPS.items() if matches(name, patterns)), None)
 
 
 def sample_reason(name: str, sample: Sample) -> str | None:
+    """Return why a sample of this op is left out, or None if it is kept."""
     return next((rule.reason for rule in _rules(name) if rule.applies(sample)), None)
 
 
 @cache
-def _rules(name: str) -> list[Rule]:
+def _rules(name: str) -> list[SampleRule]:
     return [rule for rule in SAMPLES if matches(name, rule.ops)]

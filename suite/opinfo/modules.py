@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from suite.opinfo.database import Op, Sample, tensors_in
+from suite.opinfo.database import OpEntry, Sample, tensors_in
 
 _WEIGHT_BIAS = {1: "weight", 2: "bias"}
 _NORM = {2: "weight", 3: "bias"}
@@ -14,7 +14,7 @@ _STATISTICS_LAST = {1: "weight", 2: "bias", 3: "running_mean", 4: "running_var"}
 
 # The arguments that a real model holds as state, by position and keyword. Backends need them constant.
 STATE: dict[str, dict[int, str]] = {
-    **{f"nn.functional.conv{kind}{n}d": _WEIGHT_BIAS for kind in ("", "_transpose") for n in (1, 2, 3)},
+    **{f"nn.functional.conv{kind}{axes}d": _WEIGHT_BIAS for kind in ("", "_transpose") for axes in (1, 2, 3)},
     "nn.functional.linear": _WEIGHT_BIAS,
     "nn.functional.bilinear": _NORM,
     "nn.functional.prelu": {1: "weight"},
@@ -49,24 +49,27 @@ class Call(nn.Module):
 
     def __init__(self, function: Callable[..., Any], sample: Sample, state: dict[int, str]) -> None:
         super().__init__()
-        names = {id(sample.argument(position, name)): name for position, name in state.items()}
-        self.function, self.sample = function, sample
-        self.sources = [names.get(id(tensor)) for tensor in sample.tensors]
-        for name, tensor in zip(self.sources, sample.tensors, strict=True):
+        self.function = function
+        self.sample = sample
+        names_by_id = {id(sample.argument(position, name)): name for position, name in state.items()}
+        # For each tensor of the sample, its name in the module's state, or None if it is an input.
+        self.state_names = [names_by_id.get(id(tensor)) for tensor in sample.tensors]
+        for name, tensor in zip(self.state_names, sample.tensors, strict=True):
             if name and name.startswith("running_"):
                 self.register_buffer(name, tensor.clone())
             elif name:
                 self.register_parameter(name, nn.Parameter(tensor.clone(), requires_grad=False))
 
     def forward(self, *inputs: Tensor) -> Any:
-        given = iter(inputs)
-        tensors = iter([getattr(self, name) if name else next(given) for name in self.sources])
+        next_inputs = iter(inputs)
+        tensors = iter([getattr(self, name) if name else next(next_inputs) for name in self.state_names])
         call = self.sample.map(lambda _: next(tensors))
         result = self.function(*call.args, **call.kwargs)
         return result if isinstance(result, Tensor) else tuple(tensors_in(result))
 
 
-def as_module(op: Op, sample: Sample) -> tuple[nn.Module, tuple[Tensor, ...]]:
+def as_module(op: OpEntry, sample: Sample) -> tuple[nn.Module, tuple[Tensor, ...]]:
+    """Return a module that makes the sample's call, and the tensors that are its inputs."""
     module = Call(op.function, sample, STATE.get(op.name, {}))
-    inputs = zip(module.sources, sample.tensors, strict=True)
-    return module, tuple(tensor.clone() for name, tensor in inputs if name is None)
+    named_tensors = zip(module.state_names, sample.tensors, strict=True)
+    return module, tuple(tensor.clone() for name, tensor in named_tensors if name is None)

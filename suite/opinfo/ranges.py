@@ -7,48 +7,56 @@ is a backend's fault. Only floating-point values change here: never a shape, a d
 import warnings
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 
 import torch
 from torch import Tensor
 
-from suite.opinfo.database import Intermediates, Op, Sample, tensors_in
+from suite.opinfo.database import Intermediates, OpEntry, Sample, tensors_in
 
 # A quarter of fp16's range, which leaves room for a partial sum.
 LARGEST = 2.0**14
 # Below this, fp16 loses digits.
 SMALLEST = 2.0**-14
+# How many different draws of a sample's values are tried at each scale.
 DRAWS = 3
 # Powers of two are exact, so ties, symmetry and zeros survive.
 SCALES = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 2, 4)
 
 
-def draw_in_range(op: Op, index: int) -> Sample:
-    """The least changed form of the sample whose results fp16 holds, or else the one that comes nearest."""
+def draw_in_range(op: OpEntry, index: int) -> Sample:
+    """Return the least changed form of a sample whose results fp16 holds, or else the nearest to that."""
     tried = []
     for candidate in _candidates(op, index):
         misfits = count_misfits(op, candidate)
         if not misfits:
             return candidate
         tried.append((misfits, candidate))
-    return min(tried, key=lambda pair: pair[0])[1]
+    _, nearest = min(tried, key=lambda attempt: attempt[0])
+    return nearest
 
 
-def _candidates(op: Op, index: int) -> Iterator[Sample]:
+def _candidates(op: OpEntry, index: int) -> Iterator[Sample]:
+    """Yield the sample as it is drawn, and then ever more changed: drawn again, scaled, and made positive."""
+
+    # Each attempt is drawn once, and only if it is needed.
     @cache
     def draw(_attempt: int) -> Sample:
         return op.samples()[index].map(_plain)
 
-    yield draw(0)
+    original = draw(0)
+    yield original
     # A NaN, an infinity or a huge value among the inputs is what the sample tests.
-    if all((t.abs() <= LARGEST).all() for t in draw(0).tensors if t.is_floating_point()):
-        for positive in (0, 1, len(draw(0).tensors)):
-            for scale in SCALES:
-                for attempt in range(DRAWS):
-                    yield _adjusted(draw(attempt), scale, positive)
+    floats = [tensor for tensor in original.tensors if tensor.is_floating_point()]
+    if not all((tensor.abs() <= LARGEST).all() for tensor in floats):
+        return
+    positive_counts = (0, 1, len(original.tensors))
+    for positive_count, scale, attempt in product(positive_counts, SCALES, range(DRAWS)):
+        yield _adjusted(draw(attempt), scale, positive_count)
 
 
 def _plain(tensor: Tensor) -> Tensor:
-    """A contiguous copy that fp16 holds exactly, so that `floor` or `eq` sees one input on both sides."""
+    """Return a contiguous copy that fp16 holds, so that `floor` or `eq` sees one input on both sides."""
     tensor = tensor.detach().clone(memory_format=torch.contiguous_format)
     if not tensor.is_floating_point():
         return tensor
@@ -56,9 +64,9 @@ def _plain(tensor: Tensor) -> Tensor:
     return rounded.where(rounded.isfinite(), tensor)
 
 
-def _adjusted(sample: Sample, scale: float, positive: int) -> Sample:
-    """Scale the floating-point tensors, and drop the signs of the first `positive` tensors."""
-    unsigned = {id(tensor) for tensor in sample.tensors[:positive]}
+def _adjusted(sample: Sample, scale: float, positive_count: int) -> Sample:
+    """Scale the floating-point tensors, and drop the signs of the first `positive_count` tensors."""
+    unsigned = {id(tensor) for tensor in sample.tensors[:positive_count]}
 
     def adjust(tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point():
@@ -68,8 +76,8 @@ def _adjusted(sample: Sample, scale: float, positive: int) -> Sample:
     return sample.map(adjust)
 
 
-def count_misfits(op: Op, sample: Sample) -> float:
-    """How many values are too large on the way, or are not finite or all too small at the end."""
+def count_misfits(op: OpEntry, sample: Sample) -> float:
+    """Count the values that are too large on the way, or are not finite or all too small at the end."""
     count = 0
 
     def watch(tensor: Tensor) -> None:
@@ -82,11 +90,12 @@ def count_misfits(op: Op, sample: Sample) -> float:
         with warnings.catch_warnings(action="ignore"), Intermediates(watch):
             outputs = op.function(*call.args, **call.kwargs)
     except (RuntimeError, ValueError):
-        # Such as a probability scaled past one. If every form raises, the runner reports the first.
+        # The op refuses this form, such as a probability over one. If it refuses all, the first is run.
         return float("inf")
     for output in tensors_in(outputs):
         if output.is_floating_point() and output.numel():
             watch(output)
             count += int((~output.isfinite()).sum())
-            count += output.numel() if 0 < output.abs().max() < SMALLEST else 0
+            if 0 < output.abs().max() < SMALLEST:
+                count += output.numel()
     return count

@@ -18,12 +18,12 @@ KEPT = [op for op in OPS.values() if not exclusions.op_reason(op.name)]
 
 @pytest.fixture(scope="module")
 def default():
-    return opinfo.cases(False)
+    return opinfo.cases(all_samples=False)
 
 
 @pytest.fixture(scope="module")
 def everything():
-    return opinfo.cases(True)
+    return opinfo.cases(all_samples=True)
 
 
 def op_of(case):
@@ -55,7 +55,7 @@ def test_names_are_unique_and_shared_by_the_tiers(default, everything):
 
 def test_listing_neither_reads_nor_moves_the_seed(default):
     state = torch.manual_seed(123).get_state()
-    assert [case.name for case in opinfo.cases(False)] == [case.name for case in default]
+    assert [case.name for case in opinfo.cases(all_samples=False)] == [case.name for case in default]
     assert torch.equal(torch.get_rng_state(), state)
 
 
