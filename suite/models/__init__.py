@@ -1,1 +1,1 @@
-"""The `models` suite: whole networks with generated weights. docs/models.md lists them."""
+"""The `models` suite: whole networks with generated weights. docs/reference/suites.md lists them."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+# How many samples a network is fitted to.
 SAMPLES = 4
 # A deep stack of centred ReLUs is chaotic: it amplifies rounding error at every layer. With this mean,
 # in standard deviations, a sixth of the units are still cut off, and the error grows slowly.
@@ -36,7 +37,7 @@ RESIDUAL_BLOCKS = {
 
 
 def images(count: int, size: int, channels: int = 3) -> Tensor:
-    """Noise with detail at every scale, as in a photograph. White noise all looks alike after pooling."""
+    """Draw noise with detail at every scale, as a photograph has. White noise looks alike after pooling."""
     total = torch.zeros(count, channels, size, size)
     for cells, weight in ((1, 1.0), (3, 0.7), (8, 0.5), (24, 0.35), (size, 0.25)):
         noise = torch.randn(count, channels, cells, cells)
@@ -46,7 +47,7 @@ def images(count: int, size: int, channels: int = 3) -> Tensor:
 
 
 def on_images(model: nn.Module, size: int, channels: int = 3) -> tuple[nn.Module, tuple[Tensor]]:
-    """The conditioned model, with an image that it has not seen."""
+    """Fit a model to a few images, and return it with another image as its input."""
     return condition(model, images(SAMPLES, size, channels)), (images(1, size, channels),)
 
 
@@ -101,6 +102,7 @@ def redraw(model: nn.Module) -> nn.Module:
 
 
 def _redraw_layer(layer: nn.Module) -> None:
+    """Draw weights that keep the size of the signal. A depthwise kernel is mostly its centre tap."""
     weight = layer.weight
     # Uniform values have no outliers, so they lose least to quantization.
     bound = (3 / weight[0].numel()) ** 0.5
@@ -110,25 +112,35 @@ def _redraw_layer(layer: nn.Module) -> None:
     if getattr(layer, "groups", 1) > 1 and weight.shape[1] == 1:
         # Random taps often sum to nothing, and the next norm then magnifies that channel's rounding error.
         weight.mul_(0.3)
-        weight[(..., *(size // 2 for size in weight.shape[2:]))] += 1
+        centre = [size // 2 for size in weight.shape[2:]]
+        weight[(..., *centre)] += 1
 
 
 def _branch_ends(model: nn.Module) -> Iterator[nn.Module]:
+    """Yield the BatchNorm that ends each residual branch."""
     for block in model.modules():
-        has_shortcut = getattr(block, "use_res_connect", getattr(block, "apply_residual", True))
-        concatenates = hasattr(block, "branch2")  # ShuffleNet's block shares a name with MobileNet's.
-        if type(block).__name__ in RESIDUAL_BLOCKS and has_shortcut and not concatenates:
+        if _adds_a_branch_that_ends_in_a_norm(block):
             norms = [
                 module
                 for name, module in block.named_modules()
                 if isinstance(module, BATCH_NORMS) and not name.startswith("downsample")
             ]
-            # MaxViT's block normalises first and ends in a convolution.
-            if not hasattr(getattr(block, "layers", None), "pre_norm"):
-                yield norms[-1]
+            yield norms[-1]
+
+
+def _adds_a_branch_that_ends_in_a_norm(block: nn.Module) -> bool:
+    """Recognise torchvision's residual blocks by their class names and attributes."""
+    has_shortcut = getattr(block, "use_res_connect", getattr(block, "apply_residual", True))
+    # ShuffleNet's block shares a name with MobileNet's, but concatenates its branches.
+    concatenates = hasattr(block, "branch2")
+    # MaxViT's block normalises first and ends in a convolution.
+    normalises_first = hasattr(getattr(block, "layers", None), "pre_norm")
+    is_residual = type(block).__name__ in RESIDUAL_BLOCKS and has_shortcut
+    return is_residual and not concatenates and not normalises_first
 
 
 def _fit_statistics(norm: nn.Module, values: Tensor) -> None:
+    """Set a BatchNorm's running statistics from the values that reach it."""
     variance, mean = torch.var_mean(values.transpose(0, 1).flatten(1), dim=1)
     norm.running_mean.copy_(mean)
     # A channel that happens to be quiet in so few samples must not get a huge gain.

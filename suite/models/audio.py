@@ -11,6 +11,8 @@ from suite.models._conditioning import SAMPLES, condition
 
 
 class ConformerBlock(nn.Module):
+    """Attention and then a convolution, between two feed-forward layers that each count half."""
+
     def __init__(self, width: int, heads: int = 4, kernel: int = 15) -> None:
         super().__init__()
         self.before, self.after = (

@@ -9,6 +9,7 @@ from suite.models._conditioning import on_images
 
 
 def _torchvision(name: str, size: int, **options: Any) -> Any:
+    """Build one of torchvision's classifiers, with weights that are fitted to images of this size."""
     import torchvision
 
     return on_images(torchvision.models.get_model(name, weights=None, **options), size)

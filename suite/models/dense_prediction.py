@@ -22,12 +22,16 @@ class RawDetector(nn.Module):
 
 
 class UNet(nn.Module):
+    """An encoder and a decoder, with a skip connection between them at each resolution."""
+
     def __init__(self, widths: tuple[int, ...] = (16, 32, 64), classes: int = 4) -> None:
         super().__init__()
         steps = list(zip((3, *widths), widths, strict=False))
         self.down = nn.ModuleList(self._block(narrow, wide) for narrow, wide in steps)
-        self.up = nn.ModuleList(nn.ConvTranspose2d(wide, narrow, 2, 2) for narrow, wide in steps[:0:-1])
-        self.merge = nn.ModuleList(self._block(2 * narrow, narrow) for narrow, _ in steps[:0:-1])
+        # The decoder undoes every step but the first, from the widest down.
+        steps_back = list(reversed(steps[1:]))
+        self.up = nn.ModuleList(nn.ConvTranspose2d(wide, narrow, 2, 2) for narrow, wide in steps_back)
+        self.merge = nn.ModuleList(self._block(2 * narrow, narrow) for narrow, _ in steps_back)
         self.head = nn.Conv2d(widths[0], classes, 1)
 
     @staticmethod
@@ -48,6 +52,8 @@ class UNet(nn.Module):
 
 
 class StyleTransfer(nn.Module):
+    """An image-to-image network of reflection padding, instance norms and residual blocks."""
+
     def __init__(self, width: int = 16) -> None:
         super().__init__()
         wide = 2 * width

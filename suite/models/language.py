@@ -9,9 +9,14 @@ from torch.nn import functional as F
 from suite.core.cases import case
 from suite.models._conditioning import redraw
 
-WIDTH, HEADS, VOCABULARY = 128, 4, 1000
+WIDTH = 128
+HEADS = 4
+VOCABULARY = 1000
 HEAD_WIDTH = WIDTH // HEADS
-KV_HEADS, CONTEXT, CHUNK = 2, 16, 4
+KV_HEADS = 2
+# The decoder's cache holds CONTEXT tokens, and each call adds CHUNK of them.
+CONTEXT = 16
+CHUNK = 4
 
 
 def _encoder(**options: Any) -> nn.Module:
@@ -20,6 +25,8 @@ def _encoder(**options: Any) -> nn.Module:
 
 
 class Bert(nn.Module):
+    """A two-layer BERT, which returns every token's state and the pooled first token."""
+
     def __init__(self, length: int) -> None:
         super().__init__()
         self.words, self.segments = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(2, WIDTH)
@@ -55,6 +62,7 @@ class DecoderBlock(nn.Module):
         self.register_buffer("values", torch.zeros(1, KV_HEADS, CONTEXT, HEAD_WIDTH))
 
     def _rotate(self, x: Tensor, positions: Tensor) -> Tensor:
+        """Apply the rotary embedding of these positions."""
         first, second = x.chunk(2, dim=-1)
         return x * self.cos[positions] + torch.cat([-second, first], dim=-1) * self.sin[positions]
 
@@ -66,7 +74,9 @@ class DecoderBlock(nn.Module):
         )
         self.keys[:, :, positions] = self._rotate(key, positions)
         self.values[:, :, positions] = value
-        keys, values = (c.repeat_interleave(HEADS // KV_HEADS, dim=1) for c in (self.keys, self.values))
+        keys, values = (
+            cache.repeat_interleave(HEADS // KV_HEADS, dim=1) for cache in (self.keys, self.values)
+        )
         attended = F.scaled_dot_product_attention(
             self._rotate(query, positions), keys, values, attn_mask=self.mask[positions]
         )
@@ -76,6 +86,8 @@ class DecoderBlock(nn.Module):
 
 
 class Tagger(nn.Module):
+    """A bidirectional LSTM that scores twelve tags for each token."""
+
     def __init__(self) -> None:
         super().__init__()
         self.words = nn.Embedding(VOCABULARY, 32)
@@ -98,6 +110,7 @@ def bert_tiny() -> Any:
 
 
 def _chunk(step: int) -> tuple[Tensor, Tensor]:
+    """Draw the decoder's inputs for one call: a few tokens, and their positions."""
     return torch.randn(1, CHUNK, WIDTH), torch.arange(CHUNK) + step * CHUNK
 
 

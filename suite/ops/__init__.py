@@ -1,1 +1,4 @@
-"""The `ops` suite: single operators and small patterns, one module a family. docs/ops.md lists them."""
+"""The `ops` suite: single operators and small patterns, one module a family.
+
+docs/reference/suites.md lists them.
+"""

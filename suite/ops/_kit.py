@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-Built = tuple[nn.Module, tuple[Any, ...]]
-Op = Callable[..., Any]
+Built = tuple[nn.Module, tuple[Any, ...]]  # What a case returns: its module and its inputs.
+Op = Callable[..., Any]  # A function of tensors, or one that makes a module.
 
 FLOATS = ("float32", "float16")
 
@@ -42,28 +42,28 @@ def uniform(low: float, high: float, *shape: int) -> Tensor:
 
 
 def nonzero(*shape: int) -> Tensor:
-    """Both signs, with magnitudes from 0.5 to 2: a safe divisor."""
+    """Draw values of both signs with magnitudes from 0.5 to 2, which are safe to divide by."""
     return uniform(0.5, 2, *shape) * (torch.randint(2, shape) * 2 - 1)
 
 
 def distinct(*shape: int) -> Tensor:
-    """Evenly spaced values in [-2, 2], shuffled. Up to about 200 of them keep their order in 8 bits."""
+    """Shuffle evenly spaced values in [-2, 2]. Up to about 200 of them keep their order in 8 bits."""
     count = math.prod(shape)
     return torch.linspace(-2, 2, count)[torch.randperm(count)].reshape(shape)
 
 
 def off_steps(*shape: int) -> Tensor:
-    """Values in (-4, 4) at least 0.15 from each multiple of 0.5, so that precision decides no rounding."""
+    """Draw values in (-4, 4) at least 0.15 from each multiple of 0.5, so precision decides no rounding."""
     return torch.randint(-8, 8, shape) / 2 + uniform(0.15, 0.35, *shape)
 
 
 def mask(*shape: int) -> Tensor:
-    """Half true and half false, shuffled."""
+    """Draw a mask that is half true and half false."""
     return distinct(*shape) > 0
 
 
 def values(dtype: torch.dtype, *shape: int) -> Tensor:
-    """Ordinary values of any dtype. Integers are small, so that no product of two overflows."""
+    """Draw ordinary values of any dtype. Integers are small, so that no product of two overflows."""
     if dtype == torch.bool:
         return mask(*shape)
     if dtype.is_floating_point:

@@ -21,10 +21,12 @@ Options = dict[str, Any]
 
 
 def _visible(queries: int, keys: int) -> Tensor:
+    """Draw a mask of the keys that each query may see, which always include its own."""
     return mask(queries, keys) | torch.eye(queries, keys, dtype=torch.bool)
 
 
 def _heads(queries: int = 6, key_heads: int = 4) -> tuple[Tensor, ...]:
+    """Draw the query, the key and the value."""
     return torch.randn(1, 4, queries, 8), torch.randn(1, key_heads, 6, 8), torch.randn(1, key_heads, 6, 8)
 
 

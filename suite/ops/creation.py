@@ -5,7 +5,7 @@ import torch
 from suite import case
 from suite.ops._kit import Built, Fn, Op, mask, off_steps, values
 
-MADE: dict[str, Op] = {
+CREATORS: dict[str, Op] = {
     "arange": lambda x: x + torch.arange(8),
     "arange_fraction": lambda x: x * torch.arange(-1, 1, 0.25),
     "arange_descending": lambda x: x * torch.arange(15, 0, -2),
@@ -17,7 +17,7 @@ MADE: dict[str, Op] = {
 }
 
 
-@case(grid={"op": MADE})
+@case(grid={"op": CREATORS})
 def create(op: Op) -> Built:
     return Fn(op), (torch.randn(4, 8),)
 

@@ -10,7 +10,9 @@ from suite.ops._kit import Built, Fn, Op, weight
 def _dynamic(axes: tuple[int, ...], first: tuple[int, ...], second: tuple[int, ...]) -> Op:
     """Declare a case whose one input varies along `axes`, between 2 and its first size."""
     return case(
-        dynamic_shapes=lambda: ({n: torch.export.Dim(f"axis{n}", min=2, max=first[n]) for n in axes},),
+        dynamic_shapes=lambda: (
+            {axis: torch.export.Dim(f"axis{axis}", min=2, max=first[axis]) for axis in axes},
+        ),
         more_inputs=lambda: [(torch.randn(second),)],
         tags=["dynamic"],
     )

@@ -23,9 +23,8 @@ pattern = functools.partial(case, tags=["pattern"])
 
 @case(tags=["pattern", "smoke"])
 def conv_bn_relu() -> Built:
-    return trained(nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU())), (
-        torch.randn(1, 3, 8, 8),
-    )
+    net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU())
+    return trained(net), (torch.randn(1, 3, 8, 8),)
 
 
 @pattern()
@@ -43,9 +42,8 @@ def conv_returned_before(make: Op) -> Built:
 
 @case(tags=["pattern", "smoke"])
 def conv_residual() -> Built:
-    return Fn(lambda x, conv: (x + conv(x)).relu(), conv=nn.Conv2d(4, 4, 3, padding=1)), (
-        torch.randn(1, 4, 6, 6),
-    )
+    net = Fn(lambda x, conv: (x + conv(x)).relu(), conv=nn.Conv2d(4, 4, 3, padding=1))
+    return net, (torch.randn(1, 4, 6, 6),)
 
 
 @pattern()

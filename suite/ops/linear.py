@@ -109,7 +109,7 @@ def cosine_similarity() -> Built:
 
 
 @case(grid={"center": [False, True]})
-def stft(center: bool) -> Built:
+def stft(*, center: bool) -> Built:
     def spectrum(signal: Tensor, window: Tensor) -> Tensor:
         return torch.view_as_real(
             torch.stft(signal, 16, 8, window=window, center=center, return_complex=True)

@@ -8,7 +8,7 @@ from suite.ops._kit import Built, Fn, Op, mask, uniform, values
 
 
 def _levels(dtype: torch.dtype, *shape: int) -> Tensor:
-    """Few distinct values, so that ties, which tell `<` from `<=`, are common."""
+    """Draw from a few distinct values, so that ties, which tell `<` from `<=`, are common."""
     return torch.randint(-1, 3, shape).to(dtype)
 
 

@@ -8,6 +8,7 @@ from suite.ops._kit import Built, Fn, Op
 
 
 def _token(position: int) -> tuple[Tensor, Tensor]:
+    """Draw the inputs of one call: a new entry for the cache, and its position."""
     return torch.randn(1, 2, 1, 8), torch.tensor([position])
 
 
@@ -25,7 +26,7 @@ WRITERS: dict[str, Op] = {
 @case(
     grid={"write": WRITERS},
     more_inputs=lambda: [_token(3)],
-    calibration=lambda: [_token(n) for n in range(6)],
+    calibration=lambda: [_token(position) for position in range(6)],
 )
 def kv_cache(write: Op) -> Built:
     def step(new: Tensor, position: Tensor, cache: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ Options = dict[str, Any]
 
 
 def _features(*shape: int) -> Tensor:
-    """Neither centred nor of unit variance, so that skipping the normalization shows."""
+    """Draw values that are neither centred nor of unit variance, so that skipping the normalization shows."""
     return 2 * torch.randn(shape) + 1
 
 
@@ -50,7 +50,10 @@ def layer_norm(options: Options) -> Built:
     return trained(nn.LayerNorm(**{"normalized_shape": 16, **options})), (_features(2, 3, 5, 16),)
 
 
-@case(grid={"options": {"plain": {}} | {k: LAYER_NORMS[k] for k in ("no_affine", "large_eps", "two_dims")}})
+RMS_NORMS = {name: LAYER_NORMS[name] for name in ("no_affine", "large_eps", "two_dims")}
+
+
+@case(grid={"options": {"plain": {}} | RMS_NORMS})
 def rms_norm(options: Options) -> Built:
     return trained(nn.RMSNorm(**{"normalized_shape": 16, **options})), (_features(2, 5, 16),)
 

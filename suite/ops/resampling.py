@@ -45,8 +45,8 @@ def resize3d(mode: str) -> Built:
     return nn.Upsample((4, 7, 5), mode=mode), (torch.randn(1, 2, 2, 3, 4),)
 
 
-def _grid(size: int, aligned: bool, *shape: int) -> Tensor:
-    """Points up to two pixels outside the image, and never near halfway between two pixels."""
+def _grid(size: int, *shape: int, aligned: bool) -> Tensor:
+    """Draw points up to two pixels outside the image, and never near halfway between two pixels."""
     pixels = torch.randint(-2, size + 2, shape) + uniform(-0.3, 0.3, *shape)
     return 2 * pixels / (size - 1) - 1 if aligned else (2 * pixels + 1) / size - 1
 
@@ -58,15 +58,15 @@ def _grid(size: int, aligned: bool, *shape: int) -> Tensor:
         "aligned": {"aligned": True, "unaligned": False},
     }
 )
-def grid_sample(mode: str, padding: str, aligned: bool) -> Built:
+def grid_sample(mode: str, padding: str, *, aligned: bool) -> Built:
     net = Fn(lambda image, grid: F.grid_sample(image, grid, mode, padding, aligned))
-    return net, (torch.randn(1, 3, 6, 6), _grid(6, aligned, 1, 7, 8, 2))
+    return net, (torch.randn(1, 3, 6, 6), _grid(6, 1, 7, 8, 2, aligned=aligned))
 
 
 @case(grid={"mode": ["bilinear", "nearest"]})
 def grid_sample3d(mode: str) -> Built:
     net = Fn(lambda volume, grid: F.grid_sample(volume, grid, mode, "border", align_corners=False))
-    return net, (torch.randn(1, 2, 4, 4, 4), _grid(4, False, 1, 3, 4, 5, 3))
+    return net, (torch.randn(1, 2, 4, 4, 4), _grid(4, 1, 3, 4, 5, 3, aligned=False))
 
 
 @case

@@ -143,5 +143,5 @@ def test_it_has_every_torchvision_model_of_executorchs_suite():
 
 
 def test_the_docs_name_every_model():
-    page = (Path(__file__).parents[2] / "docs/models.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/suites.md").read_text()
     assert [name for name in CASES if f"`{name}`" not in page] == []

@@ -1,4 +1,4 @@
-"""The `ops` cases are valid, repeatable and as broad as docs/ops.md says. Nothing here loads a backend."""
+"""The `ops` cases are valid, repeatable and as broad as the docs say. Nothing here loads a backend."""
 
 import ast
 import collections
@@ -24,14 +24,14 @@ from suite.ops._kit import Fn
 
 ROOT = Path(__file__).parents[2]
 FAMILIES = {
-    found.name: cases_in(importlib.import_module(f"suite.ops.{found.name}"))
-    for found in pkgutil.iter_modules(suite.ops.__path__)
-    if not found.name.startswith("_")
+    module.name: cases_in(importlib.import_module(f"suite.ops.{module.name}"))
+    for module in pkgutil.iter_modules(suite.ops.__path__)
+    if not module.name.startswith("_")
 }
 CASES = [case for family in FAMILIES.values() for case in family]
 RUNNABLE = [case for case in CASES if not case.compile_only]
 
-# Builder targets that no case calls. docs/ops.md gives the same reasons.
+# Builder targets that no case calls. docs/reference/suites.md gives the same reasons.
 UNREACHABLE = {
     "aten.rand": "random",
     "aten.rand_like": "random",
@@ -150,7 +150,7 @@ def test_outputs_are_finite_repeatable_and_varied(family):
 
 
 def test_a_case_uses_the_dtype_in_its_id():
-    for case in (each for each in RUNNABLE if "found" not in each.tags):
+    for case in (case for case in RUNNABLE if "found" not in case.tags):
         dtypes = {x.dtype for x in tree_leaves(build(case)[1]) if isinstance(x, torch.Tensor)}
         assert getattr(torch, case.dtype) in dtypes, label(case)
 
@@ -183,7 +183,7 @@ def test_every_qnn_builder_has_a_case():
 
 
 def test_docs_count_each_family_and_name_each_unreachable_builder():
-    page = (ROOT / "docs/ops.md").read_text()
+    page = (ROOT / "docs/reference/suites.md").read_text()
     counts = {name: int(count) for name, count in re.findall(r"^\| `(\w+)\.py` \| (\d+) \|", page, re.M)}
     # `adopt` adds to that one, and edits no page.
     written = {name: cases for name, cases in FAMILIES.items() if name != "found"}
