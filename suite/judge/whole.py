@@ -17,6 +17,7 @@ from suite.records.result import Check, Region, Violation
 STEADY_VALUES = 32
 # A repeated value is a fill, such as a mask's, if it is this many times larger than every other value.
 _FILL_RATIO = 16
+_ALL_NOISE_REASON = "it is too sensitive to check at this precision: rounding alone changes it completely"
 
 # Positions in a flattened output.
 _Indices = NDArray[np.intp]
@@ -155,8 +156,7 @@ def _doubt(bound: Bound, values: Array, reference: Array, simulation: Array | No
     if is_exact_constant:
         return None
     if decibels(bound.scale, bound.noise) < LOST_SIGNAL_DB:
-        reason = "the precision cannot hold the answer: rounding alone loses the signal"
-        return Unsure(reason, is_all_noise=True)
+        return Unsure(_ALL_NOISE_REASON, is_all_noise=True)
     for name, decoy in decoys(reference):
         if not _violation(bound, decoy, reference, simulation):
             return Unsure(f"{name} would pass too")

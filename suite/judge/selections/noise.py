@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from suite.judge.bounds import Array, rms
-from suite.judge.outputs import Values
+from suite.judge.expectation import Values
 
 # Noise depends on a score's size, so it is measured for each octave: each range from 2**n to 2**(n + 1).
 LOWEST_OCTAVE = -30
