@@ -48,7 +48,7 @@ def rms_norm_in_half(x: Tensor, largest: float = torch.inf) -> Tensor:
 def test_a_bfloat16_model_is_held_to_its_own_rounding():
     torch.manual_seed(0)
     layers = [layer for _ in range(12) for layer in (nn.Linear(64, 64), nn.ReLU(), nn.LayerNorm(64))]
-    model, x = nn.Sequential(*layers).bfloat16().requires_grad_(False), X.bfloat16()
+    model, x = nn.Sequential(*layers).bfloat16().requires_grad_(requires_grad=False), X.bfloat16()
     evidence = evidence_of(TorchSubject(model, (x,)))
     widely = nn.Sequential(*map(Fn, layers))
     right = torch.func.functional_call(
@@ -148,7 +148,7 @@ def test_the_first_trial_has_the_error_of_a_gelu_after_a_product(spelling):
         assert float((rounded - exact).mean()) == pytest.approx(expected, abs=0.0006)
 
 
-@pytest.mark.parametrize("activation", ["gelu", "silu"])
+@pytest.mark.parametrize("activation", ["gelu", pytest.param("silu", marks=pytest.mark.full)])
 def test_nine_blocks_whose_activations_htp_fuses_pass(attempt, activation):
     result = attempt(ROOT / "benchmarks/judge_cases.py", f"nine_blocks_{activation}", "ort_qnn").result
     assert result.status == "pass" and result.sqnr_db < 40, result.message

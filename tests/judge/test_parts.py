@@ -81,11 +81,11 @@ def test_the_small_values_of_exp_negated():
 )
 def test_the_variation_halved_round_an_offset(offset):
     x = randn(256, 4)
-    found = violation(
+    fault = violation(
         lambda x: x + offset, (x,), x * torch.where(torch.as_tensor(offset) != 0, 0.5, 1.0) + offset
     )
-    assert found.kind in (Check.VARIATION, Check.SQNR) and (
-        found.kind is Check.SQNR or 0.45 < found.measured < 0.55
+    assert fault.kind in (Check.VARIATION, Check.SQNR) and (
+        fault.kind is Check.SQNR or 0.45 < fault.measured < 0.55
     )
 
 
@@ -110,21 +110,21 @@ MISREAD = {
 @pytest.mark.parametrize("name", ["waves", "blobs", "ramp"])
 def test_a_smooth_image_read_in_the_wrong_place(name, misread):
     image = images()[name][None, None]
-    found = violation(enlarge, (image,), MISREAD[misread](image))
-    assert found.kind is Check.SHIFT and found.region.axis in (2, 3)
+    fault = violation(enlarge, (image,), MISREAD[misread](image))
+    assert fault.kind is Check.SHIFT and fault.region.axis in (2, 3)
 
 
 def simulated(function, inputs, answer=None, simulate=None):
     simulate = simulate or (lambda *xs: int8(function(*xs)))
     evidence = evidence_for(function, inputs, "8a8w")
-    evidence.add_simulation(lambda calls: [[simulate(*each)] for each in calls], quantized=True)
+    evidence.add_simulation(lambda calls: [[simulate(*call)] for call in calls], quantized=True)
     return evidence.judge([[simulate(*inputs) if answer is None else answer]])
 
 
 @pytest.mark.parametrize("rows", [1, 16])
 def test_a_dropped_bias_is_wrong_in_8_bits(rows):
     torch.manual_seed(0)
-    linear, x = torch.nn.Linear(512, 64).requires_grad_(False), randn(rows, 512, seed=1)
+    linear, x = torch.nn.Linear(512, 64).requires_grad_(requires_grad=False), randn(rows, 512, seed=1)
 
     def simulate(x, bias=linear.bias):
         return int8(F.linear(int8(x), int8(linear.weight), bias))
@@ -171,7 +171,7 @@ def test_a_warning_quotes_the_worst_call():
     evidence = Evidence(subject, subject.reference(keeps_state=True), "8a8w", ErrorModel())
 
     def simulate(calls):
-        return [[-(each / 0.02).round() * 0.02] for (each,) in calls]
+        return [[-(values / 0.02).round() * 0.02] for (values,) in calls]
 
     evidence.add_simulation(simulate, quantized=True)
     assert evidence.judge(simulate(subject.calls)).warnings[0].startswith("call 2, output is checked to")

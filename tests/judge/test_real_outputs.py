@@ -11,7 +11,7 @@ def test_a_known_fault_is_a_mismatch_beside_larger_values(attempt):
     assert attempt("misjudged.py", "scores_beside_boxes", "qnn").result.status == "pass"
 
 
-@pytest.mark.parametrize("flow", ["qnn_8a8w", "ort_qnn_8a8w"])
+@pytest.mark.parametrize("flow", [pytest.param("qnn_8a8w", marks=full), "ort_qnn_8a8w"])
 def test_scores_that_8_bits_wipe_out_are_inconclusive(attempt, flow):
     result = attempt("delicate.py", "detector", flow).result
     assert (result.status, result.message) == (
@@ -38,12 +38,12 @@ def test_a_model_that_came_quantized_is_judged(attempt, name, expected):
     assert result.status == expected, result.message
 
 
-QUICK = "sin_near_zero wide_softplus wide_elu wide_glu wide_softmax ramp_tanh offset detector"
-QUICK += " masked_scores quiet_channel"
-SLOW = "wide_mish wide_atan wide_log1p wide_exp classifier blurred resized_bilinear_size256"
+QUICK = ["sin_near_zero", "wide_softplus", "wide_softmax", "offset", "detector", "quiet_channel"]
+FULL = ["wide_elu", "wide_glu", "wide_mish", "wide_atan", "wide_log1p", "wide_exp", "ramp_tanh"]
+FULL += ["masked_scores", "classifier", "blurred", "resized_bilinear_size256"]
 
 
-@pytest.mark.parametrize("name", [*QUICK.split(), *(pytest.param(name, marks=full) for name in SLOW.split())])
+@pytest.mark.parametrize("name", [*QUICK, *(pytest.param(name, marks=full) for name in FULL)])
 def test_htps_own_ways_with_small_values_are_no_mismatch(attempt, name):
     result = attempt("delicate.py", name, "ort_qnn").result
     assert result.status == "pass", result.message

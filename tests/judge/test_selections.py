@@ -65,7 +65,7 @@ def test_near_ties_pass_and_wrong_rows_do_not(name):
     check(build_case(CASES[name], 0), ROW_AXES[name])
 
 
-@pytest.mark.parametrize("name", ["three_outputs", "suppressed"])
+@pytest.mark.parametrize("name", [pytest.param("three_outputs", marks=pytest.mark.full), "suppressed"])
 def test_the_same_in_an_onnx_file(name, tmp_path):
     model = build_case(CASES[name], 0)
     torch.onnx.export(model.flat.eval(), tuple(model.calls[0]), tmp_path / "model.onnx", verbose=False)

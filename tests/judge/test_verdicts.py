@@ -47,7 +47,9 @@ def test_a_mismatch_names_the_path_to_its_output():
 def test_one_wrong_row_does_not_hide_in_a_good_sqnr(precision):
     x = randn(40_000, 8)
     evidence = evidence_for(torch.neg, (x,), precision)
-    evidence.add_simulation(lambda calls: [[-int8(each)] for (each,) in calls], quantized=precision == "8a8w")
+    evidence.add_simulation(
+        lambda calls: [[-int8(values)] for (values,) in calls], quantized=precision == "8a8w"
+    )
     verdict = evidence.judge([[(-x).index_fill(0, torch.tensor(123), 0.0)]])
     assert verdict.outputs[0].sqnr_db > 40
     assert verdict.status == "mismatch" and "element [123, " in verdict.message
@@ -56,7 +58,7 @@ def test_one_wrong_row_does_not_hide_in_a_good_sqnr(precision):
 def test_integers_that_flip_as_often_as_in_the_simulation_are_no_mismatch():
     x = torch.arange(100)
     evidence = evidence_for(torch.neg, (x,), "8a8w")
-    evidence.add_simulation(lambda calls: [[-each + (each < 5)] for (each,) in calls], quantized=True)
+    evidence.add_simulation(lambda calls: [[-values + (values < 5)] for (values,) in calls], quantized=True)
     assert evidence.judge([[-x + (x > 93)]]).status == "inconclusive"
     assert evidence.judge([[-x + (x > 50)]]).status == "mismatch"
 
