@@ -75,7 +75,7 @@ class Rounding(TorchDispatchMode):
     never moved and equal values move alike, so round(2.5) and x == x keep their one right answer.
     """
 
-    def __init__(self, half: bool, errors: ErrorModel, trial: int) -> None:
+    def __init__(self, *, half: bool, errors: ErrorModel, trial: int) -> None:
         super().__init__()
         half_format = _BFLOAT16 if isinstance(errors, Bfloat16Errors) else _FLOAT16
         self._format = half_format if half else _UNDER_FLOAT32

@@ -8,7 +8,7 @@ from suite.core.cases import Case
 __all__ = ["cases", "find"]
 
 
-def cases(all_samples: bool) -> list[Case]:
+def cases(*, all_samples: bool) -> list[Case]:
     """List a few samples of each op, or all of them. A sample has the same name either way."""
     from suite.opinfo import catalogue
 

@@ -31,7 +31,11 @@ def test_a_cache_that_nobody_wrote_fails_with_its_cause_and_remedy(attempt):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("came_quantized_right", "pass"), ("came_quantized_wrong", "mismatch"), ("trained_quantized", "pass")],
+    [
+        ("came_quantized_right", "pass"),
+        ("came_quantized_wrong", "mismatch"),
+        pytest.param("trained_quantized", "pass", marks=full),
+    ],
 )
 def test_a_model_that_came_quantized_is_judged(attempt, name, expected):
     result = attempt("misjudged.py", name, "qnn_8a8w").result
