@@ -40,7 +40,7 @@ def test_what_cannot_run_is_left_out_with_a_reason(name, reason):
     [
         ("relu", "ort_qnn", "pass"),
         ("relu", "qnn", "skip"),
-        ("averagepool_2d_same_upper", "ort_qnn", "crash"),
+        pytest.param("averagepool_2d_same_upper", "ort_qnn", "crash", marks=pytest.mark.full),
         # The CPU provider is held to the test's outputs too.
         ("averagepool_1d_dilations_same_upper", "ort_cpu", "mismatch"),
     ],
