@@ -1,7 +1,6 @@
 """A user's model that hits a stored finding is told so."""
 
-import json
-
+from suite.records.findings import read_finding_records
 from suite.records.runs import load_run
 from tests.conftest import ROOT
 
@@ -24,14 +23,14 @@ def raises():
 def test_a_failing_model_links_to_its_finding_and_no_other_does(lowercheck, tmp_path):
     (tmp_path / "mine.py").write_text(CASES)
     done = lowercheck("mine.py", "--flow", "ort_qnn", "-n", 1, "--out", "run")
-    found = {each.case: each.finding for each in load_run(tmp_path / "run").results if each.finding}
-    assert list(found) == ["net_replicate"], done.stdout
-    finding = found["net_replicate"]
+    linked = {result.case: result.finding for result in load_run(tmp_path / "run").results if result.finding}
+    assert list(linked) == ["net_replicate"], done.stdout
+    finding = linked["net_replicate"]
     assert "replicate" in finding.title and finding.workaround and (ROOT / finding.link).is_file()
     assert finding.link in done.stdout
 
 
 def test_the_stored_index_lists_each_draft():
     folder = ROOT / "reports/findings"
-    listed = [each["dir"] for each in json.loads((folder / "findings.json").read_bytes())]
-    assert sorted(listed) == sorted(each.stem for each in folder.glob("*-*.md"))
+    listed = [record.dir for record in read_finding_records(folder / "findings.json")]
+    assert sorted(listed) == sorted(draft.stem for draft in folder.glob("*-*.md"))

@@ -1,6 +1,7 @@
 """Links a model's failure to a finding in reports/findings.
 
-The child names suspects, and the worker picks one.
+The child has the model, so it names the findings whose ops the model holds. The worker has the result,
+so it picks the finding that fails in the same way.
 """
 
 import json
@@ -11,56 +12,72 @@ from pathlib import Path
 from typing import Any
 
 from suite.flows import causes, flow_named, log_reader, siblings
+from suite.flows.base import Flow
 from suite.records import triggers
+from suite.records.faults import PLAIN_EXCEPTIONS, Fault
+from suite.records.findings import FINDINGS_FILE, FindingRecord, read_finding_records
 from suite.records.result import GENERATED, KnownFinding, Result, Status
 from suite.sources import CaseRef
 
 _FOLDER = "reports/findings"
+_TOP_FRAMES = 3
 
 
 @cache
-def findings() -> list[dict[str, Any]]:
-    return json.loads(Path(__file__).with_name("findings.json").read_bytes())
+def findings() -> list[FindingRecord]:
+    """Return the findings that come with lowercheck."""
+    return read_finding_records(Path(__file__).with_name(FINDINGS_FILE))
 
 
 def suspects(
     case: CaseRef, uses_of: Callable[[Collection[str]], Sequence[triggers.Use]]
 ) -> dict[str, list[str]]:
-    """Return the findings whose trigger a model holds, each with those ops as the model names them.
+    """Return the findings whose trigger a model holds, by name, each with the model's ops that it needs.
 
     `uses_of` gives the model's nodes that have one of some ops.
     """
     is_model = Path(case.location).is_absolute() or case.location.startswith("suite.models")
     if not is_model or GENERATED in case.tags:
         return {}
-    uses = uses_of({op for finding in findings() for trigger in finding["recognised_by"] for op in trigger})
+    all_triggers = [trigger for finding in findings() for trigger in finding.recognised_by]
+    uses = uses_of({op for trigger in all_triggers for op in trigger})
     suspected = {}
     for finding in findings():
-        if held := [trigger for trigger in finding["recognised_by"] if triggers.holds(trigger, uses)]:
-            suspected[finding["dir"]] = list(dict.fromkeys(op for trigger in held for op in trigger))
+        held = [trigger for trigger in finding.recognised_by if triggers.holds(trigger, uses)]
+        if held:
+            suspected[finding.dir] = list(dict.fromkeys(op for trigger in held for op in trigger))
     return suspected
 
 
 def linked(result: Result, suspected: Mapping[str, Sequence[str]], *, is_onnx_file: bool = False) -> Result:
-    """Add the stored finding that a model's failure looks like, if there is one."""
+    """Return the result with the stored finding that a model's failure looks like, if there is one."""
     is_model = (result.from_own_file or result.target == "models") and GENERATED not in result.tags
     if not (result.status.fails and is_model):
         return result
-    # A wrong answer in float is wrong when quantized too.
-    marks = {mark(result), mark(replace(result, precision="fp16"))}
-    fitting = [finding for finding in findings() if marks.intersection(finding["marks"])]
+    observed = symptom_of(result)
+    fitting = [
+        finding for finding in findings() if any(symptom.covers(observed) for symptom in finding.symptoms)
+    ]
     is_sure = len(fitting) == 1 and _is_telling(result)
-    for finding in fitting:
-        if is_sure or finding["dir"] in suspected:
-            ops = suspected.get(finding["dir"], ())
-            advice = workaround(finding.get("fix", {}), result, ops, is_onnx_file=is_onnx_file)
-            link = KnownFinding(finding["title"], f"{_FOLDER}/{finding['dir']}.md", advice)
-            how = "This is" if is_sure else "This may be"
-            hint = f"{how} a known fault, {link.link} in lowercheck's repository: {link.title}."
-            if advice:
-                hint += f" Workaround: {advice}"
-            return replace(result, finding=link, hint=f"{result.hint} {hint}".strip())
-    return result
+    finding = next((finding for finding in fitting if is_sure or finding.dir in suspected), None)
+    if finding is None:
+        return result
+    advice = workaround(finding.fix, result, suspected.get(finding.dir, ()), is_onnx_file=is_onnx_file)
+    link = KnownFinding(finding.title, f"{_FOLDER}/{finding.dir}.md", advice)
+    return replace(result, finding=link, hint=f"{result.hint} {_hint(link, is_sure=is_sure)}".strip())
+
+
+def symptom_of(result: Result) -> Fault:
+    """Identify a failure by what its result alone shows, which is the same whatever the model."""
+    fault = Fault(status=result.status, framework=result.framework)
+    if result.status is Status.CRASH:
+        library, frames = causes.crash_site(result.native_stack)
+        return replace(fault, signal=result.signal or "", library=library, frames=tuple(frames[:_TOP_FRAMES]))
+    if result.status is Status.MISMATCH:
+        # A wrong answer in float is wrong when quantized too, so a float failure leaves this field open.
+        quantized_only = True if result.number_format.is_quantized else None
+        return replace(fault, rung=result.rung or "", quantized_only=quantized_only)
+    return replace(fault, cause=causes.normalise(result.cause))
 
 
 def workaround(fix: Mapping[str, Any], result: Result, ops: Sequence[str], *, is_onnx_file: bool) -> str:
@@ -76,34 +93,34 @@ def workaround(fix: Mapping[str, Any], result: Result, ops: Sequence[str], *, is
             entry = f'`ops = {json.dumps(list(ops))}` and `precision = "cpu"`'
             return f"Keep it on the CPU, with a recipe entry of {entry}."
         case {"kind": "option", "key": key, "value": value} if key in flow.options:
-            if result.flow_options.get(key) != value:
-                return f"Give `--flow-option {key}={value}`."
+            is_set_already = result.flow_options.get(key) == value
+            return "" if is_set_already else f"Give `--flow-option {key}={value}`."
         case {"kind": "precision", "precision": precision} if precision != flow.precision:
-            for other in siblings(flow):
-                if (other.backend, other.precision) == (flow.backend, precision):
-                    return f"Use {precision} for this layer, as `{other.name}` does."
-        # Such a fix is a change to PyTorch source.
+            return _precision_advice(flow, precision)
+        # A rewrite is a change to PyTorch source, which the owner of an ONNX file may not have.
         case {"kind": "rewrite", "advice": advice} if not is_onnx_file:
             return f"{advice}, as the finding's example does."
     return ""
 
 
-def mark(result: Result) -> str:
-    """What the failures of one fault have in common, whatever the model."""
-    if result.status is Status.CRASH:
-        library, frames = causes.crash_site(result.native_stack)
-        detail = " ".join([result.signal or "", library, *frames[:3]])
-    elif result.status is Status.MISMATCH:
-        detail = f"{result.rung}, {'float' if result.precision.startswith('fp') else 'quantized'}"
-    else:
-        detail = causes.normalise(result.cause)
-    return f"{result.framework} | {result.status} | {detail}"
+def _precision_advice(flow: Flow, precision: str) -> str:
+    """Advise another precision, if the flow's backend has a flow for it."""
+    for sibling in siblings(flow):
+        if sibling.backend == flow.backend and sibling.precision == precision:
+            return f"Use {precision} for this layer, as `{sibling.name}` does."
+    return ""
+
+
+def _hint(finding: KnownFinding, *, is_sure: bool) -> str:
+    """Tell the user of a finding that their failure is, or may be."""
+    opening = "This is" if is_sure else "This may be"
+    hint = f"{opening} a known fault, {finding.link} in lowercheck's repository: {finding.title}."
+    return f"{hint} Workaround: {finding.workaround}" if finding.workaround else hint
 
 
 def _is_telling(result: Result) -> bool:
-    """Whether its mark tells one fault from another, without a look at the graph."""
+    """Tell whether a failure's symptom sets its fault apart from others, without a look at the graph."""
     if result.status is Status.CRASH:
         return bool(result.native_stack)
-    # Python's own exceptions read alike wherever they are raised.
-    is_plain = result.cause.startswith(("IndexError", "KeyError", "TypeError", "AttributeError", "Assert"))
-    return result.status is Status.ERROR and not (is_plain or log_reader().is_generic_error(result.cause))
+    is_vague = result.cause.startswith(PLAIN_EXCEPTIONS) or log_reader().is_generic_error(result.cause)
+    return result.status is Status.ERROR and not is_vague

@@ -1,6 +1,7 @@
 """A trigger is the ops that a fault needs, each with the facts that `flows.features` gives.
 
-An op that is needed again has its count after its name, as in `aten.conv2d.default#2`. Imports no torch.
+A fact has the form "name: value", as in "mode: reflect". An op that is needed again has its count after
+its name, as in `aten.conv2d.default#2`. This module imports no torch.
 """
 
 import re
@@ -17,6 +18,8 @@ _INCIDENTAL = re.compile(
     r"|\w+ rank|0|1|over 1|a fraction)$"
 )
 _REPEAT = re.compile(r"#\d+$")
+# Only an argument that is an axis has a fact with one of these values.
+_AXIS_PLACES = ("first", "last", "inner")
 
 
 def trigger_from(uses: Iterable[Use]) -> dict[str, Sequence[str]]:
@@ -25,7 +28,8 @@ def trigger_from(uses: Iterable[Use]) -> dict[str, Sequence[str]]:
     trigger = {}
     for op, facts in uses:
         counts[op] += 1
-        trigger[op if counts[op] == 1 else f"{op}#{counts[op]}"] = facts
+        key = op if counts[op] == 1 else f"{op}#{counts[op]}"
+        trigger[key] = facts
     return trigger
 
 
@@ -40,33 +44,50 @@ def ops_in(trigger: Trigger) -> set[str]:
 
 
 def holds(trigger: Trigger, uses: Sequence[Use]) -> bool:
-    """Tell whether a model has, for each node of the trigger, a node of its own with that op and facts."""
-    candidates = [
+    """Tell whether a model has, for each node of the trigger, a node of its own with that op and facts.
+
+    This is a bipartite matching, found with augmenting paths.
+    """
+    fitting_nodes = [
         [node for node, (op, facts) in enumerate(uses) if op == needed_op and {*needed_facts} <= {*facts}]
         for needed_op, needed_facts in uses_in(trigger)
     ]
-    taken_by: dict[int, int] = {}
+    need_served_by: dict[int, int] = {}
 
     def assign(need: int, visited: set[int]) -> bool:
-        # A node that fits two needs may have gone to the wrong one, which then looks for another.
-        for node in candidates[need]:
+        # A node that fits two needs may have gone to the wrong need, which then looks for another node.
+        for node in fitting_nodes[need]:
             if node not in visited:
                 visited.add(node)
-                if node not in taken_by or assign(taken_by[node], visited):
-                    taken_by[node] = need
+                if node not in need_served_by or assign(need_served_by[node], visited):
+                    need_served_by[node] = need
                     return True
         return False
 
-    return all(assign(need, set()) for need in range(len(candidates)))
+    return all(assign(need, set()) for need in range(len(fitting_nodes)))
 
 
 def shared(triggers: Sequence[Trigger]) -> Trigger:
-    """The first one's ops, with the facts that all those with the same ops have."""
-    alike = [each for each in triggers if each.keys() == triggers[0].keys()]
+    """Return the first trigger, with only the facts that every trigger of the same ops has."""
+    first = triggers[0]
+    same_ops = [trigger for trigger in triggers if trigger.keys() == first.keys()]
     return {
-        op: [fact for fact in facts if all(fact in e[op] for e in alike)] for op, facts in alike[0].items()
+        op: [fact for fact in facts if all(fact in trigger[op] for trigger in same_ops)]
+        for op, facts in first.items()
     }
 
 
 def essential(facts: Iterable[str]) -> list[str]:
-    return [each for each in facts if not _INCIDENTAL.search(each)]
+    """Drop the facts that vary from one ordinary use of an op to the next."""
+    return [fact for fact in facts if not _INCIDENTAL.search(fact)]
+
+
+def name_and_value(fact: str) -> tuple[str, str]:
+    """Split a fact into the argument that it is about, and what it says of that argument."""
+    name, _, value = fact.partition(": ")
+    return name, value
+
+
+def is_axis(name: str, facts: Sequence[str]) -> bool:
+    """Tell whether these facts show that the argument `name` is an axis."""
+    return any(f"{name}: {place}" in facts for place in _AXIS_PLACES)

@@ -1,15 +1,11 @@
 """Triage's findings, as the reports show them."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from suite.core.errors import UsageError
+from suite.records.findings import FINDINGS_FILE, FindingRecord, read_finding_records
 from suite.records.result import Result
-
-# The culprit of a fault that needs state, and no particular op.
-STATE = "a mutated buffer"
 
 
 @dataclass(frozen=True)
@@ -23,63 +19,75 @@ class Blame:
 
 @dataclass(frozen=True)
 class StoredFinding:
+    """What a report shows of one finding of a triaged run."""
+
     title: str
     owner: str
     status: str
     cause: str
     ids: Sequence[str]
     evidence: str
-    # Relative to the run.
+    # The draft and its script, as paths relative to the run.
     files: Sequence[str]
     root: str = ""
     workaround: str = ""
     versions: str = ""
     blames: Sequence[Blame] = ()
-    # Those on which its pairs failed in the run that was triaged. Any, if it is empty.
+    # The SoCs on which its pairs failed in the run that was triaged. An empty list stands for any SoC.
     socs: Sequence[str] = ()
 
     def covers(self, result: Result) -> bool:
-        """For a result with one of its ids."""
+        """Tell whether a result that has one of this finding's ids is one of its failures."""
         return result.status.fails and (not self.socs or result.soc in self.socs)
 
 
 def read_findings(run: Path, results: Sequence[Result]) -> list[StoredFinding]:
-    file = run / "triage" / "findings.json"
+    """Return the findings of the run in this folder. A run that was not triaged has none."""
+    file = run / "triage" / FINDINGS_FILE
     if not file.exists():
         return []
-    failing = [each for each in results if each.status.fails]
-    try:
-        return [_finding(run, entry, failing) for entry in json.loads(file.read_text(encoding="utf-8-sig"))]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UsageError(f"cannot read {file} ({error!r}). Delete it, or run triage again.") from None
+    failing = [result for result in results if result.status.fails]
+    return [_shown(record, run, failing) for record in read_finding_records(file)]
 
 
-def _finding(run: Path, entry: dict, failing: Sequence[Result]) -> StoredFinding:
-    evidence = ["repro verified" if entry["verified"] else "repro not verified"]
-    if entry["attempts"]:
-        evidence.append(f"failed {entry['reproduced']} of {entry['attempts']} fresh runs")
-    if entry["nodes_before"] and entry["nodes_after"]:
-        evidence.append(f"{entry['nodes_after']} of {entry['nodes_before']} nodes")
-    files = sorted((run / "triage" / entry["dir"]).glob("*")) if entry["dir"] else []
-    ids = dict.fromkeys(map(str, entry["ids"]))
+def _shown(record: FindingRecord, run: Path, failing: Sequence[Result]) -> StoredFinding:
+    """Return what a report shows of a stored finding."""
+    ids = dict.fromkeys(record.ids)
+    files = sorted((run / "triage" / record.dir).glob("*")) if record.dir else []
     return StoredFinding(
-        title=str(entry["title"]),
-        owner=str(entry["owner"]),
+        title=record.title,
+        owner=record.owner,
+        status=record.status,
+        cause=record.cause,
         ids=list(ids),
-        evidence=", ".join(evidence),
-        files=[f"triage/{entry['dir']}/{each.name}" for each in files if each.is_file()],
-        blames=list(_blames(entry)),
-        socs=sorted({each.soc for each in failing if each.id in ids}),
-        **{key: str(entry.get(key) or "") for key in ("status", "cause", "root", "workaround", "versions")},
+        evidence=_evidence(record),
+        files=[f"triage/{record.dir}/{file.name}" for file in files if file.is_file()],
+        root=record.root,
+        workaround=record.workaround,
+        versions=record.versions,
+        blames=_blames(record),
+        socs=sorted({result.soc for result in failing if result.id in ids}),
     )
 
 
-def _blames(entry: dict) -> Iterator[Blame]:
-    """The first release stored only the nodes of the one pair that it drafted."""
-    if not entry.get("is_bug", True) or STATE in entry.get("signature", ""):
-        return
-    ops = {layer["op"]: () for layer in entry.get("layers", ())}
-    drafted = [{"id": each, "status": entry.get("status"), "trigger": ops} for each in entry["ids"]]
-    for culprit in entry.get("culprits", drafted):
-        if len(culprit["trigger"]) == 1:
-            yield Blame(str(culprit["id"]), str(*culprit["trigger"]), str(culprit["status"]))
+def _evidence(record: FindingRecord) -> str:
+    """Say how far a finding was verified, confirmed and reduced."""
+    phrases = ["repro verified" if record.verified else "repro not verified"]
+    if record.attempts:
+        phrases.append(f"failed {record.reproduced} of {record.attempts} fresh runs")
+    if record.nodes_before and record.nodes_after:
+        phrases.append(f"{record.nodes_after} of {record.nodes_before} nodes")
+    return ", ".join(phrases)
+
+
+def _blames(record: FindingRecord) -> list[Blame]:
+    """List the finding's pairs that were reduced to a single op, each with that op."""
+    if not record.is_bug or record.needs_state:
+        return []
+    if record.culprits is None:
+        # The first release stored only the nodes of the one pair that it drafted.
+        drafted_ops = list({node.op for node in record.layers})
+        reductions = [(pair_id, drafted_ops, record.status) for pair_id in record.ids]
+    else:
+        reductions = [(culprit.id, list(culprit.trigger), culprit.status) for culprit in record.culprits]
+    return [Blame(pair_id, ops[0], status) for pair_id, ops, status in reductions if len(ops) == 1]

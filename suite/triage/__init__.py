@@ -1,1 +1,13 @@
-"""From a run's failures to a few minimal, verified bug reports. Only `child` imports torch."""
+"""Turns a run's failures into a few minimal, verified bug reports. No module here imports torch.
+
+`pipeline` takes the failures through these steps:
+
+1. `failures` finds each failing pair's case again, and `locate` reduces its graph to a culprit.
+2. `group` joins the failures that `identity` shows to be one fault. Each group becomes a `Finding`.
+3. `investigate` has `examine` run experiments on a finding's reduced model, and `rules` judge them.
+4. `merge` joins the findings that have one root.
+5. `confirm` looks for a workaround, and writes and verifies a repro script.
+6. `draft` writes the issue, and `index` writes README.md and findings.json.
+
+`stored` recognises the failures of earlier findings, and `recheck` runs their scripts again.
+"""

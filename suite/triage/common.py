@@ -18,10 +18,17 @@ _OPS = """
     Pow Reciprocal ReduceL2 ReduceMean Relu Reshape Resize ScatterND Sigmoid Slice Softmax Split Sqrt Squeeze
     Tanh Transpose Unsqueeze Where
 """
-_COMMON = frozenset(_OPS.split())
-_RARE = ("input: unbatched", "dtype: int", "dtype: uint", "dtype: bool", "dtype: float64")
+_COMMON_OPS = frozenset(_OPS.split())
+# The starts of the facts that make a use of a common op a rare one.
+_RARE_FACTS = ("input: unbatched", "dtype: int", "dtype: uint", "dtype: bool", "dtype: float64")
 
 
 def is_common(op: str, facts: Sequence[str] = ()) -> bool:
-    name = op.split(".")[1].strip("_") if "." in op else op
-    return name in _COMMON and not any(fact.startswith(_RARE) for fact in essential(facts))
+    """Tell whether real models commonly hold this op, used as these facts say."""
+    is_rare_use = any(fact.startswith(_RARE_FACTS) for fact in essential(facts))
+    return short_name(op).strip("_") in _COMMON_OPS and not is_rare_use
+
+
+def short_name(op: str) -> str:
+    """Return `add_` for `aten.add_.Tensor`. An ONNX op's name is short already."""
+    return op.split(".")[1] if "." in op else op

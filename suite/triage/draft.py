@@ -3,112 +3,127 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from itertools import accumulate
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from suite.flows import FRAMEWORKS, flow_named, log_reader
 from suite.flows.htp import qairt
+from suite.graph.nodes import Step
 from suite.probes.symptom import Trace, framework_of_result, trace_of, wrong_output
+from suite.records.inspection import QnnOp
 from suite.records.result import Problem, Result, Stage, Status
 from suite.records.runs import Settings, rerun_command
 from suite.report.excerpts import faulting_frames
-from suite.report.findings import STATE
 from suite.report.text import plural, span
 from suite.triage.finding import Finding
-from suite.triage.markup import fence, render
-from suite.triage.titles import title
+from suite.triage.markup import cell, fence, render
+from suite.triage.owners import PYTORCH, QAIRT
+from suite.triage.titles import BEFORE_BACKEND, title
 
 # GitHub refuses an issue of over 65,536 characters.
 _SCRIPT_CHARS = 30_000
 _EXCERPT_CHARS = 5000
-_ROWS = 12
-_TRACKERS = {
-    "pytorch": "pytorch/pytorch",
-    **{k: v for e in FRAMEWORKS.values() for k, v in e.trackers.items()},
-}
+_LINE_CHARS = 400
+_MOST_ROWS = 12
+# A long excerpt keeps this many of its first lines, and then as many of its last lines as fit.
+_FIRST_LINES = 3
+# An answer with an SQNR above this level is called exact.
+_EXACT_ABOVE_DB = 200
+
+# A block of quoted text, after the line that introduces it.
+_Quotation = tuple[str, str]
 
 
 def issue(finding: Finding, settings: Settings, environment: Mapping[str, Any]) -> str:
-    result, original, reduced = finding.seen.result, finding.lead.failure, finding.reduced
-    # QAIRT has no public tracker. Qualcomm's engineers read those of the frameworks' QNN parts.
-    framework = framework_of_result(result)
-    bridge = "pytorch" if result.stage is Stage.EXPORT else framework.bridge or framework.name
-    trackers = {**_TRACKERS, **framework.trackers}
-    tracker = trackers.get(finding.owner.name) or trackers.get(bridge, "")
+    """Return the Markdown of a finding's draft. `settings` are those of the run that was triaged."""
+    result, original, reduced = finding.shown_run.result, finding.lead.failure, finding.reduced
+    framework, tracker = framework_of_result(result), _tracker(finding)
     form = framework.issue_form(tracker, environment) if tracker in framework.trackers.values() else {}
-    # A built-in case that is one function has no layers to point at.
-    has_layers = original.private or any(step.module for step in finding.steps)
-    has_layers &= finding.lead.culprit != STATE
-    others = finding.evidence.others if finding.evidence else {}
-    layers = finding.steps if has_layers and finding.nodes_before > finding.nodes_after else []
+    form_fields = [(name, span(value)) for name, value in form.items()]
+    layers = _layers(finding)
     return render(
         "issue.md.jinja",
         finding=finding,
-        private=original.private and bool(finding.script and reduced and reduced.real_values),
+        holds_private_values=original.private and bool(finding.script and reduced and reduced.real_values),
         title=title(finding),
         tracker=tracker,
-        rate=rate(finding).capitalize() + ".",
+        has_form=bool(form),
+        rate=_rate(finding),
         verification=_verification(finding),
-        reduced=_reduced(finding),
-        headings={
-            "describe": "🐛 Describe the bug" if not form else "Describe the issue",
-            "reproduce": "To reproduce",
-        },
+        reduction=_reduction(finding),
         setting=_setting(result),
         expected=_expected(finding),
         observed=_observed(result),
         hint=log_reader(framework).hint(result.message),
-        layers=layers[:_ROWS],
-        layers_heading="The first layer that departs, given exact inputs:"
-        if result.status is Status.MISMATCH and len(layers) == 1
-        else "Where this is in the original model:",
-        script=finding.script,
+        layers=layers[:_MOST_ROWS],
+        is_first_wrong_layer=result.status is Status.MISMATCH and len(layers) == 1,
         script_fits=len(finding.script) <= _SCRIPT_CHARS,
         commands=_commands(finding, environment),
         side_files=reduced.side_files if reduced else (),
         excerpts=[(heading, _short(text)) for heading, text in _excerpts(finding) if text.strip()],
-        flows=[
-            _flow_row(each.result)
-            for each in (finding.evidence.seen if finding.evidence else finding.seen, *others.values())
-        ],
         graphs=list(_graphs(finding)),
-        also=_also(finding),
-        also_shown=_ROWS,
+        flows=_flow_rows(finding),
+        other_failures=_other_failures(finding),
+        most_rows=_MOST_ROWS,
         rerun=rerun_command(original.result, settings),
-        form=[(name, span(value)) for name, value in form.items()]
-        or [("Versions", _versions(result, environment))],
+        form_fields=form_fields or [("Versions", _versions(result, environment))],
     )
 
 
-def rate(finding: Finding) -> str:
+def _tracker(finding: Finding) -> str:
+    """Return the GitHub repository in which to file a finding, or nothing if none is known."""
+    result = finding.shown_run.result
+    framework = framework_of_result(result)
+    trackers = {PYTORCH: "pytorch/pytorch"}
+    for known_framework in (*FRAMEWORKS.values(), framework):
+        trackers.update(known_framework.trackers)
+    # QAIRT has no public tracker. Qualcomm's engineers read the trackers of the frameworks' QNN parts.
+    substitute = PYTORCH if result.stage is Stage.EXPORT else framework.bridge or framework.name
+    return trackers.get(finding.owner.name) or trackers.get(substitute, "")
+
+
+def _layers(finding: Finding) -> list[Step]:
+    """Return the reduced model's nodes, if their places in the original model are worth showing."""
+    # A built-in case that is one function has no layers to point at.
+    has_layers = finding.lead.failure.private or any(step.module for step in finding.steps)
+    is_part_of_model = finding.nodes_after < finding.nodes_before
+    return finding.steps if has_layers and is_part_of_model and not finding.lead.needs_state else []
+
+
+def _rate(finding: Finding) -> str:
+    """Say how often the failure recurred."""
     if not finding.attempts:
-        return "not confirmed"
-    verb = "crashed" if finding.status is Status.CRASH else "failed"
-    once = "" if finding.reproduced else ", so it was seen only in the run"
-    return f"{verb} {finding.reproduced} of {finding.attempts} times, each in a process of its own{once}"
+        return "Not confirmed."
+    verb = "Crashed" if finding.status is Status.CRASH else "Failed"
+    text = f"{verb} {finding.reproduced} of {finding.attempts} times, each in a process of its own"
+    return f"{text}." if finding.reproduced else f"{text}, so it was seen only in the run."
 
 
 def _verification(finding: Finding) -> str:
+    """Say whether the script shows the fault, as a table's cell."""
     if finding.verified:
         return "Verified: it fails for this reason in a clean process."
-    return f"**Not verified:** {span(finding.note, 400)}".replace("|", "\\|")
+    return cell(f"**Not verified:** {span(finding.note, 400)}")
 
 
-def _reduced(finding: Finding) -> str:
-    reduction, case = finding.lead.reduction, span(finding.lead.failure.result.case).replace("|", "\\|")
+def _reduction(finding: Finding) -> str:
+    """Say how much of the original case the draft's model holds, as a table's cell."""
+    reduction, case = finding.lead.reduction, cell(span(finding.lead.failure.result.case))
     if not (reduction and finding.reduced):
         return f"No. This is the whole case {case}."
-    text = f"{finding.nodes_after} of the {plural(finding.nodes_before, 'node')} of the case {case}"
     if finding.nodes_before == 1:
         text = f"The case {case} has one node"
     elif finding.nodes_before == finding.nodes_after:
         text = f"All {finding.nodes_before} nodes of the case {case}"
-    text += ", with smaller shapes" * bool(reduction.cut.sizes)
-    return text + (". The budget ended first, so less may do." if reduction.out_of_time else ".")
+    else:
+        text = f"{finding.nodes_after} of the {plural(finding.nodes_before, 'node')} of the case {case}"
+    if reduction.cut.sizes:
+        text += ", with smaller shapes"
+    return f"{text}. The budget ended first, so less may do." if reduction.out_of_time else f"{text}."
 
 
-def _described(result: Result) -> str:
+def _described_flow(result: Result) -> str:
+    """Describe a result's flow to a reader who does not know the flows' names."""
     name = framework_of_result(result).title or span(result.framework)
     if result.control:
         return f"{name}, without QNN"
@@ -116,25 +131,28 @@ def _described(result: Result) -> str:
 
 
 def _setting(result: Result) -> str:
-    if result.stage in (Stage.BUILD, Stage.REFERENCE, Stage.EXPORT):
+    """Say in which flow, with which options and for which SoC the failure happens."""
+    if result.stage in BEFORE_BACKEND:
         return "This happens before any backend is involved."
-    in_force = {**result.flow_options, **result.changed_options}
-    options = "".join(f", {span(f'{key}={value}')}" for key, value in in_force.items())
-    on_htp = not result.control and result.stage is not Stage.QUANTIZE and flow_named(result.flow).uses_qairt
-    where = f", for {span(result.soc)} on the x86 simulator. It was not tried on a device" * on_htp
-    return f"{_described(result)}{options}{where}."
+    options = {**result.flow_options, **result.changed_options}
+    phrases = [_described_flow(result), *(span(f"{key}={value}") for key, value in options.items())]
+    if not result.control and result.stage is not Stage.QUANTIZE and flow_named(result.flow).uses_qairt:
+        phrases.append(f"for {span(result.soc)} on the x86 simulator. It was not tried on a device")
+    return ", ".join(phrases) + "."
 
 
 def _expected(finding: Finding) -> str:
-    result, reduction = finding.seen.result, finding.lead.reduction
+    """Say what should have happened."""
+    result, reduction = finding.shown_run.result, finding.lead.reduction
     reference = "the CPU provider" if reduction and reduction.graph.onnx else "eager PyTorch"
     output = wrong_output(result)
     if finding.status is Status.CRASH:
         return "a result, a fallback to the CPU or an error, and never the death of the process."
     if result.status is not Status.MISMATCH or not output:
-        fallback = " An op that HTP cannot take should stay on the CPU."
-        on_htp = result.stage is Stage.LOWER and not result.control
-        return f"the model runs, as it does in {reference}.{fallback * on_htp}"
+        text = f"the model runs, as it does in {reference}."
+        if result.stage is Stage.LOWER and not result.control:
+            text += " An op that HTP cannot take should stay on the CPU."
+        return text
     text = f"the output of {reference}"
     if output.problem is Problem.VALUES and output.required_db is not None:
         text += f", to an SQNR of {output.required_db:.1f} dB or more, which allows for the precision"
@@ -144,108 +162,146 @@ def _expected(finding: Finding) -> str:
 
 
 def _observed(result: Result) -> str:
+    """Say what happened instead."""
     if result.status is Status.MISMATCH:
         return f"a wrong answer, with no error: {span(result.message)}"
     return f"at the {result.stage} stage, {span(result.message)}"
 
 
 def _commands(finding: Finding, environment: Mapping[str, Any]) -> str:
-    result, versions = finding.seen.result, environment["packages"]
-    names = [*framework_of_result(result).packages, *["torchvision"] * ("torchvision" in finding.script)]
-    used = [name for name in names if name != qairt.WHEEL or qairt.WHEEL_MODULE in finding.script]
-    pins = [f"{name}=={versions[name].partition('+')[0]}" for name in used if name in versions]
+    """Return the shell commands that install what the script needs, and run it."""
+    packages = list(framework_of_result(finding.shown_run.result).packages)
+    if "torchvision" in finding.script:
+        packages.append("torchvision")
+    if qairt.WHEEL_MODULE not in finding.script:
+        packages = [name for name in packages if name != qairt.WHEEL]
+    versions = environment["packages"]
+    # PyPI does not know a local version such as "+cpu".
+    pins = [f"{name}=={versions[name].partition('+')[0]}" for name in packages if name in versions]
     return f"{shlex.join(['pip', 'install', *pins])}\npython repro.py"
 
 
-def _excerpts(finding: Finding) -> Iterator[tuple[str, str]]:
-    seen = finding.seen
-    output = finding.ran.output if finding.ran and finding.verified else ""
+def _excerpts(finding: Finding) -> Iterator[_Quotation]:
+    """Yield the parts of the script's output, the logs and the stacks that show the fault."""
+    run = finding.shown_run
+    script_output = finding.verifying_run.output if finding.verifying_run else ""
     if finding.status is Status.MISMATCH:
-        printed = "".join(output.rpartition("expected:\n")[1:]) * ("\nactual:\n" in output)
-        shown = re.split(r"(?m)^(?:Traceback |\[(?:INFO|WARNING|ERROR)\])", printed)[0]
-        yield "It prints:", shown + Trace.last_in(output).exception.partition("\n")[0]
+        assertion = Trace.last_in(script_output).exception.partition("\n")[0]
+        yield "It prints:", _printed_tensors(script_output) + assertion
         return
-    level = ", at the verbose level" if finding.lead.explained else ""
-    yield (
-        f"The backend's errors{level}:",
-        "\n".join(
-            list(dict.fromkeys(log_reader(framework_of_result(seen.result)).native_errors(seen.log)))[:_ROWS]
-        ),
-    )
+
+    errors = list(dict.fromkeys(log_reader(framework_of_result(run.result)).native_errors(run.log)))
+    level = ", at the verbose level" if finding.lead.verbose_run else ""
+    yield f"The backend's errors{level}:", "\n".join(errors[:_MOST_ROWS])
     if finding.status is Status.CRASH:
-        yield "The native stack, from the faulting frame:", faulting_frames(seen.result.native_stack)
-        current = re.search(r"(?m)^Current thread .*\n((?:  .*\n){1,4})", seen.result.python_stack or "")
-        yield "The innermost Python frames:", current[1] if current else ""
+        yield "The native stack, from the faulting frame:", faulting_frames(run.result.native_stack)
+        thread = re.search(r"(?m)^Current thread .*\n((?:  .*\n){1,4})", run.result.python_stack or "")
+        yield "The innermost Python frames:", thread[1] if thread else ""
         return
-    trace = Trace.last_in(output) if output else trace_of(seen.result, seen.log)
+
+    trace = Trace.last_in(script_output) if script_output else trace_of(run.result, run.log)
+    # Python's lines of carets and the names of temporary folders would only distract the reader.
     yield "The traceback:", re.sub(r"(?m)^ +[~^]+\n|/lowercheck-\w+(/tmp\w{8})+", "", trace.text)
 
 
+def _printed_tensors(script_output: str) -> str:
+    """Return what a script printed from its expected tensor on, up to the traceback or a line of log."""
+    if "\nactual:\n" not in script_output:
+        return ""
+    _, label, tensors = script_output.rpartition("expected:\n")
+    return re.split(r"(?m)^(?:Traceback |\[(?:INFO|WARNING|ERROR)\])", label + tensors)[0]
+
+
 def _short(text: str) -> str:
-    lines = [line if len(line) <= 400 else line[:397] + "..." for line in text.splitlines()]
-    if sum(map(len, lines)) + len(lines) <= _EXCERPT_CHARS:
+    """Cut long lines short, and drop the middle of a text that is too long for an excerpt."""
+    lines = [
+        line if len(line) <= _LINE_CHARS else line[: _LINE_CHARS - 3] + "..." for line in text.splitlines()
+    ]
+    if sum(len(line) + 1 for line in lines) <= _EXCERPT_CHARS:
         return "\n".join(lines)
-    room = _EXCERPT_CHARS - sum(len(line) + 1 for line in lines[:3])
-    kept = sum(size <= room for size in accumulate(len(line) + 1 for line in reversed(lines[3:])))
-    return "\n".join([*lines[:3], "  [...]", *lines[len(lines) - kept :]])
+    first_lines = lines[:_FIRST_LINES]
+    room = _EXCERPT_CHARS - sum(len(line) + 1 for line in first_lines)
+    last_lines: list[str] = []
+    for line in reversed(lines[_FIRST_LINES:]):
+        room -= len(line) + 1
+        if room < 0:
+            break
+        last_lines.insert(0, line)
+    return "\n".join([*first_lines, "  [...]", *last_lines])
 
 
-def _graphs(finding: Finding) -> Iterator[tuple[str, str]]:
-    """What QNN was given.
+def _graphs(finding: Finding) -> Iterator[_Quotation]:
+    """Yield the graph that QNN was given, and the other framework's graph where there is one."""
+    if finding.owner.name != QAIRT and finding.root and finding.root.is_one_fault:
+        # The fault is in a pass, so the QNN graph would add nothing.
+        return
+    evidence, our_title = finding.evidence, framework_of_result(finding.shown_run.result).title
+    other_run = evidence.other_framework_run if evidence else None
+    if not (evidence and other_run and other_run.inspection and other_run.inspection.qnn):
+        if finding.qnn_graph:
+            yield f"The graph that {our_title} gives QNN:", _listing(finding.qnn_graph)
+        return
+    # The other framework's graph is of the model before it was polished, so ours must be that one too.
+    our_graph = evidence.inspection.qnn
+    if not our_graph:
+        return
+    which_model = "" if our_graph == finding.qnn_graph else " for a model of the same ops"
+    yield f"The graph that {our_title} gives QNN{which_model}:", _listing(our_graph)
 
-    The other framework's graph is of the model before it was polished, so ours is too.
-    """
+    heading = f"{framework_of_result(other_run.result).title}'s"
+    if evidence.change_for_delegation:
+        heading += f" (to have it delegated: {evidence.change_for_delegation})"
+    outcome = "which is right" if other_run.result.status.is_right else "which fails too"
+    yield f"{heading}, {outcome}:", _listing(other_run.inspection.qnn)
+
+
+def _listing(graph: Sequence[QnnOp]) -> str:
+    return "\n".join(str(op) for op in graph[:_MOST_ROWS])
+
+
+def _flow_rows(finding: Finding) -> list[list[str]]:
+    """Return a table's row for the failing flow, and for each flow that it was compared with."""
     evidence = finding.evidence
-    other = evidence and evidence.others.get("other")
-    theirs = other.inspection.qnn if other and other.inspection else []
-    ours = evidence.inspection.qnn if evidence and theirs else finding.qnn
-    polished = " for a model of the same ops" * (bool(theirs) and ours != finding.qnn)
-    if ours and (finding.owner.name == "qairt" or not finding.root.whole):
-        title = framework_of_result(finding.seen.result).title
-        yield f"The graph that {title} gives QNN{polished}:", "\n".join(map(str, ours[:_ROWS]))
-        if evidence and other and theirs:
-            how = f" (to have it delegated: {evidence.respelled})" * bool(evidence.respelled)
-            outcome = "which is right" if other.result.status.is_right else "which fails too"
-            yield (
-                f"{framework_of_result(other.result).title}'s{how}, {outcome}:",
-                "\n".join(map(str, theirs[:_ROWS])),
-            )
+    runs = [evidence.failing_run, *evidence.comparisons.values()] if evidence else [finding.shown_run]
+    return [_flow_row(run.result) for run in runs]
 
 
 def _flow_row(result: Result) -> list[str]:
-    details = [span(result.message, 140)] if result.message else []
-    if not details and result.sqnr_db is not None:
-        details.append("exact" if result.sqnr_db > 200 else f"SQNR {result.sqnr_db:.0f} dB")
-    placed = result.stage not in (Stage.EXPORT, Stage.QUANTIZE) or not result.status.fails
-    if result.fallback_ops and placed:
-        details.append(f"on the CPU: {span(', '.join(result.fallback_ops), 140)}")
-    if result.delegated_ops and placed and not result.control:
-        details.append(f"on HTP: {span(', '.join(result.delegated_ops), 140)}")
+    """Return a flow's name, its description, its status, and the details of its result."""
+    details = []
+    if result.message:
+        details.append(span(result.message, 140))
+    elif result.sqnr_db is not None:
+        details.append("exact" if result.sqnr_db > _EXACT_ABOVE_DB else f"SQNR {result.sqnr_db:.0f} dB")
+    failed_before_partitioning = result.status.fails and result.stage in (Stage.EXPORT, Stage.QUANTIZE)
+    if not failed_before_partitioning:
+        if result.fallback_ops:
+            details.append(f"on the CPU: {span(', '.join(result.fallback_ops), 140)}")
+        if result.delegated_ops and not result.control:
+            details.append(f"on HTP: {span(', '.join(result.delegated_ops), 140)}")
     status = f"**{result.status}** at {result.stage}" if result.status.fails else str(result.status)
-    return [span(result.flow), _described(result), status, "; ".join(details)]
+    return [span(result.flow), _described_flow(result), status, "; ".join(details)]
 
 
-def _also(finding: Finding) -> list[list[str]]:
-    cases = defaultdict(list)
+def _other_failures(finding: Finding) -> list[list[str]]:
+    """Return a table's row for each case among the failures that the draft does not show."""
+    results_of_case = defaultdict(list)
     for member in finding.members:
         if member is not finding.lead:
-            cases[member.failure.result.case].append(member)
+            results_of_case[member.failure.result.case].append(member.failure.result)
     rows = []
-    for case, members in cases.items():
-        flows = dict.fromkeys(member.failure.result.flow for member in members)
-        first = members[0]
-        rows.append([span(case), ", ".join(map(span, flows)), span(first.failure.result.message, 110)])
+    for case, results in results_of_case.items():
+        flows = dict.fromkeys(span(result.flow) for result in results)
+        rows.append([span(case), ", ".join(flows), span(results[0].message, 110)])
     return rows
 
 
 def _versions(result: Result, environment: Mapping[str, Any]) -> str:
-    on_qnn = not result.control and result.stage is not Stage.EXPORT
-    names = [name for name in framework_of_result(result).packages if on_qnn or name != qairt.WHEEL]
-    lines = [f"{name}: {version}" for name, version in environment["packages"].items() if name in names]
-    lines += [f"QAIRT: {environment['qairt']} (from {environment['qairt_from']})"] * on_qnn
-    lines += [
-        f"Python: {environment['python']}",
-        f"OS: {environment['os']}",
-        f"CPU: {environment['cpu']}",
-    ]
+    """List the versions that matter to a failure, for a tracker that has no form."""
+    uses_qnn = not result.control and result.stage is not Stage.EXPORT
+    packages = [name for name in framework_of_result(result).packages if uses_qnn or name != qairt.WHEEL]
+    lines = [f"{name}: {version}" for name, version in environment["packages"].items() if name in packages]
+    if uses_qnn:
+        lines.append(f"QAIRT: {environment['qairt']} (from {environment['qairt_from']})")
+    lines += [f"Python: {environment['python']}", f"OS: {environment['os']}", f"CPU: {environment['cpu']}"]
     return fence("\n".join(lines))

@@ -1,137 +1,196 @@
-"""Gathers the evidence on a finding's reduced model: its passes, its QNN graph, and how other flows fare."""
+"""Runs the experiments on a finding's reduced model: its passes, its QNN graph, and how other flows fare.
+
+Each experiment takes the evidence so far, and returns new evidence with its own outcome added.
+"""
 
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 from suite.flows import flow_named
-from suite.graph.nodes import NEGATIVE_INDEX, Cut
+from suite.graph.nodes import Cut, Trait, rewrites_in
 from suite.probes.failure import Failure
 from suite.probes.prober import OutOfTime, Prober, ProbeResult
 from suite.probes.reduce import Reduction
 from suite.probes.symptom import framework_of_result, has_generic_error
 from suite.records.result import Stage, Status
-from suite.triage import attribute, roots
+from suite.triage import rules
+from suite.triage.comparisons import FlowRole, comparisons
+from suite.triage.evidence import RootEvidence, needs_arbiter
 from suite.triage.finding import Finding
-from suite.triage.roots import Evidence
+from suite.triage.owners import UNKNOWN
+from suite.triage.qnn_graphs import main_ops, same_graph, same_ops_and_parameters
 
-# A graph is run twice for each pass.
-_MOST_INSPECTED = 40
+# Watching the passes runs the graph twice for each pass, which takes too long above this many nodes.
+_MOST_INSPECTED_NODES = 40
 
 
-def examine(prober: Prober, finding: Finding, reduction: Reduction | None, seconds: float) -> Evidence:
-    """A model that stayed large may take far longer in another flow, so each probe gets `seconds`."""
-    lead, failure, cut = finding.lead, finding.lead.failure, reduction.cut if reduction else None
-    inspect = finding.nodes_after <= _MOST_INSPECTED
-    probe = partial(prober.probe, failure, within=seconds)
-    results = [member.failure.result for member in finding.members]
-    traits = lead.reduced.traits if lead.reduced else ()
-    is_onnx = bool(failure.case and failure.case.origin.holds_onnx)
-    evidence = Evidence(
-        in_onnx=is_onnx or bool(lead.lowered),
-        seen=finding.seen,
-        culprit=lead.lowered.rpartition(", rank-")[0] or lead.culprit,
+def examine(prober: Prober, finding: Finding, reduction: Reduction | None, seconds: float) -> RootEvidence:
+    """Gather the evidence on a finding's lead: on its `reduction`, or on the whole case if that is None.
+
+    A model that stayed large may take far longer in another flow, so each run gets at most `seconds`.
+    """
+    failure, stage = finding.lead.failure, finding.lead.reduced_run.result.stage
+    cut = reduction.cut if reduction else None
+    experiments = _Experiments(prober, failure, cut, seconds)
+    is_small = finding.nodes_after <= _MOST_INSPECTED_NODES
+    is_onnx_file = bool(failure.case and failure.case.origin.holds_onnx)
+
+    evidence = _known_already(finding, reduction, is_onnx_file=is_onnx_file)
+    if needs_arbiter(finding.lead.reduced_run) and not is_onnx_file:
+        evidence = experiments.ask_arbiter(evidence)
+    if is_small and stage is not Stage.EXPORT:
+        evidence = experiments.watch_lowering(evidence)
+
+    flows = comparisons(flow_named(failure.flow), onnx=is_onnx_file)
+    # The control flow runs even where the owner is settled, since the reader of a draft will ask about it.
+    evidence = experiments.compare(evidence, flows, FlowRole.CONTROL, inspect=False)
+    if rules.is_seen_directly(evidence) or stage is Stage.EXPORT:
+        return evidence
+    for role in (FlowRole.FLOAT, FlowRole.OTHER_FRAMEWORK):
+        evidence = experiments.compare(evidence, flows, role, inspect=is_small)
+    if not (reduction and is_small):
+        return evidence
+
+    with suppress(OutOfTime):
+        evidence = experiments.get_other_framework_onto_htp(evidence, reduction)
+        if finding.status is Status.MISMATCH:
+            evidence = experiments.drop_arguments(evidence, reduction)
+            if evidence.has_negative_index or _has_no_owner(evidence):
+                evidence = experiments.use_ordinary_values(evidence, reduction)
+        if FlowRole.QUANTIZED in flows and _has_no_owner(evidence):
+            quantized_run = experiments.run(cut, flow=flows[FlowRole.QUANTIZED], inspect=True)
+            evidence = evidence.with_comparison(FlowRole.QUANTIZED, quantized_run)
+    return evidence
+
+
+def _known_already(finding: Finding, reduction: Reduction | None, *, is_onnx_file: bool) -> RootEvidence:
+    """Return the evidence that the run and the search for the culprit have given."""
+    lead = finding.lead
+    traits = lead.reduced.unusual if lead.reduced else {}
+    frameworks = {result.framework for result in finding.results if result.case == lead.failure.result.case}
+    return RootEvidence(
+        failing_run=finding.shown_run,
+        culprit=lead.onnx_culprit.ops if lead.onnx_culprit else lead.culprit_ops,
+        culprit_is_onnx=is_onnx_file or lead.onnx_culprit is not None,
         needs_state=bool(reduction and reduction.needs_state),
         corrupts_heap=lead.corrupts_heap,
-        in_both=len({each.framework for each in results if each.case == failure.result.case}) > 1,
-        wide_integers="values past int32" in traits,
-        negative_index=NEGATIVE_INDEX in traits,
-        extreme=bool(lead.reduced and lead.reduced.extreme),
+        case_fails_in_both=len(frameworks) > 1,
+        has_wide_integers=Trait.PAST_INT32 in traits,
+        has_negative_index=Trait.NEGATIVE_INDEX in traits,
+        has_extreme_values=bool(lead.reduced and lead.reduced.extreme),
     )
-    if attribute.needs_arbiter(lead.seen) and not is_onnx:
-        verdict, root = prober.arbitrate(failure, cut, framework_of_result(failure.result).arbiter)
-        evidence = replace(evidence, arbiter=verdict, export_root=root)
-    with suppress(OutOfTime):
-        if (
-            inspect
-            and lead.seen.result.stage is not Stage.EXPORT
-            and (watched := probe(cut, inspect=True).inspection)
-        ):
-            evidence = replace(evidence, inspection=watched)
 
-    roles = attribute.comparisons(flow_named(failure.flow), is_onnx)
-    # Where the fault has been seen in the framework's own code, the control is there for the reader.
-    is_settled = bool(roots.python_root(evidence)) or lead.seen.result.stage is Stage.EXPORT
-    others = {}
-    for role, flow in roles.items():
-        if role == "control" or not (is_settled or role == "precision"):
-            with suppress(OutOfTime):
-                others[role] = _told(partial(probe, cut, flow=flow, inspect=inspect and role != "control"))
-    evidence = replace(evidence, others=others)
-    if is_settled or not (reduction and inspect):
+
+def _has_no_owner(evidence: RootEvidence) -> bool:
+    return rules.attribute(evidence).owner.name == UNKNOWN
+
+
+@dataclass(frozen=True)
+class _Experiments:
+    """The experiments on one failing model: a cut of the case, or the whole case if `cut` is None."""
+
+    prober: Prober
+    failure: Failure
+    cut: Cut | None
+    seconds: float
+
+    def run(
+        self, cut: Cut | None, *, flow: str | None = None, inspect: bool = False, verbose: bool = False
+    ) -> ProbeResult:
+        """Run a cut, by default in the failing flow. Raises OutOfTime if the run takes too long."""
+        return self.prober.probe(
+            self.failure, cut, flow=flow, inspect=inspect, verbose=verbose, within=self.seconds
+        )
+
+    def ask_arbiter(self, evidence: RootEvidence) -> RootEvidence:
+        """Have the framework's arbiter tell a wrong export from a wrong runtime."""
+        arbiter = framework_of_result(self.failure.result).arbiter
+        verdict, part = self.prober.arbitrate(self.failure, self.cut, arbiter)
+        return replace(evidence, arbiter_verdict=verdict, faulty_exporter_part=part if part.text else None)
+
+    def watch_lowering(self, evidence: RootEvidence) -> RootEvidence:
+        """Record the passes that change the answer, and the graph that QNN is given."""
+        with suppress(OutOfTime):
+            if inspection := self.run(self.cut, inspect=True).inspection:
+                return replace(evidence, inspection=inspection)
         return evidence
-    with suppress(OutOfTime):
-        if "other" in others and not evidence.graph_of("other"):
-            evidence = _delegated(prober, failure, reduction, evidence, seconds)
-        if finding.status is Status.MISMATCH:
-            evidence = replace(evidence, ignored=_ignored(prober, reduction, evidence, seconds))
-            if evidence.negative_index or attribute.owner_of(evidence).name == "unknown":
-                is_right = _right_if_ordinary(prober, reduction, evidence, seconds)
-                evidence = replace(evidence, right_if_ordinary=is_right)
-        if "precision" in roles and attribute.owner_of(evidence).name == "unknown":
-            seen = probe(cut, flow=roles["precision"], inspect=True)
-            evidence = replace(evidence, others={**evidence.others, "precision": seen})
-    return evidence
+
+    def compare(
+        self, evidence: RootEvidence, flows: dict[FlowRole, str], role: FlowRole, *, inspect: bool
+    ) -> RootEvidence:
+        """Run the model in the flow that has this role, if there is such a flow and it ends in time."""
+        if role in flows:
+            with suppress(OutOfTime):
+                run = self._run_with_cause(self.cut, flows[role], inspect=inspect)
+                return evidence.with_comparison(role, run)
+        return evidence
+
+    def get_other_framework_onto_htp(self, evidence: RootEvidence, reduction: Reduction) -> RootEvidence:
+        """Where the other framework kept the model from HTP, compare on an equal model that it delegates.
+
+        The equal model must still fail through the framework that is being examined.
+        """
+        other_run = evidence.other_framework_run
+        if not other_run or evidence.qnn_ops_in(FlowRole.OTHER_FRAMEWORK):
+            return evidence
+        for change, variant in _equal_models(reduction).items():
+            if not self.prober.reduced(self.failure, variant):
+                continue
+            their_run = self._run_with_cause(variant, other_run.result.flow, inspect=True)
+            if not main_ops(their_run.inspection):
+                continue
+            our_run = self.run(variant, inspect=True)
+            if our_run.inspection and reduction.is_alike(our_run):
+                # A run at the verbose log level is kept, since only that run has the error's cause.
+                is_verbose = evidence.failing_run is not reduction.seen
+                return replace(
+                    evidence.with_comparison(FlowRole.OTHER_FRAMEWORK, their_run),
+                    failing_run=evidence.failing_run if is_verbose else our_run,
+                    inspection=our_run.inspection,
+                    change_for_delegation=change,
+                )
+        return evidence
+
+    def drop_arguments(self, evidence: RootEvidence, reduction: Reduction) -> RootEvidence:
+        """Look for an argument without which the model is right, though QNN is given the very same graph."""
+        cut = reduction.cut
+        for index in cut.nodes:
+            for name in reduction.graph.steps[index].keywords:
+                variant = replace(cut, without=(*cut.without, (index, name)))
+                if name not in cut.dropped(index) and self._is_right_with_same_graph(evidence, variant):
+                    return replace(evidence, ignored_argument=name)
+        return evidence
+
+    def use_ordinary_values(self, evidence: RootEvidence, reduction: Reduction) -> RootEvidence:
+        """Learn whether the same QNN ops are right on everyday values, and on indices that count from 0."""
+        # Other values would give a quantized graph other scales, which the framework chooses.
+        changes_scales = evidence.result.quantized and not evidence.has_negative_index
+        variant = replace(reduction.cut, ordinary=True)
+        if changes_scales or not self.prober.reduced(self.failure, variant):
+            return evidence
+        run = self.run(variant, inspect=True)
+        has_same_ops = same_ops_and_parameters(evidence.qnn_ops, main_ops(run.inspection))
+        return replace(evidence, right_if_ordinary=has_same_ops and run.result.status.is_right)
+
+    def _is_right_with_same_graph(self, evidence: RootEvidence, variant: Cut) -> bool:
+        """Tell whether a changed model is right, and gives QNN the graph that the failing model gave."""
+        if not (self.prober.reduced(self.failure, variant) and self.run(variant).result.status.is_right):
+            return False
+        inspection = self.run(variant, inspect=True).inspection
+        return inspection is not None and same_graph(evidence.inspection, inspection)
+
+    def _run_with_cause(self, cut: Cut | None, flow: str, *, inspect: bool) -> ProbeResult:
+        """Run a cut in a flow, and again at the verbose log level if the framework hid an error's cause."""
+        run = self.run(cut, flow=flow, inspect=inspect)
+        if framework_of_result(run.result).hides_causes and has_generic_error(run.result):
+            return self.run(cut, flow=flow, inspect=inspect, verbose=True)
+        return run
 
 
-def advice_for(reduction: Reduction) -> list[str]:
-    """Each way in which the culprit can be respelled."""
-    steps = (reduction.graph.steps[index] for index in reduction.cut.nodes)
-    return list(dict.fromkeys(way.advice for step in steps for way in step.respellings))
-
-
-def _told(probe: partial[ProbeResult]) -> ProbeResult:
-    seen = probe()
-    hidden = framework_of_result(seen.result).hides_causes and has_generic_error(seen.result)
-    return probe(verbose=True) if hidden else seen
-
-
-def _delegated(
-    prober: Prober, failure: Failure, reduction: Reduction, evidence: Evidence, seconds: float
-) -> Evidence:
-    """The other framework kept it from HTP.
-
-    It may take an equal model, which must still fail through this one.
-    """
-    cut, flow = reduction.cut, evidence.others["other"].result.flow
-    variants = {advice: replace(cut, respelled=advice) for advice in advice_for(reduction)}
-    variants["keep the case's optional arguments"] = replace(cut, without=())
-    for advice, variant in variants.items():
-        if variant != cut and prober.reduced(failure, variant):
-            theirs = _told(partial(prober.probe, failure, variant, flow=flow, inspect=True, within=seconds))
-            if theirs.inspection and theirs.inspection.qnn:
-                ours = prober.probe(failure, variant, inspect=True, within=seconds)
-                if ours.inspection and reduction.is_alike(ours):
-                    others = {**evidence.others, "other": theirs}
-                    seen = ours if evidence.seen is reduction.seen else evidence.seen
-                    return replace(
-                        evidence, seen=seen, inspection=ours.inspection, others=others, respelled=advice
-                    )
-    return evidence
-
-
-def _ignored(prober: Prober, reduction: Reduction, evidence: Evidence, seconds: float) -> str:
-    """Without it the model is right, and QNN is given the very same graph."""
-    cut: Cut = reduction.cut
-    for index in cut.nodes:
-        for name in reduction.graph.steps[index].keywords:
-            without = replace(cut, without=(*cut.without, (index, name)))
-            if name not in cut.dropped(index) and prober.reduced(reduction.failure, without):
-                probe = partial(prober.probe, reduction.failure, without, within=seconds)
-                if probe().result.status.is_right:
-                    inspection = probe(inspect=True).inspection
-                    if inspection and roots.same_graph(evidence.inspection, inspection):
-                        return name
-    return ""
-
-
-def _right_if_ordinary(prober: Prober, reduction: Reduction, evidence: Evidence, seconds: float) -> bool:
-    cut = replace(reduction.cut, ordinary=True)
-    # Other values would give a quantized graph other scales, which the framework chooses.
-    if (evidence.seen.result.quantized and not evidence.negative_index) or not prober.reduced(
-        reduction.failure, cut
-    ):
-        return False
-    seen = prober.probe(reduction.failure, cut, inspect=True, within=seconds)
-    ops = roots.main_ops(seen.inspection) if seen.inspection else []
-    return roots.same_ops_and_parameters(evidence.ops, ops) and seen.result.status.is_right
+def _equal_models(reduction: Reduction) -> dict[str, Cut]:
+    """Return other ways to write the reduced model, each under the change that a draft names."""
+    cut = reduction.cut
+    variants = {choice.advice: replace(cut, rewrite=choice) for choice in rewrites_in(reduction.graph, cut)}
+    if cut.without:
+        variants["keep the case's optional arguments"] = replace(cut, without=())
+    return variants

@@ -8,20 +8,27 @@ from typing import Any
 
 from suite.core.errors import UsageError
 from suite.core.files import write_whole
+from suite.records.findings import FINDINGS_FILE, FindingRecord, read_finding_records
 from suite.report.text import plural
-from suite.triage import index
 from suite.triage.finding import Finding
+from suite.triage.index import README_FILE, exported_readme
 from suite.triage.ledger import LEDGER_FILE, Ledger
-from suite.triage.stored import INDEX_FILE, Known, identities_of, read_entries
+from suite.triage.record import record_of
+from suite.triage.stored import EarlierFinding, Known, identities_of
 
-_README = "README.md"
-_INDEX_FILES = (_README, INDEX_FILE)
+_INDEX_FILES = (README_FILE, FINDINGS_FILE)
+# Every release has put this mark into the READMEs that it writes.
+_README_MARK = b"Written by `lowercheck triage`"
 
 
 class Export:
+    """The folder that was given with --export."""
+
     def __init__(self, folder: Path, source: Path, say: Callable[[str], None]) -> None:
         """Refuse a folder in which something would be lost. `source` is the run's triage folder."""
-        self._folder, self._source, self._say = folder, source, say
+        self._folder = folder
+        self._source = source
+        self._say = say
         if folder.resolve() == source.resolve():
             raise UsageError(f"{folder} is where triage itself writes. Give --export another folder.")
         try:
@@ -40,32 +47,35 @@ class Export:
         carried = self._still_standing(findings, known)
         for finding in verified:
             self._ledger.write(finding.folder, self._files_of(finding), finding.ids)
-        current = {*_INDEX_FILES, *(finding.folder for finding in verified), *(row["dir"] for row in carried)}
+        records = [*(record_of(finding) for finding in verified), *carried]
+        current = {*_INDEX_FILES, *(record.dir for record in records)}
         removed = self._ledger.remove(self._ledger.records.keys() - current)
 
-        rows = [*map(index.entry, verified), *carried]
-        self._write_index_file(_README, index.exported_readme(verified, carried, environment))
-        self._write_index_file(INDEX_FILE, "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
+        self._write_index_file(README_FILE, exported_readme(verified, carried, environment))
+        # Each finding gets one line, so that a diff shows which findings have changed.
+        lines = ",\n".join(json.dumps(record.stored()) for record in records)
+        self._write_index_file(FINDINGS_FILE, f"[\n{lines}\n]\n")
         cleared = f", and removed {plural(removed, 'stale draft')}" if removed else ""
-        self._say(f"Exported {len(verified)} to {self._folder / _README}{cleared}")
+        self._say(f"Exported {len(verified)} to {self._folder / README_FILE}{cleared}")
         if self._ledger.warning:
             self._say(self._ledger.warning)
 
     def _refuse_foreign_index(self) -> None:
-        readme, listing = self._folder / _README, self._folder / INDEX_FILE
+        """Raise UsageError if the folder has an index that triage did not write, or that is damaged."""
+        readme, listing = self._folder / README_FILE, self._folder / FINDINGS_FILE
         foreign = None
-        if readme.exists() and b"Written by `lowercheck triage`" not in readme.read_bytes():
+        if readme.exists() and _README_MARK not in readme.read_bytes():
             foreign = readme
         elif listing.exists() and not (readme.exists() or (self._folder / LEDGER_FILE).exists()):
             foreign = listing
         if foreign:
             raise UsageError(f"{foreign} is not triage's, and would be lost. Give --export another folder.")
         if listing.exists():
-            read_entries(listing)
+            read_finding_records(listing)
 
-    def _still_standing(self, findings: Sequence[Finding], known: Known) -> list[dict[str, Any]]:
-        """Return the earlier export's entries that are still findings, though they got no draft this time."""
-        listing = self._folder / INDEX_FILE
+    def _still_standing(self, findings: Sequence[Finding], known: Known) -> list[FindingRecord]:
+        """Return the earlier export's findings that still hold, though they got no draft this time."""
+        listing = self._folder / FINDINGS_FILE
         if not listing.exists():
             return []
         drafted = {finding.folder for finding in findings if finding.verified}
@@ -75,19 +85,23 @@ class Export:
             if not finding.verified
             for member in finding.members
         ]
-        given_as_known = {entry.dir for entry in known.entries}
-        return [
-            row
-            for row, entry in zip(json.loads(listing.read_bytes()), read_entries(listing), strict=True)
-            if entry.dir not in drafted and (self._folder / f"{entry.dir}.md").is_file()
-            if entry.dir in given_as_known or any(map(entry.covers, undrafted))
-        ]
+        given_as_known = {earlier.record.dir for earlier in known.findings}
+        standing = []
+        for record in read_finding_records(listing):
+            if record.dir in drafted or not (self._folder / f"{record.dir}.md").is_file():
+                continue
+            earlier = EarlierFinding(record)
+            if record.dir in given_as_known or any(earlier.covers(failure) for failure in undrafted):
+                standing.append(record)
+        return standing
 
     def _files_of(self, finding: Finding) -> dict[str, bytes]:
+        """Return a finding's draft, with its script and side files unless the draft holds all it needs."""
         draft = f"{finding.folder}.md"
         files = self._copies_of(finding.folder, [draft])
         side_files = finding.reduced.side_files if finding.reduced else ()
-        if side_files or finding.script.encode(errors="replace") not in files.get(draft, b""):
+        quotes_script = finding.script.encode(errors="replace") in files.get(draft, b"")
+        if side_files or not quotes_script:
             paths = [f"{finding.folder}/{name}" for name in ("repro.py", *side_files)]
             files |= self._copies_of(finding.folder, paths)
         return files
@@ -100,7 +114,7 @@ class Export:
         return {path: file.read_bytes() for path, file in originals.items() if file.is_file()}
 
     def _write_index_file(self, name: str, text: str) -> None:
-        """Replace a file of the index, which must stay true. What the user made of it is put aside."""
+        """Replace a file of the index, and put a version that the user has edited aside."""
         file = self._folder / name
         if self._ledger.is_edited(name):
             backups = (self._folder / f"{name}.edited-{number}" for number in count(1))

@@ -1,4 +1,4 @@
-"""A run's failing pairs, each with what it takes to run it again."""
+"""Picks a run's failing pairs, and finds again what it takes to run each of them."""
 
 import re
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from suite.baseline import Baseline, assess
 from suite.core.errors import CannotLoad, UsageError
@@ -23,6 +24,7 @@ from suite.toolchain import HERE
 
 
 def select(run: Run, pattern: re.Pattern[str] | None, baseline: Baseline | None) -> list[Failure]:
+    """Return the run's failures whose ids hold the pattern, and that the baseline does not expect."""
     failing = [result for result in run.results if result.status.fails]
     chosen = [result for result in failing if not pattern or pattern.search(result.id)]
     if pattern and failing and not chosen:
@@ -36,111 +38,145 @@ def select(run: Run, pattern: re.Pattern[str] | None, baseline: Baseline | None)
 
 
 def failure_of(run: Run, result: Result) -> Failure:
-    if GENERATED in result.tags and not (_folder(run, result.target) / result.target).is_file():
-        # The run has moved, and its graphs with it.
+    """Return a failing result with its log and its settings. `with_cases` adds its case."""
+    if GENERATED in result.tags and not (_base_folder(run, result.target) / result.target).is_file():
+        # The run has moved, and the fuzzer's graphs have moved with it.
         result = replace(result, target=str((run.path / GRAPHS / Path(result.target).name).absolute()))
-    file = (run.path / (result.log or "")).resolve()
-    readable = file.is_file() and file.is_relative_to(run.path.resolve())
-    log = file.read_text(encoding="utf-8", errors="replace") if readable else ""
-    settings = run.manifest.settings
+    run_settings = run.manifest.settings
+    absolute_paths: dict[str, Any] = {
+        option: str(_base_folder(run, path) / path) for option, path in run_settings.paths.items()
+    }
     settings = replace(
-        settings,
+        run_settings,
         soc=result.soc,
         seed=result.seed,
         flow_options=dict(result.flow_options),
         isolation="fork",
         require={},
-        **{name: str(_folder(run, path) / path) for name, path in settings.paths.items()},  # type: ignore[arg-type]
+        **absolute_paths,
     )
+    log = _log_of(run, result)
     return Failure(result, log, Symptom.of(result, log), settings)
 
 
-def _folder(run: Run, path: str) -> Path:
-    """A run from another machine is triaged in a checkout, where its working folder does not exist."""
-    return Path(run.manifest.directory if Path(run.manifest.directory, path).exists() else "").absolute()
-
-
 def with_cases(failures: Sequence[Failure], run: Run, launcher: Launcher) -> list[Failure]:
-    listed: dict[str, dict[tuple[str, str], CaseRef] | str] = {}
-    digest, models = cache(file_digest), _LoadedModels(run, launcher)
-
-    def resolved(failure: Failure) -> Failure:
-        result, settings = failure.result, failure.settings
-        if result.rung == REQUIREMENT:
-            return replace(
-                failure, problem="it misses --require, which is no bug. Run `explain` or `tune` on it"
-            )
-        if result.on_device or settings.device_outputs:
-            return replace(failure, problem="its outputs came from a device, and triage runs the simulator")
-        try:
-            flow_named(result.flow)
-        except UsageError:
-            return replace(failure, problem=f"the flow {result.flow} is not installed here")
-        if result.target not in listed:
-            try:
-                found = Discovery(launcher, settings, _folder(run, result.target)).cases(result.target)
-                listed[result.target] = {(each.name, each.dtype): each for each in found}
-            except UsageError as error:
-                listed[result.target] = str(error)
-        if isinstance(cases := listed[result.target], str):
-            return replace(failure, problem=cases)
-        if not (case := cases.get((result.case, result.dtype))):
-            return replace(failure, problem=f"{result.target} no longer has this case")
-        file = case.origin.file
-        here = {name: digest(file.parent / name) for name in result.files or [file.name]}
-        files = {name: found for name, found in here.items() if found}
-        if result.from_own_file and (changed := differing_file(result.files, files)):
-            return replace(failure, problem=f"{changed} has changed since the run, so run the pair again")
-        if option := changed_option(result, settings):
-            return replace(
-                failure, problem=f"the file of {option} has changed since the run, so run the pair again"
-            )
-        failure = replace(failure, case=case)
-        if part := models.changed_part(failure):
-            return replace(
-                failure, case=None, problem=f"its {part} have changed since the run, so run the pair again"
-            )
-        fingerprint = digest_of([files, option_digests(settings.paths), models.digest(failure)])
-        return replace(failure, fingerprint=fingerprint)
-
-    return list(map(resolved, failures))
+    """Return each failure with its case, or else with the `problem` that keeps it from running here."""
+    finder = _CaseFinder(run, launcher)
+    return [finder.with_case(failure) for failure in failures]
 
 
-class _LoadedModels:
-    """Builds each of the user's cases again, because its files do not settle which model it gives."""
+def _log_of(run: Run, result: Result) -> str:
+    """Read a result's log. A run may come from someone else, so no file outside its folder is read."""
+    file = (run.path / (result.log or "")).resolve()
+    is_readable = file.is_file() and file.is_relative_to(run.path.resolve())
+    return file.read_text(encoding="utf-8", errors="replace") if is_readable else ""
+
+
+def _base_folder(run: Run, path: str) -> Path:
+    """Return the folder that a path of the run is relative to: the run's working folder, or else ours.
+
+    A run from another machine is triaged in a checkout, where the run's working folder does not exist.
+    """
+    working_folder = Path(run.manifest.directory)
+    return working_folder.absolute() if (working_folder / path).exists() else Path.cwd()
+
+
+class _CaseFinder:
+    """Finds the cases of one run again, and checks that each is still the model that failed."""
 
     def __init__(self, run: Run, launcher: Launcher) -> None:
+        self._run = run
+        self._launcher = launcher
         self._discovery = Discovery(launcher, run.manifest.settings)
         here = HERE.environment()
         # Another machine or toolchain may rightly draw other weights from the same seed.
-        self._is_comparable = all(
+        self._can_compare_weights = all(
             run.manifest.environment.get(key) == here[key] for key in ("cpu", "packages")
         )
-        self._digests: dict[tuple[str, str, str, int], str] = {}
+        self._file_digest = cache(file_digest)
+        # Each target's cases by their name and dtype, or why the target cannot be listed.
+        self._listings: dict[str, dict[tuple[str, str], CaseRef] | str] = {}
+        self._model_digests: dict[tuple[str, str, str, int], str] = {}
 
-    def digest(self, failure: Failure) -> str:
-        """Digest the model as it is now, for the key of its cached runs. Empty where its files are enough."""
-        result = failure.result
+    def with_case(self, failure: Failure) -> Failure:
+        """Return the failure with its case and the key of its cached runs, or else with a `problem`."""
+        if problem := _why_not_runnable(failure):
+            return replace(failure, problem=problem)
+        case = self._case_of(failure)
+        if isinstance(case, str):
+            return replace(failure, problem=case)
+        files = self._files_now(failure.result, case)
+        if change := self._change_since_run(failure, case, files):
+            return replace(failure, problem=f"{change} since the run, so run the pair again")
+        parts = [files, option_digests(failure.settings.paths), self._model_digest(failure, case)]
+        return replace(failure, case=case, fingerprint=digest_of(parts))
+
+    def _case_of(self, failure: Failure) -> CaseRef | str:
+        """Return a failure's case as its target now lists it, or say why there is no such case."""
+        result, target = failure.result, failure.result.target
+        if target not in self._listings:
+            try:
+                discovery = Discovery(self._launcher, failure.settings, _base_folder(self._run, target))
+                self._listings[target] = {(case.name, case.dtype): case for case in discovery.cases(target)}
+            except UsageError as error:
+                self._listings[target] = str(error)
+        listing = self._listings[target]
+        if isinstance(listing, str):
+            return listing
+        return listing.get((result.case, result.dtype)) or f"{target} no longer has this case"
+
+    def _files_now(self, result: Result, case: CaseRef) -> dict[str, str]:
+        """Return the digest of each of a case's files that still exists."""
+        file = case.origin.file
+        digests = {name: self._file_digest(file.parent / name) for name in result.files or [file.name]}
+        return {name: digest for name, digest in digests.items() if digest}
+
+    def _change_since_run(self, failure: Failure, case: CaseRef, files: dict[str, str]) -> str:
+        """Say what has changed since the run, or return nothing if the pair is still the same."""
+        result, settings = failure.result, failure.settings
+        if result.from_own_file and (file := differing_file(result.files, files)):
+            return f"{file} has changed"
+        if option := changed_option(result, settings):
+            return f"the file of {option} has changed"
+        is_comparable = self._can_compare_weights and _is_rebuilt(failure)
+        if is_comparable and (part := changed_part(result, case, settings, self._discovery)):
+            return f"its {part} have changed"
+        return ""
+
+    def _model_digest(self, failure: Failure, case: CaseRef) -> str:
+        """Build a user's case and digest its model. Returns nothing where the case's files are enough."""
         if not _is_rebuilt(failure):
             return ""
+        result = failure.result
         key = (result.target, result.case, result.dtype, result.seed)
-        if key not in self._digests:
-            self._digests[key] = ""
+        if key not in self._model_digests:
+            self._model_digests[key] = ""
             with suppress(CannotLoad):
-                request = (failure.case, failure.settings)
+                request = (case, failure.settings)
                 identity = self._discovery.ask("suite.sources.jobs:send_identity", request, result.target)
-                self._digests[key] = digest_of(identity)
-        return self._digests[key]
+                self._model_digests[key] = digest_of(identity)
+        return self._model_digests[key]
 
-    def changed_part(self, failure: Failure) -> str | None:
-        if not (failure.case and self._is_comparable and _is_rebuilt(failure)):
-            return None
-        return changed_part(failure.result, failure.case, failure.settings, self._discovery)
+
+def _why_not_runnable(failure: Failure) -> str:
+    """Say why triage cannot repeat a failure whatever its case, or return nothing."""
+    result = failure.result
+    if result.rung == REQUIREMENT:
+        return "it misses --require, which is no bug. Run `explain` or `tune` on it"
+    if result.on_device or failure.settings.device_outputs:
+        return "its outputs came from a device, and triage runs the simulator"
+    try:
+        flow_named(result.flow)
+    except UsageError:
+        return f"the flow {result.flow} is not installed here"
+    return ""
 
 
 def _is_rebuilt(failure: Failure) -> bool:
-    """A case that failed before it had a float answer might hang again, and has no cuts to cache."""
+    """Tell whether a case must be built again to learn its model, as a user's Python case must.
+
+    A case that failed before it had a float answer is not built: it might hang again, and has no cuts.
+    """
     result = failure.result
-    return (
-        failure.private and not result.from_model_file and result.stage not in (Stage.BUILD, Stage.REFERENCE)
-    )
+    is_own_python_case = failure.private and not result.from_model_file
+    return is_own_python_case and result.stage not in (Stage.BUILD, Stage.REFERENCE)

@@ -11,7 +11,7 @@ from pathlib import Path
 from suite.core.errors import UsageError
 from suite.core.files import write_whole
 from suite.records.codec import decode, plain
-from suite.triage.stored import INDEX_FILE, read_entries
+from suite.records.findings import FINDINGS_FILE, read_finding_records
 
 LEDGER_FILE = ".written.json"
 # What stands for the digest of a file that a release without a ledger wrote, and that may have been edited.
@@ -29,15 +29,19 @@ class DraftRecord:
 
 
 class Ledger:
-    """A finding's files belong together: once the user has changed one, all of them are left alone."""
+    """The drafts that triage wrote in one folder, each under its finding's name.
+
+    A finding's files belong together: once the user has changed one, all of them are left alone.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._lock = folder, threading.Lock()
+        self._folder = folder
+        self._lock = threading.Lock()
         self.records = self._load()
         self._left_alone: set[str] = set()
 
     def write(self, name: str, files: Mapping[str, bytes], ids: Sequence[str]) -> None:
-        """Make these the finding's files. Each key is a path within the folder."""
+        """Replace a finding's files with these, unless the user has changed one. A key is a relative path."""
         digests = {path: _digest(content) for path, content in files.items()}
         with self._lock:
             earlier = self.records.get(name, DraftRecord())
@@ -85,17 +89,20 @@ class Ledger:
         self.save()
 
     def save(self) -> None:
+        """Write the ledger into its folder."""
         write_whole(
             self._folder / LEDGER_FILE, json.dumps(plain(self.records), indent=1, sort_keys=True) + "\n"
         )
 
     @property
     def warning(self) -> str:
-        """What to tell the user of the findings that were left alone, if any were."""
-        if not (names := sorted(self._left_alone)):
+        """Return a warning that names the drafts which were left alone, or nothing if there are none."""
+        names = sorted(self._left_alone)
+        if not names:
             return ""
-        more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
-        shown = ", ".join(names[:_NAMES_SHOWN]) + more
+        shown = ", ".join(names[:_NAMES_SHOWN])
+        if len(names) > _NAMES_SHOWN:
+            shown += f" and {len(names) - _NAMES_SHOWN} more"
         return (
             f"warning: drafts in {self._folder} are out of date, and were left because they may hold your "
             f"edits. Delete those that do not, and run triage again: {shown}"
@@ -105,6 +112,7 @@ class Ledger:
         """Tell whether any of these files holds neither what was written nor what is about to be."""
         for path in {*recorded, *new}:
             file = self._folder / path
+            # Triage writes no link and no folder under a file's name, so either is the user's.
             if file.resolve() != self._folder.resolve() / path or file.is_dir():
                 return True
             if file.exists() and _digest(file.read_bytes()) not in (recorded.get(path), new.get(path)):
@@ -112,14 +120,16 @@ class Ledger:
         return False
 
     def _delete(self, paths: Collection[str]) -> None:
+        """Delete these files, and the findings' folders that are then empty."""
         for path in paths:
             (self._folder / path).unlink(missing_ok=True)
         for folder in {(self._folder / path).parent for path in paths} - {self._folder}:
-            # It stays if the user has put a file there.
+            # The folder stays if the user has put a file there.
             with suppress(OSError):
                 folder.rmdir()
 
     def _load(self) -> dict[str, DraftRecord]:
+        """Read the folder's ledger. Raises UsageError if the ledger is damaged."""
         file = self._folder / LEDGER_FILE
         if not file.exists():
             return self._from_index()
@@ -135,11 +145,11 @@ class Ledger:
         """List the drafts of a release that kept no ledger."""
         records = {}
         with suppress(UsageError):
-            for entry in read_entries(self._folder / INDEX_FILE):
-                if entry.dir and Path(entry.dir).name == entry.dir:
-                    paths = [f"{entry.dir}.md", *(f"{entry.dir}/{name}" for name in _FINDING_FILES)]
+            for finding in read_finding_records(self._folder / FINDINGS_FILE):
+                if finding.dir and Path(finding.dir).name == finding.dir:
+                    paths = [f"{finding.dir}.md", *(f"{finding.dir}/{name}" for name in _FINDING_FILES)]
                     present = [path for path in paths if (self._folder / path).exists()]
-                    records[entry.dir] = DraftRecord(dict.fromkeys(present, _UNRECORDED), entry.ids)
+                    records[finding.dir] = DraftRecord(dict.fromkeys(present, _UNRECORDED), finding.ids)
         return records
 
 

@@ -1,4 +1,4 @@
-"""Renders triage's templates. What comes from a log or a user goes through these filters, and stays text."""
+"""Renders triage's templates, with filters that keep a log's or a user's text from becoming markup."""
 
 import json
 import re
@@ -12,16 +12,19 @@ from suite.report.text import clean, plural, span
 
 
 def cell(markdown: str) -> str:
+    """Escape the bars that would end a table's cell."""
     return markdown.replace("|", "\\|")
 
 
-def fence(text: str, language: str = "text", scrubbed: bool = True) -> str:
+def fence(text: str, language: str = "text", *, scrubbed: bool = True) -> str:
+    """Put text into a code block that no backticks in the text can end. Scrubbing hides local paths."""
     text = (clean(text) if scrubbed else text).strip("\n")
     marks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{marks}{language}\n{text}\n{marks}"
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill in the template with this file name."""
     return _environment().get_template(template).render(**values)
 
 
@@ -34,6 +37,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    # JSON's strings, and lists of them, are Python's too.
+    # JSON's strings, and lists of them, are Python literals too.
     environment.filters.update(span=span, cell=cell, fence=fence, plural=plural, literal=json.dumps)
     return environment

@@ -1,4 +1,4 @@
-"""Runs findings' scripts in other toolchains, to learn in which of them each fault is there."""
+"""Runs findings' scripts in other toolchains, to learn which of those toolchains have each fault."""
 
 import shutil
 import tempfile
@@ -11,19 +11,18 @@ from pathlib import Path
 from suite.bisection.toolchains import Candidate
 from suite.core import machine
 from suite.core.errors import ToolchainError
-from suite.flows.base import framework_of
+from suite.flows.base import Flow, framework_of
 from suite.isolation.watch import Limits
 from suite.pair.execute import Executor
 from suite.pair.spec import DEFAULT_SECONDS
 from suite.probes.scripts import ScriptRun, run_script
-from suite.probes.symptom import Trace
 from suite.records.result import Status
 from suite.records.runs import Settings
 from suite.toolchain import Toolchain
-from suite.triage.script_fault import described, fault_of_run
+from suite.triage.script_fault import described, failed_to_import, fault_of_run
 from suite.triage.stored_scripts import StoredScript
 
-# A script that may survive its fault must do so this many times.
+# A script that may survive its fault must survive this many runs before the fault counts as gone.
 _RUNS_IF_INTERMITTENT = 5
 
 
@@ -32,11 +31,11 @@ class RecheckOutcome(IntEnum):
 
     GONE = 0
     PRESENT = 1
-    # Another failure may hide the fault, so this says neither that it is there nor that it is gone.
+    # Another failure may hide the fault, so this says neither that the fault is there nor that it is gone.
     OTHER_FAILURE = 2
 
 
-# Toolchains in which the script cannot run are left out.
+# One script's outcomes. Toolchains in which the script cannot run are left out.
 Outcomes = Mapping[Candidate, RecheckOutcome]
 
 
@@ -44,40 +43,55 @@ def recheck(
     scripts: Sequence[StoredScript], candidates: Sequence[Candidate], say: Callable[[str], None]
 ) -> list[Outcomes]:
     """Run every script in every toolchain, and return each script's outcomes."""
-    outcomes: list[dict[Candidate, RecheckOutcome]] = [{} for _ in scripts]
+    outcomes: dict[Path, dict[Candidate, RecheckOutcome]] = {script.draft: {} for script in scripts}
     flows = {script.flow.name: script.flow for script in scripts}
     for candidate in candidates:
-        for name, flow in flows.items():
+        for flow in flows.values():
+            scripts_of_flow = [script for script in scripts if script.flow is flow]
             try:
-                toolchain = candidate.toolchain(say)
-                toolchain.require(flow.packages)
-                with closing(Executor([name], toolchain=toolchain)) as executor:
-                    executor.check(name, Settings())
-                    for script, its_outcomes in zip(scripts, outcomes, strict=True):
-                        if script.flow is flow:
-                            outcome, words = judge_runs(script, _runs(executor, toolchain, script))
-                            if outcome is not None:
-                                its_outcomes[candidate] = outcome
-                            say(f"{candidate}: {words}: {script.title}")
+                for script, outcome in _outcomes_in(candidate, flow, scripts_of_flow, say):
+                    outcomes[script.draft][candidate] = outcome
             except ToolchainError as error:
-                say(f"{candidate}: passed over for {name}, since {error}")
-    return [*outcomes]
+                say(f"{candidate}: passed over for {flow.name}, since {error}")
+    return [outcomes[script.draft] for script in scripts]
+
+
+def _outcomes_in(
+    candidate: Candidate, flow: Flow, scripts: Sequence[StoredScript], say: Callable[[str], None]
+) -> Iterator[tuple[StoredScript, RecheckOutcome]]:
+    """Yield each script that can run in a toolchain, with its outcome there.
+
+    Raises ToolchainError if the scripts' flow does not work in that toolchain at all.
+    """
+    toolchain = candidate.toolchain(say)
+    toolchain.require(flow.packages)
+    with closing(Executor([flow.name], toolchain=toolchain)) as executor:
+        executor.check(flow.name, Settings())
+        for script in scripts:
+            outcome, description = judge_runs(script, _runs(executor, toolchain, script))
+            say(f"{candidate}: {description}: {script.title}")
+            if outcome is not None:
+                yield script, outcome
 
 
 def judge_runs(script: StoredScript, runs: Iterable[ScriptRun]) -> tuple[RecheckOutcome | None, str]:
-    """Take as many runs as the script needs. Returns their outcome, or None if it cannot run, and words."""
+    """Take as many runs as a script needs, and return their outcome with a description for the user.
+
+    The outcome is None if the script cannot run.
+    """
     is_intermittent = any(fault.status is Status.CRASH for fault in script.faults)
     corrupts_heap = any(fault.corrupt_heap for fault in script.faults)
     other_failure = None
-    for ran in islice(runs, _RUNS_IF_INTERMITTENT if is_intermittent else 1):
-        fault = fault_of_run(ran, framework_of(script.flow), corrupts_heap=corrupts_heap)
+    for script_run in islice(runs, _RUNS_IF_INTERMITTENT if is_intermittent else 1):
+        fault = fault_of_run(script_run, framework_of(script.flow), corrupts_heap=corrupts_heap)
         if fault is None:
             continue
         if any(known.covers(fault) for known in script.faults):
             return RecheckOutcome.PRESENT, "fails"
-        if Trace.last_in(ran.output).exception.startswith(("ImportError", "ModuleNotFoundError")):
+        if failed_to_import(script_run):
             return None, "cannot run"
         other_failure = fault
+        # Only a crash may turn out differently in the next run.
         if fault.status is not Status.CRASH:
             break
     if other_failure:
@@ -86,27 +100,25 @@ def judge_runs(script: StoredScript, runs: Iterable[ScriptRun]) -> tuple[Recheck
 
 
 def versions(outcomes: Outcomes) -> str:
-    """Say in which of the toolchains, taken in order, the fault is there."""
-    spells = [(outcome, list(group)) for outcome, group in groupby(outcomes, outcomes.__getitem__)]
+    """Say which of the toolchains, taken in order, have the fault."""
+    # A stretch is some toolchains in a row that have one outcome.
+    stretches = [(outcome, list(row)) for outcome, row in groupby(outcomes, lambda tried: outcomes[tried])]
+    sequence = [outcome for outcome, _ in stretches]
     phrases = []
-    previous, was_present = None, False
-    for number, (outcome, tried) in enumerate(spells):
-        names = ", ".join([str(tried[0]), *(candidate.label for candidate in tried[1:])])
+    for position, (outcome, candidates) in enumerate(stretches):
+        earlier, later = sequence[:position], sequence[position + 1 :]
+        names = ", ".join([str(candidates[0]), *(candidate.label for candidate in candidates[1:])])
         # The change may lie before the first toolchain, or behind another failure.
-        start = (
-            f"{tried[0]} or earlier" if previous in (None, RecheckOutcome.OTHER_FAILURE) else str(tried[0])
-        )
-        following = spells[number + 1][0] if spells[number + 1 :] else None
+        is_start_unknown = not earlier or earlier[-1] == RecheckOutcome.OTHER_FAILURE
+        start = f"{candidates[0]} or earlier" if is_start_unknown else str(candidates[0])
         if outcome == RecheckOutcome.OTHER_FAILURE:
             phrases.append(f"fails in another way in {names}")
         elif outcome == RecheckOutcome.PRESENT:
-            phrases.append(f"affects {names}" if len(spells) == 1 else f"affected since {start}")
-            was_present = True
-        elif was_present:
+            phrases.append(f"affected since {start}" if earlier or later else f"affects {names}")
+        elif RecheckOutcome.PRESENT in earlier:
             phrases.append(f"fixed in {start}")
-        elif following != RecheckOutcome.PRESENT:
+        elif not later or later[0] != RecheckOutcome.PRESENT:
             phrases.append(f"not in {names}")
-        previous = outcome
     return "; ".join(phrases)
 
 
@@ -118,5 +130,5 @@ def _runs(executor: Executor, toolchain: Toolchain, script: StoredScript) -> Ite
             for file in (*script.folder.glob("*.pt"), *script.folder.glob("*.onnx")):
                 shutil.copy(file, folder)
             Path(folder, "repro.py").write_text(script.source, encoding="utf-8")
-            ran = run_script(executor.warm(), Path(folder, "repro.py"), limits, toolchain)
-        yield ran
+            script_run = run_script(executor.warm(), Path(folder, "repro.py"), limits, toolchain)
+        yield script_run

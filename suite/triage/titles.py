@@ -1,140 +1,175 @@
-"""A finding in one line of Markdown."""
+"""Words a finding as one line of Markdown: the ops, what is unusual about them, and how they fail."""
 
 import re
+from collections.abc import Collection
 
-from suite.graph.nodes import MAGNITUDE, NEGATIVE_INDEX
+from suite.graph.nodes import NEGATIVE_INDEX, ReducedModel, Step, Trait
 from suite.probes.symptom import framework_of_result, wrong_output
-from suite.records.result import REQUIREMENT, Problem, Stage, Status
-from suite.report.findings import STATE
+from suite.records import triggers
+from suite.records.faults import PACKED
+from suite.records.result import REQUIREMENT, Problem, Result, Stage, Status
 from suite.report.text import span
+from suite.triage.common import short_name
+from suite.triage.evidence import EXPORTED_GRAPH
 from suite.triage.finding import Finding
 
-_DOING = {
-    Stage.BUILD: "build", Stage.REFERENCE: "run in eager mode", Stage.EXPORT: "export",
-    Stage.QUANTIZE: "quantize", Stage.LOWER: "lower", Stage.SERIALIZE: "serialize", Stage.LOAD: "load",
-    Stage.RUN: "run", Stage.COMPARE: "run",
-}  # fmt: skip
-_RUNGS = {
-    "exported graph": "after torch.export",
+# No backend and no precision plays a part in these stages.
+BEFORE_BACKEND = (Stage.BUILD, Stage.REFERENCE, Stage.EXPORT)
+
+_VERB_OF_STAGE = {
+    Stage.BUILD: "build",
+    Stage.REFERENCE: "run in eager mode",
+    Stage.EXPORT: "export",
+    Stage.QUANTIZE: "quantize",
+    Stage.LOWER: "lower",
+    Stage.SERIALIZE: "serialize",
+    Stage.LOAD: "load",
+    Stage.RUN: "run",
+    Stage.COMPARE: "run",
+}
+# When the answer went wrong, by the intermediate model that first gave it.
+_WHEN_OF_RUNG = {
+    EXPORTED_GRAPH: "after torch.export",
     "ONNX model on the CPU provider": "after export to ONNX",
     "graph prepared for quantization": "once prepared for quantization",
     "quantizer's simulation": "once quantized",
 }
-# Most tensors have negative values, so the sign of these is no trigger.
-_DATA = ("self", "input", "other", "tensors", "source", "src", "values", "weight", "bias")
-_OPS_NAMED = 4
-_CALL_CHARS = 72
-_OF_VALUES = (NEGATIVE_INDEX, "NaN or Inf", "values past", MAGNITUDE)
+# Most tensors have negative values, so the sign of these arguments is no trigger.
+_DATA_ARGUMENTS = ("self", "input", "other", "tensors", "source", "src", "values", "weight", "bias")
+_TRAITS_OF_VALUES = (Trait.NEGATIVE_INDEX, Trait.NOT_FINITE, Trait.PAST_INT32, Trait.MAGNITUDE)
+# One op, or a call of it whose arguments are all variables.
+_BARE_CALL = re.compile(r"[\w.]+(\([a-z_]\w*(, [a-z_]\w*)*\))?")
+_MOST_OPS_NAMED = 4
+_MOST_FEATURES_NAMED = 2
+_MOST_CALL_CHARS = 72
+# An answer with at least this SQNR is called inaccurate, and not wrong.
+_INACCURATE_DB = 20
 
 
 def title(finding: Finding) -> str:
-    result, symptom = finding.seen.result, finding.seen.symptom
-    doing, what = _DOING.get(result.stage or Stage.RUN, "run"), _subject(finding)
-    precisions = {member.failure.result.precision for member in finding.members}
-    precision = f" in {span(result.precision)[1:-1]}" if _plain(result.precision, precisions) else ""
-    if finding.lead.corrupts_heap:
-        text = f"{what} corrupts the heap{precision}: the process then crashes or hangs"
-    elif finding.lead.culprit == STATE:
-        holds = "holds uninitialised memory" if result.unwritten_memory else "loses its value"
-        text = f"A mutated buffer, such as a KV cache, {holds} on HTP"
-    elif result.status is Status.CRASH:
-        library = f" in {span(symptom.library)}" if symptom.library else ""
-        text = f"{what} crashes at the {doing} stage, with {span(symptom.signal)}{library}"
-    elif result.rung == REQUIREMENT:
-        text = f"{what} misses {span('--require ' + ', '.join(result.missed))}{precision}"
-    elif result.status is Status.MISMATCH:
-        backend = ("on the CPU" if result.control else "on HTP") + precision
-        text = f"{what} {_wrongness(finding)} {_RUNGS.get(symptom.rung, backend)}"
-    elif result.status in (Status.TIMEOUT, Status.OOM):
-        text = f"{what} runs out of {'time' if result.status is Status.TIMEOUT else 'memory'}"
-    else:
-        precision *= result.stage not in (Stage.BUILD, Stage.REFERENCE, Stage.EXPORT)
-        text = f"{what} fails to {doing}{precision}: {_cause(result.message)}"
-    return _prefix(finding) + text
+    """Return the title of a finding's draft."""
+    return _tracker_tag(finding.shown_run.result) + _headline(finding)
 
 
-def _plain(precision: str, precisions: set[str]) -> bool:
-    """Whether every member has this one precision, and it is a word."""
-    return precisions == {precision} and precision != "fp32" and precision.replace("_", "").isalnum()
-
-
-def _prefix(finding: Finding) -> str:
-    result = finding.seen.result
+def _tracker_tag(result: Result) -> str:
+    """Return the tag with which titles start in the tracker, followed by a space, or return nothing."""
     framework = framework_of_result(result)
     if result.status is Status.INVALID:
         return ""
     if framework.arbiter and result.stage is Stage.EXPORT:
         return "[ONNX] "
-    if result.control or result.stage in (Stage.BUILD, Stage.REFERENCE, Stage.EXPORT):
+    if result.control or result.stage in BEFORE_BACKEND or not framework.tag:
         return ""
-    return framework.tag and f"{framework.tag} "
+    return f"{framework.tag} "
 
 
-def _subject(finding: Finding) -> str:
+def _headline(finding: Finding) -> str:
+    """Say what fails, and how."""
+    result, symptom = finding.shown_run.result, finding.shown_run.symptom
+    model, in_precision = _failing_model(finding), _in_precision(finding)
+    verb = _VERB_OF_STAGE[result.stage or Stage.RUN]
+    if finding.lead.corrupts_heap:
+        return f"{model} corrupts the heap{in_precision}: the process then crashes or hangs"
+    if finding.lead.needs_state:
+        fate = "holds uninitialised memory" if result.unwritten_memory else "loses its value"
+        return f"A mutated buffer, such as a KV cache, {fate} on HTP"
+    if result.status is Status.CRASH:
+        in_library = f" in {span(symptom.library)}" if symptom.library else ""
+        return f"{model} crashes at the {verb} stage, with {span(symptom.signal)}{in_library}"
+    if result.rung == REQUIREMENT:
+        return f"{model} misses {span('--require ' + ', '.join(result.missed))}{in_precision}"
+    if result.status is Status.MISMATCH:
+        processor = "the CPU" if result.control else "HTP"
+        when = _WHEN_OF_RUNG.get(symptom.rung, f"on {processor}{in_precision}")
+        return f"{model} {_wrongness(finding)} {when}"
+    if result.status in (Status.TIMEOUT, Status.OOM):
+        return f"{model} runs out of {'time' if result.status is Status.TIMEOUT else 'memory'}"
+    if result.stage in BEFORE_BACKEND:
+        in_precision = ""
+    return f"{model} fails to {verb}{in_precision}: {_cause(result.message)}"
+
+
+def _in_precision(finding: Finding) -> str:
+    """Return a phrase such as " in 8a8w" if every failure has that precision, or else nothing."""
+    precision = finding.shown_run.result.precision
+    is_shared = {result.precision for result in finding.results} == {precision}
+    # A plug-in names its own precision, and only a plain word is safe outside a code span.
+    is_plain_word = precision.replace("_", "").isalnum()
+    return f" in {precision}" if is_shared and is_plain_word and precision != "fp32" else ""
+
+
+def _failing_model(finding: Finding) -> str:
+    """Name the reduced model's ops and what is unusual about them, or the case if the ops are many."""
     reduced = finding.reduced or finding.lead.reduced
-    names = [step.op.split(".")[1] if "." in step.op else step.op for step in finding.steps]
-    if not reduced or not 0 < len(set(names)) <= _OPS_NAMED:
+    distinct_ops = {short_name(step.op) for step in finding.steps}
+    if not reduced or not 0 < len(distinct_ops) <= _MOST_OPS_NAMED:
         return span(finding.lead.failure.result.case, 80)
-    shown = [
-        name + f"({', '.join(details)})" * bool(details and finding.status is Status.MISMATCH)
-        for name, details in zip(names, _details(finding), strict=True)
-    ]
-    if len(names) == 1 and finding.steps[0].op != names[0] and len(reduced.lines) <= 2:
-        call = re.sub(r"^return |^[\w, ()]+ = |self\.|torch\.ops\.", "", reduced.lines[0])
-        shown = [call] if len(call) <= _CALL_CHARS else shown
-    # An export sees no values, so they cannot be why it fails.
-    blind = finding.status is not Status.MISMATCH and finding.seen.result.stage is Stage.EXPORT
-    telling = list(dict.fromkeys([*_triggers(finding), *reduced.traits]))
-    telling = [each for each in telling if not (blind and each.startswith(_OF_VALUES))]
-    if (
-        not telling
-        and reduced.tensors
-        and re.fullmatch(r"[\w.]+(\([a-z_]\w*(, [a-z_]\w*)*\))?", "+".join(shown))
-    ):
+    calls = _calls(finding, reduced)
+    features = _unusual_features(finding, reduced)
+    if not features and reduced.tensors and len(calls) == 1 and _BARE_CALL.fullmatch(calls[0]):
         # Nothing else says what is special about this use of a common op.
-        telling = [f"input shape {list(reduced.tensors[0][2])}"]
-    traits = " and ".join(telling[:2])
-    return " + ".join(map(span, dict.fromkeys(shown))) + (f" with {traits}" if traits else "")
+        _, _, shape = reduced.tensors[0]
+        features = [f"input shape {list(shape)}"]
+    ops = " + ".join(span(call) for call in dict.fromkeys(calls))
+    return f"{ops} with {' and '.join(features[:_MOST_FEATURES_NAMED])}" if features else ops
 
 
-def _details(finding: Finding) -> list[list[str]]:
-    """For each node, what its required arguments choose, and the optional ones that the fault needs."""
-    assert finding.lead.reduction
-    cut = finding.lead.reduction.cut
-    return [
-        [
-            *step.choices,
-            *(
-                f"{k}={v}" if v.startswith('"') else k
-                for k, v in step.keywords.items()
-                if k not in cut.dropped(index)
-            ),
-        ]
-        for index, step in zip(cut.nodes, finding.steps, strict=True)
-    ]
+def _calls(finding: Finding, reduced: ReducedModel) -> list[str]:
+    """Name each node of the reduced model. A lone PyTorch op is shown as its line of source, if short."""
+    steps, reduction = finding.steps, finding.lead.reduction
+    assert reduction
+    is_lone_torch_op = len(steps) == 1 and "." in steps[0].op and len(reduced.lines) <= 2
+    if is_lone_torch_op:
+        call = re.sub(r"^return |^[\w, ()]+ = |self\.|torch\.ops\.", "", reduced.lines[0])
+        if len(call) <= _MOST_CALL_CHARS:
+            return [call]
+    # Only for a wrong answer has the search shown which of an op's arguments the fault needs.
+    if finding.status is not Status.MISMATCH:
+        return [short_name(step.op) for step in steps]
+    cut = reduction.cut
+    return [_with_arguments(step, cut.dropped(index)) for index, step in zip(cut.nodes, steps, strict=True)]
 
 
-def _triggers(finding: Finding) -> list[str]:
-    """What an equal spelling showed to matter, and what is unusual about the arguments that the fault
-    needs."""
-    words = [finding.cured_by_avoiding]
-    facts = [fact for each in finding.lead.trigger.values() for fact in each]
-    for name, _, fact in (each.partition(": ") for each in facts):
-        is_axis = any(f"{name}: {each}" in facts for each in ("first", "last", "inner")) or name.startswith(
-            "dim"
-        )
-        if fact == "unbatched":
-            words.append("an unbatched input")
-        elif name in ("index", "indices") and fact in ("int32", "negative"):
-            words.append("int32 indices" if fact == "int32" else NEGATIVE_INDEX)
-        elif fact == "negative" and not is_axis and name not in _DATA:
-            words.append(f"a negative {span(name)}")
-    return list(filter(None, words))
+def _with_arguments(step: Step, dropped: Collection[str]) -> str:
+    """Name an op with what its required arguments choose, and the optional arguments that were kept."""
+    arguments = list(step.choices)
+    for name, code in step.keywords.items():
+        if name not in dropped:
+            is_string = code.startswith('"')
+            arguments.append(f"{name}={code}" if is_string else name)
+    op = short_name(step.op)
+    return f"{op}({', '.join(arguments)})" if arguments else op
+
+
+def _unusual_features(finding: Finding, reduced: ReducedModel) -> list[str]:
+    """List what may trigger the fault: what a rewrite avoided, unusual arguments, and unusual tensors."""
+    facts = [fact for facts_of_op in finding.lead.trigger.values() for fact in facts_of_op]
+    phrases = [finding.workaround.avoids, *(_phrase_for(fact, facts) for fact in facts), *reduced.traits]
+    left_out = {""}
+    # An export sees no values, so they cannot be why it crashes or raises.
+    if finding.status is not Status.MISMATCH and finding.shown_run.result.stage is Stage.EXPORT:
+        left_out.add(NEGATIVE_INDEX)
+        left_out.update(reduced.unusual.get(trait, "") for trait in _TRAITS_OF_VALUES)
+    return [phrase for phrase in dict.fromkeys(phrases) if phrase not in left_out]
+
+
+def _phrase_for(fact: str, all_facts: list[str]) -> str:
+    """Word a fact about an argument if that fact is unusual, or else return nothing."""
+    name, value = triggers.name_and_value(fact)
+    if value == "unbatched":
+        return "an unbatched input"
+    if name in ("index", "indices") and value in ("int32", "negative"):
+        return "int32 indices" if value == "int32" else NEGATIVE_INDEX
+    is_axis = triggers.is_axis(name, all_facts) or name.startswith("dim")
+    if value == "negative" and not is_axis and name not in _DATA_ARGUMENTS:
+        return f"a negative {span(name)}"
+    return ""
 
 
 def _wrongness(finding: Finding) -> str:
-    output = wrong_output(finding.seen.result)
-    if finding.seen.symptom.problem == "packed":
+    """Say how the answer is wrong, as a phrase that starts with a verb."""
+    output = wrong_output(finding.shown_run.result)
+    if finding.shown_run.symptom.problem == PACKED:
         return "returns int32 data in an int64 output"
     if not output or output.problem is Problem.COUNT:
         return "returns the wrong number of outputs"
@@ -142,15 +177,15 @@ def _wrongness(finding: Finding) -> str:
         return f"returns the wrong {output.problem}"
     if output.problem is Problem.NONFINITE:
         return "gets NaN or Inf wrong"
-    return (
-        "is inaccurate" if (output.sqnr_db or 0.0) >= 20 and "float" in output.dtype else "gives wrong values"
-    )
+    is_near = (output.sqnr_db or 0.0) >= _INACCURATE_DB and "float" in output.dtype
+    return "is inaccurate" if is_near else "gives wrong values"
 
 
 def _cause(message: str) -> str:
-    """The first sentence, without the names that export made up."""
+    """Return the first sentence of a framework's error, without the names that the export made up."""
     message = re.sub(
         r"^(RuntimeError|EPFail|Fail): |(?<=[Nn]ode )([(']?node_\w+[)']? |aten_\w+ )", "", message
     )
     message = message.removeprefix("InvalidGraph: This is an invalid model. ")
-    return span(re.split(r"(?<=[a-z])\. (?=[A-Z])", message)[0].rstrip("."), 110)
+    first_sentence = re.split(r"(?<=[a-z])\. (?=[A-Z])", message)[0]
+    return span(first_sentence.rstrip("."), 110)

@@ -1,73 +1,125 @@
-"""Looks for a way round a fault. Only what gave the right answer on the reduced model is offered."""
+"""Looks for a way round a fault. Only a change that gave the right answer on the reduced model is offered."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from suite.flows import flow_named
-from suite.probes.prober import OutOfTime, Prober, ProbeResult
+from suite.flows.base import Flow
+from suite.graph.nodes import rewrites_in
+from suite.probes.prober import OutOfTime, Prober
 from suite.probes.reduce import Reduction
 from suite.probes.symptom import framework_of_result
 from suite.records.result import Stage, Status
 from suite.report.text import span
-from suite.triage import attribute
-from suite.triage.examine import advice_for
-from suite.triage.roots import Evidence
+from suite.triage.comparisons import OTHER_PRECISIONS, comparisons
+from suite.triage.evidence import RootEvidence
 
 
 @dataclass(frozen=True)
 class Workaround:
+    """A change that avoids a fault. Its fields are empty where none was found."""
+
     text: str = ""
-    # What an equal spelling that works shows the trigger to be.
-    trigger: str = ""
-    # The same as data, from which `pair.known.workaround` words it for another model and flow.
+    # The change as data, from which `pair.known.workaround` words it for another model and flow.
     fix: Mapping[str, str] = field(default_factory=dict)
+    # For a rewrite, the feature of the model that it avoids. That feature is what triggers the fault.
+    avoids: str = ""
 
 
-def find(prober: Prober, reduction: Reduction, evidence: Evidence, seconds: float) -> Workaround:
-    """The first that keeps the model on HTP, or else the first that is right."""
-    right = []
+# A workaround, and the status that the reduced model had with it.
+_Tried = tuple[Workaround, Status]
+
+
+def find_workaround(
+    prober: Prober, reduction: Reduction, evidence: RootEvidence, seconds: float
+) -> Workaround:
+    """Return the first workaround that keeps the model on HTP, or else the first that is right at all."""
+    falling_back = []
     with suppress(OutOfTime):
-        for workaround, seen in _tries(prober, reduction, evidence, seconds):
-            if seen.result.status is Status.PASS:
+        for workaround, status in _WorkaroundSearch(prober, reduction, evidence, seconds).tries():
+            if status is Status.PASS:
                 return workaround
-            if seen.result.status is Status.FALLBACK:
-                right.append(workaround)
-    return right[0] if right else Workaround()
+            if status is Status.FALLBACK:
+                falling_back.append(workaround)
+    return falling_back[0] if falling_back else Workaround()
 
 
-def _tries(
-    prober: Prober, reduction: Reduction, evidence: Evidence, seconds: float
-) -> Iterator[tuple[Workaround, ProbeResult]]:
-    failure, cut, result = reduction.failure, reduction.cut, reduction.seen.result
-    probe, flow = partial(prober.probe, failure, within=seconds), flow_named(result.flow)
-    steps = [reduction.graph.steps[index] for index in cut.nodes]
-    for options in framework_of_result(result).remedies(result):
-        if options.keys() <= flow.options.keys() - result.flow_options.keys():
-            given = " ".join(f"{key}={value}" for key, value in options.items())
-            key, value = next(iter(options.items()))
-            fix = {"kind": "option", "key": key, "value": value} if len(options) == 1 else {}
-            yield Workaround(f"Give {span(f'--flow-option {given}')}.", fix=fix), probe(cut, options=options)
-    for advice in advice_for(reduction):
-        variant = replace(cut, respelled=advice)
-        if (model := prober.reduced(failure, variant)) and (original := prober.reduced(failure, cut)):
-            changed = [line.removeprefix("return ") for line in model.lines if line not in original.lines]
-            trigger = next(way.avoids for step in steps for way in step.respellings if way.advice == advice)
-            text = f"{advice[0].upper()}{advice[1:]}: {span('; '.join(changed).replace('self.', ''), 200)}."
-            fix = {"kind": "rewrite", "advice": f"{advice[0].upper()}{advice[1:]}"}
-            yield Workaround(text, trigger, fix), probe(variant)
-    if result.stage is Stage.EXPORT:
-        return
-    roles = attribute.comparisons(flow, reduction.graph.onnx)
-    # A quantized flow has nothing to add for integers.
-    if role := next((each for each in ("float", "precision") if each in roles), None):
-        seen = evidence.others.get(role) or probe(cut, flow=roles[role])
-        if seen.result.status is Status.PASS:
-            text = f"Use {seen.result.precision} for this layer, as {span(seen.result.flow)} does."
-            yield Workaround(text, fix={"kind": "precision", "precision": seen.result.precision}), seen
-    if flow.takes_recipes:
-        ops = list(dict.fromkeys(step.op for step in steps))
-        entry = span(f"ops = [{', '.join(f'{chr(34)}{op}{chr(34)}' for op in ops)}]")
+@dataclass(frozen=True)
+class _WorkaroundSearch:
+    """The workarounds for one reduced model. Each run gets at most `seconds`."""
+
+    prober: Prober
+    reduction: Reduction
+    evidence: RootEvidence
+    seconds: float
+
+    @property
+    def _flow(self) -> Flow:
+        return flow_named(self.reduction.seen.result.flow)
+
+    def tries(self) -> Iterator[_Tried]:
+        """Try the workarounds one at a time, starting with those that cost the user least."""
+        yield from self._flow_options()
+        yield from self._rewrites()
+        # Neither the precision nor a recipe plays a part in the export.
+        if self.reduction.seen.result.stage is not Stage.EXPORT:
+            yield from self._other_precision()
+            yield from self._on_cpu()
+
+    def _flow_options(self) -> Iterator[_Tried]:
+        """Try the flow options that the framework suggests, unless the run had set them."""
+        failure, cut, result = self.reduction.failure, self.reduction.cut, self.reduction.seen.result
+        unset_keys = self._flow.options.keys() - result.flow_options.keys()
+        for options in framework_of_result(result).remedies(result):
+            if not options.keys() <= unset_keys:
+                continue
+            settings = " ".join(f"{key}={value}" for key, value in options.items())
+            first_key, first_value = next(iter(options.items()))
+            fix = {"kind": "option", "key": first_key, "value": first_value} if len(options) == 1 else {}
+            run = self.prober.probe(failure, cut, options=options, within=self.seconds)
+            yield Workaround(f"Give {span(f'--flow-option {settings}')}.", fix), run.result.status
+
+    def _rewrites(self) -> Iterator[_Tried]:
+        """Try each row of `graph.rewrites` that matches the reduced model."""
+        failure, cut = self.reduction.failure, self.reduction.cut
+        for choice in rewrites_in(self.reduction.graph, cut):
+            variant = replace(cut, rewrite=choice)
+            rewritten, original = self.prober.reduced(failure, variant), self.prober.reduced(failure, cut)
+            if not (rewritten and original):
+                continue
+            changed = [line.removeprefix("return ") for line in rewritten.lines if line not in original.lines]
+            code = span("; ".join(changed).replace("self.", ""), 200)
+            advice = choice.advice[0].upper() + choice.advice[1:]
+            workaround = Workaround(
+                f"{advice}: {code}.", {"kind": "rewrite", "advice": advice}, choice.avoids
+            )
+            yield workaround, self.prober.probe(failure, variant, within=self.seconds).result.status
+
+    def _other_precision(self) -> Iterator[_Tried]:
+        """Try float for a quantized model, or 16 bits for a float model."""
+        failure, cut = self.reduction.failure, self.reduction.cut
+        flows = comparisons(self._flow, onnx=self.reduction.graph.onnx)
+        role = next((role for role in OTHER_PRECISIONS if role in flows), None)
+        if role is None:
+            return
+        run = self.evidence.comparisons.get(role)
+        if run is None:
+            run = self.prober.probe(failure, cut, flow=flows[role], within=self.seconds)
+        result = run.result
+        # A precision in which the op only falls back is no better than keeping the op on the CPU.
+        if result.status is Status.PASS:
+            text = f"Use {result.precision} for this layer, as {span(result.flow)} does."
+            yield Workaround(text, {"kind": "precision", "precision": result.precision}), result.status
+
+    def _on_cpu(self) -> Iterator[_Tried]:
+        """Try a recipe that keeps the reduced model's ops on the CPU."""
+        if not self._flow.takes_recipes:
+            return
+        failure, cut = self.reduction.failure, self.reduction.cut
+        ops = list(dict.fromkeys(self.reduction.graph.steps[index].op for index in cut.nodes))
+        entry = span(f"ops = {json.dumps(ops)}")
         text = f'Keep it on the CPU, with a recipe entry of {entry} and `precision = "cpu"`.'
-        yield Workaround(text, fix={"kind": "cpu"}), probe(cut, on_cpu=ops)
+        run = self.prober.probe(failure, cut, on_cpu=ops, within=self.seconds)
+        yield Workaround(text, {"kind": "cpu"}), run.result.status

@@ -43,7 +43,7 @@ def test_a_workaround_fits_the_model_and_the_flow_or_is_left_out(fix, flow, ops,
 
 def test_every_stored_workaround_is_data_too():
     assert [
-        entry["dir"] for entry in known.findings() if bool(entry["workaround"]) != bool(entry["fix"])
+        finding.dir for finding in known.findings() if bool(finding.workaround) != bool(finding.fix)
     ] == []
 
 

@@ -13,10 +13,11 @@ from pathlib import Path
 import pytest
 
 from suite.cli import main
+from suite.records.findings import read_finding_records
 from suite.records.result import Status
 from suite.records.runs import load_run
-from suite.triage.stored import read_entries
 from suite.triage.stored_scripts import scripts_in
+from tests.triage.builders import ruff_complaints
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
@@ -29,6 +30,10 @@ def command(folder, *words):
 
 def findings_of(run):
     return json.loads((run / "triage/findings.json").read_text())
+
+
+def listed_ids(findings):
+    return sorted(pair for finding in findings for pair in finding["ids"])
 
 
 def failing_ids(run):
@@ -74,6 +79,10 @@ def test_the_draft_stands_alone(triaged):
     assert (triaged.parent / "drafts" / f"{folder.name}.md").read_text() == issue
 
 
+def test_ruff_accepts_the_script_and_the_case(triaged):
+    assert ruff_complaints(triaged / "triage" / findings_of(triaged)[0]["dir"]) == ""
+
+
 def test_text_from_a_case_stays_text(triaged):
     row = (triaged / "triage/README.md").read_text().splitlines()[-1]
     assert row.startswith("| `broken` fails to build: ```` ValueError: ``` ````")
@@ -90,12 +99,12 @@ def test_a_second_triage_runs_nothing_and_imports_no_torch(run):
 
 
 def test_failures_that_cannot_be_run_here_are_still_listed(run):
-    results = [replace(each, target="gone.py") for each in load_run(run).results]
+    results = [replace(result, target="gone.py") for result in load_run(run).results]
     results[-1] = replace(results[-1], status=Status.TIMEOUT)
-    (run / "results.jsonl").write_text("".join(each.to_json() + "\n" for each in results))
+    (run / "results.jsonl").write_text("".join(result.to_json() + "\n" for result in results))
     assert main(["triage", str(run)]) == 0
     findings = findings_of(run)
-    assert sorted(each for finding in findings for each in finding["ids"]) == failing_ids(run)
+    assert listed_ids(findings) == failing_ids(run)
     assert not any(finding["verified"] for finding in findings)
     assert "gone.py" in findings[0]["note"]
 
@@ -107,7 +116,7 @@ def test_a_baseline_leaves_out_what_it_expects(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "message"),
     [
         (["--filter", "("], "not a regular expression"),
         (["--filter", "sound"], "none of the 3 failing ids"),
@@ -115,12 +124,12 @@ def test_a_baseline_leaves_out_what_it_expects(run, tmp_path):
         (["--export", "."], "would be lost"),
     ],
 )
-def test_bad_usage_changes_nothing(run, capsys, monkeypatch, words, said):
+def test_bad_usage_changes_nothing(run, capsys, monkeypatch, words, message):
     monkeypatch.chdir(run.parent)
     Path("README.md").write_text("mine")
     before = findings_of(run)
     assert main(["triage", str(run), *words]) == 2
-    assert said in capsys.readouterr().err
+    assert message in capsys.readouterr().err
     assert (findings_of(run), Path("README.md").read_text()) == (before, "mine")
 
 
@@ -140,16 +149,16 @@ def test_the_known_faults_after_an_interrupt(tmp_path):
         next(line for line in first.stderr if line.startswith("[2/"))
         first.send_signal(signal.SIGINT)
         assert first.wait() == 130
-    assert sorted(each for finding in findings_of(run) for each in finding["ids"]) == failing_ids(run)
+    assert listed_ids(findings_of(run)) == failing_ids(run)
 
     assert command(tmp_path, "triage", run).returncode == 0
     findings = findings_of(run)
-    assert sorted(each for finding in findings for each in finding["ids"]) == failing_ids(run)
+    assert listed_ids(findings) == failing_ids(run)
     assert [finding["title"] for finding in findings if not finding["verified"]] == []
     (crash,) = [finding for finding in findings if finding["status"] == "crash"]
     assert (crash["owner"], len(crash["ids"]), crash["reproduced"]) == ("qairt", 3, 5)
     for case in ("kf_amax_all_dims", "kf_avgpool_divisor"):
-        assert [each["owner"] for each in findings if case in each["ids"][0]] == ["onnxscript"]
+        assert [finding["owner"] for finding in findings if case in finding["ids"][0]] == ["onnxscript"]
 
 
 def test_a_case_that_was_edited_since_the_run_is_not_blamed(run, triaged, tmp_path):
@@ -168,7 +177,7 @@ def test_sigterm_leaves_an_index_and_exits_130(run):
         next(line for line in process.stderr if line.startswith("Finding the culprit"))
         process.terminate()
         assert process.wait() == 130
-    assert sorted(each for finding in findings_of(run) for each in finding["ids"]) == failing_ids(run)
+    assert listed_ids(findings_of(run)) == failing_ids(run)
 
 
 def test_a_finding_becomes_a_case_that_fails_alike(triaged, tmp_path, attempt, capsys):
@@ -199,7 +208,7 @@ def test_a_recheck_lists_the_scripts_that_no_longer_fail(triaged, tmp_path, caps
 def test_a_script_that_fails_in_another_way_is_neither_fixed_nor_still_there(drafts, capsys):
     (draft,) = drafts.glob("mismatch-*.md")
     (script,) = scripts_in(drafts)
-    assert script.faults == [read_entries(drafts / "findings.json")[0].script.fault]
+    assert script.faults == [read_finding_records(drafts / "findings.json")[0].script.fault]
     draft.write_text(draft.read_text().replace("model = Model()", "model = Renamed()"))
     assert main(["triage", str(drafts), "--recheck"]) == 0
     other, total = capsys.readouterr().out.splitlines()
@@ -242,6 +251,6 @@ def test_a_finding_that_gets_no_new_draft_keeps_its_old_one(run, drafts, monkeyp
     monkeypatch.chdir(drafts.parent)
     name = findings_of(run)[0]["dir"]
     assert main(["triage", str(run), "--export", "drafts", *words]) == 0
-    assert [entry.dir for entry in read_entries(drafts / "findings.json")] == [name]
+    assert [record.dir for record in read_finding_records(drafts / "findings.json")] == [name]
     assert f"({name}.md)" in (drafts / "README.md").read_text()
     assert (drafts / f"{name}.md").exists() and (run / "triage" / name / "issue.md").exists()

@@ -8,36 +8,33 @@ from itertools import repeat
 import pytest
 
 from suite.bisection.toolchains import Candidate
+from suite.flows.framework import Owner
 from suite.fuzz.steering import Avoidance
 from suite.graph.nodes import Graph, Step
 from suite.probes.reduce import Reduction
 from suite.probes.scripts import ScriptRun
-from suite.records.inspection import Root
+from suite.records.faults import STATE
+from suite.records.findings import read_finding_records
 from suite.records.result import Stage
-from suite.triage import index
-from suite.triage.finding import one_each
-from suite.triage.group import STATE, group, signature
-from suite.triage.investigate import listed
+from suite.triage.finding import listed
+from suite.triage.group import group
+from suite.triage.identity import signature
+from suite.triage.merge import merged
 from suite.triage.older_findings import from_signature
 from suite.triage.recheck import RecheckOutcome, judge_runs, versions
-from suite.triage.stored import Known, read_entries
+from suite.triage.record import record_of
+from suite.triage.root_cause import RootCause, RootKind, RootPlace
+from suite.triage.rules import Attribution
+from suite.triage.stored import Known
 from suite.triage.stored_scripts import scripts_in
 from tests.conftest import ROOT
-from tests.triage.test_grouping import (
-    FINALIZE,
-    PACKED,
-    altered,
-    crash,
-    error,
-    members,
-    native,
-    traceback,
-    wrong,
-)
+from tests.triage.builders import FINALIZE, PACKED, altered, crash, error, members, native, traceback, wrong
 
 FINDINGS, FIRST_RELEASE = ROOT / "reports/findings", ROOT / "tests/formats/1/run"
 CONV, PAD = "aten.conv2d.default", "aten.pad.default"
-ONE_ROOT = Root("QNN's `MatMul`, which fails", "qairt")
+ONE_ROOT = Attribution(
+    Owner("qairt", ""), RootCause(kind=RootKind.QNN_OPS, place=RootPlace(qnn_ops=("MatMul",)))
+)
 
 
 def member(probe, culprit="", *uses):
@@ -52,9 +49,7 @@ def member(probe, culprit="", *uses):
 
 
 def finding(*failures):
-    made = listed(failures, "")
-    made.root = ONE_ROOT
-    return made
+    return replace(listed(failures), attribution=ONE_ROOT)
 
 
 @pytest.fixture(params=["with faults", "as the last release stored it"])
@@ -62,9 +57,9 @@ def store(request, tmp_path):
     """Writes these failures as one finding, and reads it back."""
 
     def known(*failures):
-        entry = index.entry(finding(*failures))
+        entry = record_of(finding(*failures)).stored()
         if request.param != "with faults":
-            del entry["faults"], entry["script"]
+            del entry["faults"], entry["script"], entry["symptoms"], entry["needs_state"]
         (tmp_path / "findings.json").write_text(json.dumps([entry]))
         return Known.load([tmp_path])
 
@@ -128,12 +123,12 @@ def test_a_new_fault_does_not_hide_in_a_known_one(store):
     old, new = DIFFERENT["one op and two"]
     known, (together,) = store(old), group([old, new])
     assert known.parted(together) == [[old], [new]] and not known.title_of(together)
-    assert len(one_each([replace(finding(old), known_as="conv"), finding(new)])) == 2
+    assert len(merged([replace(finding(old), known_as="conv"), finding(new)])) == 2
 
 
 @pytest.mark.parametrize(("name", "count"), [("crash sites", 2), ("causes", 2), ("arguments", 1)])
 def test_one_root_joins_only_findings_that_fail_alike(name, count):
-    assert len(one_each([finding(failure) for failure in DIFFERENT[name]])) == count
+    assert len(merged([finding(failure) for failure in DIFFERENT[name]])) == count
 
 
 def test_the_first_release_knows_its_own_fault():
@@ -144,7 +139,7 @@ def test_the_first_release_knows_its_own_fault():
 
 
 def test_each_stored_finding_keeps_its_name_and_says_how_its_script_fails():
-    for entry in read_entries(FINDINGS / "findings.json"):
+    for entry in read_finding_records(FINDINGS / "findings.json"):
         assert from_signature(entry.signature).signature == entry.signature
     assert [script.draft.name for script in scripts_in(FINDINGS) if not script.faults] == []
 
@@ -159,8 +154,8 @@ def test_two_faults_of_one_op_do_not_widen_into_one_rule():
     assert [trigger[PAD][1] for trigger in avoidance.triggers] == ["mode: reflect", "mode: circular"]
 
 
-def failed_check(message):
-    return ScriptRun(1, traceback("repro.py", "<module>", message))
+def failed_check(message, printed=""):
+    return ScriptRun(1, printed + traceback("repro.py", "<module>", message))
 
 
 def raised(file, function, message):
@@ -183,6 +178,13 @@ POOL, ADDMM, DIVIDE = "mismatch-avg-pool-4e4f80", "crash-addmm-4da0b4", "error-f
     [
         (POOL, failed_check("AssertionError: SQNR is 12.1 dB"), RecheckOutcome.PRESENT),
         (POOL, failed_check("AssertionError: SQNR is -3.0 dB"), RecheckOutcome.OTHER_FAILURE),
+        # A newer script prints its SQNR as data, which then counts instead of the assertion's words.
+        (POOL, failed_check("AssertionError: reworded", printed="sqnr_db=12.1\n"), RecheckOutcome.PRESENT),
+        (
+            POOL,
+            failed_check("AssertionError: reworded", printed="sqnr_db=-3.0\n"),
+            RecheckOutcome.OTHER_FAILURE,
+        ),
         (POOL, raised("torch/export.py", "export", "AssertionError: no"), RecheckOutcome.OTHER_FAILURE),
         (POOL, ScriptRun(None, ""), RecheckOutcome.OTHER_FAILURE),
         (POOL, ScriptRun(0, ""), RecheckOutcome.GONE),

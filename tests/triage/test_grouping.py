@@ -1,90 +1,38 @@
 """The rules, on results that need no model."""
 
-from dataclasses import replace
-
 import pytest
 
 from suite.flows import flow_named
-from suite.graph.nodes import ReducedModel
-from suite.probes.failure import Failure
-from suite.probes.prober import ProbeResult
 from suite.probes.reduce import fewest_nodes
 from suite.probes.scripts import ScriptRun
 from suite.probes.symptom import Trace
+from suite.records.faults import STATE
 from suite.records.inspection import QnnOp
-from suite.records.result import Check, Output, Problem, Result, Stage, Status, Violation, pair_id
-from suite.records.runs import Settings
+from suite.records.result import Problem, Stage
 from suite.triage import script
-from suite.triage.attribute import comparisons, owner_of
-from suite.triage.group import STATE, group, members_of
-from suite.triage.investigate import listed
+from suite.triage.comparisons import comparisons
+from suite.triage.culprit import OnnxCulprit
+from suite.triage.evidence import RootEvidence
+from suite.triage.finding import listed
+from suite.triage.group import group
 from suite.triage.pipeline import varied
-from suite.triage.roots import Evidence, differences
+from suite.triage.qnn_graphs import differences
+from suite.triage.rules import attribute
+from tests.triage.builders import (
+    FINALIZE,
+    PACKED,
+    altered,
+    crash,
+    culprit,
+    error,
+    members,
+    misshapen,
+    native,
+    pair_run,
+    traceback,
+    wrong,
+)
 
-
-def traceback(file, function, exception):
-    frame = f'  File "{file}", line 3, in {function}\n    code\n'
-    return f"Traceback (most recent call last):\n{frame}{exception}\n"
-
-
-def seen(case, flow, status, **fields):
-    known = flow_named(flow)
-    result = Result(
-        id=pair_id(case, flow, "float32"),
-        case=case,
-        flow=flow,
-        dtype="float32",
-        soc="SM8650",
-        seed=0,
-        status=Status(status),
-        framework=known.framework.name,
-        precision=known.precision,
-        control=known.control,
-        partitions=1,
-    )
-    return ProbeResult(replace(result, **fields), "")
-
-
-def crash(case, flow, offset, library="libQnnHtp.so", signal="SIGFPE"):
-    stack = f"frame #6: <unknown function> + {offset} (0x7f{len(case):x} in /{case}/{library})"
-    return seen(case, flow, "crash", stage=Stage.LOWER, signal=signal, native_stack=stack)
-
-
-def error(case, message, function="define_node", flow="qnn", exception=None):
-    stack = traceback(f"/{case}/site-packages/executorch/builder.py", function, exception or message)
-    return seen(case, flow, "error", stage=Stage.LOWER, message=message, python_stack=stack)
-
-
-def native(case, message, flow="qnn"):
-    return error(case, message, flow=flow, exception="RuntimeError: Failed to generate Qnn context binary.")
-
-
-def wrong(case, flow="qnn", sqnr=3.0, off_by=1.0, dtype="float32", problem=Problem.VALUES):
-    found = Violation(kind=Check.SQNR, measured=sqnr, bound=40.0)
-    output = Output("output", (4,), dtype, sqnr, 40.0, max_error=off_by, problem=problem, violation=found)
-    return seen(case, flow, "mismatch", stage=Stage.RUN, rung="backend", outputs=[output])
-
-
-def altered(each, **fields):
-    return ProbeResult(replace(each.result, **fields), "")
-
-
-def misshapen(case, rank):
-    found = Violation(kind=Check.SHAPE, measured=rank, bound=3)
-    return altered(wrong(case), outputs=[Output("output", problem=Problem.SHAPE, violation=found)])
-
-
-def members(*located):
-    failures = [Failure(each.result, "", each.symptom, Settings()) for each, _ in located]
-    found = members_of(failures, [each.result for each in failures])
-    for member, (_, culprit) in zip(found, located, strict=True):
-        member.culprit, member.located = culprit, True
-        member.reduced = ReducedModel(source="", tensors=[["x", "float32", [5, 0]]])
-    return found
-
-
-PACKED = {"dtype": "int64", "sqnr": -190.0, "off_by": 2.0**34}
-FINALIZE = "EPFail: Failed to finalize QNN graph. Code: 1002"
 ONE_FAULT = {
     "equal frames": [(crash("a", "qnn", "0x10"), "sum"), (crash("bb", "ort_qnn", "0x10"), "matmul")],
     "two doors": [(crash("a", "qnn", "0x10"), "addmm"), (crash("a", "ort_qnn", "0x20"), "addmm")],
@@ -135,13 +83,14 @@ def test_two_faults_are_not_merged(name):
 
 
 @pytest.mark.parametrize(
-    ("culprit", "lowered", "findings"),
+    ("torch_op", "onnx_op", "findings"),
     [("select_scatter", "Scatter", 1), ("select_scatter", "Where", 2), ("scatter(reduce)", "Scatter", 2)],
 )
-def test_unlike_ops_are_one_finding_where_one_onnx_op_is_wrong(culprit, lowered, findings):
-    one, other = members((wrong("a", "ort_qnn"), "scatter"), (wrong("b", "ort_qnn"), culprit))
-    one.lowered, other.lowered = "Scatter", lowered
-    assert len(group([one, other])) == findings
+def test_unlike_ops_are_one_finding_where_one_onnx_op_is_wrong(torch_op, onnx_op, findings):
+    first, second = members((wrong("a", "ort_qnn"), "scatter"), (wrong("b", "ort_qnn"), torch_op))
+    first.onnx_culprit = OnnxCulprit(culprit("Scatter"), 2, "float", "float")
+    second.onnx_culprit = OnnxCulprit(culprit(onnx_op), 2, "float", "float")
+    assert len(group([first, second])) == findings
 
 
 def test_a_case_without_a_custom_op_leads_its_finding():
@@ -157,9 +106,16 @@ def test_a_near_miss_is_not_a_bug():
 
 def test_the_first_few_findings_span_the_kinds():
     missing = [(native(op, f"kernel 'aten::{op}.out' not found."), "") for op in ("a", "b", "c")]
-    found = members(*missing, (wrong("d"), "pad"), (wrong("e"), "sum"), (crash("f", "qnn", "0x10"), "max"))
-    order = varied([listed(each, "") for each in group(found)])
-    assert [each.status for each in order] == ["crash", "mismatch", "error", "mismatch", "error", "error"]
+    failures = members(*missing, (wrong("d"), "pad"), (wrong("e"), "sum"), (crash("f", "qnn", "0x10"), "max"))
+    order = varied([listed(alike) for alike in group(failures)])
+    assert [finding.status for finding in order] == [
+        "crash",
+        "mismatch",
+        "error",
+        "mismatch",
+        "error",
+        "error",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -171,20 +127,24 @@ def test_the_first_few_findings_span_the_kinds():
         (error("a", "IndexError: x"), {}, "executorch"),
         (wrong("a"), {"other": wrong("a", "ort_qnn")}, "qairt"),
         (wrong("a"), {"other": wrong("a", "ort_qnn", sqnr=-20.0)}, "unknown"),
-        (wrong("a", "ort_qnn"), {"other": seen("a", "qnn", "pass")}, "onnxruntime-qnn"),
-        (wrong("a", "ort_qnn"), {"other": seen("a", "qnn", "fallback")}, "unknown"),
+        (wrong("a", "ort_qnn"), {"other": pair_run("a", "qnn", "pass")}, "onnxruntime-qnn"),
+        (wrong("a", "ort_qnn"), {"other": pair_run("a", "qnn", "fallback")}, "unknown"),
         (wrong("a", "ort_qnn"), {"control": wrong("a", "ort_cpu")}, "onnxruntime"),
         # A control that barely misses 80 dB does not share a fault of 3 dB.
         (wrong("a", "ort_qnn"), {"control": wrong("a", "ort_cpu", sqnr=78.0)}, "unknown"),
     ],
 )
 def test_owners(failure, others, owner):
-    assert owner_of(Evidence(seen=failure, others=others)).name == owner
+    assert attribute(RootEvidence(failing_run=failure, comparisons=others)).owner.name == owner
 
 
 def test_one_wrong_answer_in_both_frameworks_outweighs_the_reduced_models_pass():
-    evidence = Evidence(seen=wrong("a"), others={"other": seen("a", "ort_qnn", "pass")}, in_both=True)
-    assert owner_of(evidence).name == "qairt"
+    evidence = RootEvidence(
+        failing_run=wrong("a"),
+        comparisons={"other": pair_run("a", "ort_qnn", "pass")},
+        case_fails_in_both=True,
+    )
+    assert attribute(evidence).owner.name == "qairt"
 
 
 def test_the_flows_own_frames_are_not_the_frameworks():

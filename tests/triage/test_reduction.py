@@ -115,7 +115,7 @@ def test_a_script_exits_0_where_the_backend_is_right(prober, pair, name, flow, o
     found = Violation(call=call, output=output, kind=Check.SQNR, bound=outputs[index].required_db)
     outputs[index] = replace(outputs[index], problem=Problem.VALUES, violation=found)
     result = replace(result, status=Status.MISMATCH, stage=Stage.RUN, rung="backend", outputs=outputs)
-    text = script.write(ProbeResult(result, ""), reduced, False, 'A """summary\\')
+    text = script.write(ProbeResult(result, ""), reduced, onnx=False, summary='A """summary\\')
     ran = prober.run_script(failure, cut, reduced, text, 0)
     assert ran.code == 0, ran.output
     assert "assert sqnr >=" in text and "actual:" in ran.output
@@ -131,7 +131,7 @@ def test_a_script_shows_state_that_the_delegate_loses(prober, pair):
     cut = reduction.cut
     seen, reduced = prober.probe(failure, cut), prober.reduced(failure, cut)
     ran = prober.run_script(
-        failure, cut, reduced, script.write(seen, reduced, False, "A summary."), 0, new_heap=True
+        failure, cut, reduced, script.write(seen, reduced, onnx=False, summary="A summary."), 0, True
     )
     assert script.shows_the_fault(ran, seen), ran.output
 
@@ -139,7 +139,7 @@ def test_a_script_shows_state_that_the_delegate_loses(prober, pair):
 def test_a_wrong_answer_is_traced_to_its_onnx_op(prober, pair):
     (member,) = members_of([pair("buried.py", "truth_of_integers", "ort_qnn")], [])
     Locator(600, print).locate(prober, [member])
-    assert (member.culprit, member.lowered) == ("logical_not", "Cast, rank-2 int to bool")
+    assert (member.culprit, member.onnx_culprit.name) == ("logical_not", "Cast, rank-2 int to bool")
 
 
 def test_a_users_onnx_graph_is_reduced(prober, pair, tmp_path):
@@ -159,7 +159,7 @@ def test_a_users_onnx_graph_is_reduced(prober, pair, tmp_path):
     reduction = narrowed(prober, failure)
     reduced = prober.reduced(failure, reduction.cut)
     assert reduced.lines == ["Pad"]
-    text = script.write(reduction.seen, reduced, True, "A summary.")
+    text = script.write(reduction.seen, reduced, onnx=True, summary="A summary.")
     ran = prober.run_script(failure, reduction.cut, reduced, text, 0)
     assert script.shows_the_fault(ran, reduction.seen), ran.output
 
@@ -171,7 +171,7 @@ def test_a_script_checks_the_tensor_that_failed_past_a_hidden_buffer(prober, pai
     cut = Cut(prober.graph(failure).nodes)
     seen, reduced = prober.probe(failure, cut), prober.reduced(failure, cut)
     second = replace(seen.result, outputs=seen.result.outputs[1:])
-    text = script.write(ProbeResult(second, seen.log), reduced, False, "A summary.")
+    text = script.write(ProbeResult(second, seen.log), reduced, onnx=False, summary="A summary.")
     assert "mallopt" in text and "run(model, calls)[1][0]" in text
     assert script.shows_the_fault(
         prober.run_script(failure, cut, reduced, text, 0, new_heap=True), ProbeResult(second, seen.log)
@@ -182,7 +182,7 @@ def test_a_script_checks_the_region_that_failed(prober, pair):
     failure = pair("../../fixtures/misjudged.py", "scores_beside_boxes", "ort_qnn")
     cut = Cut(prober.graph(failure).nodes)
     seen, reduced = prober.probe(failure, cut), prober.reduced(failure, cut)
-    text = script.write(seen, reduced, False, "A summary.")
+    text = script.write(seen, reduced, onnx=False, summary="A summary.")
     assert "actual[:, [*range(4, 7)]]" in text
     assert script.shows_the_fault(prober.run_script(failure, cut, reduced, text, 0), seen)
 
@@ -215,7 +215,7 @@ def test_each_check_passes_a_right_answer_and_fails_a_wrong_one(prober, pair, ki
         rung="exported graph",
         outputs=[replace(failure.result.outputs[output], problem=found.kind.problem, violation=found)],
     )
-    text, scope = script.write(ProbeResult(result, ""), reduced, False, "A summary."), {}
+    text, scope = script.write(ProbeResult(result, ""), reduced, onnx=False, summary="A summary."), {}
     exec(text, scope)
     right = scope["model"](*scope["inputs"])
     spoiled = {"count": right[:1], "shape": right[0][0], "dtype": right[0].half(), "nonfinite": right[0] / 0}

@@ -3,24 +3,26 @@
 import pytest
 
 from suite.sources import SUITES
-from suite.triage.finding import one_each
-from suite.triage.group import group, members_of
-from suite.triage.investigate import Investigator, listed, split_off
+from suite.triage.confirm import confirm
+from suite.triage.finding import listed
+from suite.triage.group import group
+from suite.triage.investigate import investigated
 from suite.triage.locate import Locator
+from suite.triage.member import members_of
+from suite.triage.merge import merged, split_off
 from suite.triage.titles import title
 
 LOCATOR = Locator(300, print)
 
 
 def findings_of(prober, *failures):
-    members = members_of(failures, [each.result for each in failures])
+    members = members_of(failures, [failure.result for failure in failures])
     for member in list(members):
         members += LOCATOR.locate(prober, [member])
-    findings = [listed(each, "") for each in group(members)]
-    for finding in findings:
-        Investigator(LOCATOR).attribute(prober, finding)
-        findings += filter(None, [split_off(finding)])
-    return one_each(findings)
+    findings = [investigated(prober, LOCATOR, listed(alike)) for alike in group(members)]
+    in_other_frameworks = [split_off(finding) for finding in findings]
+    findings += [investigated(prober, LOCATOR, finding) for finding in in_other_frameworks if finding]
+    return merged(findings)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +42,7 @@ def test_the_owner_and_the_root(prober, pair, case, flow, owner, root):
     name, *dtype = case.split()
     module, _, name = name.partition(".")
     (finding,) = findings_of(prober, pair(f"suite.ops.{module}", name, flow, *dtype))
-    assert finding.owner.name == owner and root in finding.root.text, finding.owner.reason
+    assert finding.owner.name == owner and root in finding.root_text, finding.owner.reason
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,7 @@ def test_ordinary_values_tell_the_owner_where_there_is_no_second_framework(probe
 def test_a_case_that_the_other_framework_gets_right_names_the_parameter(prober, pair):
     names = ("resize_nearest_by_1p7", "resize_nearest_to_size")
     (finding,) = findings_of(prober, *(pair("suite.ops.resampling", name, "qnn") for name in names))
-    assert "half_pixel_centers" in finding.root.text
+    assert "half_pixel_centers" in finding.root_text
 
 
 def test_what_fp16_loses_on_the_cpu_too_is_no_bug(prober, pair):
@@ -71,21 +73,21 @@ def test_what_fp16_loses_on_the_cpu_too_is_no_bug(prober, pair):
 
 def test_one_model_with_two_faults_is_two_findings(prober, pair):
     findings = findings_of(prober, pair("buried.py", "two_faults", "ort_qnn"))
-    assert sorted(step.family for each in findings for step in each.steps) == ["amax", "avg_pool"]
+    assert sorted(step.family for finding in findings for step in finding.steps) == ["amax", "avg_pool"]
 
 
 @pytest.mark.full
 def test_a_workaround_is_one_that_was_seen_to_work(prober, pair):
     (finding,) = findings_of(prober, pair("suite.ops.mutation", "kv_cache_index_copy", "qnn"))
-    Investigator(LOCATOR).draft(prober, finding)
-    assert finding.verified and "skip_mutable_buffer=1" in finding.workaround
+    confirm(prober, LOCATOR, finding)
+    assert finding.verified and "skip_mutable_buffer=1" in finding.workaround.text
     assert "index_copy" not in title(finding)
 
 
 @pytest.mark.full
 def test_a_reduced_lstm_is_one_that_somebody_could_write(prober, pair):
     (finding,) = findings_of(prober, pair("suite.ops.recurrent", "lstm_initial_state", "qnn_8a8w"))
-    Investigator(LOCATOR).draft(prober, finding)
+    confirm(prober, LOCATOR, finding)
     reduced = finding.reduced
     hidden = reduced.tensors[1][2][-1]
     assert {shape[0] for _, _, shape in reduced.tensors[reduced.inputs :]} == {4 * hidden}
@@ -93,11 +95,11 @@ def test_a_reduced_lstm_is_one_that_somebody_could_write(prober, pair):
 
 def test_a_pass_of_one_framework_does_not_explain_the_other(prober, pair):
     failures = [pair("suite.ops.creation", "cast_round_trip_int32", flow) for flow in ("qnn", "ort_qnn")]
-    found = {
-        each.lead.failure.flow: (len(each.members), "FuseConsecutiveCast" in each.root.text)
-        for each in findings_of(prober, *failures)
+    by_flow = {
+        finding.lead.failure.flow: (len(finding.members), "FuseConsecutiveCast" in finding.root_text)
+        for finding in findings_of(prober, *failures)
     }
-    assert found == {"qnn": (1, True), "ort_qnn": (1, False)}
+    assert by_flow == {"qnn": (1, True), "ort_qnn": (1, False)}
 
 
 @pytest.mark.full
@@ -108,4 +110,4 @@ def test_two_spellings_of_one_qnn_graph_are_one_finding(prober, pair):
 
 def test_no_pass_is_blamed_for_what_the_cpu_makes_of_channels_last(prober, pair):
     (finding,) = findings_of(prober, pair("buried.py", "batch_norm_eps", "qnn"))
-    assert "op_batch_norm.py" in finding.root.text and not finding.evidence.inspection.changes
+    assert "op_batch_norm.py" in finding.root_text and not finding.evidence.inspection.changes

@@ -1,0 +1,66 @@
+"""Reads and compares the graphs that frameworks give QNN."""
+
+import re
+from collections.abc import Sequence
+
+from suite.flows import htp
+from suite.records.inspection import UNSEEN, Inspection, QnnOp
+
+# A Cast may be the model's own op. Only a quantizer adds the other conversions.
+_QUANTIZERS_CONVERSIONS = [op_type for op_type in htp.CONVERSIONS if op_type != "Cast"]
+
+
+def main_ops(inspection: Inspection | None) -> list[QnnOp]:
+    """Return the QNN graph without the ops that only change a layout or a dtype, unless it has no others."""
+    ops = inspection.qnn if inspection else []
+    computing = [op for op in ops if op.type not in htp.PLUMBING]
+    not_quantizing = [op for op in ops if op.type not in _QUANTIZERS_CONVERSIONS]
+    return computing or not_quantizing or ops
+
+
+def op_types(ops: Sequence[QnnOp]) -> tuple[str, ...]:
+    """Return the distinct types of these ops, in the order of the graph."""
+    return tuple(dict.fromkeys(op.type for op in ops))
+
+
+def half_quantized(inspection: Inspection) -> QnnOp | None:
+    """Find an op that reads floats and writes quantized values, or the reverse, and is no conversion."""
+    for op in inspection.qnn:
+        if op.inputs and op.type not in htp.CONVERSIONS:
+            kinds = {_dtype_kind(tensor) for tensor in (op.inputs[0], *op.outputs)}
+            if {"float", "q"} <= kinds:
+                return op
+    return None
+
+
+def _dtype_kind(tensor: str) -> str:
+    """Return "float" for a tensor such as `float16[2, 3]`, and "q" for `uq8[2, 3]`."""
+    return re.sub(r"^u|\d.*", "", tensor)
+
+
+def same_ops(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> bool:
+    """Tell whether two graphs have the same types of op in the same order. Empty graphs show nothing."""
+    return bool(ours) and [op.type for op in ours] == [op.type for op in theirs]
+
+
+def differences(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> dict[str, tuple[str, str]]:
+    """Return each parameter that differs between two graphs of the same ops, with its two values."""
+    differing = {}
+    for our_op, their_op in zip(ours, theirs, strict=True):
+        for name in {**our_op.params, **their_op.params}:
+            default = htp.DEFAULTS.get(name, "0")
+            our_value, their_value = our_op.params.get(name, default), their_op.params.get(name, default)
+            if our_value != their_value:
+                differing[name] = (our_value, their_value)
+    return differing
+
+
+def same_ops_and_parameters(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> bool:
+    """Tell whether two graphs differ at most in their tensors."""
+    return same_ops(ours, theirs) and not differences(ours, theirs)
+
+
+def same_graph(ours: Inspection, theirs: Inspection) -> bool:
+    """Tell whether QNN was given the very same graph twice, down to the values of its static tensors."""
+    has_unseen_values = any(UNSEEN in tensor for op in ours.qnn for tensor in op.inputs)
+    return bool(ours.qnn) and ours.qnn == theirs.qnn and not has_unseen_values
