@@ -61,7 +61,8 @@ class RootEvidence:
 
     def without_other_framework(self) -> "RootEvidence":
         """Return this evidence without anything that the other framework showed."""
-        kept = {role: run for role, run in self.comparisons.items() if role is not FlowRole.OTHER_FRAMEWORK}
+        kept = dict(self.comparisons)
+        kept.pop(FlowRole.OTHER_FRAMEWORK, None)
         return replace(self, comparisons=kept, case_fails_in_both=False)
 
     @property

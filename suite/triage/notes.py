@@ -26,6 +26,7 @@ class FindingNote:
 
     # The texts may use `{framework}`, which is the framework's title. The root may use `{culprit}` too.
     root: str
+    root_names_culprit: bool = False
     # For failures with these statuses the note names the owner as well: the framework, or its bridge to QNN.
     names_owner_of: tuple[Status, ...] = ()
     blames_bridge: bool = False
@@ -48,6 +49,7 @@ NOTES = (
         log_says="bad scale",
         needs_quantized_flow=True,
         root="{framework}'s quantizer, for `{culprit}`",
+        root_names_culprit=True,
         names_owner_of=(Status.ERROR, Status.MISMATCH),
         reason="QNN refuses a scale that {framework}'s quantizer chose.",
     ),

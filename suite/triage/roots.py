@@ -101,7 +101,9 @@ def failing_quantizer(evidence: RootEvidence, owner: str) -> RootCause | None:
 def noted_root(evidence: RootEvidence, owner: str) -> RootCause | None:
     """Take the root from a note on an earlier finding, if one fits."""
     note = note_on(evidence)
-    if not note or owner == UNKNOWN or not evidence.culprit:
+    if not note or owner == UNKNOWN:
+        return None
+    if note.root_names_culprit and not evidence.culprit:
         return None
     description = note.root.format(framework=evidence.framework.title, culprit=_culprit_name(evidence))
     return replace(_described(description), experiment=RootExperiment.RESULT)

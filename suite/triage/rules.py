@@ -1,7 +1,8 @@
 """The table of rules that names a fault's owner and its root. The first rule that fits decides both.
 
 To add a rule, write its test in `owners`, and give it a row here, above every weaker sign that the same
-evidence shows. Knowledge that fits only one finding belongs in `notes` instead.
+evidence shows. Each row names its experiment, and every root carries the experiment that shows it.
+Knowledge that fits only one finding belongs in `notes` instead.
 """
 
 from collections.abc import Callable, Sequence

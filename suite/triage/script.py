@@ -164,7 +164,11 @@ class _ReproScript:
     @property
     def _checks_every_output(self) -> bool:
         """Tell whether the script needs its last check, because the first leaves some answer unchecked."""
-        if not self.violation or self._lowering[-1].rung != self.result.rung:
+        last = self._lowering[-1]
+        if self.is_onnx and last.stage == Stage.EXPORT:
+            # That model is an ONNX script's own reference, so there is nothing to compare it with.
+            return False
+        if not self.violation or last.rung != self.result.rung:
             return True
         return not self._has_list_of_calls and self._setup.outputs > 1
 
@@ -204,7 +208,8 @@ class _ReproScript:
             poison = [_POISON_MEMORY] if self.result.unwritten_memory else []
             call = self._with_wrong_tensor(snippet, "actual", self.violation)
             return [*poison, call, self._first_check(self.violation)]
-        if not self.violation and snippet.rung and snippet.stage == self.result.stage and not is_last:
+        is_called_later = is_last and self._checks_every_output
+        if not self.violation and snippet.rung and snippet.stage == self.result.stage and not is_called_later:
             # The crash or the error may have come from running this intermediate model.
             return [self._with_call(snippet)]
         return [snippet] if is_last or not snippet.aside else []

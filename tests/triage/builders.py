@@ -89,8 +89,11 @@ def culprit(name):
 
 
 def ruff_complaints(folder):
-    """Lint the Python files in a folder. A script may have to set a variable before it imports (E402)."""
-    rules = ["--select", "E4,E7,E9,F,B,W", "--ignore", "E402", "--target-version", "py311"]
+    """Lint the Python files in a folder. A script may have to set a variable before it imports (E402).
+
+    A script is meant to be short, so its calls of `zip` need no `strict` (B905).
+    """
+    rules = ["--select", "E4,E7,E9,F,B,W", "--ignore", "E402,B905", "--target-version", "py311"]
     words = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--quiet", *rules, folder]
     assert any(folder.glob("*.py"))
     done = subprocess.run([*words, "--output-format", "concise"], text=True, capture_output=True, check=False)
