@@ -29,8 +29,10 @@ from suite.records.runs import GRAPHS, load_run
 from suite.report.text import plural
 from suite.sources import CaseRef
 from suite.triage.failures import failure_of
-from suite.triage.group import Member, group, members_of, signature
+from suite.triage.group import group
+from suite.triage.identity import signature
 from suite.triage.locate import Locator
+from suite.triage.member import Member, members_of
 from suite.triage.pipeline import by_case
 from suite.triage.stored import Known
 

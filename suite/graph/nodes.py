@@ -89,11 +89,6 @@ class Step:
     facts: Sequence[str] = ()
     rewrites: Sequence[StepRewrite] = ()
 
-    @property
-    def respellings(self) -> list[RewriteChoice]:
-        """Return the rewrites under their former name. Use `rewrites_in`."""
-        return [rewrite.choice for rewrite in self.rewrites]
-
     def rewritten(self, choice: RewriteChoice | None) -> "Step":
         """Return the step with this rewrite applied, or unchanged if the rewrite does not match it."""
         edit = next((rewrite.edit for rewrite in self.rewrites if rewrite.choice == choice), None)
@@ -180,8 +175,6 @@ class Cut:
     stateless: bool = False
     # The rewrite to apply to each step that it matches.
     rewrite: RewriteChoice | None = None
-    # The former way to choose a rewrite, by its advice. Use `rewrite`.
-    respelled: str = ""
     # Negative indices are made positive. A cut that has none gets inputs that are finite and near 1.
     ordinary: bool = False
 

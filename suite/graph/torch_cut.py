@@ -19,7 +19,6 @@ from suite.graph.nodes import (
     Trait,
     boundary,
     indices_in,
-    rewrites_in,
 )
 from suite.graph.request import CASE_FILE, CutRequest
 from suite.graph.rewrites import gives_same_outputs
@@ -35,10 +34,6 @@ _KNOWN_NAMESPACES = ("aten", "prims", "higher_order", "torchvision", "quantized_
 def cut_out(request: CutRequest, stored: StoredTensors) -> ReducedModel | None:
     """Write the cut as a case file and describe it, or return None if it is no valid model."""
     graph, cut = request.graph, request.cut
-    if cut.respelled:
-        by_advice = {choice.advice: choice for choice in rewrites_in(graph, cut)}
-        cut = replace(cut, rewrite=by_advice.get(cut.respelled))
-        request = replace(request, cut=cut)
     _register_ops(request)
     edge = boundary(graph, cut)
     feed = _feed(graph, cut, edge, stored)

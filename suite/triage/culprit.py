@@ -71,11 +71,6 @@ class OnnxCulprit:
         return f"{self.ops.name}, rank-{self.input_rank} {self.input_kind} to {self.output_kind}"
 
 
-def culprit_of(reduction: Reduction) -> str:
-    """Name the culprit that a reduction has found."""
-    return CulpritOps.of(reduction).name
-
-
 def _culprit_op(reduction: Reduction, index: int) -> CulpritOp:
     """Describe one node of the reduced model."""
     step = reduction.graph.steps[index]

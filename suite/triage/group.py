@@ -9,13 +9,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import combinations
 
 from suite.probes.symptom import same_wrong_answer
-from suite.records.faults import STATE
 from suite.records.result import Status
-from suite.triage.culprit import CulpritOps, culprit_of
-from suite.triage.identity import fault_of, signature
-from suite.triage.member import Member, members_of
-
-__all__ = ["STATE", "Member", "culprit_of", "group", "members_of", "signature"]
+from suite.triage.culprit import CulpritOps
+from suite.triage.identity import fault_of
+from suite.triage.member import Member
 
 # Two failures that belong in one group.
 Link = tuple[Member, Member]

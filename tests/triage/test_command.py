@@ -205,10 +205,15 @@ def test_a_recheck_lists_the_scripts_that_no_longer_fail(triaged, tmp_path, caps
     assert "mismatch-mended.md" in mended and total == "1 of 2 scripts no longer fail."
 
 
-def test_a_script_that_fails_in_another_way_is_neither_fixed_nor_still_there(drafts, capsys):
-    (draft,) = drafts.glob("mismatch-*.md")
+def test_the_index_says_how_a_verified_script_fails(drafts):
     (script,) = scripts_in(drafts)
     assert script.faults == [read_finding_records(drafts / "findings.json")[0].script.fault]
+    assert script.faults[0].sqnr_db is not None
+
+
+@pytest.mark.full
+def test_a_script_that_fails_in_another_way_is_neither_fixed_nor_still_there(drafts, capsys):
+    (draft,) = drafts.glob("mismatch-*.md")
     draft.write_text(draft.read_text().replace("model = Model()", "model = Renamed()"))
     assert main(["triage", str(drafts), "--recheck"]) == 0
     other, total = capsys.readouterr().out.splitlines()

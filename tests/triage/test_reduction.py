@@ -15,8 +15,9 @@ from suite.probes.reduce import Reduction
 from suite.probes.scripts import ScriptRunner
 from suite.records.result import Check, Problem, Region, Stage, Status, Violation
 from suite.triage import script
-from suite.triage.group import STATE, culprit_of, members_of
+from suite.triage.culprit import CulpritOps
 from suite.triage.locate import Locator
+from suite.triage.member import members_of
 
 full = pytest.mark.full
 
@@ -127,11 +128,11 @@ def test_a_script_shows_state_that_the_delegate_loses(prober, pair):
     failure = pair("../../fixtures/plain.py", "state_in_the_delegate", "qnn")
     assert failure.result.status is Status.MISMATCH
     reduction = narrowed(prober, failure)
-    assert culprit_of(reduction) == STATE
+    assert CulpritOps.of(reduction) == CulpritOps(needs_state=True)
     cut = reduction.cut
     seen, reduced = prober.probe(failure, cut), prober.reduced(failure, cut)
     ran = prober.run_script(
-        failure, cut, reduced, script.write(seen, reduced, onnx=False, summary="A summary."), 0, True
+        failure, cut, reduced, script.write(seen, reduced, onnx=False, summary="A summary."), 0, new_heap=True
     )
     assert script.shows_the_fault(ran, seen), ran.output
 

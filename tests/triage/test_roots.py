@@ -15,6 +15,10 @@ from suite.triage.titles import title
 LOCATOR = Locator(300, print)
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
 def findings_of(prober, *failures):
     members = members_of(failures, [failure.result for failure in failures])
     for member in list(members):
@@ -29,12 +33,12 @@ def findings_of(prober, *failures):
     ("case", "flow", "owner", "root"),
     [
         ("logic.any_cancelling_values", "qnn", "executorch", "FuseConsecutiveCast"),
-        ("graph_patterns.conv_returned_before_bn", "qnn_8a8w", "torchao", "_fuse_conv_bn_"),
+        slow("graph_patterns.conv_returned_before_bn", "qnn_8a8w", "torchao", "_fuse_conv_bn_"),
         ("resampling.resize_nearest_down", "qnn", "executorch", "half_pixel_centers"),
-        ("pooling.avg_pool2d_ceil_mode", "ort_qnn", "qairt", "PoolAvg2d"),
+        slow("pooling.avg_pool2d_ceil_mode", "ort_qnn", "qairt", "PoolAvg2d"),
         ("shapes.shape_squeeze_no_op", "ort_qnn", "onnxscript", "squeeze"),
-        ("indexing.index_runtime_negative int32", "ort_qnn", "onnxscript", "index"),
-        ("extremes.ints_past_int32 int64", "qnn", "executorch", "I64toI32"),
+        slow("indexing.index_runtime_negative int32", "ort_qnn", "onnxscript", "index"),
+        slow("extremes.ints_past_int32 int64", "qnn", "executorch", "I64toI32"),
         ("mutation.kv_cache_index_copy", "qnn", "executorch", "buffer"),
     ],
 )
@@ -49,9 +53,9 @@ def test_the_owner_and_the_root(prober, pair, case, flow, owner, root):
     ("case", "owner", "words"),
     [
         ("scatter_elements_with_negative_indices", "onnxruntime-qnn", "negative index"),
-        ("isnan", "qairt", "NaN"),
+        slow("isnan", "qairt", "NaN"),
         # Wrong on any values, so nothing tells the provider from QAIRT.
-        pytest.param("averagepool_2d_pads", "unknown", "pads", marks=pytest.mark.full),
+        slow("averagepool_2d_pads", "unknown", "pads"),
     ],
 )
 def test_ordinary_values_tell_the_owner_where_there_is_no_second_framework(prober, pair, case, owner, words):
@@ -108,6 +112,7 @@ def test_two_spellings_of_one_qnn_graph_are_one_finding(prober, pair):
     assert len(findings_of(prober, *(pair(SUITES["onnx"], name, "ort_qnn") for name in names))) == 1
 
 
+@pytest.mark.full
 def test_no_pass_is_blamed_for_what_the_cpu_makes_of_channels_last(prober, pair):
     (finding,) = findings_of(prober, pair("buried.py", "batch_norm_eps", "qnn"))
     assert "op_batch_norm.py" in finding.root_text and not finding.evidence.inspection.changes
