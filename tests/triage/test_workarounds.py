@@ -1,0 +1,57 @@
+"""The choice among workarounds, with a table of outcomes in place of the toolchain."""
+
+import pytest
+
+from suite.graph.nodes import CodeEdit, Graph, ReducedModel, RewriteChoice, Step, StepRewrite
+from suite.probes.reduce import Reduction
+from suite.triage.evidence import RootEvidence
+from suite.triage.workaround import Workaround, find_workaround
+from tests.triage.builders import members, pair_run, wrong
+
+BATCH = RewriteChoice(name="add_batch_dimension", advice="add a batch dimension", avoids="an unbatched input")
+REWRITE = Workaround(
+    "Add a batch dimension: `f(x[None])[0]`.",
+    {"kind": "rewrite", "advice": "Add a batch dimension"},
+    "an unbatched input",
+)
+PRECISION = Workaround(
+    "Use 16a8w for this layer, as `qnn_16a8w` does.", {"kind": "precision", "precision": "16a8w"}
+)
+CPU = Workaround(
+    'Keep it on the CPU, with a recipe entry of `ops = ["aten.pad.default"]` and `precision = "cpu"`.',
+    {"kind": "cpu"},
+)
+
+
+class TableProber:
+    """Gives each kind of change the status in a table, and a mismatch if the table has none."""
+
+    def __init__(self, statuses):
+        self.statuses = statuses
+
+    def reduced(self, failure, cut):
+        return ReducedModel(source="", lines=["return f(x[None])[0]" if cut.rewrite else "return f(x)"])
+
+    def probe(self, failure, cut, flow=None, options=None, on_cpu=(), within=None):
+        changes = {"rewrite": cut.rewrite, "precision": flow, "option": options, "cpu": on_cpu}
+        (kind,) = [kind for kind, change in changes.items() if change]
+        return pair_run("a", flow or failure.flow, self.statuses.get(kind, "mismatch"))
+
+
+@pytest.mark.parametrize(
+    ("statuses", "expected"),
+    [
+        ({"rewrite": "pass", "precision": "pass", "cpu": "fallback"}, REWRITE),
+        ({"rewrite": "fallback", "precision": "pass"}, PRECISION),
+        ({"rewrite": "fallback", "cpu": "fallback"}, REWRITE),
+        ({"precision": "fallback", "cpu": "fallback"}, CPU),
+        ({}, Workaround()),
+    ],
+)
+def test_the_first_workaround_that_stays_on_htp_wins(statuses, expected):
+    (member,) = members((wrong("a"), "pad"))
+    step = Step(op="aten.pad.default", results=["y"], rewrites=[StepRewrite(BATCH, CodeEdit())])
+    reduction = Reduction(member.failure, Graph(steps=[step], inputs=[], outputs=[]), 1, print)
+    assert (
+        find_workaround(TableProber(statuses), reduction, RootEvidence(failing_run=wrong("a")), 1) == expected
+    )
