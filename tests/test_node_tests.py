@@ -43,6 +43,8 @@ def test_what_cannot_run_is_left_out_with_a_reason(name, reason):
         ("averagepool_2d_same_upper", "ort_qnn", "crash"),
         # The CPU provider is held to the test's outputs too.
         ("averagepool_1d_dilations_same_upper", "ort_cpu", "mismatch"),
+        # The standard says that this cast overflows to infinity, so that is its right answer.
+        ("cast_DOUBLE_to_FLOAT16", "ort_cpu", "pass"),
     ],
 )
 def test_a_case_is_held_to_the_tests_own_outputs(attempt, name, flow, status):

@@ -22,6 +22,9 @@ class NodeTestSubject(OnnxSubject):
         self.onnx_model = save(self.model)
         return [self._test.expected]
 
+    def overflow(self) -> None:
+        """Report no overflow, since the ONNX standard gives this model's right answer even for one."""
+
     @cached_property
     def _cpu_is_right(self) -> bool:
         return self._test.accepts(lambda inputs: self.run([inputs])[0])
