@@ -121,3 +121,12 @@ def test_every_page_that_the_code_names_exists():
     files += [file for folder in ("suite", "benchmarks") for file in (ROOT / folder).rglob("*.py")]
     named_pages = {page for file in files for page in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text())}
     assert named_pages and [page for page in sorted(named_pages) if not (ROOT / page).exists()] == []
+
+
+def test_the_examples_for_contributors_are_real_code():
+    def without_layout(code):
+        return re.sub(r"\s", "", code)
+
+    source = without_layout("".join(file.read_text() for file in (ROOT / "suite").rglob("*.py")))
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL)
+    assert examples and [example for example in examples if without_layout(example) not in source] == []
