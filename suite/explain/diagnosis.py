@@ -11,7 +11,7 @@ import torch
 from suite.explain.layers import Cause, Culprit
 from suite.graph.nodes import Step
 from suite.graph.taps import Taps, Values
-from suite.judge.outputs import FP16_MAX
+from suite.judge.bounds import FP16_MAX
 
 # From this ratio of the largest channel to the median one, the channels cannot share a scale.
 _UNEVEN = 12.0

@@ -10,8 +10,8 @@ from suite.explain.diagnosis import fill_of, is_fill
 from suite.flows.base import Tensors
 from suite.graph.nodes import Step
 from suite.graph.taps import Taps, Values
-from suite.judge.bounds import decibels
-from suite.judge.outputs import FP16_MAX, measure
+from suite.judge.bounds import FP16_MAX, decibels
+from suite.judge.outputs import measure
 from suite.records.result import EXACT_DB
 
 _CLIPPING_OP = re.compile("relu|clip|clamp|hardtanh", re.IGNORECASE)

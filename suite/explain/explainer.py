@@ -143,7 +143,7 @@ class Explainer:
         if len(reduction.cut.nodes) > _FEW_NODES or not reduction.prove(self._prober):
             return None
         nodes = [graph.steps[index].name for index in reduction.cut.nodes]
-        return _culprit_of_a_cut(nodes, reduction.seen.result, analysis)
+        return _culprit_of_a_cut(nodes, reduction.failing_run.result, analysis)
 
 
 def hints_from(graph: Graph, analysis: Analysis, without: Collection[str] = ()) -> list[Cut]:

@@ -161,7 +161,7 @@ class Campaign:
             if pairs := self._pairs(number, graph):
                 work.append(_GraphWork(graph, pairs))
         run_graph = partial(self._run_graph, earlier=list(self.members))
-        outcomes = {outcome.graph.name: outcome for outcome in self._pool.each(work, run_graph)}
+        outcomes = {outcome.graph.name: outcome for outcome in self._pool.map_unordered(work, run_graph)}
         # The graphs are taken in order, so that neither the jobs nor their timing changes what is learnt.
         for graph in graphs:
             self._generated_coverage.add(graph)

@@ -22,7 +22,9 @@ class Pool:
         for prober in self.probers:
             prober.close()
 
-    def each(self, items: Sequence[Item], work: Callable[[Prober, Item], Answer]) -> Iterator[Answer]:
+    def map_unordered(
+        self, items: Sequence[Item], work: Callable[[Prober, Item], Answer]
+    ) -> Iterator[Answer]:
         """Call `work` on every item, and yield the answers in the order in which they finish.
 
         After an error or an interrupt the threads are left behind. Their children end with this process.

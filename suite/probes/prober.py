@@ -36,8 +36,6 @@ from suite.records.result import Stage
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 
-__all__ = ["OutOfTime", "ProbeResult", "Probed", "Prober", "Target"]
-
 # A script has none of a pair's speed-ups, and does its own imports.
 _LEAST_SCRIPT_SECONDS = 120.0
 

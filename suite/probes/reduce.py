@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from suite.graph.nodes import Cut, Graph, has_dead_node
 from suite.probes.failure import Failure
-from suite.probes.prober import OutOfTime, Prober, ProbeResult
+from suite.probes.outcome import OutOfTime, ProbeResult
+from suite.probes.prober import Prober
 from suite.probes.symptom import is_marginal, wrong_output
 from suite.records.result import Status
 
@@ -104,7 +105,7 @@ class Reduction:
         self.budget = budget if isinstance(budget, ReductionBudget) else ReductionBudget(budget)
         self.cut = Cut(graph.nodes)
         # How `cut` fails. Until a probe has failed, this is the pair's own run.
-        self.seen = ProbeResult(failure.result, failure.log)
+        self.failing_run = ProbeResult(failure.result, failure.log)
         # Whether `cut` has been written out as a model and seen to fail.
         self.proven = False
         self.out_of_time = False
@@ -136,7 +137,9 @@ class Reduction:
             took_a_hint = any(hint != self.cut and self._accept(prober, hint) for hint in hints)
             if shrink_hint or not took_a_hint:
                 fewest_nodes(self.cut.nodes, lambda nodes: self._accept(prober, Cut(nodes)))
-            if self.seen.symptom.status is Status.MISMATCH and not is_marginal(self.seen.result):
+            if self.failing_run.symptom.status is Status.MISMATCH and not is_marginal(
+                self.failing_run.result
+            ):
                 if not self.cut.without:
                     self._drop_keywords(prober)
                 self._try_without_state(prober)
@@ -175,7 +178,7 @@ class Reduction:
         if len(cut.nodes) < fewest and len(self.graph.nodes) > _MANY_NODES:
             self._report(f"{len(cut.nodes)} of {len(self.graph.nodes)} nodes still fail")
         self.cut = cut
-        self.seen = run
+        self.failing_run = run
         self.proven = True
         return True
 
@@ -224,8 +227,8 @@ class Reduction:
         reduced = prober.reduced(self.failure, self.cut)
         if not reduced or len(reduced.outputs) < 2:
             return
-        wrong = wrong_output(self.seen.result)
-        position = list(self.seen.result.outputs).index(wrong) if wrong else 0
+        wrong = wrong_output(self.failing_run.result)
+        position = list(self.failing_run.result.outputs).index(wrong) if wrong else 0
         # The slice is empty for an output of a later call, and for a mutated tensor.
         cut = replace(self.cut, outputs=tuple(reduced.outputs[position : position + 1]))
         if cut.outputs and not has_dead_node(self.graph, cut):

@@ -35,13 +35,13 @@ def confirm(prober: Prober, locator: Locator, finding: Finding) -> None:
 
 def _polish_and_verify(prober: Prober, finding: Finding, reduction: Reduction) -> None:
     """Verify a script of the polished model, or else of the model as the search left it."""
-    unpolished_cut, unpolished_run = reduction.cut, reduction.seen
+    unpolished_cut, unpolished_run = reduction.cut, reduction.failing_run
     # Smaller tensors would overrun other memory, or none, so a model that corrupts the heap is not polished.
     if not reduction.corrupts_heap:
         reduction.polish(prober)
     _write_and_verify(prober, finding, reduction)
     if finding.script and not finding.verified and reduction.cut != unpolished_cut:
-        reduction.cut, reduction.seen = unpolished_cut, unpolished_run
+        reduction.cut, reduction.failing_run = unpolished_cut, unpolished_run
         _write_and_verify(prober, finding, reduction)
 
 
@@ -51,13 +51,13 @@ def _write_and_verify(prober: Prober, finding: Finding, reduction: Reduction) ->
     model = prober.reduced(reduction.failure, reduction.cut)
     assert model
     finding.reduced, finding.note = model, ""
-    if not script.can_write(reduction.seen.result):
-        finding.note = f"triage knows no script for the flow {reduction.seen.result.flow}"
+    if not script.can_write(reduction.failing_run.result):
+        finding.note = f"triage knows no script for the flow {reduction.failing_run.result.flow}"
     elif model.custom_op:
         finding.note = f"it needs the custom op {model.custom_op}, which only the case defines"
     else:
         finding.script = script.write(
-            reduction.seen,
+            reduction.failing_run,
             model,
             onnx=reduction.graph.onnx,
             summary=title(finding).replace("`", "") + ".",
@@ -69,7 +69,7 @@ def _write_and_verify(prober: Prober, finding: Finding, reduction: Reduction) ->
 def _verify(prober: Prober, finding: Finding, reduction: Reduction, model: ReducedModel) -> None:
     """Run the finding's script until it shows the fault. Only an intermittent fault gets several runs."""
     is_intermittent = reduction.tries > 1 or finding.status is Status.CRASH
-    needs_new_heap = is_intermittent or reduction.seen.result.unwritten_memory
+    needs_new_heap = is_intermittent or reduction.failing_run.result.unwritten_memory
     input_names = [name for name, _, _ in model.tensors[: model.inputs]]
     most_attempts = _MOST_RUNS - 1 if is_intermittent else 1
     for attempt in range(most_attempts):
@@ -77,7 +77,7 @@ def _verify(prober: Prober, finding: Finding, reduction: Reduction, model: Reduc
             reduction.failure, reduction.cut, model, finding.script, attempt, new_heap=needs_new_heap
         )
         if script.shows_the_fault(
-            script_run, reduction.seen, corrupts_heap=reduction.corrupts_heap, inputs=input_names
+            script_run, reduction.failing_run, corrupts_heap=reduction.corrupts_heap, inputs=input_names
         ):
             finding.verifying_run = script_run
             finding.reproduced, finding.attempts = 1, attempt + 1

@@ -64,7 +64,9 @@ class OnnxCulprit:
     def of(cls, reduction: Reduction, reduced: ReducedModel) -> "OnnxCulprit":
         """Return the culprit that the reduction of an exported model has found."""
         _, dtype, shape = reduced.tensors[0]
-        return cls(CulpritOps.of(reduction), len(shape), kind_of(dtype), reduction.seen.symptom.output_kind)
+        return cls(
+            CulpritOps.of(reduction), len(shape), kind_of(dtype), reduction.failing_run.symptom.output_kind
+        )
 
     @property
     def name(self) -> str:

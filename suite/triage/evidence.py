@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from suite.flows.framework import Framework
-from suite.probes.prober import ProbeResult
+from suite.probes.outcome import ProbeResult
 from suite.probes.symptom import MARGIN_DB, framework_of_result
 from suite.records.inspection import Inspection, PassChange, QnnOp, Root
 from suite.records.precision import FP16

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from suite.flows import flow_named
 from suite.graph.nodes import Cut, Trait, rewrites_in
 from suite.probes.failure import Failure
-from suite.probes.prober import OutOfTime, Prober, ProbeResult
+from suite.probes.outcome import OutOfTime, ProbeResult
+from suite.probes.prober import Prober
 from suite.probes.reduce import Reduction
 from suite.probes.symptom import framework_of_result, has_generic_error
 from suite.records.result import Stage, Status
@@ -142,7 +143,7 @@ class _Experiments:
             our_run = self.run(variant, inspect=True)
             if our_run.inspection and reduction.is_alike(our_run):
                 # A run at the verbose log level is kept, since only that run has the error's cause.
-                is_verbose = evidence.failing_run is not reduction.seen
+                is_verbose = evidence.failing_run is not reduction.failing_run
                 return replace(
                     evidence.with_comparison(FlowRole.OTHER_FRAMEWORK, their_run),
                     failing_run=evidence.failing_run if is_verbose else our_run,

@@ -8,7 +8,7 @@ from enum import IntEnum, auto
 
 from suite.flows.framework import Owner
 from suite.graph.nodes import ReducedModel, Step
-from suite.probes.prober import ProbeResult
+from suite.probes.outcome import ProbeResult
 from suite.probes.scripts import ScriptRun
 from suite.probes.symptom import MARGIN_DB
 from suite.records.inspection import QnnOp

@@ -10,9 +10,10 @@ from suite.explain.explainer import Explainer, hints_from
 from suite.flows import float_flow, flow_named
 from suite.graph.nodes import Cut, Graph, trigger_of
 from suite.probes.failure import Failure
-from suite.probes.prober import Prober, Target
+from suite.probes.prober import Prober
 from suite.probes.reduce import Reduction, ReductionBudget
 from suite.probes.symptom import framework_of_result, has_generic_error, is_marginal
+from suite.probes.target import Target
 from suite.records.precision import FP16
 from suite.records.result import Result, Stage, Status
 from suite.triage.culprit import CulpritOps, OnnxCulprit
@@ -181,7 +182,7 @@ def _check_for_corrupt_heap(prober: Prober, reduction: Reduction) -> None:
 
 def _classify_wrong_answer(prober: Prober, member: Member, reduction: Reduction) -> None:
     """Learn whether the backend's wrong answer needs quantization, and which ONNX ops it comes from."""
-    failure, result = reduction.failure, reduction.seen.result
+    failure, result = reduction.failure, reduction.failing_run.result
     if result.status is not Status.MISMATCH or result.stage is not Stage.RUN or member.marginal:
         return
     flow = flow_named(result.flow)
@@ -199,7 +200,7 @@ def _classify_wrong_answer(prober: Prober, member: Member, reduction: Reduction)
 
 def _reduce_exported(prober: Prober, member: Member, reduction: Reduction) -> None:
     """Export the reduced model to ONNX and reduce that too, since unlike ops may export to one faulty op."""
-    failure, control = reduction.failure, framework_of_result(reduction.seen.result).control
+    failure, control = reduction.failure, framework_of_result(reduction.failing_run.result).control
     export = prober.exported(failure, reduction.cut, control) if control else None
     if not export:
         return
@@ -207,7 +208,7 @@ def _reduce_exported(prober: Prober, member: Member, reduction: Reduction) -> No
     onnx_failure = replace(failure, case=case, settings=settings, fingerprint=fingerprint)
     run = prober.probe(onnx_failure, None, within=reduction.budget.left)
     if not run.symptom.same_way(failure.symptom):
-        member.within_fp16 = _is_excused_by_fp16(run.result, reduction.seen.result)
+        member.within_fp16 = _is_excused_by_fp16(run.result, reduction.failing_run.result)
         return
     graph = prober.graph(onnx_failure)
     if isinstance(graph, str):

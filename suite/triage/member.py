@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from suite.graph.nodes import ReducedModel, trigger_of
 from suite.probes.failure import Failure
-from suite.probes.prober import ProbeResult
+from suite.probes.outcome import ProbeResult
 from suite.probes.reduce import Reduction
 from suite.probes.symptom import Symptom, has_generic_error, is_marginal
 from suite.records.precision import FP16
@@ -62,7 +62,11 @@ class Member:
     @property
     def reduced_run(self) -> ProbeResult:
         """Return the failing run of the reduced model, or of the whole case if that was not reduced."""
-        return self.reduction.seen if self.reduction else ProbeResult(self.failure.result, self.failure.log)
+        return (
+            self.reduction.failing_run
+            if self.reduction
+            else ProbeResult(self.failure.result, self.failure.log)
+        )
 
     @property
     def symptom(self) -> Symptom:

@@ -281,7 +281,7 @@ class Triage:
 
         Where the items are a part of a longer list, `done` and `total` give their place in that list.
         """
-        for number, line in enumerate(self._pool.each(items, work), done + 1):
+        for number, line in enumerate(self._pool.map_unordered(items, work), done + 1):
             self._say(f"[{number}/{total or len(items)}] {line}")
 
 

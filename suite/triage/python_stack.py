@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from suite.probes.prober import ProbeResult
+from suite.probes.outcome import ProbeResult
 from suite.probes.symptom import framework_of_result, trace_of
 from suite.records.result import Stage, Status
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from suite.flows.framework import Owner
-from suite.probes.prober import ProbeResult
+from suite.probes.outcome import ProbeResult
 from suite.triage import owners, roots
 from suite.triage.evidence import RootEvidence
 from suite.triage.root_cause import RootCause, RootExperiment

@@ -15,7 +15,7 @@ from suite.flows.base import Flow, precision_of
 from suite.flows.htp import SOCS
 from suite.flows.lowering import Setup, Snippet, lines, standalone
 from suite.graph.nodes import ReducedModel
-from suite.probes.prober import ProbeResult
+from suite.probes.outcome import ProbeResult
 from suite.probes.scripts import ScriptRun
 from suite.probes.symptom import framework_of_result, wrong_output
 from suite.records.result import Check, Result, Stage, Status, Violation

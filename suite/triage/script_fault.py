@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from suite.flows import causes, log_reader
 from suite.flows.framework import Framework
-from suite.probes.prober import ProbeResult
+from suite.probes.outcome import ProbeResult
 from suite.probes.scripts import ScriptRun
 from suite.probes.symptom import Trace, framework_of_result, trace_of, wrong_output
 from suite.records.faults import Fault

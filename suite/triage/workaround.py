@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from suite.flows import flow_named
 from suite.flows.base import Flow
 from suite.graph.nodes import rewrites_in
-from suite.probes.prober import OutOfTime, Prober
+from suite.probes.outcome import OutOfTime
+from suite.probes.prober import Prober
 from suite.probes.reduce import Reduction
 from suite.probes.symptom import framework_of_result
 from suite.records.result import Stage, Status
@@ -57,20 +58,20 @@ class _WorkaroundSearch:
 
     @property
     def _flow(self) -> Flow:
-        return flow_named(self.reduction.seen.result.flow)
+        return flow_named(self.reduction.failing_run.result.flow)
 
     def tries(self) -> Iterator[_Tried]:
         """Try the workarounds one at a time, starting with those that cost the user least."""
         yield from self._flow_options()
         yield from self._rewrites()
         # Neither the precision nor a recipe plays a part in the export.
-        if self.reduction.seen.result.stage is not Stage.EXPORT:
+        if self.reduction.failing_run.result.stage is not Stage.EXPORT:
             yield from self._other_precision()
             yield from self._on_cpu()
 
     def _flow_options(self) -> Iterator[_Tried]:
         """Try the flow options that the framework suggests, unless the run had set them."""
-        failure, cut, result = self.reduction.failure, self.reduction.cut, self.reduction.seen.result
+        failure, cut, result = self.reduction.failure, self.reduction.cut, self.reduction.failing_run.result
         unset_keys = self._flow.options.keys() - result.flow_options.keys()
         for options in framework_of_result(result).remedies(result):
             if not options.keys() <= unset_keys:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from suite.records.runs import load_run
-from tests.tune.linting import lint_errors
+from tests.triage.builders import ruff_complaints
 
 HOSTILE = "/head/<script>alert(1)</script>'\"/Add"
 
@@ -45,7 +45,7 @@ def test_from_a_miss_to_a_recipe_that_gates(lowercheck, tmp_path):
     assert done.returncode == 1 and "The budget ran out" in done.stdout
     done = lowercheck("tune", *pair, "--out", "tuned")
     assert done.returncode == 0 and "Verified: pass" in done.stdout
-    assert lint_errors((tmp_path / "tuned/build.py").read_text()) == ""
+    assert ruff_complaints(tmp_path / "tuned") == ""
     (tmp_path / "tuned/model_ctx.onnx").unlink()
     subprocess.run([sys.executable, "-I", tmp_path / "tuned/build.py"], check=True)
     assert (tmp_path / "tuned/model_ctx.onnx").exists()

@@ -12,7 +12,7 @@ from suite.sources import CaseRef
 from suite.tune.deliver import deliver
 from suite.tune.tuner import Tuner
 from tests.conftest import ROOT
-from tests.tune.linting import lint_errors
+from tests.triage.builders import ruff_complaints
 
 QUICK = [
     ("outlier", "ort_qnn_8a8w", "outlier"),
@@ -62,8 +62,8 @@ def test_a_planted_culprit_is_named_and_mended(prober, tmp_path, culprit, flow, 
     result, _ = deliver(tuner, tuner.run(), tmp_path)
     on_htp, on_cpu = (sum(ops.values()) for ops in (result.delegated_ops, result.fallback_ops))
     assert result.status in ("pass", "fallback") and on_htp >= 9 * on_cpu
-    script = (tmp_path / "build.py").read_text()
-    assert "suite" not in script and lint_errors(script) == ""
+    assert "suite" not in (tmp_path / "build.py").read_text()
+    assert ruff_complaints(tmp_path) == ""
 
 
 def test_a_sound_network_has_no_culprit_and_needs_no_recipe(prober):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from suite.flows import flow_named
 from suite.graph.nodes import ReducedModel
 from suite.probes.failure import Failure
-from suite.probes.prober import ProbeResult
+from suite.probes.outcome import ProbeResult
 from suite.records.faults import STATE
 from suite.records.result import Check, Output, Problem, Result, Stage, Status, Violation, pair_id
 from suite.records.runs import Settings

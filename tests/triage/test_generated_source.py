@@ -7,7 +7,7 @@ import pytest
 from suite.flows import BUILT_IN
 from suite.flows.lowering import Setup
 from suite.graph.nodes import Cut, ReducedModel
-from suite.probes.prober import ProbeResult
+from suite.probes.outcome import ProbeResult
 from suite.records.result import Check, Output, Region, Stage, Violation
 from suite.triage import script
 from suite.triage.adoption import adopt, as_case

@@ -10,7 +10,7 @@ import pytest
 
 from suite.graph.nodes import Cut
 from suite.isolation.watch import Limits
-from suite.probes.prober import ProbeResult
+from suite.probes.outcome import ProbeResult
 from suite.probes.reduce import Reduction
 from suite.probes.scripts import ScriptRunner
 from suite.records.result import Check, Problem, Region, Stage, Status, Violation
@@ -20,6 +20,12 @@ from suite.triage.locate import Locator
 from suite.triage.member import members_of
 
 full = pytest.mark.full
+
+
+@pytest.fixture(scope="module")
+def three_kinds(pair):
+    """One run of a model with a float output, an integer one and one of zeros."""
+    return pair("shapes.py", "three_kinds", "ort_cpu")
 
 
 def narrowed(prober, failure, budget=600):
@@ -65,7 +71,7 @@ def test_a_graph_written_as_source_is_the_same_model(prober, pair, name):
     again = prober.probe(failure, Cut(prober.graph(failure).nodes)).result
     assert again.status is failure.result.status is Status.PASS
     assert again.delegated_ops == failure.result.delegated_ops
-    assert [each.shape for each in again.outputs] == [each.shape for each in failure.result.outputs]
+    assert [output.shape for output in again.outputs] == [output.shape for output in failure.result.outputs]
 
 
 def test_a_function_that_drops_a_result_is_no_spelling_of_its_op(prober, pair):
@@ -112,9 +118,9 @@ def test_a_script_exits_0_where_the_backend_is_right(prober, pair, name, flow, o
     result, reduced = prober.probe(failure, cut).result, prober.reduced(failure, cut)
     assert not result.status.fails
     outputs = list(result.outputs)
-    call, output = divmod(index, sum(not each.name.startswith("call ") for each in outputs))
-    found = Violation(call=call, output=output, kind=Check.SQNR, bound=outputs[index].required_db)
-    outputs[index] = replace(outputs[index], problem=Problem.VALUES, violation=found)
+    call, output = divmod(index, sum(1 for row in outputs if not row.name.startswith("call ")))
+    violation = Violation(call=call, output=output, kind=Check.SQNR, bound=outputs[index].required_db)
+    outputs[index] = replace(outputs[index], problem=Problem.VALUES, violation=violation)
     result = replace(result, status=Status.MISMATCH, stage=Stage.RUN, rung="backend", outputs=outputs)
     text = script.write(ProbeResult(result, ""), reduced, onnx=False, summary='A """summary\\')
     ran = prober.run_script(failure, cut, reduced, text, 0)
@@ -130,11 +136,11 @@ def test_a_script_shows_state_that_the_delegate_loses(prober, pair):
     reduction = narrowed(prober, failure)
     assert CulpritOps.of(reduction) == CulpritOps(needs_state=True)
     cut = reduction.cut
-    seen, reduced = prober.probe(failure, cut), prober.reduced(failure, cut)
+    run, reduced = prober.probe(failure, cut), prober.reduced(failure, cut)
     ran = prober.run_script(
-        failure, cut, reduced, script.write(seen, reduced, onnx=False, summary="A summary."), 0, new_heap=True
+        failure, cut, reduced, script.write(run, reduced, onnx=False, summary="A summary."), 0, new_heap=True
     )
-    assert script.shows_the_fault(ran, seen), ran.output
+    assert script.shows_the_fault(ran, run), ran.output
 
 
 def test_a_wrong_answer_is_traced_to_its_onnx_op(prober, pair):
@@ -160,9 +166,9 @@ def test_a_users_onnx_graph_is_reduced(prober, pair, tmp_path):
     reduction = narrowed(prober, failure)
     reduced = prober.reduced(failure, reduction.cut)
     assert reduced.lines == ["Pad"]
-    text = script.write(reduction.seen, reduced, onnx=True, summary="A summary.")
+    text = script.write(reduction.failing_run, reduced, onnx=True, summary="A summary.")
     ran = prober.run_script(failure, reduction.cut, reduced, text, 0)
-    assert script.shows_the_fault(ran, reduction.seen), ran.output
+    assert script.shows_the_fault(ran, reduction.failing_run), ran.output
 
 
 @pytest.mark.full
@@ -170,22 +176,22 @@ def test_a_script_checks_the_tensor_that_failed_past_a_hidden_buffer(prober, pai
     """The buffer is no output of the result, so call 2's output is not where a count would put it."""
     failure = pair("../../fixtures/misjudged.py", "cache_of_zeros", "qnn")
     cut = Cut(prober.graph(failure).nodes)
-    seen, reduced = prober.probe(failure, cut), prober.reduced(failure, cut)
-    second = replace(seen.result, outputs=seen.result.outputs[1:])
-    text = script.write(ProbeResult(second, seen.log), reduced, onnx=False, summary="A summary.")
+    run, reduced = prober.probe(failure, cut), prober.reduced(failure, cut)
+    second = replace(run.result, outputs=run.result.outputs[1:])
+    text = script.write(ProbeResult(second, run.log), reduced, onnx=False, summary="A summary.")
     assert "mallopt" in text and "run(model, calls)[1][0]" in text
     assert script.shows_the_fault(
-        prober.run_script(failure, cut, reduced, text, 0, new_heap=True), ProbeResult(second, seen.log)
+        prober.run_script(failure, cut, reduced, text, 0, new_heap=True), ProbeResult(second, run.log)
     )
 
 
 def test_a_script_checks_the_region_that_failed(prober, pair):
     failure = pair("../../fixtures/misjudged.py", "scores_beside_boxes", "ort_qnn")
     cut = Cut(prober.graph(failure).nodes)
-    seen, reduced = prober.probe(failure, cut), prober.reduced(failure, cut)
-    text = script.write(seen, reduced, onnx=False, summary="A summary.")
+    run, reduced = prober.probe(failure, cut), prober.reduced(failure, cut)
+    text = script.write(run, reduced, onnx=False, summary="A summary.")
     assert "actual[:, [*range(4, 7)]]" in text
-    assert script.shows_the_fault(prober.run_script(failure, cut, reduced, text, 0), seen)
+    assert script.shows_the_fault(prober.run_script(failure, cut, reduced, text, 0), run)
 
 
 @pytest.mark.parametrize(
@@ -204,17 +210,19 @@ def test_a_script_checks_the_region_that_failed(prober, pair):
         ("zeros", 2, {"bound": 0.01}),
     ],
 )
-def test_each_check_passes_a_right_answer_and_fails_a_wrong_one(prober, pair, kind, output, fields):
-    failure = pair("shapes.py", "three_kinds", "ort_cpu")
+def test_each_check_passes_a_right_answer_and_fails_a_wrong_one(prober, three_kinds, kind, output, fields):
+    failure = three_kinds
     reduced = prober.reduced(failure, Cut(prober.graph(failure).nodes))
-    found = Violation(output=output, kind=Check("exact" if kind == "one value" else kind), **fields)
+    violation = Violation(output=output, kind=Check("exact" if kind == "one value" else kind), **fields)
     result = replace(
         failure.result,
         flow="qnn_8a8w" if kind == "one value" else "ort_cpu",
         status=Status.MISMATCH,
         stage=Stage.EXPORT,
         rung="exported graph",
-        outputs=[replace(failure.result.outputs[output], problem=found.kind.problem, violation=found)],
+        outputs=[
+            replace(failure.result.outputs[output], problem=violation.kind.problem, violation=violation)
+        ],
     )
     text, scope = script.write(ProbeResult(result, ""), reduced, onnx=False, summary="A summary."), {}
     exec(text, scope)

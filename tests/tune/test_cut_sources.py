@@ -14,7 +14,7 @@ from suite.probes.target import Target
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 from tests.conftest import ROOT
-from tests.tune.linting import lint_errors
+from tests.triage.builders import ruff_complaints
 
 SHAPES = ROOT / "tests/triage/cases/shapes.py"
 
@@ -31,12 +31,10 @@ def target(file, name, **settings):
     return Target(CaseRef(name=name, target=str(file), location=str(file)), "ort_cpu", Settings(**settings))
 
 
-def as_script(reduced):
-    return "\n".join(["import torch", *reduced.imports, reduced.source, ""])
-
-
-def test_the_linter_finds_a_name_that_is_not_defined():
-    assert "F821" in lint_errors("model = Model()\n")
+def complaints_about(reduced, folder):
+    """Write a reduced model's source as a script, and lint that and the folder's other scripts."""
+    (folder / "model.py").write_text("\n".join(["import torch", *reduced.imports, reduced.source, ""]))
+    return ruff_complaints(folder)
 
 
 @pytest.mark.parametrize(
@@ -50,21 +48,22 @@ def test_the_linter_finds_a_name_that_is_not_defined():
         (ROOT / "tests/fixtures/plain.py", "registers_a_composite_op", {}, "load_subject("),
     ],
 )
-def test_a_cut_of_a_pytorch_model(prober, file, name, simplified, shows_its_kind):
+def test_a_cut_of_a_pytorch_model(prober, tmp_path, file, name, simplified, shows_its_kind):
     pair = target(file, name)
     reduced = prober.reduced(pair, Cut(prober.graph(pair).nodes, **simplified))
     case_file = (prober.scratch / "cut" / CASE_FILE).read_text()
     assert shows_its_kind in case_file
-    assert lint_errors(case_file) == lint_errors(as_script(reduced)) == ""
+    (tmp_path / CASE_FILE).write_text(case_file)
+    assert complaints_about(reduced, tmp_path) == ""
 
 
-def test_a_cut_with_a_rewrite(prober):
+def test_a_cut_with_a_rewrite(prober, tmp_path):
     pair = target(SHAPES, "dynamic")
     graph = prober.graph(pair)
     cut = Cut(graph.nodes)
     rewritten = prober.reduced(pair, replace(cut, rewrite=rewrites_in(graph, cut)[0]))
     assert rewritten.lines != prober.reduced(pair, cut).lines
-    assert lint_errors(as_script(rewritten)) == ""
+    assert complaints_about(rewritten, tmp_path) == ""
 
 
 @pytest.mark.parametrize(("width", "side_files"), [(2, []), (64, ["model.onnx"])])
@@ -77,4 +76,4 @@ def test_a_cut_of_an_onnx_model(prober, tmp_path, width, side_files):
     pair = target(tmp_path / "net.onnx", "net", inputs=str(tmp_path / "in.npz"))
     reduced = prober.reduced(pair, Cut(prober.graph(pair).nodes))
     assert list(reduced.side_files) == side_files
-    assert lint_errors(as_script(reduced)) == ""
+    assert complaints_about(reduced, tmp_path) == ""
