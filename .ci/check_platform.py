@@ -6,8 +6,8 @@ import sys
 
 libc, version = platform.libc_ver()
 if sys.version_info < (3, 11):  # noqa: UP036
-    found = platform.python_version()
-    sys.exit("lowercheck needs Python 3.11 or newer, not " + found + ". Try `make PYTHON3=python3.11`.")
+    in_use = platform.python_version()
+    sys.exit("lowercheck needs Python 3.11 or newer, not " + in_use + ". Try `make PYTHON3=python3.11`.")
 if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
     sys.exit("The HTP simulator needs Linux x86-64, not " + platform.platform() + ". Use a container or VM.")
 if libc != "glibc" or [int(part) for part in version.split(".")[:2]] < [2, 35]:

@@ -156,20 +156,23 @@ def run_part(lowercheck: list[str], part: NightlyPart) -> int:
 
 def fuzz_summary(part: NightlyPart) -> str:
     """Return a Markdown section that lists the fuzzer's new findings, the verified ones first."""
+    # The `plan` step runs before lowercheck is installed, so this import cannot be at the top.
+    from suite.records.findings import read_finding_records
+
     index = part.folder / "triage/findings.json"
     if not index.exists():
         return "## The fuzzer left no findings: see its log\n"
-    findings = json.loads(index.read_bytes())
-    new_findings = [finding for finding in findings if finding["is_bug"] and not finding["known_as"]]
-    new_findings.sort(key=lambda finding: not finding["verified"])
+    findings = read_finding_records(index)
+    new_findings = [finding for finding in findings if finding.is_bug and not finding.known_as]
+    new_findings.sort(key=lambda finding: not finding.verified)
 
     text = f"## New findings of the fuzzer: {len(new_findings)}\n\n"
     if new_findings:
         text += f"They fail nothing. The drafts are in `parts/{part.name}/triage`.\n\n"
     for finding in new_findings[:MOST_FINDINGS_LISTED]:
-        remark = f"{finding['owner']}, verified" if finding["verified"] else finding["owner"]
+        remark = f"{finding.owner}, verified" if finding.verified else finding.owner
         # A finding's title is Markdown already, and needs no escaping.
-        text += f"- {finding['title']} ({remark})\n"
+        text += f"- {finding.title} ({remark})\n"
     return text
 
 

@@ -27,7 +27,7 @@ def executor():
 def attempt(executor):
     """Runs one case of a module, or of a file in tests/fixtures, and returns its record."""
 
-    def run(where, name, flow, dtype="float32", keep_artifacts=False, **settings):
+    def run(where, name, flow, dtype="float32", *, keep_artifacts=False, **settings):
         is_built_in = where in SUITES.values() or str(where).startswith("suite.")
         location = where if is_built_in else str(ROOT / "tests/fixtures" / where)
         case = CaseRef(name=name, dtype=dtype, target=str(where), location=location)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from suite.flows.framework import Framework, Speedup
 from suite.flows.lowering import Setup, Snippet
+from suite.records.error_model import ErrorModel
 from suite.records.precision import Precision
 from suite.records.recipe import AppliedRecipe
 
@@ -34,22 +35,6 @@ METHOD_INDEX_FILE = "method_index.txt"
 
 class Skip(Exception):
     """A flow raises this, with the reason, if it does not apply to the case."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class ErrorModel:
-    """How a right backend's fp16 departs from plain rounding. Ops are named as ATen names them."""
-
-    # These ops have a gate from 0 to 1, which is no more exact near 0 than near 0.5.
-    gates: Sequence[str] = ()
-    # After a product, these ops may be looked up in a coarse table. Each has its function's centre, and the
-    # largest RMS of its error.
-    tables: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    # A table is off by this share of a value's distance from the function's centre.
-    table_share: float = 0.0
-    # These ops are computed through a value near 1, as in exp(x) - 1. So they are no more exact near 0 than
-    # near 1.
-    offset_inside: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -288,8 +273,3 @@ def framework_of(flow: Flow) -> Framework:
 def precision_of(flow: Flow) -> Precision:
     """Return the name in `flow.precision` as data."""
     return Precision.named(flow.precision)
-
-
-def activation_bits(precision: str) -> int | None:
-    """None for a float precision."""
-    return Precision.named(precision).activation_bits

@@ -10,8 +10,7 @@ import torch
 
 from suite.core import torch_internals
 from suite.core.torch_internals import TorchDispatchMode, pytree
-from suite.flows.base import ErrorModel
-from suite.flows.htp.error_model import ErrorCurve, FusingErrorModel
+from suite.records.error_model import ErrorCurve, ErrorModel, FusingErrorModel
 
 _aten = torch.ops.aten
 # These ops return indices. Where values tie, any of their indices is right.

@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from suite.flows.base import ErrorModel, Tensors
+from suite.flows.base import Tensors
 from suite.judge import Calls, ErrorAllowance, Tensor
 from suite.judge.bounds import COARSE_FLOOR, FLOAT32_FLOOR
 from suite.judge.outputs import Trials
@@ -14,6 +14,7 @@ from suite.judge.rounding import Bfloat16Errors, jitter
 from suite.pair.judged_outputs import JudgedOutputs
 from suite.pair.judged_tensors import for_judge
 from suite.pair.trials import TrialBudget, TrialSeries
+from suite.records.error_model import ErrorModel
 from suite.sources.subject import Subject
 
 # Takes the inputs of some calls, and returns the outputs of each.

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from suite.flows.base import ErrorModel, Tensors
+from suite.flows.base import Tensors
 from suite.judge import Calls, ErrorAllowance, Rung, Tensor, Verdict, judge
 from suite.judge.accuracy import accuracy
 from suite.judge.bounds import rms
@@ -23,6 +23,7 @@ from suite.pair.judged_tensors import NO_TENSOR, Outputs, for_judge
 from suite.pair.postprocess import Postprocess
 from suite.pair.row_order import RowOrder
 from suite.pair.trials import TrialBudget
+from suite.records.error_model import ErrorModel
 from suite.records.precision import FP32, Precision
 from suite.records.result import EXACT_DB, Accuracy, Circumstance, Stage, Status
 from suite.sources.subject import Subject

@@ -7,13 +7,14 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from suite.flows.base import ErrorModel, Tensors
+from suite.flows.base import Tensors
 from suite.judge import Calls, Tensor
 from suite.judge.selections.line_up import LineUp, Selection, open_postprocess_selections, open_selections
 from suite.judge.selections.noise import ScoreNoise, measured_noise
 from suite.judge.selections.tables import Answer, jumps
 from suite.pair.judged_tensors import for_judge
 from suite.pair.postprocess import Postprocess
+from suite.records.error_model import ErrorModel
 from suite.sources.decisions.base import Decisions, NoisyModel
 from suite.sources.subject import Subject
 

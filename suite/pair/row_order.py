@@ -11,11 +11,11 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from suite.flows.base import ErrorModel
 from suite.judge import Calls, Verdict
 from suite.pair.judged_tensors import for_judge
 from suite.pair.postprocess import Postprocess
 from suite.pair.trials import TrialBudget
+from suite.records.error_model import ErrorModel
 from suite.records.result import Stage, Status
 from suite.sources.decisions import decisions_of
 from suite.sources.subject import Subject

@@ -6,8 +6,9 @@ from functools import cached_property
 import onnx_ir as ir
 
 from suite import node_tests
-from suite.flows.base import ErrorModel, Skip, Tensors
+from suite.flows.base import Skip, Tensors
 from suite.judge.rounding import Rounding
+from suite.records.error_model import ErrorModel
 from suite.records.result import NODE_TEST
 from suite.sources.base import CaseRef
 from suite.sources.onnx_files import save

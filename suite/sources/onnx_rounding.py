@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from suite.flows.base import ErrorModel
-from suite.flows.htp.error_model import ErrorCurve
 from suite.judge.rounding import OFFSET_ERROR, Bfloat16Errors, fused_curves
+from suite.records.error_model import ErrorCurve, ErrorModel
 from suite.sources.onnx_nodes import FLOAT, HALF, QUANTIZED_OPS, NewNodes, add_scalar_input, is_tensor_of
 
 _RECURRENT_OPS = ("LSTM", "GRU", "RNN")

@@ -11,10 +11,11 @@ import onnx_ir.passes.common
 import torch
 
 from suite.flows import features, onnx_on_cpu
-from suite.flows.base import ErrorModel, Tensors
+from suite.flows.base import Tensors
 from suite.flows.places import onnx_place
 from suite.judge.overflow import Overflow
 from suite.judge.rounding import Rounding, fused_weight
+from suite.records.error_model import ErrorModel
 from suite.records.triggers import Use
 from suite.sources.onnx_files import read_saved, save
 from suite.sources.onnx_nodes import HALF, all_nodes, is_quantized

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import torch
 
-from suite.flows.base import EdgeScale, ErrorModel, Tensors
+from suite.flows.base import EdgeScale, Tensors
 from suite.flows.places import Place
+from suite.records.error_model import ErrorModel
 from suite.records.triggers import Use
 from suite.sources.tensors import buffers_restored, copies, tensors_of
 

@@ -8,9 +8,10 @@ import torch
 from torch.export import ExportedProgram
 
 from suite.flows import features, graphs
-from suite.flows.base import ErrorModel, Tensors
+from suite.flows.base import Tensors
 from suite.flows.places import mark
 from suite.judge.rounding import Rounding
+from suite.records.error_model import ErrorModel
 from suite.records.triggers import Use
 from suite.sources.flat import Flat
 from suite.sources.subject import Subject

@@ -43,7 +43,9 @@ def as_case(folder: str, title: str, model: ReducedModel) -> str:
     _, _, without_status = folder.partition("-")
     name = "found_" + re.sub(r"\W", "_", without_status)
     builder = f"_{name}"
-    source = _fit_for_linters(model.source)
+    # Many cases share a file, so each one's module is named after its finding.
+    class_name = "".join(word.capitalize() for word in name.split("_"))
+    source = re.sub(r"\bModel(?=\()", class_name, _fit_for_linters(model.source))
     comment = textwrap.indent(textwrap.fill(title.replace("`", "").rstrip(".") + ".", 96), "# ")
     body = textwrap.indent(f"{comment}\n{source}", "    ")
     arguments = [

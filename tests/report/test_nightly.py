@@ -84,7 +84,7 @@ def test_green_with_ungated_failures_then_red_for_a_new_fault(tmp_path, make):
 
 def test_the_fuzzer_reports_what_is_new_and_stays_green(tmp_path, make):
     (folder := tmp_path / "prepared/fuzz/triage").mkdir(parents=True)
-    finding = {"title": "`new`", "owner": "qairt", "verified": True, "is_bug": True, "known_as": ""}
+    finding = {"signature": "new", "title": "`new`", "owner": "qairt", "verified": True}
     old, noise = finding | {"title": "old", "known_as": "old"}, finding | {"title": "noise", "is_bug": False}
     (folder / "findings.json").write_text(json.dumps([finding, old, noise]))
     assert make("nightly", "FLOWS=qnn", "SUITES=fuzz", "MINUTES=2").returncode == 0

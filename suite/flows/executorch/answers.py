@@ -1,17 +1,15 @@
 """Runs the graphs inside an ExecuTorch lowering on the CPU, to see whether a pass changed the answer."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from suite.core import torch_internals
 from suite.flows.base import Tensors
+from suite.judge.on_cpu import SAME_IN_FLOAT32_DB, worst_sqnr
 from suite.records.inspection import PassChange, Root
-from suite.records.result import EXACT_DB, Problem, Stage
+from suite.records.result import Problem, Stage
 
-# Two answers that agree to this SQNR differ only by float32's rounding.
-_SAME_DB = 70.0
 # Only this many of the latest programs are searched for a graph's weights.
 _RECENT_PROGRAMS = 200
 _RAISED_CHARS = 200
@@ -132,7 +130,7 @@ def change_between(before: Tensors, after: Answer, root: Root, stage: Stage) -> 
         return PassChange(root=root, stage=stage, kind=Problem.SHAPE)
 
     sqnr_db = worst_sqnr(before, after)
-    if sqnr_db < _SAME_DB:
+    if sqnr_db < SAME_IN_FLOAT32_DB:
         problem = Problem.VALUES
     elif any(old.shape != new.shape for old, new in pairs):
         problem = Problem.SHAPE
@@ -141,24 +139,3 @@ def change_between(before: Tensors, after: Answer, root: Root, stage: Stage) -> 
     else:
         return None
     return PassChange(root=root, stage=stage, kind=problem, sqnr_db=sqnr_db)
-
-
-def worst_sqnr(expected: Sequence[torch.Tensor], actual: Sequence[torch.Tensor]) -> float:
-    """Return the lowest SQNR, in dB, of the tensors in `actual` against those in `expected`."""
-    sqnrs = [_sqnr(_flat(right), _flat(other)) for right, other in zip(expected, actual, strict=True)]
-    return min(sqnrs, default=EXACT_DB)
-
-
-def _sqnr(expected: torch.Tensor, actual: torch.Tensor) -> float:
-    """Return the SQNR in dB. Equal infinities and NaNs are no error, and any other NaN is the worst one."""
-    agrees = (expected == actual) | (expected.isnan() & actual.isnan())
-    error = torch.where(agrees, 0.0, actual - expected).norm()
-    if error == 0:
-        return EXACT_DB
-    decibels = 20 * torch.log10(expected[expected.isfinite()].norm() / error)
-    return float(decibels.nan_to_num(-EXACT_DB).clamp(-EXACT_DB, EXACT_DB))
-
-
-def _flat(tensor: torch.Tensor) -> torch.Tensor:
-    real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-    return real.double().flatten()

@@ -14,7 +14,8 @@ from suite.core.files import write_whole
 from suite.flows import graphs, htp, versions
 from suite.flows.base import Job
 from suite.flows.executorch import internals
-from suite.flows.executorch.answers import GraphEvaluator, change_between, worst_sqnr
+from suite.flows.executorch.answers import GraphEvaluator, change_between
+from suite.judge.on_cpu import worst_sqnr
 from suite.records.codec import plain
 from suite.records.inspection import INSPECTION_FILE, Inspection, QnnOp, Root
 from suite.records.result import EXACT_DB, Stage

@@ -1,34 +1,6 @@
 """How a right HTP's fp16 departs from plain rounding. Imports no torch."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-
-from suite.flows.base import ErrorModel
-
-
-@dataclass(frozen=True)
-class ErrorCurve:
-    """An activation's error at evenly spaced inputs from `-reach` to `reach`. It is 0 beyond them."""
-
-    reach: float
-    ten_thousandths: Sequence[int]
-
-    @property
-    def errors(self) -> list[float]:
-        return [error / 10_000 for error in self.ten_thousandths]
-
-    @property
-    def spacing(self) -> float:
-        """Return the distance between two neighbouring inputs."""
-        return 2 * self.reach / (len(self.ten_thousandths) - 1)
-
-
-@dataclass(frozen=True)
-class FusingErrorModel(ErrorModel):
-    """The errors of a backend that fuses activations into the product before them, as coarse tables."""
-
-    fused: Mapping[str, ErrorCurve] = field(default_factory=dict)
-
+from suite.records.error_model import ErrorCurve, FusingErrorModel
 
 # Each error is the simulator's result less the exact one, after a convolution whose weights are the identity.
 _FUSED_GELU = ErrorCurve(4.0, (

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
 from onnx.reference import ReferenceEvaluator
@@ -18,6 +17,7 @@ from suite.core import torch_internals
 from suite.flows import graphs, versions
 from suite.flows.base import Tensors
 from suite.flows.onnxruntime import sessions
+from suite.judge.on_cpu import all_close
 from suite.records.inspection import Root
 
 # The release whose private names `watch_onnx_translations` replaces. On others, no translation is blamed.
@@ -77,7 +77,7 @@ def _verdict(model: onnx.ModelProto, inputs: Tensors, expected: Tensors) -> str:
     except Exception as error:
         lacks_op = isinstance(error, NotImplementedError) or isinstance(error.__cause__, NotImplementedError)
         return "lacks an op" if lacks_op else "raises"
-    if _all_close(outputs, expected):
+    if all_close(outputs, expected):
         return "right"
     evaluated = [torch.as_tensor(output) for output in outputs]
     return "wrong alike" if _is_right_on_cpu(model, inputs, evaluated) else "wrong"
@@ -86,7 +86,7 @@ def _verdict(model: onnx.ModelProto, inputs: Tensors, expected: Tensors) -> str:
 def _is_right_on_cpu(model: onnx.ModelProto, inputs: Tensors, expected: Tensors) -> bool:
     """Tell whether the CPU provider runs a model and gives the expected outputs."""
     try:
-        return _all_close(sessions.cpu_function(model.SerializeToString())(inputs), expected)
+        return all_close(sessions.cpu_function(model.SerializeToString())(inputs), expected)
     except Exception:
         return False
 
@@ -118,19 +118,3 @@ def _model_up_to(model: onnx.ModelProto, value: str) -> onnx.ModelProto | None:
     del start.graph.value_info[:]
     start.graph.output.add(name=value)
     return start
-
-
-def _all_close(outputs: Sequence[Any], expected: Tensors) -> bool:
-    if len(outputs) != len(expected):
-        return False
-    pairs = zip(outputs, expected, strict=True)
-    return all(_is_close(np.asarray(output), right.numpy()) for output, right in pairs)
-
-
-def _is_close(output: np.ndarray, expected: np.ndarray) -> bool:
-    """Tell whether two arrays agree to within a small share of the largest finite value that is expected."""
-    if (output.shape, output.dtype) != (expected.shape, expected.dtype):
-        return False
-    share = 1e-2 if expected.dtype == np.float16 else 1e-4
-    largest = float(np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0))
-    return np.allclose(output, expected, rtol=0, atol=share * largest, equal_nan=True)

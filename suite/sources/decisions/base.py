@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-from suite.flows.base import ErrorModel, Tensors
+from suite.flows.base import Tensors
 from suite.judge.selections.noise import ScoreNoise
+from suite.records.error_model import ErrorModel
 
 # Takes one call's inputs and a multiple of the noise's usual size, and runs the model with new noise.
 NoisyModel = Callable[[Tensors, float], Tensors]

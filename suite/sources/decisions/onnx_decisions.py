@@ -9,8 +9,9 @@ import onnx_ir as ir
 import onnx_ir.passes.common
 import torch
 
-from suite.flows.base import ErrorModel, Tensors
+from suite.flows.base import Tensors
 from suite.judge.selections.noise import HIGHEST_OCTAVE, LOWEST_OCTAVE, ScoreNoise
+from suite.records.error_model import ErrorModel
 from suite.sources.decisions.base import Decisions, NoisyModel
 from suite.sources.onnx_nodes import FLOAT, HALF, NewNodes, all_nodes
 from suite.sources.onnx_subject import OnnxSubject

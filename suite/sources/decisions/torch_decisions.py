@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from suite.flows.base import ErrorModel, Tensors
+from suite.flows.base import Tensors
 from suite.flows.graphs import bind
 from suite.judge.rounding import Rounding
 from suite.judge.selections.noise import ScoreNoise
+from suite.records.error_model import ErrorModel
 from suite.sources.decisions.base import Decisions, NoisyModel
 from suite.sources.subject import Subject
 from suite.sources.tensors import copies, tensors_of
