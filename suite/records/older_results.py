@@ -1,4 +1,4 @@
-"""Fills in the fields that earlier releases did not store. Only this module decides by a message."""
+"""Fills in, from a result's message, the fields that earlier releases did not store."""
 
 from dataclasses import replace
 

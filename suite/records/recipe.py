@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 import tomlkit
 
 from suite.core.errors import Refusal, UsageError, nearest
+from suite.records import older_recipes
 from suite.records.codec import decode_strictly
 
 Placement = Literal["16", "float", "cpu"]
@@ -39,9 +40,9 @@ class RecipeEntry:
     modules: Sequence[str] = ()
     nodes: Sequence[str] = ()
     ops: Sequence[str] = ()
-    # An entry that a user or an earlier release wrote has no purpose, and `tune` leaves it as it is.
+    # An entry that a user wrote has no purpose, and `tune` leaves it as it is.
     purpose: Purpose | None = None
-    # The reason is for people. No code reads it.
+    # The reason is for people.
     reason: str = ""
 
 
@@ -141,7 +142,8 @@ def _read_entry(table: Mapping[str, Any]) -> RecipeEntry:
     if precision not in get_args(Placement):
         raise ValueError('each of [[layers]] needs a precision: "16", "float" or "cpu".')
     lists = {key: [table[key]] for key in ("modules", "nodes", "ops") if isinstance(table.get(key), str)}
-    entry = decode_strictly(RecipeEntry, {**table, **lists, "precision": precision})
+    purpose = table.get("purpose", older_recipes.purpose_in(table.get("reason", "")))
+    entry = decode_strictly(RecipeEntry, {**table, **lists, "precision": precision, "purpose": purpose})
     if not (entry.modules or entry.nodes or entry.ops):
         raise ValueError("each of [[layers]] needs modules, nodes or ops.")
     return entry

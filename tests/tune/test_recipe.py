@@ -61,8 +61,20 @@ def test_a_bad_recipe_is_refused_with_its_cause(tmp_path, text, cause):
 def test_a_recipe_of_an_earlier_release_loads_whole(tmp_path):
     (file := tmp_path / "recipe.toml").write_text(RELEASED)
     recipe = Recipe.load(str(file))
-    assert recipe.to_toml() == RELEASED and recipe.layers[0].purpose is None
+    assert recipe.layers[0].purpose is Purpose.ACCURACY
+    assert recipe.to_toml().replace('purpose = "accuracy"\n', "") == RELEASED
     assert recipe.applied_to(NODES).nodes("float") == ["mm", "relu", "mm_1"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "purpose"),
+    [("The toolchain's fault is at mm: it crashes.", Purpose.WORKAROUND), ("We need it exact.", None)],
+)
+def test_only_a_reason_that_tune_wrote_gives_an_entry_a_purpose(tmp_path, reason, purpose):
+    (file := tmp_path / "recipe.toml").write_text(
+        f'[[layers]]\nprecision = "cpu"\nnodes = "mm"\nreason = "{reason}"\n'
+    )
+    assert Recipe.load(str(file)).layers[0].purpose is purpose
 
 
 def test_a_purpose_is_kept_in_the_file_and_is_no_part_of_the_model(tmp_path):
