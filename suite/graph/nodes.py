@@ -191,7 +191,7 @@ def rewrites_in(graph: Graph, cut: Cut) -> list[RewriteChoice]:
 
 @dataclass(frozen=True)
 class Boundary:
-    """What is inside a cut, and which values cross its edge."""
+    """What is inside a cut, and which values cross its border."""
 
     # The positions of the cut's nodes, and of the glue that they need.
     steps: Sequence[int]
@@ -247,17 +247,17 @@ def _reads_in_cut(graph: Graph, cut: Cut, index: int) -> list[str]:
     return graph.steps[index].reads(cut.dropped(index))
 
 
-def indices_in(graph: Graph, edge: Boundary) -> list[str]:
+def indices_in(graph: Graph, border: Boundary) -> list[str]:
     """Return the values from outside a cut that one of its steps takes as indices."""
-    roles = {name: role for index in edge.steps for name, role in graph.steps[index].roles.items()}
-    return [name for name in edge.needs if roles.get(name) in ("index", "indices")]
+    roles = {name: role for index in border.steps for name, role in graph.steps[index].roles.items()}
+    return [name for name in border.needs if roles.get(name) in ("index", "indices")]
 
 
 def has_dead_node(graph: Graph, cut: Cut) -> bool:
     """Tell whether a node of the cut has no effect on its outputs. Nobody would write such a model."""
-    edge = boundary(graph, cut)
-    used = set(edge.outputs)
-    for index in edge.steps:
+    border = boundary(graph, cut)
+    used = set(border.outputs)
+    for index in border.steps:
         used.update(_reads_in_cut(graph, cut, index))
     steps = (graph.steps[index] for index in cut.nodes)
     return any(not step.mutates and used.isdisjoint(step.results) for step in steps)

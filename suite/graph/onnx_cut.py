@@ -29,17 +29,17 @@ def cut_out(request: CutRequest, stored: StoredTensors) -> ReducedModel:
     graph, folder = request.graph, request.folder
     if request.cut.one_call:
         stored = stored.first_call_only()
-    edge = boundary(graph, request.cut)
-    indices = indices_in(graph, edge)
+    border = boundary(graph, request.cut)
+    indices = indices_in(graph, border)
     # Stored indices are read with the computed values, since the cut may simplify them too.
-    crossing = [key for key in edge.needs if key not in graph.state or key in indices]
+    crossing = [key for key in border.needs if key not in graph.state or key in indices]
     inputs = [key for key in crossing if key in graph.varying]
     if not inputs:
         raise ValueError("the cut is a constant")
     values_by_call = _simplified_values(request, stored, crossing, inputs, indices)
 
     model = ir.external_data.load_to_model(ir.load(request.source / ONNX_FILE))
-    _keep_only_the_cut(model, request, edge, values_by_call[0], inputs)
+    _keep_only_the_cut(model, request, border, values_by_call[0], inputs)
     _remove_notes(model)
     text = _save_model(model, folder / ONNX_FILE)
 
@@ -67,7 +67,7 @@ def cut_out(request: CutRequest, stored: StoredTensors) -> ReducedModel:
         imports=["import onnx", "from pathlib import Path"] if side_files else ["import onnx"],
         side_files=side_files,
         lines=[node.op_type for node in model.graph],
-        outputs=edge.outputs,
+        outputs=border.outputs,
         tensors=tensors.described(zip(input_names, calls[0], strict=True)),
         inputs=len(inputs),
         unusual=tensors.traits_of(calls[0], [first_values[key] for key in indices]),
@@ -86,7 +86,7 @@ def _simplified_values(
     inputs: Sequence[str],
     indices: Sequence[str],
 ) -> list[dict[str, torch.Tensor]]:
-    """Return the values that cross the cut's edge, for each call and then for each calibration sample."""
+    """Return the values that cross the cut's border, for each call and then for each calibration sample."""
     cut = request.cut
     simplified = []
     for values in computed_values(request.source / ONNX_FILE, crossing, [*stored.calls, *stored.calibration]):
@@ -98,7 +98,7 @@ def _simplified_values(
 def _keep_only_the_cut(
     model: ir.Model,
     request: CutRequest,
-    edge: Boundary,
+    border: Boundary,
     crossing: Mapping[str, torch.Tensor],
     inputs: Sequence[str],
 ) -> None:
@@ -109,7 +109,7 @@ def _keep_only_the_cut(
     graph.outputs.clear()
     graph.inputs.clear()
     graph.initializers.clear()
-    for key in edge.needs:
+    for key in border.needs:
         old = values[key]
         tensor = (
             ir.tensor(crossing[key].numpy(), name=old.name) if key in crossing else _shrunk(old, cut.sizes)
@@ -123,9 +123,9 @@ def _keep_only_the_cut(
             graph.register_initializer(new)
     for index, attribute in cut.without:
         del nodes[index].attributes[attribute]
-    kept = set(edge.steps)
+    kept = set(border.steps)
     graph.remove([node for index, node in enumerate(nodes) if index not in kept])
-    graph.outputs.extend(values[key] for key in edge.outputs)
+    graph.outputs.extend(values[key] for key in border.outputs)
     if cut.sizes or cut.without:
         # The shapes that the model recorded no longer hold.
         for value in _node_outputs(graph):

@@ -35,8 +35,8 @@ def cut_out(request: CutRequest, stored: StoredTensors) -> ReducedModel | None:
     """Write the cut as a case file and describe it, or return None if it is no valid model."""
     graph, cut = request.graph, request.cut
     _register_ops(request)
-    edge = boundary(graph, cut)
-    feed = _feed(graph, cut, edge, stored)
+    border = boundary(graph, cut)
+    feed = _feed(graph, cut, border, stored)
     is_constant = bool(graph.inputs) and not feed.inputs
     if is_constant and cut.nodes != graph.nodes:
         return None
@@ -44,7 +44,7 @@ def cut_out(request: CutRequest, stored: StoredTensors) -> ReducedModel | None:
     for resize_code in (False, True) if cut.sizes else (False,):
         # A simplified model that raises anything at all is only one that the search cannot use.
         with suppress(Exception):
-            if model := _checked_model(request, edge, feed, resize_code=resize_code):
+            if model := _checked_model(request, border, feed, resize_code=resize_code):
                 return model
     return None
 
@@ -57,18 +57,23 @@ def _register_ops(request: CutRequest) -> None:
     exec("\n".join(imports_for("\n".join(step.function for step in steps))), {})
 
 
-def _feed(graph: Graph, cut: Cut, edge: Boundary, stored: StoredTensors) -> CutFeed:
+def _feed(graph: Graph, cut: Cut, border: Boundary, stored: StoredTensors) -> CutFeed:
     """Run the whole model for the values that the cut needs, and simplify them as the cut asks."""
+    # Of the values that the cut needs, those that depend on the model's inputs become inputs of its own.
+    # The others become its weights and buffers.
     varying = set(graph.varying)
-    inputs = [name for name in edge.needs if name in varying and name not in graph.state]
+    inputs = [name for name in border.needs if name in varying and name not in graph.state]
     if cut.one_call:
         stored = stored.first_call_only()
-    calls = values_before(graph, edge.needs, stored.state, stored.calls)
-    calibration = values_before(graph, edge.needs, stored.state, stored.calibration)
+    calls = values_before(graph, border.needs, stored.state, stored.calls)
+    calibration = values_before(graph, border.needs, stored.state, stored.calibration)
     if cut.ordinary:
-        indices = indices_in(graph, edge)
+        # Ordinary values have no negative index, or else are near 1. They show whether odd values matter.
+        indices = indices_in(graph, border)
         calls = [tensors.made_ordinary(values, inputs, indices) for values in calls]
         calibration = [tensors.made_ordinary(values, inputs, indices) for values in calibration]
+    # A buffer starts from its stored value, since the first call may have written to it. With ordinary
+    # values the stored ones are left out, or a constant's negative index would come back.
     initial_values = calls[0] if cut.ordinary else {**calls[0], **stored.state}
 
     def sized(name: str, values: Mapping[str, torch.Tensor]) -> torch.Tensor:
@@ -79,31 +84,31 @@ def _feed(graph: Graph, cut: Cut, edge: Boundary, stored: StoredTensors) -> CutF
 
     return CutFeed(
         inputs=inputs,
-        state={name: sized(name, initial_values) for name in edge.needs if name not in inputs},
+        state={name: sized(name, initial_values) for name in border.needs if name not in inputs},
         calls=[[sized(name, values) for name in inputs] for values in calls],
         calibration=[[sized(name, values) for name in inputs] for values in calibration],
     )
 
 
 def _checked_model(
-    request: CutRequest, edge: Boundary, feed: CutFeed, *, resize_code: bool
+    request: CutRequest, border: Boundary, feed: CutFeed, *, resize_code: bool
 ) -> ReducedModel | None:
     """Write the cut's model. Return None if it has a rewrite, and that rewrite changes its outputs."""
     if not request.cut.rewrite:
-        return _write_model(request, edge, feed, resize_code=resize_code)[0]
+        return _write_model(request, border, feed, resize_code=resize_code)[0]
     # Both write the same files, so the rewritten model must come last.
     as_it_was = replace(request, cut=replace(request.cut, rewrite=None))
-    _, original_outputs = _write_model(as_it_was, edge, feed, resize_code=resize_code)
-    model, outputs = _write_model(request, edge, feed, resize_code=resize_code)
+    _, original_outputs = _write_model(as_it_was, border, feed, resize_code=resize_code)
+    model, outputs = _write_model(request, border, feed, resize_code=resize_code)
     return model if gives_same_outputs(outputs, original_outputs) else None
 
 
 def _write_model(
-    request: CutRequest, edge: Boundary, feed: CutFeed, *, resize_code: bool
+    request: CutRequest, border: Boundary, feed: CutFeed, *, resize_code: bool
 ) -> tuple[ReducedModel, Sequence[Tensors]]:
     """Write the case file and run it. Return the model's description, and each call's outputs."""
-    steps = [request.graph.steps[index] for index in edge.steps]
-    source = CutSource(request, edge, feed, resize_code=resize_code)
+    steps = [request.graph.steps[index] for index in border.steps]
+    source = CutSource(request, border, feed, resize_code=resize_code)
     imports = imports_for(source.text())
     custom_op = _first_custom_op(steps)
     registration = _registration(request) if custom_op else ""
@@ -117,7 +122,7 @@ def _write_model(
     more_outputs = [] if request.keeps_state else [f"{tensor}.clone()" for tensor in mutated]
 
     fed = {**dict(zip(feed.inputs, feed.calls[0], strict=True)), **feed.state}
-    indices = [fed[name] for name in indices_in(request.graph, edge) if name in fed]
+    indices = [fed[name] for name in indices_in(request.graph, border) if name in fed]
     unusual = tensors.traits_of(list(fed.values()), indices)
     if source.dynamic_shapes:
         unusual[Trait.DYNAMIC_SHAPE] = "a dynamic shape"
@@ -126,7 +131,7 @@ def _write_model(
         imports=imports,
         side_files=source.side_files,
         lines=source.forward_lines(),
-        outputs=edge.outputs,
+        outputs=border.outputs,
         tensors=tensors.described((source.variables[name], tensor) for name, tensor in fed.items()),
         inputs=len(feed.inputs),
         unusual=unusual,

@@ -50,13 +50,13 @@ class CutFeed:
 class CutSource:
     """The parts of a cut's source. Making one writes the side file, if the tensors need one."""
 
-    def __init__(self, request: CutRequest, edge: Boundary, feed: CutFeed, *, resize_code: bool) -> None:
+    def __init__(self, request: CutRequest, border: Boundary, feed: CutFeed, *, resize_code: bool) -> None:
         """With `resize_code`, a number in the code that equals a shrunk size is shrunk too."""
         graph, cut = request.graph, request.cut
         self._request = request
-        self._edge = edge
+        self._border = border
         # The variable for each of the graph's values, and the expression by which `forward` reads it.
-        self.variables = _variable_names(graph, edge, feed)
+        self.variables = _variable_names(graph, border, feed)
         copied = [name for name in feed.state if cut.stateless and name in graph.varying]
         self._expressions = {
             name: f"self.{variable}" if name in feed.state and name not in copied else variable
@@ -76,7 +76,7 @@ class CutSource:
 
     def forward_lines(self, more_outputs: Sequence[str] = ()) -> list[str]:
         """Return the body of `forward`, which returns the cut's outputs and then these expressions."""
-        returned = [*(self._expressions[name] for name in self._edge.outputs), *more_outputs]
+        returned = [*(self._expressions[name] for name in self._border.outputs), *more_outputs]
         outputs = ", ".join(returned) or "()"
         statements = self._statements
         if len(returned) == 1 and statements and statements[-1].startswith(f"{outputs} = "):
@@ -112,12 +112,12 @@ class CutSource:
         """Return a statement for each step, in whose code each of these sizes is replaced."""
         graph, cut = self._request.graph, self._request.cut
         used = {
-            *self._edge.outputs,
-            *(name for index in self._edge.steps for name in graph.steps[index].reads()),
+            *self._border.outputs,
+            *(name for index in self._border.steps for name in graph.steps[index].reads()),
         }
         smaller = {str(old): str(new) for old, new in sizes}
         statements = []
-        for index in self._edge.steps:
+        for index in self._border.steps:
             step = graph.steps[index].rewritten(cut.rewrite)
             code = step.code(cut.dropped(index))
             code = _WHOLE_NUMBER.sub(lambda match: smaller.get(match[0], match[0]), code)
@@ -138,16 +138,16 @@ def imports_for(source: str) -> list[str]:
     return [statement for pattern, statement in _IMPORTS.items() if re.search(pattern, source)]
 
 
-def _variable_names(graph: Graph, edge: Boundary, feed: CutFeed) -> dict[str, str]:
+def _variable_names(graph: Graph, border: Boundary, feed: CutFeed) -> dict[str, str]:
     """Name each tensor after the parameter that takes it, or the op that makes it."""
     preferences = {
-        value: _names_from_outside(graph, value, index, feed) for value, index in edge.needs.items()
+        value: _names_from_outside(graph, value, index, feed) for value, index in border.needs.items()
     }
-    for index in edge.steps:
+    for index in border.steps:
         step = graph.steps[index]
         family = step.family.lower()
         for value in step.results:
-            preferences[value] = ["out" if len(edge.steps) == 1 else family, f"{family}_out"]
+            preferences[value] = ["out" if len(border.steps) == 1 else family, f"{family}_out"]
 
     taken = set(_RESERVED_NAMES)
     variables = {}

@@ -48,6 +48,8 @@ def _narrowed_to_a_part(wrong: Wrong, actual: Values, expected: Expectation) -> 
     whole_db = wrong.violation.measured or 0
     if wrong.violation.kind is Check.SQNR and whole_db > LOST_SIGNAL_DB:
         of_part = judge_parts(actual, expected)
+        # A part's violation may measure a gain or a shift in place of decibels. Such a figure is small, so
+        # that part is nearly always named, and a wrong gain or a shift says more than an SQNR does.
         if isinstance(of_part, Wrong) and (of_part.violation.measured or 0) < whole_db - _PART_APART_DB:
             return of_part
     return wrong

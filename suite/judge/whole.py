@@ -105,7 +105,11 @@ def _judge_together(
     answers: Sequence[Array],
     jittered_count: int,
 ) -> Opinion:
-    """Hold the finite values at `indices`, which `region` names, to one bound."""
+    """Hold the finite values at `indices`, which `region` names, to one bound.
+
+    `answers` are right outputs, which show how much error the precision explains. The quantizer's simulation
+    comes first, if there is one. The last `jittered_count` come from inputs that were moved a little.
+    """
     values = all_values[indices]
     reference = flat(expected.reference)[indices]
     samples = [answer[indices] for answer in answers]
@@ -117,11 +121,13 @@ def _judge_together(
     bound = bound_for(
         reference, samples, expected.floor, expected.bits, noise_count, simulated=simulation is not None
     )
+    # The scale is the reference's RMS, so it is 0 for a reference of zeros, which has no SQNR.
     required_db = decibels(bound.scale, bound.allowed) if bound.scale else None
 
     violation = _violation(bound, values, reference, simulation)
     if violation is None:
         return _doubt(bound, values, reference, simulation) or Right(required_db)
+    # `floor` is the relative error that is always allowed. With no signal, the inputs give the scale.
     nearly_zero = expected.floor * expected.input_scale
     if not bound.scale and np.abs(values).max() <= nearly_zero:
         return Unsure("the reference is all zeros, and the output is nearly so")

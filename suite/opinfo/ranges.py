@@ -56,7 +56,11 @@ def _candidates(op: OpEntry, index: int) -> Iterator[Sample]:
 
 
 def _plain(tensor: Tensor) -> Tensor:
-    """Return a contiguous copy that fp16 holds, so that `floor` or `eq` sees one input on both sides."""
+    """Return a contiguous copy, rounded to fp16 so that the reference and the backend get equal inputs.
+
+    Otherwise an op such as `floor` or `eq` could rightly give another answer on the backend. A value that
+    would overflow fp16 stays as it is.
+    """
     tensor = tensor.detach().clone(memory_format=torch.contiguous_format)
     if not tensor.is_floating_point():
         return tensor

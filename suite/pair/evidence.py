@@ -180,10 +180,13 @@ class Evidence:
         """Put the reference's rows in the backend's order, where near ties leave that order open."""
         subject = self._subject
         if self._number_format == FP32 and not (subject.uses_half or subject.quantized_bits):
+            # A model that runs wholly in fp32 is held to the reference's own order.
             return
         bits = self._number_format.activation_bits
         simulation = self._simulation.outputs if bits and self._simulation else None
-        if self._judged.follow_rows_of(backend, simulation, subject.quantized_bits or bits):
+        order_changed = self._judged.follow_rows_of(backend, simulation, subject.quantized_bits or bits)
+        if order_changed:
+            # The rounding simulations that were made so far have their rows in the old order.
             self._allowances.forget_trials()
 
     def _rungs(self, backend: Calls, *, stand_in: bool) -> list[Rung]:

@@ -173,12 +173,17 @@ class TorchSubject(Subject):
         return self.run_module(self.flat, calls)
 
     def run_rounded(self, *, half: bool, errors: ErrorModel, trial: int) -> list[Tensors]:
+        """Run the calls with each op's values rounded: to 16 bits if `half`, and else to nearly fp32.
+
+        `errors` adds the backend's own approximations, and each `trial` number rounds in another way.
+        """
         rounding = Rounding(half=half, errors=errors, trial=trial)
         results: list[Tensors] = []
         with torch.no_grad(), buffers_restored(self.flat, self.mutated_buffers):
             for inputs in map(copies, self.calls):
                 with rounding:
                     outputs = self._outputs_and_mutations(self.flat, inputs)
+                # An output that no op computed, such as a returned input, has not been rounded yet.
                 results.append(copies([rounding.round(output) for output in outputs]))
         return results
 

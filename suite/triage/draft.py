@@ -84,9 +84,11 @@ def _tracker(finding: Finding) -> str:
 
 def _layers(finding: Finding) -> list[Step]:
     """Return the reduced model's nodes, if their places in the original model are worth showing."""
-    # A built-in case that is one function has no layers to point at.
+    # A user's own model, which `private` marks, always has lines of theirs to point at. A built-in case
+    # that is one function has none.
     has_layers = finding.lead.failure.private or any(step.module for step in finding.steps)
     is_part_of_model = finding.nodes_after < finding.nodes_before
+    # With `needs_state`, a mutated buffer is at fault, and these nodes are not.
     return finding.steps if has_layers and is_part_of_model and not finding.lead.needs_state else []
 
 

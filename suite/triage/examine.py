@@ -36,7 +36,7 @@ def examine(prober: Prober, finding: Finding, reduction: Reduction | None, secon
     is_small = finding.nodes_after <= _MOST_INSPECTED_NODES
     is_onnx_file = bool(failure.case and failure.case.origin.holds_onnx)
 
-    evidence = _known_already(finding, reduction, is_onnx_file=is_onnx_file)
+    evidence = _initial_evidence(finding, reduction, is_onnx_file=is_onnx_file)
     if needs_arbiter(finding.lead.reduced_run) and not is_onnx_file:
         evidence = experiments.ask_arbiter(evidence)
     if is_small and stage is not Stage.EXPORT:
@@ -64,8 +64,11 @@ def examine(prober: Prober, finding: Finding, reduction: Reduction | None, secon
     return evidence
 
 
-def _known_already(finding: Finding, reduction: Reduction | None, *, is_onnx_file: bool) -> RootEvidence:
-    """Return the evidence that the run and the search for the culprit have given."""
+def _initial_evidence(finding: Finding, reduction: Reduction | None, *, is_onnx_file: bool) -> RootEvidence:
+    """Return the evidence that the run and the search for the culprit have given.
+
+    It is about the finding's lead, which is the one failure that the draft will show.
+    """
     lead = finding.lead
     traits = lead.reduced.unusual if lead.reduced else {}
     frameworks = {result.framework for result in finding.results if result.case == lead.failure.result.case}
