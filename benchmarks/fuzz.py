@@ -6,7 +6,6 @@ NNSmith's side needs `pip install nnsmith==0.1.0`.
 """
 
 import argparse
-import json
 import math
 import os
 from collections import Counter
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.common import COMPLETED, time_python
 from suite.core import machine
+from suite.records.findings import FINDINGS_FILE, read_finding_records
 from suite.records.runs import load_run
 
 FLOWS = ("qnn", "qnn_8a8w", "ort_qnn")
@@ -48,12 +48,12 @@ def cpu_seconds_of_descendants() -> float:
 def print_findings(run: Path, cpu_seconds: float) -> None:
     """Print how many bugs a triaged run found, in all and for each hour of CPU time."""
     statuses = Counter(str(result.status) for result in load_run(run).results)
-    findings = json.loads((run / "triage/findings.json").read_bytes())
-    bugs = [finding for finding in findings if finding["is_bug"] and finding["status"] != "invalid"]
-    bugs_with_root = [bug for bug in bugs if bug["root"]]
+    findings = read_finding_records(run / "triage" / FINDINGS_FILE)
+    bugs = [finding for finding in findings if finding.is_bug and finding.status != "invalid"]
+    bugs_with_root = [bug for bug in bugs if bug.root]
     cpu_hours = cpu_seconds / 3600
     print(f"{run.name}: {statuses.total()} pairs, {dict(statuses)}")
-    print(f"  {len(bugs)} findings, {dict(Counter(bug['status'] for bug in bugs))}")
+    print(f"  {len(bugs)} findings, {dict(Counter(bug.status for bug in bugs))}")
     print(f"  {len(bugs_with_root)} with a root; {len(findings) - len(bugs)} more are no bug")
     print(f"  {cpu_hours:.2f} CPU-hours, {len(bugs) / cpu_hours:.0f} findings in each")
 
