@@ -13,7 +13,8 @@ from tests.triage.builders import ruff_complaints
 HOSTILE = "/head/<script>alert(1)</script>'\"/Add"
 
 
-def save_masked(folder):
+def save_masked(folder, addition_name=HOSTILE):
+    """Save a model whose mask spoils 16 bits. The recipe in tests/formats was tuned on this model."""
     model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 18]>
         net (float[8, 8] x, float[8] keep) => (float[8, 8] y) <float one = {1}, float fill = {-1e9}> {
             away = Sub(one, keep)
@@ -23,7 +24,7 @@ def save_masked(folder):
             y = MatMul(weights, x)
         }""")
     for node, name in zip(
-        model.graph.node, ["/Sub", "/mask/Mul", HOSTILE, "/head/Softmax", "/MatMul"], strict=True
+        model.graph.node, ["/Sub", "/mask/Mul", addition_name, "/head/Softmax", "/MatMul"], strict=True
     ):
         node.name = name
     onnx.save(model, folder / "net.onnx")

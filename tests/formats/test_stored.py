@@ -9,8 +9,6 @@ import shutil
 import tomllib
 from pathlib import Path
 
-import numpy as np
-import onnx
 import pytest
 
 from suite.cli import main
@@ -18,6 +16,7 @@ from suite.explain.layers import Layer
 from suite.records.codec import decode, plain
 from suite.records.recipe import Recipe
 from suite.records.runs import FORMAT, load_run
+from tests.explain.test_commands import save_masked
 
 HERE = Path(__file__).parent
 # A folder is named for its format, and then for its release if that only added fields to the format.
@@ -45,25 +44,6 @@ def holds(read, written):
 
 def statuses_of(run_folder):
     return {result.id: result.status for result in load_run(run_folder).results}
-
-
-def save_masked_model(folder):
-    """Save the model that 917b1d0 explained and tuned, and return the options that select its pair."""
-    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 18]>
-        net (float[8, 8] x, float[8] keep) => (float[8, 8] y) <float one = {1}, float fill = {-1e9}> {
-            away = Sub(one, keep)
-            mask = Mul(away, fill)
-            scores = Add(x, mask)
-            weights = Softmax(scores)
-            y = MatMul(weights, x)
-        }""")
-    names = ["/Sub", "/mask/Mul", "/head/Add", "/head/Softmax", "/MatMul"]
-    for node, name in zip(model.graph.node, names, strict=True):
-        node.name = name
-    onnx.save(model, folder / "net.onnx")
-    scores = np.random.default_rng(0).normal(size=(8, 8)) * 2
-    np.savez(folder / "in.npz", x=scores, keep=[1.0] * 5 + [0.0] * 3)
-    return ["net.onnx", "--flow", "ort_qnn_16a8w", "--inputs", "in.npz", "--require", "cosine=0.999"]
 
 
 def test_every_format_has_a_sample():
@@ -135,7 +115,8 @@ def test_every_field_of_a_recipe_is_read():
 
 
 def test_a_recipe_still_mends_its_model(lowercheck, tmp_path):
-    done = lowercheck(*save_masked_model(tmp_path), "--recipe", SECOND_RELEASE / "tuned/recipe.toml")
+    pair = save_masked(tmp_path, addition_name="/head/Add")
+    done = lowercheck(*pair, "--recipe", SECOND_RELEASE / "tuned/recipe.toml")
     assert done.returncode == 0, done.stdout + done.stderr
     (result,) = load_run(tmp_path / "reports/latest").results
     assert result.status == "pass" and result.metrics["cosine"] > 0.999
