@@ -27,7 +27,7 @@ _NUMERIC = {
     TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64,
     TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64,
 }  # fmt: skip
-# ONNX Runtime's words for an op, a type or an attribute that it lacks.
+# The CPU provider's words for an op, a type or an attribute that it lacks.
 _NOT_IMPLEMENTED = re.compile("NOT_IMPLEMENTED|not a registered function|deprecated|not supported")
 # After a node's first input, these are what a real model computes. The others are shapes, axes and weights.
 _COMPUTED = re.compile(

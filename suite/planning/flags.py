@@ -171,7 +171,7 @@ _RECORDING: _OptionTable = {
     ),
     ("--resume",): _switch("continue the run in --out, or else the latest one, and keep its results"),
     ("-r", "--report"): _one_value(
-        "FILE", "also write the results as a CSV file with the columns of ExecuTorch's test suite", type=Path
+        "FILE", "also write the results as a CSV file with the columns of ExecuTorch's suite", type=Path
     ),
     ("--keep-artifacts",): _switch("save each lowered model, with its inputs and its reference outputs"),
     ("--repeat",): _one_value("N", "run each pair N times, and record the worst result", type=positive(int)),

@@ -109,7 +109,7 @@ class OnnxFile(ModelFile):
 
 
 class PteFile(ModelFile):
-    """A program that ExecuTorch compiled. Its weights may be in .ptd files beside it."""
+    """A compiled program in a .pte file. Its weights may be in .ptd files beside it."""
 
     max_bytes = 8 * 2**30
 

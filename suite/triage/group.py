@@ -63,7 +63,7 @@ def _show_one_fault(first: Member, second: Member) -> bool:
     if first.culprit_ops != second.culprit_ops or not has_same_tensors:
         return False
     if first.symptom.status is Status.CRASH:
-        # ExecuTorch and ONNX Runtime call QNN through different functions, so one crash has two stacks.
+        # The two frameworks call QNN through different functions, so one crash has two stacks.
         return (
             first.symptom.signal == second.symptom.signal and first.symptom.library == second.symptom.library
         )

@@ -28,7 +28,7 @@ class Member:
     # The culprit and its model as the search found them, before any polish.
     culprit_ops: CulpritOps | None = None
     reduced: ReducedModel | None = None
-    # For a wrong answer through ONNX Runtime, the culprit and the trigger among the ONNX model's nodes.
+    # For a wrong answer in a flow that exports to ONNX, the culprit and the trigger among the ONNX nodes.
     onnx_culprit: OnnxCulprit | None = None
     onnx_trigger: Trigger = field(default_factory=dict)
     # The same failure at the verbose log level, where a framework hides an error's cause otherwise.

@@ -54,6 +54,7 @@ def test_the_files_of_a_case_are_those_that_it_imports_and_reads(attempt, tmp_pa
     assert attempt(tmp_path / "net.py", "net", "ort_cpu").result.fingerprint != first.fingerprint
 
 
+@pytest.mark.full
 def test_a_resume_refuses_another_model_and_an_edited_one(command, tmp_path):
     def save(folder):
         (tmp_path / folder).mkdir(exist_ok=True)
@@ -137,6 +138,7 @@ def test_the_kept_artifact_is_the_failing_attempts(tmp_path):
     recorder.close()
 
 
+@pytest.mark.full
 def test_a_full_temporary_folder_stops_the_run_and_blames_no_model(command, tmp_path):
     fills = "\n    if os.path.exists('full'):\n        os.write(os.open('/dev/full', os.O_WRONLY), b'x')\n"
     source = "import os, torch\nfrom suite import case\n@case\ndef net():" + fills

@@ -62,6 +62,7 @@ def test_an_unnamed_dimension_is_its_own_each_time(attempt, tmp_path):
     )
 
 
+@pytest.mark.full
 def test_a_destroyed_model_is_no_success_and_a_requirement_fails_it(lowercheck, tmp_path):
     onnx.save(onnx_model(4), tmp_path / "net.onnx")
     np.savez(tmp_path / "narrow.npz", x=np.full((4, 8), 0.001))

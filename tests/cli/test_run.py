@@ -81,6 +81,7 @@ def test_a_baseline_lets_known_failures_by_and_reruns_a_new_one_fresh(first):
     assert len({attempt.log for attempt in results["quick_n1"].attempts}) == 2
 
 
+@pytest.mark.full
 def test_shards_run_at_once_and_merge_to_the_same_results(first):
     command, _, run = first
     shards = [
@@ -125,6 +126,7 @@ def test_pytest_runs_the_same_matrix(lowercheck, tmp_path):
     }
 
 
+@pytest.mark.full
 def test_a_socket_worker_sends_results_and_logs_back(lowercheck, tmp_path):
     remote = tmp_path / "remote"
     remote.mkdir()

@@ -14,11 +14,9 @@ from suite.tune.tuner import Tuner
 from tests.conftest import ROOT
 from tests.triage.builders import ruff_complaints
 
-QUICK = [
-    ("outlier", "ort_qnn_8a8w", "outlier"),
-    ("resize", "qnn", "backend"),
-]
+QUICK = [("resize", "qnn", "backend")]
 MORE = [
+    ("outlier", "ort_qnn_8a8w", "outlier"),
     ("overflow", "ort_qnn", "overflow"),
     ("small_mask", "qnn_8a8w", "mask"),
     ("outlier", "qnn_8a8w", "outlier"),

@@ -39,6 +39,7 @@ def test_it_gets_the_health_check(lowercheck, installed):
     assert done.returncode == 3 and "toy cannot lower and run a tiny model" in done.stderr
 
 
+@pytest.mark.full
 def test_it_gets_a_control_an_owner_and_a_verified_script(lowercheck, installed, tmp_path):
     assert lowercheck("net.py", "-l", "toy", "-n1", "--out", "run", env=installed).returncode == 1
     done = lowercheck("triage", "run", "-n1", env=installed)

@@ -10,6 +10,8 @@ from tests.conftest import Command
 from tests.report.builders import command, result, write_run
 from tests.report.pages import open_the_crash, tab
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):

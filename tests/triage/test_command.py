@@ -154,7 +154,9 @@ def test_the_known_faults_after_an_interrupt(tmp_path):
     assert command(tmp_path, "triage", run).returncode == 0
     findings = findings_of(run)
     assert listed_ids(findings) == failing_ids(run)
-    assert [finding["title"] for finding in findings if not finding["verified"]] == []
+    # This sum of squares overflows fp16 on the CPU too, so it is no bug and gets no script.
+    (overflow,) = [finding for finding in findings if not finding["verified"]]
+    assert (overflow["ids"], overflow["is_bug"]) == (["test_kf_l2_norm_large_values_qnn_float32"], False)
     (crash,) = [finding for finding in findings if finding["status"] == "crash"]
     assert (crash["owner"], len(crash["ids"]), crash["reproduced"]) == ("qairt", 3, 5)
     for case in ("kf_amax_all_dims", "kf_avgpool_divisor"):

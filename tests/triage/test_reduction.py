@@ -36,7 +36,11 @@ def narrowed(prober, failure, budget=600):
 
 @pytest.mark.parametrize(
     ("status", "flow", "op"),
-    [("crash", "ort_qnn", "matmul"), ("error", "qnn", "conv"), ("mismatch", "qnn", "rsub")],
+    [
+        ("mismatch", "qnn", "rsub"),
+        pytest.param("crash", "ort_qnn", "matmul", marks=full),
+        pytest.param("error", "qnn", "conv", marks=full),
+    ],
 )
 def test_a_buried_fault_reduces_to_its_layer(prober, pair, status, flow, op):
     failure = pair("buried.py", status, flow)
@@ -105,7 +109,7 @@ def test_a_cut_edge_carries_the_real_value(prober, pair):
         pytest.param("stateful", "portable", {}, 5, marks=full),
         pytest.param("stateful", "portable", {}, 6, marks=full),
         pytest.param("stateful", "ort_cpu", {}, 3, marks=full),
-        ("calibrated", "qnn_8a8w", {"per_channel_linear": "1"}, 0),
+        pytest.param("calibrated", "qnn_8a8w", {"per_channel_linear": "1"}, 0, marks=full),
         pytest.param("calibrated", "ort_qnn_8a8w", {"vtcm_mb": "4"}, 0, marks=full),
         pytest.param("pointwise", "qnn_16a4w_block", {}, 0, marks=full),
         pytest.param("dynamic", "xnnpack", {}, 1, marks=full),

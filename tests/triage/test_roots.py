@@ -52,7 +52,7 @@ def test_the_owner_and_the_root(prober, pair, case, flow, owner, root):
 @pytest.mark.parametrize(
     ("case", "owner", "words"),
     [
-        ("scatter_elements_with_negative_indices", "onnxruntime-qnn", "negative index"),
+        slow("scatter_elements_with_negative_indices", "onnxruntime-qnn", "negative index"),
         slow("isnan", "qairt", "NaN"),
         # Wrong on any values, so nothing tells the provider from QAIRT.
         slow("averagepool_2d_pads", "unknown", "pads"),
