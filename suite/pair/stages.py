@@ -139,7 +139,7 @@ def _evidence(
     )
     if postprocess:
         returned = [outputs[: subject.returned] for outputs in dequantized(subject, for_judge(reference))]
-        unread = postprocess.check_reads_outputs(subject.calls, returned, request.settings.require)
+        unread = postprocess.check_reads_outputs(subject.calls, returned, request.settings.accuracy_bars)
         subject.warnings = [*subject.warnings, *unread_warnings(subject.output_names, unread)]
     return evidence
 
@@ -150,7 +150,7 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     job, reference = prepare(request, flow, clock)
     if request.simulate:
         simulated = job.simulate(flow)
-        return with_accuracy(job.evidence.judge(simulated), job, simulated, settings.require)
+        return with_accuracy(job.evidence.judge(simulated), job, simulated, settings.accuracy_bars)
 
     if job.subject.compiled:
         lowered, edges = compiled.adopt(job, flow, reference, settings.method)
@@ -202,7 +202,7 @@ def _only_load(request: PairRequest, job: PairJob, flow: Flow, lowered: Lowered)
     """Load the artifact without running it, and return the fields of a pair that only compiled."""
     job.clock.announce(Stage.LOAD)
     compiled.load(job, flow, lowered)
-    if request.settings.require:
+    if request.settings.accuracy_bars:
         raise UsageError("--require needs outputs, and this pair is only compiled. Drop one or the other.")
     return {"status": Status.COMPILED, "stage": None}
 
@@ -225,7 +225,7 @@ def _judge(
         verdict = compiled.judge(job, flow, lowered, outputs, reference)
     else:
         verdict = job.evidence.judge(outputs)
-    fields = with_accuracy(verdict, job, outputs, settings.require)
+    fields = with_accuracy(verdict, job, outputs, settings.accuracy_bars)
     fell_back = lowered.fallback_ops or not (lowered.delegated_ops or lowered.partitions or flow.control)
     if fields["status"] is Status.PASS and fell_back:
         fields["status"] = Status.FALLBACK

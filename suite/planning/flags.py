@@ -146,8 +146,20 @@ _SETTINGS: _OptionTable = {
     ("--require",): _many_values(
         "NAME=VALUE",
         "fail a pair that is less accurate than this against the float model, as in sqnr=30dB, "
-        "cosine=0.99 or top1=98%%",
+        "cosine=0.99, top1=98%% or agreement=0.95, or slower than this, as in latency=5ms or partitions=1",
         type=parse_requirement,
+    ),
+    ("--estimate",): _switch(
+        "estimate each model's time and memory traffic on HTP (default: only for a model of your own)"
+    ),
+    ("--no-estimate",): _switch("estimate nothing, which saves one compile of each model"),
+    ("--data",): _one_value(
+        "PATH",
+        "run an hf: model on these raw samples: a text file with one a line, or a folder of images or of "
+        "sound files",
+    ),
+    ("--generate",): _one_value(
+        "N", "have an hf: language model generate N tokens from each sample", type=positive(int)
     ),
     ("--postprocess",): _one_value(
         "FILE.py", "check the arrays that this file's postprocess(inputs, outputs) returns"
@@ -160,7 +172,7 @@ _SETTINGS: _OptionTable = {
     ),
     ("--dim",): _many_values(
         "NAME=N",
-        "set the size of a model file's symbolic dimension, as in batch=1",
+        "set the size of a model's symbolic dimension, as in batch=1 or sequence=32",
         type=_assignment(positive(int)),
     ),
 }

@@ -13,6 +13,7 @@ from suite.flows.base import Flow
 from suite.flows.htp import SOCS
 from suite.planning.flags import GROUPS, add_to, count, positive
 from suite.planning.required import requirements_by_name
+from suite.records.cost import LATENCY
 from suite.records.result import Result
 from suite.records.runs import Settings, load_run
 from suite.sources import SUITE_ALIASES, expand
@@ -81,8 +82,10 @@ def request_from(args: argparse.Namespace, targets: Sequence[str], command: Sequ
     chosen_flows = _choose_flows(options, targets, earlier_failures)
     settings = _override(base_settings, options)
     flows.check_options(chosen_flows, dict(options.get("flow_option", [])))
-    if settings.require and settings.compile_only:
+    if settings.accuracy_bars and settings.compile_only:
         raise UsageError("--require needs outputs, and --compile-only gives none. Drop one of them.")
+    if LATENCY in settings.require and settings.estimate is False:
+        raise UsageError("--require latency needs the estimate. Drop --no-estimate.")
     if options.get("strict") and "baseline" not in options:
         raise UsageError("--strict needs --baseline DIR.")
 
@@ -116,7 +119,7 @@ def _distinct_targets(targets: Sequence[str]) -> list[str]:
     if not targets:
         raise UsageError(
             "no target. Give ops, models, opinfo, onnx, a .py, .pt2, .onnx or .pte file, a context "
-            "binary, or a folder, ahead of the options."
+            "binary, a folder, or hf:NAME, ahead of the options."
         )
     return list(dict.fromkeys(SUITE_ALIASES.get(target, target) for target in targets))
 
@@ -144,6 +147,10 @@ def _override(base: Settings, options: Mapping[str, Any]) -> Settings:
         dims={**base.dims, **dict(options.get("dim", []))},
         require={**base.require, **requirements_by_name(options.get("require", []))},
     )
+    if options.get("no_estimate"):
+        if options.get("estimate"):
+            raise UsageError("--estimate and --no-estimate contradict each other. Drop one of them.")
+        overrides["estimate"] = False
     return replace(base, **overrides)
 
 

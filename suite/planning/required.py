@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 
 from suite.core.errors import UsageError, unknown
+from suite.records.cost import LATENCY, PARTITIONS
 
 
 @dataclass(frozen=True)
@@ -18,17 +19,21 @@ class _Metric:
     # The unit that a value may end in, and what such a value is divided by.
     unit: str = ""
     unit_divisor: int = 1
+    is_count: bool = False
 
 
 _METRICS = {
     "sqnr": _Metric(-300, 300, "sqnr=30 or sqnr=30dB", unit="db"),
     "cosine": _Metric(-1, 1, "cosine=0.99"),
     "top1": _Metric(0, 1, "top1=0.98 or top1=98%", unit="%", unit_divisor=100),
+    "agreement": _Metric(0, 1, "agreement=0.95 or agreement=95%", unit="%", unit_divisor=100),
+    LATENCY: _Metric(0, 3_600_000, "latency=5 or latency=5ms", unit="ms"),
+    PARTITIONS: _Metric(1, 1_000_000, "partitions=1", is_count=True),
 }
 
 
 def parse_requirement(text: str) -> tuple[str, float]:
-    """Return the metric that `text` names, and the least value that it asks for."""
+    """Return the metric that `text` names, and the bar that it sets."""
     name, equals, value = (part.strip().lower() for part in text.partition("="))
     if not (name and equals):
         raise argparse.ArgumentTypeError(f"{text!r} needs a name, an = and a value")
@@ -41,29 +46,31 @@ def parse_requirement(text: str) -> tuple[str, float]:
         divisor = metric.unit_divisor
     try:
         # In decimal, so that 99.9% is exactly the 0.999 that the user could have typed.
-        least = float(Decimal(value) / divisor)
+        bar = float(Decimal(value) / divisor)
     except InvalidOperation:
         raise argparse.ArgumentTypeError(
             f"{text!r} is no value for {name}. Write {metric.example}, with a space between requirements"
         ) from None
-    if not metric.lowest <= least <= metric.highest:
+    if not metric.lowest <= bar <= metric.highest:
         raise argparse.ArgumentTypeError(
             f"{text} can never be met, or always is: {name} is from {metric.lowest} to {metric.highest}. "
             f"Write {metric.example}"
         )
-    return name, least
+    if metric.is_count and not bar.is_integer():
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number. Write {metric.example}")
+    return name, bar
 
 
 def requirements_by_name(requirements: Iterable[tuple[str, float]]) -> dict[str, float]:
-    """Return the least value of each metric.
+    """Return the bar of each metric.
 
     A metric that is given twice is refused, since the later value would silently replace the earlier.
     """
     required: dict[str, float] = {}
-    for name, least in requirements:
+    for name, bar in requirements:
         if name in required:
             raise UsageError(
-                f"--require gives {name} twice, as {required[name]:g} and as {least:g}. Give it once."
+                f"--require gives {name} twice, as {required[name]:g} and as {bar:g}. Give it once."
             )
-        required[name] = least
+        required[name] = bar
     return required

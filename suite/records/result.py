@@ -16,9 +16,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
+from suite.records.answers import TaskRecord
 from suite.records.codec import plain
+from suite.records.cost import Cost
 from suite.records.origins import Processor
 from suite.records.precision import Precision
+from suite.records.texts import GeneratedText
 
 
 class Status(StrEnum):
@@ -354,9 +357,10 @@ class Result:
     op_placement: Mapping[str, Processor] = field(default_factory=dict)
 
     # The worst "sqnr", "cosine" and "top1" of any output against the float model, and then each output's.
+    # For a pretrained model, `metrics` also has the "agreement" of the task's answers.
     metrics: Mapping[str, float] = field(default_factory=dict)
     accuracy: Sequence[Accuracy] = ()
-    # The least value of each metric that --require asks for, and the metrics that fell short.
+    # The bars that --require sets, by name, and the names of those that were missed.
     require: Mapping[str, float] = field(default_factory=dict)
     missed: Sequence[str] = ()
 
@@ -370,6 +374,12 @@ class Result:
     # The framework's passes that changed the graph. Only a run that watches them, such as `fuzz`, has any.
     passes: Sequence[str] = ()
     finding: KnownFinding | None = None
+
+    # The estimate of the model's speed on HTP. None where no estimate was asked for.
+    cost: Cost | None = None
+    # For an `hf:` target: its task and its samples, and with --generate the text that each sample led to.
+    task: TaskRecord | None = None
+    texts: Sequence[GeneratedText] = ()
 
     @property
     def key(self) -> Key:

@@ -10,6 +10,7 @@ from typing import Any
 
 from suite.core.errors import UsageError
 from suite.records.codec import decode
+from suite.records.cost import SPEED_BARS
 from suite.records.older_results import with_circumstance
 from suite.records.result import Result
 
@@ -19,7 +20,9 @@ DEFAULT_SOC = "SM8650"
 # The folder of a run that holds the cases that `fuzz` wrote.
 GRAPHS = "cases"
 # The settings whose values are paths.
-_PATHS = ("inputs", "calibration", "reference", "postprocess", "device_outputs", "recipe", "encodings")
+_PATHS = (
+    "inputs", "calibration", "reference", "postprocess", "device_outputs", "recipe", "encodings", "data",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,13 +47,27 @@ class Settings:
     # The size that --dim gives each symbolic dimension.
     dims: Mapping[str, int] = field(default_factory=dict)
     reference: str | None = None
-    # The least value that is allowed for each metric.
+    # The least value that is allowed for each metric of accuracy, and the most for each of speed.
     require: Mapping[str, float] = field(default_factory=dict)
     postprocess: str | None = None
     device_outputs: str | None = None
     recipe: str | None = None
     method: str | None = None
     encodings: str | None = None
+    # None where neither --estimate nor --no-estimate was given.
+    estimate: bool | None = None
+    data: str | None = None
+    generate: int | None = None
+
+    @property
+    def accuracy_bars(self) -> dict[str, float]:
+        """The part of `require` that is about the model's outputs."""
+        return {name: least for name, least in self.require.items() if name not in SPEED_BARS}
+
+    @property
+    def speed_bars(self) -> dict[str, float]:
+        """The part of `require` that is about the model's speed."""
+        return {name: most for name, most in self.require.items() if name in SPEED_BARS}
 
     @property
     def socs(self) -> list[str]:
@@ -204,12 +221,14 @@ def _option_words(settings: Settings) -> list[str]:
     for flag, values_by_name in assignments.items():
         for name, value in values_by_name.items():
             words += [flag, f"{name}={value}"]
-    for name in (*settings.paths, "method", "timeout", "memory_limit"):
+    for name in (*settings.paths, "method", "generate", "timeout", "memory_limit"):
         value = getattr(settings, name)
         if value is not None:
             words += [f"--{name.replace('_', '-')}", str(value)]
     if settings.compile_only:
         words.append("--compile-only")
+    if settings.estimate is not None:
+        words.append("--estimate" if settings.estimate else "--no-estimate")
     if settings.all_samples:
         words.append("--all-samples")
     return words

@@ -81,7 +81,7 @@ class Tuner:
             self.say(f"Searching on {searched}, with {len(self.split.held_back)} held back")
             first_run = self.prober.probe(self.target(self._start), None)
         bench = PairBench(self.prober, self.target, self._activation_bits, self._deadline, self.say)
-        least_db = -EXACT_DB if self.whole.settings.require else _SOUND_DB
+        least_db = -EXACT_DB if self.whole.settings.accuracy_bars else _SOUND_DB
         search = Search(bench, bench.start_from(self._start, first_run), least_db)
         best = search.run()
         self.out_of_time = self.out_of_time or search.out_of_time
