@@ -1,10 +1,16 @@
 """`explain`: which layer loses a model's accuracy, and why."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from suite.cli import one_pair
 from suite.core.errors import Exit, Stop, UsageError
+
+if TYPE_CHECKING:
+    from suite.explain.explainer import Explanation
+    from suite.records.runs import Settings
 
 _DEFAULT_BUDGET = one_pair.DefaultBudget(runs=5, least_seconds=120.0)
 
@@ -23,21 +29,31 @@ def _claim(folder: Path) -> None:
         raise UsageError(f"explain might overwrite {clashes[0]}. Give another --out.")
 
 
-def main(args: argparse.Namespace) -> int:
-    """Explain the pair, and write its page. The exit status does not depend on the pair's status."""
+def explain_pair(
+    args: argparse.Namespace, say: Callable[[str], None]
+) -> tuple["Explanation", "Settings", Path]:
+    """Explain the pair and write its page. Return the explanation, the pair's settings and the folder."""
     from suite.explain import output
     from suite.explain.explainer import Explainer
-    from suite.records.runs import rerun_command
 
-    with one_pair.first_run(args, "explain", _claim) as (prober, target, run, folder):
+    with one_pair.first_run(args, "explain", _claim, say) as (prober, target, run, folder):
         result = run.result
         budget = args.budget or _DEFAULT_BUDGET.seconds(result.seconds)
-        explanation = Explainer(prober, one_pair.say).explain(target, run, budget)
+        explanation = Explainer(prober, say).explain(target, run, budget)
         if not explanation.layers:
             raise Stop(f"{result.id} gives no graph to explain. It is {result.status}: {result.message}")
         output.write(explanation, folder)
+    return explanation, target.settings, folder
+
+
+def main(args: argparse.Namespace) -> int:
+    """Explain the pair. The exit status does not depend on the pair's status."""
+    from suite.explain import output
+    from suite.records.runs import rerun_command
+
+    explanation, settings, folder = explain_pair(args, one_pair.say)
     print("\n" + "\n\n".join(output.sentences(explanation)))
     print(f"\npage: {folder / 'index.html'}")
     if explanation.culprits:
-        print(f"tune: {rerun_command(result, target.settings, 'tune')}")
+        print(f"tune: {rerun_command(explanation.result, settings, 'tune')}")
     return Exit.OK

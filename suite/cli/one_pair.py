@@ -66,12 +66,12 @@ def add_arguments(parser: argparse.ArgumentParser, budget_help: str) -> None:
     options.add_to(parser, ["selection", "settings"])
 
 
-def say(text: str) -> None:
+def say(text: str, started: float = _STARTED) -> None:
     """Print a line of progress, with the seconds since the command started."""
     from suite.report.text import one_line
 
     line = one_line(text, _LONGEST_PROGRESS_LINE)
-    print(f"[{time.monotonic() - _STARTED:4.0f} s] {line}", file=sys.stderr, flush=True)
+    print(f"[{time.monotonic() - started:4.0f} s] {line}", file=sys.stderr, flush=True)
 
 
 def cache_in(folder: Path, command: str) -> Path:
@@ -81,11 +81,11 @@ def cache_in(folder: Path, command: str) -> Path:
 
 @contextmanager
 def first_run(
-    args: argparse.Namespace, command: str, claim: Callable[[Path], None]
+    args: argparse.Namespace, command: str, claim: Callable[[Path], None], say: Callable[[str], None]
 ) -> Iterator[tuple["Prober", "Target", "ProbeResult", Path]]:
     """Run the pair. Give the prober, the pair, its run, and the folder, which is locked until the block ends.
 
-    `claim` refuses a folder in which the command would overwrite the user's files.
+    `claim` refuses a folder in which the command would overwrite the user's files, and `say` takes progress.
     """
     from suite.isolation.launcher import Launcher
     from suite.planning.discovery import Discovery, preload_for
@@ -101,7 +101,7 @@ def first_run(
         )
     _check_flows(request.flows, command)
     with Launcher() as launcher, ExitStack() as cleanup:
-        pair = _only_pair(select(request, Discovery(launcher, request.settings)).pairs, command)
+        pair = only_pair(select(request, Discovery(launcher, request.settings)).pairs, command)
         folder = args.out or Path("reports", f"{command}-{pair.id[:_LONGEST_ID_IN_A_NAME]}")
         lock_folder(folder, cleanup.enter_context(_lock_file(folder)).fileno(), "tune or explain")
         claim(folder)
@@ -128,7 +128,7 @@ def _check_flows(names: Sequence[str], command: str) -> None:
     HERE.require(packages, needs_qairt=any(flow.uses_qairt for flow in flows))
 
 
-def _only_pair(pairs: Sequence["Pair"], command: str) -> "Pair":
+def only_pair(pairs: Sequence["Pair"], command: str) -> "Pair":
     """Return the selected pair, and refuse a selection of several."""
     pair, *others = pairs
     if others:

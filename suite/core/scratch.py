@@ -1,6 +1,7 @@
 """A command's temporary folder."""
 
 import fcntl
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,8 +16,9 @@ _LOCK = "lowercheck.lock"
 def scratch_folder() -> Iterator[Path]:
     """Make a temporary folder, hold a lock in it until the block ends, and then remove it."""
     _remove_abandoned_folders()
-    with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as name:
-        folder = Path(name)
+    owner = os.getpid()
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+    try:
         lock_file = folder / "lock"
         with lock_file.open("w") as lock:
             # The file is locked before it gets the name that other commands look for. Otherwise one of
@@ -24,6 +26,10 @@ def scratch_folder() -> Iterator[Path]:
             fcntl.flock(lock, fcntl.LOCK_EX)
             lock_file.rename(folder / _LOCK)
             yield folder
+    finally:
+        # A program that calls lowercheck may fork, and the copy's exit must leave the folder alone.
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _remove_abandoned_folders() -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from pkgutil import resolve_name
 
@@ -25,8 +26,14 @@ def speed_up(flows: Sequence[str]) -> None:
     from suite.flows.speedups import FOR_EVERY_EXPORT
 
     speedups = [*FOR_EVERY_EXPORT, *(speedup for name in flows for speedup in flow_named(name).speedups)]
-    for installer in dict.fromkeys(speedup.install for speedup in speedups if speedup.applies()):
-        resolve_name(installer)()
+    for speedup in speedups:
+        if speedup.applies():
+            _install_once(speedup.install)
+
+
+@cache
+def _install_once(installer: str) -> None:
+    resolve_name(installer)()
 
 
 def rehearse(flows: Sequence[str]) -> None:

@@ -52,6 +52,7 @@ class Controller:
         record: bool = True,
         live: bool = False,
         selection: PairSelection | None = None,
+        launcher: Launcher | None = None,
     ) -> None:
         """Check the request, select its pairs, and open the run's folder.
 
@@ -61,6 +62,8 @@ class Controller:
             live: Show progress and failures as they come. pytest's own terminal does that by itself.
             selection: Pairs to take in place of the request's. Its targets are then only a name, and `add`
                 brings more pairs.
+            launcher: That of a Python program which checks one model after another. The launcher is left
+                open, and that program keeps its own signal handlers.
         """
         self.request = request
         self.display = Display(live=live)
@@ -73,12 +76,19 @@ class Controller:
         self._is_for_git_bisect = git_bisect.is_asked_for(request.command)
         # If anything here raises, the block undoes what was set up. Otherwise `close` does.
         with ExitStack() as cleanup:
-            cleanup.enter_context(interruptible())
-            self._prepare(cleanup, jobs, selection, record=record)
+            if launcher is None:
+                cleanup.enter_context(interruptible())
+            self._prepare(cleanup, jobs, selection, launcher, record=record)
             self._cleanup = cleanup.pop_all()
 
     def _prepare(
-        self, cleanup: ExitStack, jobs: int, selection: PairSelection | None, *, record: bool
+        self,
+        cleanup: ExitStack,
+        jobs: int,
+        selection: PairSelection | None,
+        launcher: Launcher | None,
+        *,
+        record: bool,
     ) -> None:
         """Set `plan` and `executor`. The quick checks come first, so that a mistake is refused at once."""
         request = self.request
@@ -88,7 +98,7 @@ class Controller:
 
         scratch = cleanup.enter_context(scratch_folder())
         cleanup.enter_context(self.display.heartbeat(scratch))
-        launcher = cleanup.enter_context(Launcher(scratch))
+        launcher = launcher or cleanup.enter_context(Launcher(scratch))
         discovery = Discovery(launcher, request.settings)
         selection = selection or select(request, discovery)
         manifest = _manifest_of(request, selection, discovery)

@@ -43,16 +43,21 @@ def show_summary(
     results = sorted(run.results, key=lambda result: (result.case, result.dtype))
     if results:
         _print_table(console, _status_table(run, results, unexpected))
-    _print_accuracy(console, results)
-    _print_fallbacks(console, run, results)
-    _print_paragraph(console, _warning_lines(results))
-    _print_paragraph(console, [f"hint: {hint}" for hint in advice.hints(unexpected)])
+    show_details(console, run, results, unexpected)
     _print_paragraph(console, baseline_lines)
 
     console.print()
     if doubt := doubts(results):
         console.print(f"{doubt}.", style="bold yellow")
     console.print("\n".join([_totals(run, unexpected), *_next_steps(run, unexpected)]))
+
+
+def show_details(console: Console, run: Run, results: Sequence[Result], unexpected: Sequence[Result]) -> None:
+    """Print what is known of the results beyond their statuses. A result in Python shows this part too."""
+    _print_accuracy(console, results)
+    _print_fallbacks(console, run, results)
+    _print_paragraph(console, _warning_lines(results))
+    _print_paragraph(console, [f"hint: {hint}" for hint in advice.hints(unexpected)])
 
 
 def _print_paragraph(console: Console, lines: Iterable[str]) -> None:
