@@ -1,6 +1,6 @@
 """Runs a PyTorch model as a coarser precision would, to learn which errors that precision explains."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,6 +10,8 @@ import torch
 
 from suite.core import torch_internals
 from suite.core.torch_internals import TorchDispatchMode, pytree
+from suite.judge.float_formats import BFLOAT16, FLOAT16, UNDER_FLOAT32, FloatFormat
+from suite.judge.rounded_weights import RoundedWeights
 from suite.records.error_model import ErrorCurve, ErrorModel, FusingErrorModel
 
 _aten = torch.ops.aten
@@ -31,23 +33,6 @@ OFFSET_ERROR = 2.0**-10
 @dataclass(frozen=True)
 class Bfloat16Errors(ErrorModel):
     """The errors of a backend whose 16-bit float is bfloat16. On HTP's simulator they are rounding alone."""
-
-
-@dataclass(frozen=True)
-class _FloatFormat:
-    """A float format, whose values are kept in float32."""
-
-    nearest: Callable[[torch.Tensor], torch.Tensor]
-    # A trial moves a value by up to this share of its size.
-    shift: float
-    # Hardware may flush the subnormals, which are the values under this.
-    smallest_normal: float = 0.0
-
-
-# A right fp32 backend may sum in another order, so its trials give up the last four bits.
-_UNDER_FLOAT32 = _FloatFormat(lambda single: (single.view(torch.int32) & ~15).view(torch.float32), 2.0**-19)
-_FLOAT16 = _FloatFormat(lambda single: single.half().float(), 2.0**-10, smallest_normal=2.0**-14)
-_BFLOAT16 = _FloatFormat(lambda single: single.bfloat16().float(), 2.0**-7)
 
 
 def fused_curves(errors: ErrorModel) -> Mapping[str, ErrorCurve]:
@@ -76,11 +61,12 @@ class Rounding(TorchDispatchMode):
 
     def __init__(self, *, half: bool, errors: ErrorModel, trial: int) -> None:
         super().__init__()
-        half_format = _BFLOAT16 if isinstance(errors, Bfloat16Errors) else _FLOAT16
-        self._format = half_format if half else _UNDER_FLOAT32
+        half_format = BFLOAT16 if isinstance(errors, Bfloat16Errors) else FLOAT16
+        self._format = half_format if half else UNDER_FLOAT32
         self._errors = errors if half else ErrorModel()
         self._trial = trial
         self._tie_breaker = torch.Generator().manual_seed(trial)
+        self._weights = RoundedWeights(self.round)
         # Whether the model has run a convolution or a matrix product, into which an activation may be fused.
         self._after_product = False
 
@@ -88,21 +74,10 @@ class Rounding(TorchDispatchMode):
         """Round a float32 or float64 tensor as this trial does, and return anything else as it is."""
         return self._round_to(self._format, value)
 
-    def _round_to(self, target: _FloatFormat, value: Any) -> Any:
+    def _round_to(self, target: FloatFormat, value: Any) -> Any:
         if not isinstance(value, torch.Tensor) or value.dtype not in (torch.float32, torch.float64):
             return value
-        single = value.float()
-        nearest = target.nearest(single)
-        if not self._trial:
-            return nearest.to(value.dtype)
-        # Trials 1 and 2 are the first pair, and the second of a pair moves each value the other way.
-        pair_number = (self._trial + 1) // 2
-        is_opposite = self._trial % 2 == 0
-        shift = _hash_to_unit(single, pair_number) * (-1 if is_opposite else 1) * target.shift
-        moved = torch.where(nearest == single, single, target.nearest(single * (1 + shift)))
-        if is_opposite and target.smallest_normal:
-            moved = torch.where(moved.abs() < target.smallest_normal, 0.0, moved)
-        return moved.to(value.dtype)
+        return target.round(value, self._trial)
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -142,6 +117,8 @@ class Rounding(TorchDispatchMode):
     def _run_rounded(self, operator: Any, args: Sequence[Any], kwargs: Any, *, gated: bool) -> Any:
         """Run an op with rounding, and keep any aliasing between its result and its arguments."""
         is_view, mutates = torch_internals.aliasing(operator)
+        if mutates:
+            self._weights.forget(pytree.tree_leaves((args, kwargs)))
         if operator.namespace in _QUANTIZERS:
             # Scales stay in fp32 on any backend, and a dequantized value is never stored as a float.
             return operator(*args, **kwargs)
@@ -155,20 +132,25 @@ class Rounding(TorchDispatchMode):
                 result.copy_(rounded)
             return result
         if is_view:
+            self._weights.note(args[0])
             return operator(*args, **kwargs)
+        if operator is _aten.embedding.default and not _narrow_dtype(args, kwargs):
+            # A value's rounding depends on that value alone. So the few rows that are looked up are rounded
+            # in place of the whole table, and then again as the op's result.
+            return self.round(self.round(operator(*args, **kwargs)))
         return self._run_functional(operator, args, kwargs)
 
     def _run_functional(self, operator: Any, args: Sequence[Any], kwargs: Any) -> Any:
         """Run an op that returns new tensors, with its arguments and its results rounded."""
         narrow = _narrow_dtype(args, kwargs)
         # A 16-bit op's result is already rounded, and so looks exact. Compute it wider to see the rounding.
-        prepare = partial(_cast, narrow, torch.float32) if narrow else self.round
+        prepare = partial(_cast, narrow, torch.float32) if narrow else self._weights.round
         args, kwargs = pytree.tree_map(prepare, (args, kwargs))
         if self._trial and operator in _CHOOSERS:
             result = self._run_with_random_ties(operator, args, kwargs)
         else:
             result = operator(*args, **kwargs)
-        target = _BFLOAT16 if narrow == torch.bfloat16 else self._format
+        target = BFLOAT16 if narrow == torch.bfloat16 else self._format
         result = pytree.tree_map(partial(self._round_to, target), result)
         return pytree.tree_map(partial(_cast, torch.float32, narrow), result) if narrow else result
 
@@ -197,13 +179,6 @@ class Rounding(TorchDispatchMode):
             return nudged_result
         # The op returns values and indices, and only the indices may show the nudge.
         return operator(*args, **kwargs)[0], nudged_result[1]
-
-
-def _hash_to_unit(single: torch.Tensor, salt: int) -> torch.Tensor:
-    """Hash the bits of each float32 to a number from -1 to 1, so that equal values get the same number."""
-    mixed = (single.view(torch.int32).long() + 7919 * salt) * 2654435761 % 2**32
-    mixed = (mixed ^ (mixed >> 15)) * 1597334677 % 2**32
-    return mixed / 2**31 - 1
 
 
 def _narrow_dtype(args: Sequence[Any], kwargs: Any) -> torch.dtype | None:
