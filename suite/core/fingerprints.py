@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 _DIGITS = 16
+# What Windows and macOS leave in a folder, apart from names that start with a dot.
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 def file_digest(path: Path) -> str:
@@ -24,7 +27,32 @@ def digest_of(data: object) -> str:
 
 def option_digests(paths: Mapping[str, str]) -> dict[str, str]:
     """Digest the file or folder of each setting in `paths`, under the name of its option."""
-    return {f"--{name.replace('_', '-')}": _path_digest(Path(path)) for name, path in paths.items()}
+    return {
+        f"--{name.replace('_', '-')}": (_data_digest if name == "data" else _path_digest)(Path(path))
+        for name, path in paths.items()
+    }
+
+
+def visible_files(folder: Path) -> dict[str, Path]:
+    """Return the files under a folder by their paths in it, sorted, and without what a system hides there."""
+    files = {}
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = filter(_is_visible, subfolders)
+        for file in (Path(parent, name) for name in names if _is_visible(name)):
+            if file.is_file():
+                files[file.relative_to(folder).as_posix()] = file
+    return dict(sorted(files.items()))
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
+
+
+def _data_digest(path: Path) -> str:
+    """Digest --data. A folder may be huge, and a result's `files` has the content of the samples in use."""
+    if path.is_dir():
+        return digest_of({name: file.stat().st_size for name, file in visible_files(path).items()})
+    return file_digest(path)
 
 
 def _path_digest(path: Path) -> str:

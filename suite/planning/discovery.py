@@ -15,9 +15,7 @@ from suite.pair.execute import out_of_room
 from suite.planning import listing_cache
 from suite.records.codec import decode
 from suite.records.runs import Settings
-from suite.sources import CaseRef, ModelFile, Source, expand, is_suite
-
-_LISTING_SECONDS = 600.0
+from suite.sources import CaseRef, HubModel, ModelFile, Source, expand, is_suite
 
 # The ops that one case uses, or None where they cannot be known, as for a case that dies.
 UsedOps = Sequence[str] | None
@@ -51,12 +49,17 @@ class Discovery:
         """
         sources = [(target, source) for target in targets for source in expand(target, self._directory)]
         model_files = [(target, source) for target, source in sources if isinstance(source, ModelFile)]
-        has_lone_model_file = len(model_files) == 1 and not self._path_of(model_files[0][0]).is_dir()
+        model_count = sum(isinstance(source, ModelFile | HubModel) for _, source in sources)
+        has_lone_model_file = (
+            model_count == len(model_files) == 1 and not self._path_of(model_files[0][0]).is_dir()
+        )
         cases = []
         if model_files and not has_lone_model_file:
             cases += self._cases_of_unloaded_files(model_files)
         for target, source in sources:
-            if has_lone_model_file or not source.is_model_file:
+            if isinstance(source, HubModel):
+                cases += self._cases_of_pretrained(target, replace(source, one_of_several=model_count > 1))
+            elif has_lone_model_file or not source.is_model_file:
                 cases += self._cases_of_source(target, source)
         return sorted(cases, key=lambda case: targets.index(case.target))
 
@@ -69,12 +72,20 @@ class Discovery:
         listing = listing_cache.read(cache_file) if cache_file else None
         if listing is None:
             request = (target, source, self._settings)
-            listing = self.ask("suite.sources.jobs:list_cases", request, target)["cases"]
+            listing = self.ask("suite.sources.jobs:list_cases", request, target, source.listing_seconds)[
+                "cases"
+            ]
             if cache_file:
                 listing_cache.write(cache_file, listing)
         if not listing:
             raise UsageError(f"{target} has no cases. Mark each with @case, after `from suite import case`.")
         return decode(list[CaseRef], listing)
+
+    def _cases_of_pretrained(self, target: str, source: HubModel) -> list[CaseRef]:
+        """List a pretrained model. The warm parent imports transformers first, so that no pair has to."""
+        self._start_parent()
+        self._launcher.warm("suite.pair.warm:import_modules", source.preload)
+        return self._cases_of_source(target, source)
 
     def _cases_of_unloaded_files(self, model_files: Sequence[tuple[str, ModelFile]]) -> list[CaseRef]:
         """Return one case for each (target, model file), reading no more of a file than its input dtypes."""
@@ -128,12 +139,14 @@ class Discovery:
                 break
         return answers
 
-    def ask(self, function: str, argument: Any, description: str) -> dict[str, Any]:
+    def ask(
+        self, function: str, argument: Any, description: str, seconds: float = Source.listing_seconds
+    ) -> dict[str, Any]:
         """Run a job in a child and return the fields that it sent. Raises CannotLoad if the job fails.
 
         `description` names what the job loads, for the message.
         """
-        report = self._run_job(function, argument, description)
+        report = self._run_job(function, argument, description, seconds)
         if not isinstance(report.ending, watch.Finished):
             raise CannotLoad(
                 f"cannot load {description}: the process {report.ending}. Check that it loads alone."
@@ -142,13 +155,18 @@ class Discovery:
             raise CannotLoad(problem)
         return report.fields
 
-    def _run_job(self, function: str, argument: Any, description: str) -> watch.ChildReport:
-        """Run a job in a child, and return its report even if the child died."""
+    def _start_parent(self) -> None:
         if not self._parent_started:
             self._launcher.toolchain.require(["torch"])
             self._launcher.warm("suite.pair.warm:import_modules", [])
             self._parent_started = True
-        limits = watch.Limits(_LISTING_SECONDS, machine.default_memory_limit_mb())
+
+    def _run_job(
+        self, function: str, argument: Any, description: str, seconds: float = Source.listing_seconds
+    ) -> watch.ChildReport:
+        """Run a job in a child, and return its report even if the child died."""
+        self._start_parent()
+        limits = watch.Limits(seconds, machine.default_memory_limit_mb())
         try:
             with self._launcher.run(function, argument, limits) as (report, folder):
                 if report.fields.get("problem") and out_of_room(folder, report):

@@ -10,9 +10,11 @@ from suite.core.errors import UsageError, nearest, unknown
 from suite.pair.spec import Pair
 from suite.planning.discovery import Discovery, case_key
 from suite.planning.options import Request
+from suite.records.answers import AGREEMENT
 from suite.records.op_names import is_named
 from suite.records.recipe import Recipe
-from suite.sources import CaseRef, expand
+from suite.records.runs import Settings
+from suite.sources import CaseRef, HubModel, Source, expand
 
 MAX_PAIRS = 200_000
 # The settings that mean nothing without a model file, and their options.
@@ -90,19 +92,42 @@ def _slowness(case: CaseRef) -> tuple[bool, float, bool]:
 def _check_file_options(request: Request) -> None:
     """Refuse an option that fits none of the targets, or that names a missing file or a bad recipe."""
     sources = [source for target in request.targets for source in expand(target)]
-    has_model_file = any(source.is_model_file for source in sources)
     settings = request.settings
-    for name, flag in _FOR_MODEL_FILES.items():
-        if getattr(settings, name) and not has_model_file:
-            raise UsageError(
-                f"{flag} is for a model file. A case gives its own model and inputs, so drop it."
-            )
+    _check_options_fit(settings, sources)
     for name, path in settings.paths.items():
-        is_allowed_folder = name == "device_outputs" and Path(path).is_dir()
+        if name == "data" and not Path(path).exists():
+            raise UsageError(f"--data {path} does not exist. Check the path.")
+        is_allowed_folder = name in ("device_outputs", "data") and Path(path).is_dir()
         if not (Path(path).is_file() or is_allowed_folder):
             raise UsageError(f"--{name.replace('_', '-')} {path} is not a file. Check the path.")
     if settings.recipe:
         Recipe.load(settings.recipe)
+
+
+def _check_options_fit(settings: Settings, sources: Sequence[Source]) -> None:
+    """Refuse an option that is for a kind of target which the run does not have."""
+    has_model_file = any(source.is_model_file for source in sources)
+    has_pretrained = any(isinstance(source, HubModel) for source in sources)
+    for name, flag in _FOR_MODEL_FILES.items():
+        if not getattr(settings, name) or has_model_file:
+            continue
+        if not has_pretrained:
+            raise UsageError(
+                f"{flag} is for a model file. A case gives its own model and inputs, so drop it."
+            )
+        if name != "dims":
+            raise UsageError(
+                f"{flag} is for a model file, so drop it. An hf: model takes its samples from --data."
+            )
+    for name in ("data", "generate"):
+        if getattr(settings, name) and not has_pretrained:
+            raise UsageError(
+                f"--{name} is for an hf: model. Drop it. A model file takes its samples from --inputs."
+            )
+    if AGREEMENT in settings.require and not all(isinstance(source, HubModel) for source in sources):
+        raise UsageError(
+            f"--require {AGREEMENT} is for hf: models, whose task is known. Require top1 or cosine instead."
+        )
 
 
 def _all_pairs(request: Request, discovery: Discovery) -> list[Pair]:

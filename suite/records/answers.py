@@ -1,7 +1,10 @@
 """How a task's answers on the backend compare with the float model's. The fields are a stored format."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+# The name of the share of answers that are the float model's, in `metrics` and in --require.
+AGREEMENT = "agreement"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,4 +26,13 @@ class TaskRecord:
     # How many samples the quantizer was calibrated on, and how many others were judged.
     calibration_samples: int = 0
     judged_samples: int = 0
+    # The fixed size of the inputs, by its names in --dim, and how many judged samples were padded to it.
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    padded_samples: int = 0
+
+    # `metrics.agreement` is a share of this many answers. `unit` says what they are, as in "samples".
+    compared: int = 0
+    unit: str = "samples"
+    # The agreement of the quantizer's simulation on the CPU. None in a float flow.
+    simulated_agreement: float | None = None
     disagreements: Sequence[Disagreement] = ()

@@ -60,6 +60,8 @@ class Source(ABC):
     default_flow = "qnn"
     is_model_file = False
     holds_onnx = False
+    # How long a child may take to list the cases.
+    listing_seconds = 600.0
 
     @property
     def file(self) -> Path:

@@ -26,10 +26,15 @@ _ONNX_FILES = "suite.sources.onnx_files"
 _COMPILED_MODEL = "suite.sources.compiled_model"
 
 # A user's model may be of any size, and the simulator is slow.
-_TIMEOUT_SECONDS = 3600.0
+TIMEOUT_SECONDS = 3600.0
 # A pair is expected to need this much memory, and this many copies of the weights while it lowers them.
 _BASE_MEMORY_MB = 1000
 _COPIES_OF_WEIGHTS = 15
+
+
+def memory_for(weights_mb: float) -> int:
+    """Return the megabytes that a pair is expected to need, for a model with weights of this size."""
+    return _BASE_MEMORY_MB + int(_COPIES_OF_WEIGHTS * weights_mb)
 
 
 class ModelFile(Source):
@@ -57,8 +62,8 @@ class ModelFile(Source):
             dtype="float16" if is_half else "float32",
             target=target,
             location=self.location,
-            timeout=_TIMEOUT_SECONDS,
-            memory_mb=_BASE_MEMORY_MB + _COPIES_OF_WEIGHTS * self.file.stat().st_size // 2**20,
+            timeout=TIMEOUT_SECONDS,
+            memory_mb=memory_for(self.file.stat().st_size / 2**20),
         )
 
     def cases(self, target: str, settings: Settings) -> Iterator[CaseRef]:

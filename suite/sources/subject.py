@@ -8,6 +8,8 @@ import torch
 
 from suite.flows.base import EdgeScale, Tensors
 from suite.flows.places import Place
+from suite.judge import Calls
+from suite.records.answers import TaskRecord
 from suite.records.error_model import ErrorModel
 from suite.records.triggers import Use
 from suite.sources.tensors import buffers_restored, copies, tensors_of
@@ -94,6 +96,14 @@ class Subject(ABC):
     def uses(self, ops: Collection[str]) -> list[Use]:
         """Return the op and the facts of each exported node that has one of these ops."""
         return []
+
+    def task_record(self) -> TaskRecord | None:
+        """Describe the task and the samples of a pretrained model. Any other model has none."""
+        return None
+
+    def without_padding(self, calls: Calls) -> Calls:
+        """Return each call's outputs without the positions that only pad its sample to a fixed size."""
+        return calls
 
     def run_module(self, module: torch.nn.Module, calls: Sequence[Tensors]) -> list[Tensors]:
         """Run the model, or any graph made from it. Return each call's outputs, then what it mutated."""

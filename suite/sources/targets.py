@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING
 from suite.core.errors import UsageError, unknown
 from suite.flows import file_formats
 from suite.flows.htp.contexts import is_context_file
+from suite.records.hub_names import PREFIX, is_pretrained
 from suite.records.runs import Settings
 from suite.sources.base import PACKAGE, SUITE_ALIASES, SUITES, Source
 from suite.sources.case_sources import BuiltInSuite, CaseFile, NodeTestSuite, OpInfoSuite
 from suite.sources.file_sources import ContextFile, ModelFile, OnnxFile, Pt2File, PteFile
+from suite.sources.hub_source import CONFIG_FILE, HubModel
 
 if TYPE_CHECKING:
     from suite.sources.subject import Subject
@@ -36,6 +38,8 @@ _ONE_BYTE_LENGTH = 128
 
 def source_at(location: str) -> Source:
     """Return the source for a case's `location`, which was checked when the case was listed."""
+    if Path(location).name == CONFIG_FILE:
+        return HubModel(location)
     kind = _KIND_BY_LOCATION.get(location) or _kind_of_file(Path(location)) or BuiltInSuite
     return kind(location)
 
@@ -48,7 +52,9 @@ def locate(target: str, directory: Path | None = None) -> Source:
     kind = _kind_of_file(path)
     if kind is None:
         if not path.exists():
-            raise UsageError(f"{unknown('target', target, [*SUITES, *SUITE_ALIASES])} Or give a file's path.")
+            raise UsageError(
+                f"{unknown('target', target, [*SUITES, *SUITE_ALIASES])} Or give a file's path, or hf:NAME."
+            )
         raise _not_a_target(target, path)
     if not path.is_file():
         raise _no_such_file(target, path)
@@ -76,10 +82,16 @@ def is_suite(target: str, directory: Path | None = None) -> bool:
 
 def expand(target: str, directory: Path | None = None) -> list[Source]:
     """Return a target's sources. A folder has one for each model file in it, at any depth."""
+    if is_pretrained(target):
+        return [HubModel.named(target, directory)]
     folder = Path(directory or "", target).absolute()
     if is_suite(target, directory) or not folder.is_dir():
         return [locate(target, directory)]
     models = _models_in(folder)
+    if not models and (folder / CONFIG_FILE).is_file():
+        raise UsageError(
+            f"{target} looks like the folder of a pretrained model. Give it as {PREFIX}{target}."
+        )
     if not models:
         raise UsageError(
             f"{target} is a folder with no .pt2, .onnx or .pte file or context binary in it. "

@@ -90,6 +90,8 @@ class Toolchain:
             # small block that comes from its per-thread cache, so that cache is off.
             "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
             "CUDA_VISIBLE_DEVICES": "",
+            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
             "PYTHONHASHSEED": "0",
             "PYTHONUNBUFFERED": "1",
             "PYTHONUTF8": "1",
