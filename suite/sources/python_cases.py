@@ -47,7 +47,7 @@ def build_case(case: Case, seed: int) -> TorchSubject:
     seed_everything(seed)
     dtype = getattr(torch, case.dtype)
     model, inputs = _model_and_inputs(case, dtype)
-    _set_eval_mode(model)
+    set_eval_mode(model)
     args = _as_arguments(inputs, dtype)
     _require_input_of_dtype(case, args, dtype)
     shapes = case.call(case.dynamic_shapes, dtype) if callable(case.dynamic_shapes) else case.dynamic_shapes
@@ -72,7 +72,7 @@ def _model_and_inputs(case: Case, dtype: torch.dtype) -> tuple[torch.nn.Module, 
     return returned[0], returned[1]
 
 
-def _set_eval_mode(model: torch.nn.Module) -> None:
+def set_eval_mode(model: torch.nn.Module) -> None:
     try:
         model.eval()
     except NotImplementedError:
