@@ -107,7 +107,11 @@ def judge(names: Sequence[str], reference: Calls, rungs: Sequence[Rung], input_s
     """
     judged: list[_JudgedOutput] = []
     for rung in rungs:
-        judged = _RungComparison(names, reference, rung, input_scale).judge_outputs()
+        comparison = _RungComparison(names, reference, rung, input_scale)
+        # All that is kept of an earlier rung is a mismatch, so one that can have none needs no figures.
+        if rung is not rungs[-1] and comparison.is_plainly_right():
+            continue
+        judged = comparison.judge_outputs()
         if mismatch := _mismatch(rung, judged):
             return mismatch
     return _inconclusive(judged) or _pass(judged)
@@ -169,6 +173,21 @@ class _RungComparison:
     reference: Calls
     rung: Rung
     input_scale: float
+
+    def is_plainly_right(self) -> bool:
+        """Say whether each output has the reference's structure, and its very values if those are judged.
+
+        Every check of values measures the error from the reference, so none can fail where that is zero.
+        """
+        for outputs, right_outputs in zip(self.rung.calls, self.reference, strict=False):
+            if not len(outputs) == len(right_outputs) == len(self.names):
+                return False
+            for actual, expected in zip(outputs, right_outputs, strict=True):
+                if (actual.dtype, actual.values.shape) != (expected.dtype, expected.values.shape):
+                    return False
+                if self.rung.precision and not np.array_equal(actual.values, expected.values):
+                    return False
+        return len(self.rung.calls) == len(self.reference)
 
     def judge_outputs(self) -> list[_JudgedOutput]:
         """Judge every output that can be read, in every call."""

@@ -6,6 +6,7 @@ Every bound is made of those two, so no verdict depends on the units of an outpu
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,10 +44,18 @@ _GAIN_LIMIT = 0.05
 # From this many values on, the noise has averaged out enough for the two tighter bounds: on the gain, and on
 # the error of a quantized output.
 _MANY_VALUES = 32
+# From this size on, an RMS is taken in one pass, unless the sum of squares overflows or nearly underflows.
+_LARGE_ARRAY = 2**14
+_LEAST_SAFE_ENERGY = 1e-250
 
 
 def rms(values: Array) -> float:
-    """Return the root mean square, or 0 for no values. Dividing by the peak keeps the squares in range."""
+    """Return the root mean square, or 0 for no values."""
+    if values.size >= _LARGE_ARRAY and values.dtype == np.float64:
+        energy = float(np.vdot(values, values))
+        if _LEAST_SAFE_ENERGY < energy < np.inf:
+            return float(np.sqrt(energy / values.size))
+    # Dividing by the peak keeps the squares in range, and gives equal values their exact size.
     peak = float(np.abs(values).max(initial=0.0))
     return peak * float(np.sqrt(np.mean(np.square(values / peak)))) if peak else 0.0
 
@@ -62,7 +71,10 @@ def decibels(signal: float, noise: float) -> float:
 
 def same_class(left: Array, right: Array) -> NDArray[np.bool_]:
     """Return where two arrays are both finite, both NaN, or the same infinity."""
-    return (np.isfinite(left) & np.isfinite(right)) | (np.isnan(left) & np.isnan(right)) | (left == right)
+    both_finite = np.isfinite(left) & np.isfinite(right)
+    if both_finite.all():
+        return both_finite
+    return both_finite | (np.isnan(left) & np.isnan(right)) | (left == right)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,11 +97,17 @@ class Bound:
     def violation(self, actual: Array, target: Array) -> Violation | None:
         """Return the first bound that `actual` breaks. `target` is the reference or the simulation."""
         error = actual - target
-        is_allowed_jump = (self.jump > 0) & (np.abs(error) <= _JUMP_MARGIN * self.jump + self.element)
-        error[is_allowed_jump] = 0.0
+        jumping = self._jumping
+        is_allowed = np.abs(error[jumping]) <= _JUMP_MARGIN * self.jump[jumping] + self.element[jumping]
+        error[jumping[is_allowed]] = 0.0
         if self._is_too_large(error):
             return self._size_violation(actual, target)
         return self._element_violation(error) or self._gain_violation(error, target)
+
+    @cached_property
+    def _jumping(self) -> NDArray[np.intp]:
+        """The indices of the values that can jump, which are few or none."""
+        return np.flatnonzero(self.jump > 0)
 
     def _is_too_large(self, error: Array) -> bool:
         centred = error - np.clip(error.mean(), -self.offset, self.offset) if self.offset else error
@@ -128,8 +146,10 @@ def step_noise(reference: Array, bits: int | None) -> float:
     A quantizer's range always includes zero. An error that is even over one step has an RMS of the step
     divided by the root of 12.
     """
+    if not bits:
+        return 0.0
     span = max(reference.max(), 0.0) - min(reference.min(), 0.0)
-    return float(span / (2**bits - 1) / np.sqrt(12)) if bits else 0.0
+    return float(span / (2**bits - 1) / np.sqrt(12))
 
 
 def quantization_step(quantized: Array, noise_of_one_step: float) -> float:
@@ -137,7 +157,8 @@ def quantization_step(quantized: Array, noise_of_one_step: float) -> float:
 
     An op that shares its input's range has a wider step than its own range would give.
     """
-    gaps = np.diff(np.unique(quantized))
+    gaps = np.diff(np.sort(quantized))
+    gaps = gaps[gaps > 0]
     return float(max(np.sqrt(12) * noise_of_one_step, gaps.min() if gaps.size else 0.0))
 
 
@@ -193,5 +214,8 @@ def _noises_without_jumps(deviations: Array, least_jump: Array) -> list[float]:
 
     A few flipped decisions must not widen the bound of every other element.
     """
+    if (deviations <= least_jump).all():
+        # No value can be an outlier then, whatever the percentile is, and that takes long to find.
+        return [rms(deviation) for deviation in deviations]
     cutoff = np.maximum(_OUTLIER_RATIO * np.quantile(deviations, 0.9), least_jump)
     return [rms(np.where(deviation <= cutoff, deviation, 0.0)) for deviation in deviations]

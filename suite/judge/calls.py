@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from suite.judge.bounds import LOST_SIGNAL_DB, Bound, allowed_error, bound_for, decibels, rms
-from suite.judge.expectation import Expectation, Values, flat
+from suite.judge.expectation import Expectation, Values
 from suite.judge.opinions import Opinion, Right, Unsure, Wrong
 from suite.judge.parts import judge_parts
 from suite.judge.whole import STEADY_VALUES
@@ -101,7 +101,7 @@ def _bound_of_call(expected: Expectation) -> Bound:
     answers = expected.flat_answers(expected.all_trials())
     samples = [answer for answer in answers if np.isfinite(answer).all()]
     return bound_for(
-        flat(expected.reference),
+        expected.flat_reference,
         samples,
         expected.floor,
         expected.bits,

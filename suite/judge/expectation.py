@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -43,6 +44,10 @@ class Expectation:
     # Whether the output is a quantizer's, which rightly swaps an infinite constant for a finite one.
     clamps: bool = False
 
+    @cached_property
+    def flat_reference(self) -> Array:
+        return flat(self.reference)
+
     def all_trials(self) -> Trials[Values]:
         """Run every trial that is still to be run, and return the last batch."""
         return list(self.trials())[-1]
@@ -58,7 +63,7 @@ class Expectation:
 
 def flat(values: Values) -> Array:
     """Return the values in one dimension and in float64, which is how the judge computes with them."""
-    return values.astype(np.float64).reshape(-1)
+    return values.astype(np.float64, order="C").reshape(-1)
 
 
 def decoys(reference: Values) -> Iterator[tuple[str, Values]]:
@@ -69,5 +74,11 @@ def decoys(reference: Values) -> Iterator[tuple[str, Values]]:
     if reference.any():
         yield "zeros", np.zeros_like(reference)
     if (reference != reference[0]).any():
-        shuffled = np.random.default_rng(0).permutation(reference)
+        shuffled = reference[_shuffled_indices(reference.size)]
         yield "shuffled values", shuffled if (shuffled != reference).any() else np.roll(reference, 1)
+
+
+@lru_cache(maxsize=8)
+def _shuffled_indices(size: int) -> NDArray[np.intp]:
+    """Return the same shuffle every time. Making one takes long, and each call's outputs need the same."""
+    return np.random.default_rng(0).permutation(size)

@@ -64,5 +64,7 @@ def measure(actual: Values, reference: Values) -> tuple[float, float, float]:
         # The output is then either exact or without any signal.
         noise = 0.0 if same_class(values, expected).all() else 1.0
         return decibels(0.0, noise), 0.0, 0.0
-    errors = np.abs(values[finite] - expected[finite])
-    return decibels(rms(expected[finite]), rms(errors)), float(errors.max()), float(errors.mean())
+    if not finite.all():
+        values, expected = values[finite], expected[finite]
+    errors = np.abs(values - expected)
+    return decibels(rms(expected), rms(errors)), float(errors.max()), float(errors.mean())

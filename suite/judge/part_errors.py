@@ -8,7 +8,7 @@ import numpy as np
 
 from suite.judge import regions
 from suite.judge.bounds import Array, decibels, rms
-from suite.judge.regions import Division, Mask, masked
+from suite.judge.regions import Division, Mask
 from suite.judge.survival import Survival
 from suite.records.result import Check, Region, Violation
 
@@ -29,6 +29,8 @@ _OFFSET_DEVIATIONS = 8.0
 _OFFSET_VALUES = 16
 # The gain of the variation round such an offset may be this far from 1.
 _VARIATION_GAIN_LIMIT = 0.2
+# The mean of equal float64 values may be off by this share, depending on the order of the sum.
+_SUM_ROUNDING = 1e-12
 
 # An output is smooth along an axis of at least this length, if neighbours differ by under this share of it.
 _SMOOTH_LENGTH = 16
@@ -63,23 +65,20 @@ class Parts:
     jittered_count: int
 
     @cached_property
-    def divisions(self) -> list[tuple[Division, Mask]]:
-        """The ways to divide the output, each with the values that count in it.
+    def divisions(self) -> list[Division]:
+        """The ways to divide the output.
 
         The shortest axis comes first, because it is the likeliest to hold unlike things.
         """
-        by_position = sorted(regions.by_position(self.reference), key=lambda division: division.count)
-        return [
-            *((division, self.judged) for division in by_position),
-            (regions.by_size(self.reference), self.reference != 0),
-        ]
+        by_position = sorted(regions.by_position(self.judged), key=lambda division: division.count)
+        return [*by_position, regions.by_size(self.reference)]
 
     @cached_property
     def _noise_power(self) -> Array:
         """Each value's mean squared error, over the answers that the precision explains."""
         total = sum((np.square(deviation) for deviation in self.deviations), np.zeros_like(self.reference))
         least_power = max(self.step_noise, self.least_noise) ** 2
-        return masked(np.maximum(total / max(len(self.deviations), 1), least_power), self.judged)
+        return np.maximum(total / max(len(self.deviations), 1), least_power)
 
     def violation(self, error: Array) -> Violation | None:
         """Return the first check that this error from the reference fails.
@@ -134,12 +133,12 @@ class Parts:
             is_loud = sizes * QUIET_RATIO >= sizes.max()
             noise_power = np.maximum(noise_power, rms(error[is_loud]) ** 2)
 
-        for division, counted in self.divisions:
-            signal_energy = division.sums(masked(self.reference**2, counted))
-            error_energy = division.sums(masked(error**2, counted))
-            noise_energy = division.sums(masked(noise_power, counted))
+        for division in self.divisions:
+            signal_energy = division.energies(self.reference)
+            error_energy = division.energies(error)
+            noise_energy = division.sums(noise_power)
             allowed_energy = np.maximum(_PART_FLOOR**2 * signal_energy, noises**2 * noise_energy)
-            can_be_judged = (signal_energy > 0) & (division.sums(counted) >= fewest_values)
+            can_be_judged = (signal_energy > 0) & (division.counts >= fewest_values)
             is_wrong = can_be_judged & (error_energy > allowed_energy)
             if is_wrong.any():
                 region, named = division.region(is_wrong)
@@ -155,17 +154,18 @@ class Parts:
 
         The offset is nearly all of such a part's RMS, so no other bound would notice a halved variation.
         """
-        for division, counted in [(regions.whole(self.reference), self.judged), *self.divisions]:
-            counts = division.sums(counted)
-            means = division.sums(masked(self.reference, counted)) / np.maximum(counts, 1)
-            variation = masked(self.reference - means[division.labels], counted)
-            energy = division.sums(variation**2)
+        for division in [regions.whole(self.judged), *self.divisions]:
+            counts = division.counts
+            means = division.means(self.reference)
+            variation = self.reference - means[division.labels]
+            energy = division.energies(variation)
             is_dwarfed = counts * means**2 > _OFFSET_DEVIATIONS**2 * energy
-            has_offset = (counts >= _OFFSET_VALUES) & (energy > 0) & is_dwarfed
+            varies = energy > counts * (_SUM_ROUNDING * means) ** 2
+            has_offset = (counts >= _OFFSET_VALUES) & varies & is_dwarfed
             if not has_offset.any():
                 continue
-            gain_errors = division.sums(error * variation) / energy
-            relative_noise = np.sqrt(division.sums(masked(self._noise_power, counted)) / energy)
+            gain_errors = division.sums_of_products(error, variation) / energy
+            relative_noise = np.sqrt(division.sums(self._noise_power) / energy)
             limits = np.maximum(_VARIATION_GAIN_LIMIT, _NOISES * relative_noise)
             excess = np.where(has_offset, np.abs(gain_errors) / limits, 0.0)
             worst = int(excess.argmax())

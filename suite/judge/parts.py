@@ -63,12 +63,13 @@ def _judge_simulation(parts: Parts, survival: Survival | None) -> Opinion:
 def _parts_and_error(actual: Values, expected: Expectation, trials: Trials[Values]) -> tuple[Parts, Array]:
     """Return what the output's parts are held to, and the output's error. Both omit what is not finite."""
     values = flat(actual)
-    reference = flat(expected.reference)
+    reference = expected.flat_reference
     answers = expected.flat_answers(trials)
     judged = representable(values, expected, answers) & np.isfinite(reference) & np.isfinite(values)
+    is_all_judged = judged.all()
 
     def where_judged(flat_values: Array) -> Array:
-        return np.where(judged, flat_values, 0.0).reshape(actual.shape)
+        return (flat_values if is_all_judged else np.where(judged, flat_values, 0.0)).reshape(actual.shape)
 
     judged_reference = where_judged(reference)
     is_float32 = expected.floor == FLOAT32_FLOOR

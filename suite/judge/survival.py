@@ -13,7 +13,7 @@ import numpy as np
 
 from suite.judge import regions
 from suite.judge.bounds import LOST_SIGNAL_DB, Array, quantization_step, rms
-from suite.judge.regions import Division, Mask, masked
+from suite.judge.regions import Division, Mask
 from suite.records.result import Check, Region, Violation
 
 # A gain may always be this far from 1. That still catches a part that shrinks to 0.6 of its size.
@@ -66,43 +66,49 @@ class _Signal:
     """
 
     division: Division
-    counted: Mask
     reference: Array
     # GAIN for the values themselves, and VARIATION for their variation.
     kind: Check
 
-    @cached_property
+    @property
     def count(self) -> Array:
-        return self.division.sums(self.counted)
+        return self.division.counts
 
     @cached_property
     def size(self) -> Array:
-        return self.size_of(self.reference)
+        return np.sqrt(self._mean_product(self._values, self._values))
+
+    @cached_property
+    def size_of_mean(self) -> Array:
+        return np.abs(self.division.means(self.reference))
 
     @cached_property
     def exists(self) -> Mask:
         """Whether each part has any such signal, and so a gain."""
         fewest = _FEWEST_VARYING_VALUES if self.kind is Check.VARIATION else 1
-        return (self.count >= fewest) & (self.size > _RESIDUE_SHARE * np.abs(self.mean(self.reference)))
+        return (self.count >= fewest) & (self.size > _RESIDUE_SHARE * self.size_of_mean)
 
     @cached_property
     def _values(self) -> Array:
         return self._component(self.reference)
 
-    def mean(self, values: Array) -> Array:
-        return self.division.sums(masked(values, self.counted)) / np.maximum(self.count, 1)
-
     def size_of(self, values: Array) -> Array:
         """Return each part's RMS of `values`, which for a variation is taken round their mean."""
-        return np.sqrt(self.mean(self._component(values) ** 2))
+        component = self._component(values)
+        return np.sqrt(self._mean_product(component, component))
 
     def gain_error(self, error: Array) -> Array:
         """Return how far from 1 this error takes each part's gain."""
-        return np.where(self.exists, self.mean(error * self._values) / self.size**2, 0.0)
+        return np.where(self.exists, self._mean_product(error, self._values) / self.size**2, 0.0)
+
+    def _mean_product(self, left: Array, right: Array) -> Array:
+        return self.division.sums_of_products(left, right) / np.maximum(self.count, 1)
 
     def _component(self, values: Array) -> Array:
         """Return the values, less the mean of their part if the signal is a variation."""
-        return values - self.mean(values)[self.division.labels] if self.kind is Check.VARIATION else values
+        if self.kind is Check.VARIATION:
+            return values - self.division.means(values)[self.division.labels]
+        return values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,8 +119,8 @@ class Survival:
     reference: Array
     # How the backend departs from the reference.
     error: Array
-    # The ways to divide the output, each with the values that count in it.
-    divisions: Sequence[tuple[Division, Mask]]
+    # The ways to divide the output.
+    divisions: Sequence[Division]
     # How the simulation departs from the reference. A model that came quantized has no simulation.
     simulation_error: Array | None
     # How each trial departs from the reference.
@@ -159,7 +165,7 @@ class Survival:
             if not is_unchecked.any():
                 continue
             # A variation round an offset is all that its part has to say, so losing much of that is grave.
-            has_offset = np.abs(signal.mean(self.reference)) > _OFFSET_DEVIATIONS * signal.size
+            has_offset = signal.size_of_mean > _OFFSET_DEVIATIONS * signal.size
             is_wholly_lost = is_unchecked & (is_noise | (limit >= 1))
             is_grave = is_wholly_lost & has_offset & (signal.count >= _OFFSET_VALUES)
             is_large = bool(signal.count[is_grave].sum() >= _REAL_SHARE * signal.count.sum())
@@ -171,6 +177,14 @@ class Survival:
         return np.zeros_like(self.reference) if self.simulation_error is None else self.simulation_error
 
     @cached_property
+    def _from_simulation(self) -> Array:
+        return self.error - self._simulation_error_or_zero
+
+    @cached_property
+    def _peak(self) -> float:
+        return float(np.abs(self.reference).max())
+
+    @cached_property
     def _step(self) -> float:
         simulation = self.reference + self._simulation_error_or_zero
         return quantization_step(simulation[self.judged], self.step_noise)
@@ -179,11 +193,11 @@ class Survival:
     def _limits(self) -> list[tuple[_Signal, Array]]:
         """Each signal, with how far a right backend may take the gain of each of its parts."""
         signals = []
-        for division, counted in [(regions.whole(self.reference), self.judged), *self.divisions]:
-            signals.append(_Signal(division, counted, self.reference, Check.GAIN))
+        for division in [regions.whole(self.judged), *self.divisions]:
+            signals.append(_Signal(division, self.reference, Check.GAIN))
             # A band's variation is only what its narrow limits leave, and is no signal.
             if not division.is_by_size:
-                signals.append(_Signal(division, counted, self.reference, Check.VARIATION))
+                signals.append(_Signal(division, self.reference, Check.VARIATION))
         return [(signal, self._limit(signal)) for signal in signals]
 
     def _limit(self, signal: _Signal) -> Array:
@@ -195,7 +209,7 @@ class Survival:
         allowed = np.maximum(noises * self._noise(signal), self._table_error(signal))
         if signal.kind is Check.GAIN:
             # Truncation moves every value one way, which changes the gain as far as the signal is its mean.
-            share_of_mean = np.abs(signal.mean(self.reference)) / signal.size
+            share_of_mean = signal.size_of_mean / signal.size
             allowed = np.maximum(allowed, _OFFSET_STEPS * self._step * share_of_mean)
         limit = np.maximum(_LEAST_LIMIT, allowed / signal.size)
         for trial_error in self.trial_errors:
@@ -211,7 +225,7 @@ class Survival:
         if self.jitter_errors and needs_trials.any():
             powers = [signal.size_of(error) ** 2 for error in self.jitter_errors]
             noise = np.where(needs_trials, np.maximum(noise, np.sqrt(np.mean(powers, axis=0))), noise)
-        if self.final and not self._has_many_trials:
+        if self.final and has_few_values.any() and not self._has_many_trials:
             # A few trials of a few values can all be lucky, so the whole output's noise counts for them.
             errors = [self._simulation_error_or_zero, *self.jitter_errors]
             of_whole_output = max(rms(error[self.judged]) for error in errors)
@@ -229,9 +243,8 @@ class Survival:
         A lookup table is as far off for small values as for large ones, and the simulation has none. A part's
         own error is left out, so that a fault cannot widen its own bound.
         """
-        from_simulation = self.error - self._simulation_error_or_zero
-        energies = signal.division.sums(masked(from_simulation**2, signal.counted))
-        if signal.division.holds_channels(signal.count):
+        energies = signal.division.energies(self._from_simulation)
+        if signal.division.holds_channels:
             # Unlike quantities share no table, so the one that is nearest its simulation shows the error.
             distances = np.sqrt(energies / np.maximum(signal.count, 1))
             elsewhere = np.array([np.delete(distances, part).min() for part in range(distances.size)])
@@ -239,4 +252,4 @@ class Survival:
             count_elsewhere = np.maximum(signal.count.sum() - signal.count, 1)
             elsewhere = np.sqrt(np.maximum(energies.sum() - energies, 0.0) / count_elsewhere)
         share = _TABLE_SHARE_IN_BAND if signal.division.is_by_size else _TABLE_SHARE_AT_POSITION
-        return np.minimum(_TABLE_ERRORS * elsewhere, share * np.abs(self.reference).max())
+        return np.minimum(_TABLE_ERRORS * elsewhere, share * self._peak)

@@ -37,7 +37,7 @@ def representable(actual: Array, expected: Expectation, answers: Sequence[Array]
     It cannot where one of the right `answers` overflows, or otherwise differs from the reference in being
     finite. The arrays are flat.
     """
-    reference = flat(expected.reference)
+    reference = expected.flat_reference
     is_held = np.ones(actual.size, dtype=bool)
     for answer in answers:
         is_held &= same_class(answer, reference)
@@ -61,7 +61,7 @@ def _has_nan(answers: Sequence[Array]) -> bool:
 
 def _judge_with_trials(actual: Values, expected: Expectation, trials: Trials[Values]) -> Opinion:
     values = flat(actual)
-    reference = flat(expected.reference)
+    reference = expected.flat_reference
     answers = expected.flat_answers(trials)
     is_held = representable(values, expected, answers)
 
@@ -88,13 +88,20 @@ def _with_and_without_fill(reference: Array, indices: _Indices) -> Iterator[tupl
     if not indices.size:
         return
     yield indices, Region()
-    sizes = np.abs(reference[indices])
+    sizes = np.abs(_at(indices, reference))
     is_data = sizes < sizes.max()
+    is_peak_repeated = np.count_nonzero(~is_data) > 1
+    if not is_peak_repeated:
+        return
     data_sizes = sizes[is_data]
-    is_peak_repeated = (~is_data).sum() > 1
-    if is_peak_repeated and data_sizes.any() and sizes.max() > _FILL_RATIO * data_sizes.max():
+    if data_sizes.any() and sizes.max() > _FILL_RATIO * data_sizes.max():
         # The region ends at a round number between the data and the fill.
         yield indices[is_data], Region(least=0.0, most=float(f"{2 * data_sizes.max():.2g}"))
+
+
+def _at(indices: _Indices, values: Array) -> Array:
+    """Return the values at these ascending indices, without a copy where that is all of them."""
+    return values if indices.size == values.size else values[indices]
 
 
 def _judge_together(
@@ -110,9 +117,9 @@ def _judge_together(
     `answers` are right outputs, which show how much error the precision explains. The quantizer's simulation
     comes first, if there is one. The last `jittered_count` come from inputs that were moved a little.
     """
-    values = all_values[indices]
-    reference = flat(expected.reference)[indices]
-    samples = [answer[indices] for answer in answers]
+    values = _at(indices, all_values)
+    reference = _at(indices, expected.flat_reference)
+    samples = [_at(indices, answer) for answer in answers]
     simulation = None if expected.simulation is None else samples[0]
     noise_count = len(samples)
     if simulation is not None and indices.size >= STEADY_VALUES:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suite.judge.bounds import LOST_SIGNAL_DB, Array
+from suite.judge.bounds import LOST_SIGNAL_DB
 from suite.judge.part_errors import FEWEST_VALUES, QUIET_RATIO, Parts
-from suite.judge.regions import Division, Mask, masked
+from suite.judge.regions import Division, Mask
 from suite.records.result import Region
 
 # A part has lost its signal where the error's energy is over this share of its own.
@@ -41,35 +41,32 @@ def wiped_part(parts: Parts) -> WipedPart | None:
         np.allclose(reference.sum(axis), 1, atol=1e-2) for axis in range(reference.ndim)
     )
     first_slight = None
-    for division, counted in parts.divisions:
-        counts = division.sums(counted)
-        is_lost = _is_quiet_and_lost(parts, division, counted, counts)
+    for division in parts.divisions:
+        is_lost = _is_quiet_and_lost(parts, division)
         if not is_lost.any():
             continue
         if division.is_by_size:
-            wiped = _wiped_bands(division, is_lost, counts, is_probability=is_probability)
+            wiped = _wiped_bands(division, is_lost, is_probability=is_probability)
         else:
-            wiped = _wiped_positions(division, is_lost, counts, is_softmax=is_softmax)
+            wiped = _wiped_positions(division, is_lost, is_softmax=is_softmax)
         if wiped and wiped.is_large:
             return wiped
         first_slight = first_slight or wiped
     return first_slight
 
 
-def _is_quiet_and_lost(parts: Parts, division: Division, counted: Mask, counts: Array) -> Mask:
+def _is_quiet_and_lost(parts: Parts, division: Division) -> Mask:
     """Say of each part whether it is far quieter than the loudest, and drowned by the simulation's error."""
-    energy = division.sums(parts.reference**2)
-    error_energy = division.sums(masked(parts.deviations[0] ** 2, counted))
-    power = energy / np.maximum(counts, 1)
+    energy = division.energies(parts.reference)
+    error_energy = division.energies(parts.deviations[0])
+    power = energy / np.maximum(division.counts, 1)
     is_quiet = power * QUIET_RATIO**2 < power.max()
     return (energy > 0) & (error_energy > _LOST_ENERGY_SHARE * energy) & is_quiet
 
 
-def _wiped_bands(
-    division: Division, is_lost: Mask, counts: Array, *, is_probability: bool
-) -> WipedPart | None:
+def _wiped_bands(division: Division, is_lost: Mask, *, is_probability: bool) -> WipedPart | None:
     """Return all sizes up to the loudest band that is lost, unless the lost bands hold few values."""
-    share = counts[is_lost].sum() / counts.sum()
+    share = division.counts[is_lost].sum() / division.counts.sum()
     if share <= _REAL_SHARE:
         return None
     loudest_lost = int(np.flatnonzero(is_lost)[-1])
@@ -77,16 +74,14 @@ def _wiped_bands(
     return WipedPart(region, is_large=bool(share > _REAL_SHARE_OF_BANDS) and not is_probability)
 
 
-def _wiped_positions(
-    division: Division, is_lost: Mask, counts: Array, *, is_softmax: bool
-) -> WipedPart | None:
+def _wiped_positions(division: Division, is_lost: Mask, *, is_softmax: bool) -> WipedPart | None:
     """Return the lost positions of an axis, unless their values are few enough to be quiet by chance."""
-    share = counts[is_lost].sum() / counts.sum()
-    has_enough_values = counts.max() >= FEWEST_VALUES
+    share = division.counts[is_lost].sum() / division.counts.sum()
+    has_enough_values = division.counts.max() >= FEWEST_VALUES
     if not (has_enough_values or share > _REAL_SHARE):
         return None
     region, _ = division.region(is_lost)
     is_block = len(region.ranges) == 1 and has_enough_values and share > _REAL_SHARE_OF_BLOCK
     is_many = is_lost.sum() > 1 and (share >= _REAL_SHARE or is_block)
-    is_real = bool(is_many or division.holds_channels(counts))
+    is_real = bool(is_many or division.holds_channels)
     return WipedPart(region, is_large=is_real and not is_softmax)
