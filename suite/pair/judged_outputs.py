@@ -16,7 +16,8 @@ class JudgedOutputs:
     """Puts every answer of a pair through the same steps before the judge sees it.
 
     Selected rows are put in the backend's order, integers that stand for floats are dequantized, and the
-    user's --postprocess is applied. For most pairs, none of these steps changes anything.
+    user's --postprocess is applied, or else a pretrained model's padding is cut off. For most pairs, none of
+    these steps changes anything.
     """
 
     def __init__(
@@ -56,7 +57,7 @@ class JudgedOutputs:
         """
         calls = dequantized(self._subject, self._row_order.outputs(calls, is_judged=is_judged))
         if not self._postprocess:
-            return calls
+            return self._subject.without_padding(calls)
         returned = self._subject.returned
         postprocessed = [
             [*self._postprocess(inputs, outputs[:returned]), *outputs[returned:]]

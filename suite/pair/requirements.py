@@ -8,28 +8,42 @@ from suite.core.errors import UsageError
 from suite.judge import Verdict
 from suite.judge.accuracy import missed, worst
 from suite.judge.bounds import LOST_SIGNAL_DB
+from suite.pair.answers import TaskFigures, task_figures
 from suite.pair.clipping import lost_signal_cause
 from suite.pair.job import PairJob
 from suite.pair.judged_tensors import Outputs
+from suite.records.answers import AGREEMENT, no_agreement
 from suite.records.result import EXACT_DB, REQUIREMENT, Accuracy, Stage, Status
 
 # The least value that --require allows for each metric. Such a value is called a bar here.
 Required = Mapping[str, float]
 
 
-def with_accuracy(verdict: Verdict, job: PairJob, outputs: Outputs, required: Required) -> dict[str, Any]:
-    """Return the result's fields for this verdict, with its accuracy measured and --require applied."""
+def with_accuracy(
+    verdict: Verdict, job: PairJob, outputs: Outputs, required: Required, answers: TaskFigures | None = None
+) -> dict[str, Any]:
+    """Return the result's fields for this verdict, with its accuracy measured and --require applied.
+
+    `answers` is for a task whose figures are not read from these outputs alone.
+    """
     for warning in verdict.warnings:
         job.warn(warning)
     rows = job.evidence.accuracy(outputs)
     metrics = worst([row.backend for row in rows])
+    simulated = worst([row.simulation for row in rows])
     verdict = _with_doubts(verdict, job, rows, required)
     fields: dict[str, Any] = {"accuracy": rows, "metrics": metrics}
+    if answers := answers or task_figures(job, outputs):
+        metrics.update(answers.metrics)
+        fields["task"] = answers.record
+        if answers.record.simulated_agreement is not None:
+            simulated[AGREEMENT] = answers.record.simulated_agreement
 
-    if required and _can_apply(required, verdict, job, metrics):
+    if required and _can_apply(required, verdict, job, metrics, answers):
         if missed_names := missed(metrics, required):
             fields["missed"] = missed_names
-            verdict = _with_missed_bars(verdict, rows, {name: required[name] for name in missed_names})
+            bars = {name: required[name] for name in missed_names}
+            verdict = _with_missed_bars(verdict, metrics, simulated, bars)
             if job.subject.float_outputs and (cause := lost_signal_cause(job.subject)):
                 verdict = replace(verdict, message=f"{verdict.message}: {cause}")
         else:
@@ -58,7 +72,8 @@ def _with_doubts(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], requi
         return verdict
 
     # A built-in case may be about NaN. A model that is meant to ship is not.
-    if (required or job.is_model_file) and (nan_outputs := job.evidence.nan_outputs()):
+    is_meant_to_ship = required or job.is_model_file or job.subject.task_record()
+    if is_meant_to_ship and (nan_outputs := job.evidence.nan_outputs()):
         message = (
             f"{nan_outputs[0]}: the model itself gives nothing but NaN, so there is no accuracy to measure. "
             "Give inputs on which it gives numbers"
@@ -82,7 +97,13 @@ def _with_lost_signal(verdict: Verdict, job: PairJob, lost_rows: Sequence[Accura
     return replace(verdict, status=Status.INCONCLUSIVE, stage=Stage.COMPARE, message=message, doubted=doubted)
 
 
-def _can_apply(required: Required, verdict: Verdict, job: PairJob, metrics: Mapping[str, float]) -> bool:
+def _can_apply(
+    required: Required,
+    verdict: Verdict,
+    job: PairJob,
+    metrics: Mapping[str, float],
+    answers: TaskFigures | None,
+) -> bool:
     """Say whether there are figures to hold to the bar. Refuse a bar that this model has no figure for."""
     unmeasured = sorted(required.keys() - metrics.keys())
     if verdict.status is Status.MISMATCH:
@@ -95,6 +116,8 @@ def _can_apply(required: Required, verdict: Verdict, job: PairJob, metrics: Mapp
         raise UsageError(
             "--require is against the float model, and this one came quantized. Give --reference."
         )
+    if AGREEMENT in unmeasured:
+        raise UsageError(no_agreement(answers.obstacle if answers else "the model has no task"))
     if unmeasured == ["top1"]:
         needs = "a first output of floats with classes on its last axis"
     else:
@@ -110,6 +133,9 @@ def _with_met_bars(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], req
     if verdict.status is Status.MISMATCH:
         return verdict
     measured = {row.name for row in rows if required.keys() & row.backend.keys() and not row.unmeasured}
+    if AGREEMENT in required:
+        # The task's answer is all that the model is for, so that bar speaks for every output.
+        measured = {*job.evidence.names(), *verdict.doubted}
     if verdict.status is Status.INCONCLUSIVE and verdict.doubted and not verdict.blind:
         if open_doubts := [name for name in dict.fromkeys(verdict.doubted) if name not in measured]:
             return replace(verdict, message=f"{verdict.message}. {_not_measured(open_doubts)}")
@@ -129,10 +155,10 @@ def _not_measured(names: Sequence[str]) -> str:
     )
 
 
-def _with_missed_bars(verdict: Verdict, rows: Sequence[Accuracy], bars: Required) -> Verdict:
+def _with_missed_bars(
+    verdict: Verdict, metrics: Mapping[str, float], simulated: Mapping[str, float], bars: Required
+) -> Verdict:
     """Blame bars that were missed on the quantizer if its simulation misses one too, and else on the run."""
-    metrics = worst([row.backend for row in rows])
-    simulated = worst([row.simulation for row in rows])
     message = "; ".join(
         f"{name} is {metrics[name]:.6g}, and --require asks for {least:g}" for name, least in bars.items()
     )

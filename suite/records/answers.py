@@ -7,6 +7,11 @@ from dataclasses import dataclass, field
 AGREEMENT = "agreement"
 
 
+def no_agreement(obstacle: str) -> str:
+    """Return the message that refuses `--require agreement`, where the obstacle leaves nothing to measure."""
+    return f"--require {AGREEMENT} cannot be met: {obstacle}. Give other --data, or require cosine instead."
+
+
 @dataclass(frozen=True, kw_only=True)
 class Disagreement:
     """A sample on which the backend's answer is not the float model's. All three fields are for people."""
@@ -36,3 +41,19 @@ class TaskRecord:
     # The agreement of the quantizer's simulation on the CPU. None in a float flow.
     simulated_agreement: float | None = None
     disagreements: Sequence[Disagreement] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tally:
+    """How many answers were compared with the float model's, and how many agree. It is not stored."""
+
+    agreeing: int = 0
+    compared: int = 0
+    disagreements: Sequence[Disagreement] = ()
+    # What keeps the figure from showing all that it seems to. With nothing compared, the first says why.
+    warnings: Sequence[str] = ()
+
+    @property
+    def share(self) -> float | None:
+        """The agreement, or None if nothing was compared."""
+        return self.agreeing / self.compared if self.compared else None

@@ -9,7 +9,7 @@ import torch
 from suite.flows.base import EdgeScale, Tensors
 from suite.flows.places import Place
 from suite.judge import Calls
-from suite.records.answers import TaskRecord
+from suite.records.answers import Tally, TaskRecord
 from suite.records.error_model import ErrorModel
 from suite.records.triggers import Use
 from suite.sources.tensors import buffers_restored, copies, tensors_of
@@ -104,6 +104,14 @@ class Subject(ABC):
     def without_padding(self, calls: Calls) -> Calls:
         """Return each call's outputs without the positions that only pad its sample to a fixed size."""
         return calls
+
+    def tally(self, floats: Calls, others: Calls) -> Tally:
+        """Compare the task's answers in another model's outputs with those in the float model's."""
+        return Tally()
+
+    def padding_warnings(self, floats: Calls) -> list[str]:
+        """Warn if the float model itself answers a padded sample otherwise than the sample as it is."""
+        return []
 
     def run_module(self, module: torch.nn.Module, calls: Sequence[Tensors]) -> list[Tensors]:
         """Run the model, or any graph made from it. Return each call's outputs, then what it mutated."""

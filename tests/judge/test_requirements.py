@@ -13,6 +13,7 @@ from suite.pair.postprocess import Postprocess
 from suite.pair.requirements import with_accuracy
 from suite.planning.required import parse_requirement, requirements_by_name
 from suite.records.recipe import AppliedRecipe
+from suite.sources.subject import NoModel
 from tests.judge.builders import evidence_for, int8, randn
 
 X = randn(64, 10)
@@ -27,7 +28,7 @@ def outcome(model, simulation, required, *, is_model_file=True):
         evidence=evidence,
         warn=warnings.append,
         recipe=AppliedRecipe(),
-        subject=SimpleNamespace(float_outputs=()),
+        subject=NoModel(),
         is_model_file=is_model_file,
         already_quantized=False,
         mutated_buffers=(),

@@ -25,6 +25,21 @@ SENTENCES = (
     "It is not the best book that she has written, though I still enjoyed it.",
     "The capital of France is Paris, which lies on the river Seine.",
 )
+# A question, a tab and a passage. Only half of the passages hold the answer, so a reranker has work to do.
+PAIRS = (
+    "Where did Maria move to?\tMaria Okafor moved from Lagos to Toronto in 2019 to work for Siemens.",
+    "Why is the sky blue?\tThe shop on the corner sells blue paint, brushes and ladders.",
+    "How long is the journey?\tThe train from Vienna reaches Budapest in two and a half hours.",
+    "Who scored twice?\tThe match was put off until Sunday because of heavy rain.",
+    "When does water boil?\tAt sea level, water boils at one hundred degrees Celsius.",
+    "What do foxes eat?\tOnce upon a time, a fox lived at the edge of a dark forest.",
+    "Which river runs through Paris?\tThe capital of France is Paris, which lies on the river Seine.",
+    "What is the interest rate?\tChop the onions, fry them in butter, and then add the rice.",
+    "Who wrote the report?\tThe report was written by Kenji Tanaka, an engineer from Osaka.",
+    "How many rooms has the hotel?\tThe hotel has friendly staff and a view of the harbour.",
+    "When did the battery die?\tI bought the phone on Monday, and its battery died after two days.",
+    "Who directed the film?\tThe film starts slowly, but its last half hour is wonderful.",
+)
 # The photographs that scikit-image's wheel holds. Each is in the public domain or under CC0, but for the
 # motorcycle, which is from the Middlebury stereo data set. `skimage.data` gives each one's credit.
 _PHOTOS = (

@@ -126,7 +126,7 @@ def load_pretrained(folder: Path, name: str) -> Pretrained:
         model=model.eval(),
         modality=modality,
         missing_weights=missing_weights,
-        warnings=list(_changes(model, stored_dtype, missing_weights)),
+        warnings=list(_changes(model, stored_dtype)),
         **processors,
     )
 
@@ -255,7 +255,7 @@ def _no_processor(name: str, part: str) -> UsageError:
     )
 
 
-def _changes(model: Any, stored_dtype: torch.dtype | None, missing_weights: Sequence[str]) -> Iterator[str]:
+def _changes(model: Any, stored_dtype: torch.dtype | None) -> Iterator[str]:
     """Yield a warning for each way in which the loaded model is not the one that was saved."""
     config, class_name = model.config, type(model).__name__
     if stored_dtype not in (None, torch.float32):
@@ -264,8 +264,12 @@ def _changes(model: Any, stored_dtype: torch.dtype | None, missing_weights: Sequ
         yield f"the repository's own code was not run, so transformers' {class_name} was checked in its place"
     elif config.architectures and not hasattr(transformers, config.architectures[0]):
         yield f"transformers has no {config.architectures[0]}, so {class_name} was checked in its place"
-    if missing_weights:
-        yield (
-            f"the checkpoint lacks {len(missing_weights)} of {class_name}'s weights, such as "
-            f"{missing_weights[0]}, so those are random"
-        )
+
+
+def random_weight_warnings(names: Collection[str]) -> list[str]:
+    """Return the warning that the checkpoint lacks these weights, if there are any."""
+    if not names:
+        return []
+    return [
+        f"the checkpoint lacks {len(names)} of the model's weights, such as {min(names)}, so those are random"
+    ]

@@ -121,7 +121,7 @@ class Embeddings(Task):
 
 
 def _difference(cosines: np.ndarray, own: int, samples: Sequence[ProcessedSample]) -> str:
-    """Say how an embedding is another answer, given its cosine with each float one. Return "" if it is not."""
+    """Say how an embedding is another answer, from its cosine with each float one, or return ""."""
     if np.isnan(cosines[own]):
         return f"{NOT_A_NUMBER}, or only zeros"
     words = f"one at cosine {np.floor(cosines[own] * 1e4) / 1e4:.4f} from it"

@@ -40,6 +40,13 @@ class ProcessedSample:
     is_cut: bool = False
     # For each token that is no padding: whether it is the sample's own, and not one such as [CLS].
     is_word: Sequence[bool] = ()
+    # The positions of the tokens of a line's last text. For a question and a context, that is the context.
+    last_text: Sequence[int] = ()
+
+    @property
+    def token_ids(self) -> list[int]:
+        """The tokens of a text, without its padding."""
+        return (self.unpadded or self.inputs)["input_ids"][0].tolist()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,12 +131,14 @@ class TextPreprocessor(Preprocessor):
         dims: Mapping[str, int],
         *,
         takes_pairs: bool = False,
+        needs_pairs: bool = False,
         masks_a_token: bool = False,
     ) -> None:
         """With `takes_pairs`, a tab in a line separates two texts, such as a question and its context."""
         super().__init__(pretrained, dims)
         self._tokenizer = pretrained.tokenizer
         self._takes_pairs = takes_pairs
+        self._needs_pairs = needs_pairs
         self._masks_a_token = masks_a_token
         # On the left, padding would move the tokens of a model that takes no positions from us.
         self.pads_on_left = self._tokenizer.padding_side == "left" and not pretrained.is_causal
@@ -142,6 +151,10 @@ class TextPreprocessor(Preprocessor):
 
     def _process(self, sample: RawSample) -> ProcessedSample:
         texts = sample.value.split("\t", 1) if self._takes_pairs else [sample.value]
+        if self._needs_pairs and len(texts) == 1:
+            raise UsageError(
+                f"the line {sample.name[:80]!r} has no tab. Each line needs a question, a tab and a context."
+            )
         encoded = self._tokenizer(
             *texts,
             truncation=True,
@@ -158,7 +171,16 @@ class TextPreprocessor(Preprocessor):
         if self._masks_a_token and self._tokenizer.mask_token_id not in token_ids:
             token_ids[words[len(words) // 2]] = self._tokenizer.mask_token_id
         is_cut = len(self._tokenizer(*texts, verbose=False)["input_ids"]) > len(token_ids)
-        return ProcessedSample(name=sample.name, inputs=self._taken(encoded), is_cut=is_cut, is_word=is_word)
+        # Only a tokenizer that is written in Rust says which text each token is from.
+        text_numbers = encoded.sequence_ids() if encoded.is_fast else []
+        last_text = [position for position, number in enumerate(text_numbers) if number == len(texts) - 1]
+        return ProcessedSample(
+            name=sample.name,
+            inputs=self._taken(encoded),
+            is_cut=is_cut,
+            is_word=is_word,
+            last_text=last_text or words,
+        )
 
     def fixed(self, samples: Sequence[RawSample]) -> FixedInputs:
         processed = list(map(self.processed, samples))

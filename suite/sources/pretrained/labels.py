@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from suite.core.errors import UsageError
 from suite.records.answers import Disagreement, Tally
+from suite.sources.pretrained import built_in
 from suite.sources.pretrained.inputs import Preprocessor, ProcessedSample, TextPreprocessor
 from suite.sources.pretrained.samples import Modality
 from suite.sources.pretrained.task import NOT_A_NUMBER, NamedOutputs, SampleTask, Task
@@ -37,7 +37,7 @@ class Labels(_TakesPairs, SampleTask):
     def in_words(self, sample: ProcessedSample, outputs: NamedOutputs, compared_with: NamedOutputs) -> str:
         logits = outputs["logits"].ravel().astype(np.float64)
         probability = 1 / np.exp(logits - logits.max()).sum()
-        return f"{self.label(logits.argmax())} ({probability:.0%})"
+        return f"{self.label(self.answer(sample, outputs))} ({probability:.0%})"
 
 
 class LabelSets(_TakesPairs, SampleTask):
@@ -58,6 +58,7 @@ class Ranking(_TakesPairs):
 
     name = "ranking"
     unit = "pairs of samples"
+    built_in_lines = built_in.PAIRS
 
     def tally(
         self,
@@ -68,7 +69,9 @@ class Ranking(_TakesPairs):
         right, other = ([outputs["logits"].item() for outputs in run] for run in (floats, others))
         pairs = [(a, b) for a, b in combinations(range(len(samples)), 2) if right[a] != right[b]]
         if not pairs:
-            return Tally(warnings=["an order takes two judged samples with different scores, so there is no agreement"])
+            return Tally(
+                warnings=["an order takes two judged samples with different scores, so there is no agreement"]
+            )
         # A tie or a NaN fails this comparison, and so counts as another order.
         swapped = [(a, b) for a, b in pairs if not (right[a] - right[b]) * (other[a] - other[b]) > 0]
         disagreements = [
@@ -102,7 +105,9 @@ class _ChoiceAtPositions(SampleTask):
     def in_words(self, sample: ProcessedSample, outputs: NamedOutputs, compared_with: NamedOutputs) -> str:
         own, other = self.answer(sample, outputs), self.answer(sample, compared_with)
         differing = [position for position in own if own[position] != other[position]] or list(own)
-        parts = [self.choice_in_words(sample, position, own[position]) for position in differing[:_PARTS_SHOWN]]
+        parts = [
+            self.choice_in_words(sample, position, own[position]) for position in differing[:_PARTS_SHOWN]
+        ]
         if len(differing) > _PARTS_SHOWN:
             parts.append(f"and {len(differing) - _PARTS_SHOWN} more")
         return ", ".join(parts)
@@ -168,11 +173,15 @@ class NextTokens(_ChoiceAtPositions):
         return Tally(agreeing=agreeing, compared=compared, disagreements=disagreements)
 
 
-class AnswerSpans(_TakesPairs, SampleTask):
+class AnswerSpans(SampleTask):
     """The part of a context that answers a question. A line is the question, a tab, and the context."""
 
     name = "answer spans"
     reads = ("start_logits", "end_logits")
+    built_in_lines = built_in.PAIRS
+
+    def preprocessor(self, dims: Mapping[str, int]) -> Preprocessor:
+        return TextPreprocessor(self.pretrained, dims, takes_pairs=True, needs_pairs=True)
 
     def answer(self, sample: ProcessedSample, outputs: NamedOutputs) -> tuple[int, int]:
         starts, ends = (outputs[name][0].astype(np.float64) for name in self.reads)
@@ -182,8 +191,6 @@ class AnswerSpans(_TakesPairs, SampleTask):
             for end in sample.last_text
             if start <= end < start + _LONGEST_SPAN
         ]
-        if not spans:
-            raise UsageError(f"no token is left of the context in {sample.name[:80]!r}. Raise --dim sequence.")
         return max(spans, key=lambda span: starts[span[0]] + ends[span[1]])
 
     def in_words(self, sample: ProcessedSample, outputs: NamedOutputs, compared_with: NamedOutputs) -> str:

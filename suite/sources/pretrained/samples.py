@@ -75,6 +75,7 @@ def read_samples(
     modality: Modality,
     sampling_rate: int = 0,
     identity: Callable[[RawSample], Hashable] = content_of,
+    built_in_lines: Sequence[str] = built_in.SENTENCES,
 ) -> SampleSplit:
     """Read and split --data, or the built-in samples if there is none.
 
@@ -85,7 +86,7 @@ def read_samples(
     if settings.data:
         listing = _users_listing(settings.data, modality, sampling_rate)
     else:
-        listing = _built_in_listing(modality, sampling_rate)
+        listing = _built_in_listing(modality, sampling_rate, built_in_lines)
 
     # Data is often sorted or alternates by class, so neither its start nor every other line is a fair sample.
     positions = list(range(len(listing.names)))
@@ -105,7 +106,7 @@ def read_samples(
             "Give --dim samples=N to judge more"
         )
     if not calibration:
-        spare = _built_in_listing(modality, sampling_rate)
+        spare = _built_in_listing(modality, sampling_rate, built_in_lines)
         others, _ = _draw(spare, range(len(spare.names)), identity, most_calibration + 1)
         calibration = [sample for _, sample in others if identity(sample) != identity(judged[0])]
         calibration = calibration[:most_calibration]
@@ -137,12 +138,12 @@ def _in_order(drawn: Sequence[tuple[int, RawSample]]) -> list[RawSample]:
     return [sample for _, sample in sorted(drawn, key=lambda numbered: numbered[0])]
 
 
-def _built_in_listing(modality: Modality, sampling_rate: int) -> _Listing:
+def _built_in_listing(modality: Modality, sampling_rate: int, lines: Sequence[str]) -> _Listing:
     """List the samples that stand in for --data, with the warning that they do."""
     advice = "Give --data with samples like those that the model will get"
     if modality is Modality.TEXT:
         warning = f"there is no --data, so built-in English sentences were used. {advice}"
-        return _Listing(built_in.SENTENCES, str, [warning])
+        return _Listing(lines, str, [warning])
     is_image = modality is Modality.IMAGE
     files = built_in.photos() if is_image else built_in.speech()
     description = (

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from suite.judge import Calls
-from suite.records.answers import TaskRecord
+from suite.records.answers import Tally, TaskRecord
 from suite.records.hub_names import revision_in
+from suite.sources.pretrained.checkpoint import random_weight_warnings
 from suite.sources.pretrained.inputs import FixedInputs, NamedInputs, ProcessedSample, real_part
-from suite.sources.pretrained.task import NamedOutputs, Tally, Task
+from suite.sources.pretrained.task import NamedOutputs, Task
 from suite.sources.tensors import copies
 from suite.sources.torch_subject import TorchSubject
 
@@ -34,6 +35,16 @@ class PretrainedSubject(TorchSubject):
         self._samples = {call[0]: sample for call, sample in zip(calls, fixed.samples, strict=True)}
         self._unpadded_outputs: dict[ProcessedSample, NamedOutputs | None] = {}
 
+    def export(self) -> None:
+        super().export()
+        assert self.program
+        # Many checkpoints lack a weight that only training reads, and that is worth no warning.
+        parameters = self.program.graph_signature.inputs_to_parameters
+        placeholders = self.program.graph.find_nodes(op="placeholder")
+        used = {parameters.get(node.name, "").removeprefix("model.") for node in placeholders if node.users}
+        missing = used.intersection(self._task.pretrained.missing_weights)
+        self.warnings = [*self.warnings, *random_weight_warnings(missing)]
+
     def task_record(self) -> TaskRecord:
         return TaskRecord(
             name=self._task.name,
@@ -55,11 +66,9 @@ class PretrainedSubject(TorchSubject):
         ]
 
     def tally(self, floats: Calls, others: Calls) -> Tally:
-        """Compare the answers in another model's outputs with the float model's. Both may hold padding."""
         return self._task.tally(self._judged_samples(), self._named(floats), self._named(others))
 
     def padding_warnings(self, floats: Calls) -> list[str]:
-        """Warn if the float model itself answers a padded sample otherwise than the sample as it is."""
         samples, padded = self._judged_samples(), self._named(floats)
         unpadded = [
             self._unpadded(sample) or outputs for sample, outputs in zip(samples, padded, strict=True)
@@ -74,6 +83,13 @@ class PretrainedSubject(TorchSubject):
     def check_runs(self) -> None:
         """Run the first call, so that a size which the model cannot take raises here."""
         self._run_eagerly(self._judged_samples()[0].inputs)
+
+    def obstacle_to_agreement(self) -> str:
+        """Run the float model, and say why no agreement could be measured. Return "" if one can."""
+        samples = self._judged_samples()
+        floats = [self._unpadded(sample) or self._run_eagerly(sample.inputs) for sample in samples]
+        tally = self._task.tally(samples, floats, floats)
+        return "" if tally.compared else tally.warnings[0]
 
     def _judged_samples(self) -> list[ProcessedSample]:
         return [self._samples[call[0]] for call in self.calls]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from suite.core import machine
 from suite.core.errors import UsageError, unknown
+from suite.records.answers import AGREEMENT, no_agreement
 from suite.records.hub_names import PREFIX, HubName
 from suite.records.runs import Settings
 from suite.sources.base import CaseRef
@@ -47,6 +48,8 @@ def fetch_and_check(source: HubModel, target: str, settings: Settings) -> CaseRe
     subject = load(case, settings)
     if isinstance(subject, PretrainedSubject):
         _check_runs(subject, name, settings)
+        if AGREEMENT in settings.require and (obstacle := subject.obstacle_to_agreement()):
+            raise UsageError(no_agreement(obstacle))
     return case
 
 
@@ -56,6 +59,7 @@ def load(case: CaseRef, settings: Settings) -> Subject:
     pretrained = checkpoint.load_pretrained(Path(case.location).parent, name)
     if pretrained.is_encoder_decoder or (settings.generate and pretrained.is_causal):
         subject = _generating(pretrained, case, settings)
+        subject.warnings = [*subject.warnings, *checkpoint.random_weight_warnings(pretrained.missing_weights)]
     elif settings.generate and not case.one_of_several:
         model = type(pretrained.model).__name__
         raise UsageError(f"--generate is for a language model, and {name} is a {model}. Drop it.")
@@ -82,7 +86,9 @@ def _in_one_pass(pretrained: Pretrained, case: CaseRef, settings: Settings) -> P
     task = task_of(pretrained)
     preprocessor = task.preprocessor(settings.dims)
     check_dims(preprocessor.dims, case, settings)
-    split = read_samples(settings, pretrained.modality, preprocessor.sampling_rate, preprocessor.identity)
+    split = read_samples(
+        settings, pretrained.modality, preprocessor.sampling_rate, preprocessor.identity, task.built_in_lines
+    )
     fixed = preprocessor.fixed([*split.judged, *split.calibration])
     subject = PretrainedSubject(task, fixed, len(split.judged), pads_on_left=preprocessor.pads_on_left)
     subject.warnings = [*split.warnings, *fixed.warnings]

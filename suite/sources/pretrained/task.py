@@ -1,29 +1,18 @@
 """A task: how a model's raw data becomes inputs, and what it means for two outputs to be the same answer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from suite.records.answers import Disagreement
+from suite.records.answers import Disagreement, Tally
+from suite.sources.pretrained import built_in
 from suite.sources.pretrained.checkpoint import Pretrained
 from suite.sources.pretrained.inputs import PREPROCESSORS, Preprocessor, ProcessedSample
 
 # One call's outputs without their padding, by transformers' names for them, such as "logits".
 NamedOutputs = Mapping[str, np.ndarray]
 NOT_A_NUMBER = "NaN or infinity"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Tally:
-    """How many answers were compared with the float model's, and how many of those are the same."""
-
-    agreeing: int = 0
-    compared: int = 0
-    disagreements: Sequence[Disagreement] = ()
-    # What keeps the figure from showing all that it seems to. With nothing compared, the first says why.
-    warnings: Sequence[str] = ()
 
 
 class Task:
@@ -36,6 +25,8 @@ class Task:
     reads: Sequence[str] = ("logits",)
     # What an empty answer lacks, for a task that has such answers.
     empty_answer = ""
+    # The lines that a model of text gets where there is no --data.
+    built_in_lines: Sequence[str] = built_in.SENTENCES
 
     def __init__(self, pretrained: Pretrained) -> None:
         self.pretrained = pretrained
@@ -68,7 +59,7 @@ class SampleTask(Task):
     """A task in which each sample has one answer, which does not depend on the other samples."""
 
     def answer(self, sample: ProcessedSample, outputs: NamedOutputs) -> Any:
-        """Return a sample's answer, as data that `agrees` and `in_words` understand."""
+        """Return a sample's answer, as data that `agrees` understands."""
         raise NotImplementedError
 
     def agrees(self, right: Any, other: Any) -> bool:
@@ -78,9 +69,9 @@ class SampleTask(Task):
         """Say whether a model that sees nothing at all would give this answer."""
         return bool(self.empty_answer) and not answer
 
-    def in_words(self, sample: ProcessedSample, answer: Any, compared_with: Any) -> str:
+    def in_words(self, sample: ProcessedSample, outputs: NamedOutputs, compared_with: NamedOutputs) -> str:
         """Write an answer for people. A long one shows the parts in which it differs from the other."""
-        return str(answer)
+        raise NotImplementedError
 
     def tally(
         self,
@@ -88,24 +79,34 @@ class SampleTask(Task):
         floats: Sequence[NamedOutputs],
         others: Sequence[NamedOutputs],
     ) -> Tally:
-        compared, disagreements = 0, []
-        for sample, float_outputs, outputs in zip(samples, floats, others, strict=True):
-            right = self.answer(sample, float_outputs)
-            if not self.has_numbers(outputs):
-                words = self.in_words(sample, right, right), NOT_A_NUMBER
-            elif not self.agrees(right, other := self.answer(sample, outputs)):
-                words = self.in_words(sample, right, other), self.in_words(sample, other, right)
-            else:
-                compared += not self.is_empty(right)
-                continue
-            compared += 1
-            disagreements.append(Disagreement(sample=sample.name, float=words[0], backend=words[1]))
+        compared = 0
+        disagreements = []
+        for sample, right, other in zip(samples, floats, others, strict=True):
+            if disagreement := self._disagreement(sample, right, other):
+                disagreements.append(disagreement)
+            if disagreement or not self.is_empty(self.answer(sample, right)):
+                compared += 1
         return Tally(
             agreeing=compared - len(disagreements),
             compared=compared,
             disagreements=disagreements,
             warnings=self._empty_answer_warnings(len(samples) - compared, len(samples)),
         )
+
+    def _disagreement(
+        self, sample: ProcessedSample, right: NamedOutputs, other: NamedOutputs
+    ) -> Disagreement | None:
+        """Return both answers in words, or None if they are the same answer."""
+        if not (self.has_numbers(right) and self.has_numbers(other)):
+            words = [
+                self.in_words(sample, outputs, outputs) if self.has_numbers(outputs) else NOT_A_NUMBER
+                for outputs in (right, other)
+            ]
+        elif self.agrees(self.answer(sample, right), self.answer(sample, other)):
+            return None
+        else:
+            words = [self.in_words(sample, right, other), self.in_words(sample, other, right)]
+        return Disagreement(sample=sample.name, float=words[0], backend=words[1])
 
     def _empty_answer_warnings(self, empty_count: int, sample_count: int) -> list[str]:
         if empty_count == sample_count:
