@@ -19,6 +19,7 @@ from suite.sources.base import PACKAGE, SUITE_ALIASES, SUITES, Source
 from suite.sources.case_sources import BuiltInSuite, CaseFile, NodeTestSuite, OpInfoSuite
 from suite.sources.file_sources import ContextFile, ModelFile, OnnxFile, Pt2File, PteFile
 from suite.sources.hub_source import CONFIG_FILE, HubModel
+from suite.sources.module_file import ModuleFile
 
 if TYPE_CHECKING:
     from suite.sources.subject import Subject
@@ -29,6 +30,7 @@ _KIND_BY_SUFFIX: Mapping[str, type[Source]] = {
     ".onnx": OnnxFile,
     ".pte": PteFile,
     ".bin": ContextFile,
+    ".lowercheck": ModuleFile,
 }
 _KIND_BY_LOCATION: Mapping[str, type[Source]] = {SUITES["opinfo"]: OpInfoSuite, SUITES["onnx"]: NodeTestSuite}
 _MAX_FILES_SUGGESTED = 20
