@@ -12,7 +12,7 @@ from suite.core.errors import UsageError
 from suite.core.torch_internals import parameters_of, pytree, size_range
 from suite.flows.base import EdgeScale, Tensors
 from suite.records.runs import Settings
-from suite.sources import edge_scales, encodings, npz, pt2_archive
+from suite.sources import aliased_buffers, edge_scales, encodings, npz, pt2_archive
 from suite.sources.slots import Slot, bind_dimensions, scales_of, with_dimensions
 from suite.sources.subject import Subject
 from suite.sources.tensors import dense_copy_warnings, tensors_of
@@ -61,20 +61,25 @@ def load(path: Path, settings: Settings, *, any_dims: bool) -> Subject:
 
 
 def _refuse_unusable(path: Path, program: ExportedProgram) -> None:
-    """Refuse an archive that has no example inputs, or that was exported in training mode."""
+    """Refuse an archive that has no example inputs, writes to a constant, or is in training mode."""
     if program.example_inputs is None:
         raise UsageError(
             f"{path.name} holds no example inputs. Set program.example_inputs = (args, kwargs) before saving."
         )
+    if constants := aliased_buffers.written_constants(program):
+        raise UsageError(
+            f"{path.name} writes to its constant {constants[0]}, which no framework can lower. "
+            f"{aliased_buffers.CAUSE}. Register the tensor as a buffer, and export again with strict=True."
+        )
     for node in program.graph.nodes:
-        if _is_in_training_mode(node):
+        if is_in_training_mode(node):
             raise UsageError(
                 f"{path.name} was saved in training mode, as its {node.target} shows. Call model.eval(), or "
                 "after convert_pt2e move_exported_model_to_eval(model), and export it again."
             )
 
 
-def _is_in_training_mode(node: torch.fx.Node) -> bool:
+def is_in_training_mode(node: torch.fx.Node) -> bool:
     """Say whether a node drops values at random or updates running statistics."""
     if getattr(node.target, "namespace", "") != "aten":
         return False

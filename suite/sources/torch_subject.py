@@ -13,6 +13,7 @@ from suite.flows.places import mark
 from suite.judge.rounding import Rounding
 from suite.records.error_model import ErrorModel
 from suite.records.triggers import Use
+from suite.sources import aliased_buffers
 from suite.sources.flat import Flat
 from suite.sources.subject import Subject
 from suite.sources.tensors import (
@@ -126,8 +127,15 @@ class TorchSubject(Subject):
         inputs = tuple(copies(self.calls[0]))
         # `Flat.forward` has one parameter, which takes all the inputs.
         shapes = (self.dynamic_shapes,) if self.dynamic_shapes else None
-        with buffers_restored(self.flat, self.mutated_buffers):
+        with (
+            buffers_restored(self.flat, self.mutated_buffers),
+            aliased_buffers.followed(self.flat, self.mutated_buffers) as aliased,
+            # A buffer that takes a value with a gradient gets one too, and cannot be written to once lowered.
+            torch.set_grad_enabled(not self.mutated_buffers),
+        ):
             program = torch.export.export(self.flat, inputs, dynamic_shapes=shapes, strict=False)
+        if aliased:
+            self.warnings = [*self.warnings, _alias_warning(min(aliased))]
         self.program = program
         self.places = {} if self.is_marked else mark(program.graph)
         self.nodes = {}
@@ -198,6 +206,13 @@ def _stateless_warning(call_count: int) -> str:
     if call_count > 1:
         warning += f", and only the first of its {call_count} calls was judged"
     return warning
+
+
+def _alias_warning(buffer: str) -> str:
+    return (
+        f"the model holds a second reference to its buffer {buffer.removeprefix('model.')}, which was "
+        f"exported as that buffer. {aliased_buffers.CAUSE}, so export yours with strict=True"
+    )
 
 
 def _calls_an_op(node: torch.fx.Node) -> bool:
