@@ -84,6 +84,7 @@ def prepare(
         subject.calls, subject.calibration = selected(
             subject.calls, subject.calibration, request.calls, request.calibration_calls
         )
+        clock.send(task=subject.task_record())
         clock.announce(Stage.REFERENCE)
         reference = subject.reference(keeps_state=flow.keeps_state)
         if settings.reference and case.origin.is_model_file and not subject.compiled:
