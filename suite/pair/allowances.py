@@ -64,8 +64,14 @@ class Allowances:
         """Return the allowance for a backend that runs the quantized model which `run` simulates."""
         if run not in self._jittered_by_model:
             self._jittered_by_model[run] = self._jittered_series(run, bits)
+        jittered = self._jittered_by_model[run]
+        if simulation and not any(
+            tensor.is_floating_point() for call in self._subject.calls for tensor in call
+        ):
+            # Only floats are moved, so each trial of a model that takes tokens would repeat the simulation.
+            jittered = TrialSeries(lambda _trial: simulation, self._budget)
         # What the quantizer leaves alone runs in fp16, and ties are as free as ever.
-        trials = partial(self._growing_trials, self._as_backend, self._jittered_by_model[run])
+        trials = partial(self._growing_trials, self._as_backend, jittered)
         return ErrorAllowance(COARSE_FLOOR, trials, bits, simulation)
 
     def for_other_quantizer(self, bits: int, simulation: Calls) -> ErrorAllowance:

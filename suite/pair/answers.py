@@ -27,7 +27,7 @@ def task_figures(job: PairJob, outputs: Outputs) -> TaskFigures | None:
     subject, record = job.subject, job.subject.task_record()
     if record is None:
         return None
-    floats, simulation = job.evidence._float_and_simulated_outputs()
+    floats, simulation = job.evidence.float_and_simulated_outputs()
     backend = for_judge(outputs)
     if not (floats and _is_shaped_like(backend, floats)):
         return TaskFigures(metrics={}, record=record, obstacle="the outputs do not have the right shapes")

@@ -17,6 +17,10 @@ from suite.records.codec import decode
 from suite.records.result import Attempt, Circumstance, Result, Stage, Status
 
 _NO_REASON_LOGGED = "the framework did not delegate it, and logs no reason"
+_JUDGE_WAS_STOPPED = (
+    "The model ran, and its accuracy was measured. The time ran out while lowercheck was deciding whether "
+    "the precision explains that error. Raise --timeout, or give fewer inputs."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +143,10 @@ def _with_ending(result: Result, report: watch.ChildReport, reader: LogReader, l
             message = "the process deadlocked: every thread waits for another"
             return replace(result, status=Status.TIMEOUT, circumstance=Circumstance.DEADLOCK, message=message)
         case watch.TimedOut():
-            return replace(result, status=Status.TIMEOUT, message=f"the process {ending} (--timeout)")
+            hint = _JUDGE_WAS_STOPPED if result.stage is Stage.COMPARE and result.accuracy else result.hint
+            return replace(
+                result, status=Status.TIMEOUT, message=f"the process {ending} (--timeout)", hint=hint
+            )
         case watch.OutOfMemory():
             return replace(result, status=Status.OOM, message=f"the process {ending} (--memory-limit)")
         case _:

@@ -3,7 +3,7 @@
 A "rung" is one model on the way from eager PyTorch to the backend, such as the exported graph.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -13,7 +13,7 @@ import torch
 
 from suite.flows.base import Tensors
 from suite.judge import Calls, ErrorAllowance, Rung, Tensor, Verdict, judge
-from suite.judge.accuracy import accuracy
+from suite.judge.accuracy import accuracy, worst
 from suite.judge.bounds import rms
 from suite.judge.calls import calls_with_small_inputs
 from suite.judge.overflow import HidesOverflow, Overflow
@@ -23,9 +23,11 @@ from suite.pair.judged_tensors import NO_TENSOR, Outputs, for_judge
 from suite.pair.postprocess import Postprocess
 from suite.pair.row_order import RowOrder
 from suite.pair.trials import TrialBudget
+from suite.records.answers import AGREEMENT
 from suite.records.error_model import ErrorModel
 from suite.records.precision import FP32, Precision
 from suite.records.result import EXACT_DB, Accuracy, Circumstance, Stage, Status
+from suite.sources.decisions import decisions_of
 from suite.sources.subject import Subject
 from suite.sources.torch_subject import dtypes_in
 
@@ -73,6 +75,10 @@ class Evidence:
         )
         self._float_rungs: list[tuple[str, Stage, Calls]] = []
         self._simulation: _QuantizerSimulation | None = None
+        # This is called with the backend's outputs once they can be measured, before the judge's long work.
+        self.on_measurable: Callable[[Outputs], None] = lambda _: None
+        # The outputs that were measured last, with their accuracy.
+        self._measured: tuple[Outputs, list[Accuracy]] | None = None
 
     @property
     def _number_format(self) -> Precision:
@@ -84,6 +90,7 @@ class Evidence:
 
     def add_simulation(self, run: Model, *, quantized: bool) -> Sequence[Tensors] | None:
         """Note the quantizer's simulation. Return its outputs, or None if nothing was quantized."""
+        self._measured = None
         if not quantized:
             self._simulation = None
             return None
@@ -112,6 +119,8 @@ class Evidence:
         """
         backend = for_judge(outputs)
         self._follow_selected_rows(backend)
+        self._measured = None
+        self.on_measurable(outputs)
         verdict, unseen_buffers = self._judge_rungs(self._rungs(backend, stand_in=stand_in))
         verdict = self._row_order.applied_to(verdict)
         if self._overflow:
@@ -134,10 +143,36 @@ class Evidence:
 
     def accuracy(self, outputs: Outputs) -> list[Accuracy]:
         """Measure each of the backend's outputs against the float model and against the simulation."""
-        backend = for_judge(outputs)
+        if self._measured is None or self._measured[0] is not outputs:
+            self._measured = outputs, self._accuracy_of(for_judge(outputs))
+        return self._measured[1]
+
+    def metrics(self, outputs: Outputs) -> dict[str, float]:
+        """Return the worst figures of the backend's outputs, and the agreement if the model has a task."""
+        return self._metrics_of(for_judge(outputs), self.accuracy(outputs))
+
+    def simulated_metrics(self) -> dict[str, float]:
+        """Return the same figures for the quantizer's simulation, where they need no backend."""
+        # The rows that a model selects are lined up with the backend's, and mean nothing in another order.
+        if not self._simulation or decisions_of(self._subject):
+            return {}
+        simulation = self._judged.prepared_if_it_fits(self._simulation.outputs)
+        if not simulation:
+            return {}
+        rows = accuracy(self.names(), simulation, self._judged.reference, None)
+        return self._metrics_of(self._simulation.outputs, rows)
+
+    def _metrics_of(self, calls: Calls, rows: Sequence[Accuracy]) -> dict[str, float]:
+        metrics = worst([row.backend for row in rows])
+        floats, _ = self.float_and_simulated_outputs()
+        if rows and floats and (share := self._subject.tally(floats, calls).share) is not None:
+            metrics[AGREEMENT] = share
+        return metrics
+
+    def _accuracy_of(self, backend: Calls) -> list[Accuracy]:
         if not self._judged.fits(backend):
             return []
-        floats, simulation = self._float_and_simulated_outputs()
+        floats, simulation = self.float_and_simulated_outputs()
         if self._overflow and floats and not self._subject.float_outputs:
             # Figures for the spoiled values would put the model's own overflow down to the backend.
             if self._postprocess:
@@ -161,7 +196,7 @@ class Evidence:
             tensors = self._postprocess(inputs, tensors)
         return [replace(tensor, values=tensor.values.astype(float)) for tensor in tensors]
 
-    def _float_and_simulated_outputs(self) -> tuple[Calls | None, Calls | None]:
+    def float_and_simulated_outputs(self) -> tuple[Calls | None, Calls | None]:
         """Return the float model's outputs and the quantized model's on the CPU, where each is known."""
         floats: Calls | None
         simulation: Calls | None

@@ -1,8 +1,10 @@
 """What a flow is handed in the child, and the clock that announces each stage."""
 
+import json
 import os
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +15,9 @@ import torch
 from suite.core import torch_internals
 from suite.flows.base import Flow, Tensors, precision_of
 from suite.isolation.child import Send
+from suite.pair.dequantized_weights import dequantizing_once
 from suite.pair.evidence import Evidence
+from suite.pair.judged_tensors import Outputs
 from suite.pair.spec import PairRequest, artifacts_folder, options_for
 from suite.records.recipe import AppliedRecipe
 from suite.records.result import Stage
@@ -27,11 +31,12 @@ class Clock:
     """Tells the worker of each stage before it starts, and times the stages."""
 
     def __init__(self, send: Send, progress: Path | None = None) -> None:
-        """`progress` is a file in which to keep the current stage's name."""
+        """`progress` is a file in which to keep the current stage, and the simulation's figures."""
         self.send = send
         self.stage = Stage.BUILD
         self.seconds: dict[str, float] = {}
         self._progress_file = progress
+        self._simulated: Mapping[str, float] = {}
         self._stage_started = time.perf_counter()
 
     def enter(self, stage: Stage) -> None:
@@ -46,9 +51,20 @@ class Clock:
         """Enter a stage, and mark its start in the log and in the progress file too."""
         self.enter(stage)
         os.write(2, f"\n[lowercheck] stage {stage}\n".encode())
+        self._write_progress()
+
+    def show_simulated(self, figures: Mapping[str, float]) -> None:
+        """Send the figures of the quantizer's simulation, and put them where the terminal finds them."""
+        self._simulated = figures
+        self.send(simulated=figures)
+        self._write_progress()
+
+    def _write_progress(self) -> None:
         if self._progress_file:
             with suppress(OSError):
-                self._progress_file.write_text(stage)
+                self._progress_file.write_text(
+                    json.dumps({"stage": self.stage, "simulated": self._simulated})
+                )
 
 
 class _SimulationGiven(BaseException):
@@ -97,9 +113,23 @@ class PairJob:
         self._warnings: list[str] = []
         self._only_simulates = False
 
+        evidence.on_measurable = self._send_accuracy
         self._send_ops_kept_on_cpu()
         if self.already_quantized and precision_of(flow).is_quantized and not subject.compiled:
             self._warn_of_own_quantization(flow, request.settings)
+
+    def _send_accuracy(self, outputs: Outputs) -> None:
+        """Send the backend's figures ahead of the verdict, so that they outlive a judge that is killed."""
+        self.clock.send(accuracy=self.evidence.accuracy(outputs), metrics=self.evidence.metrics(outputs))
+
+    def _show_simulated(self) -> None:
+        """Show the simulation's figures now, since lowering and running may take minutes, or may crash."""
+        try:
+            self.clock.show_simulated(self.evidence.simulated_metrics())
+        except Exception:
+            # A postprocess that raises on these outputs does so again when they are judged. Raising here
+            # would blame the quantizer.
+            traceback.print_exc()
 
     def _send_ops_kept_on_cpu(self) -> None:
         """Name the ops of which the recipe keeps every node on the CPU. HTP cannot be at fault in those."""
@@ -139,7 +169,8 @@ class PairJob:
         self.clock.announce(Stage(name))
 
     def run_module(self, module: Any, calls: Sequence[Tensors]) -> list[Tensors]:
-        return self.subject.run_module(module, calls)
+        with dequantizing_once(module):
+            return self.subject.run_module(module, calls)
 
     def rung(self, name: str, outputs: Sequence[Tensors]) -> None:
         # A compiled file was not made from these intermediate models, so they say nothing of it.
@@ -157,6 +188,7 @@ class PairJob:
             self.on_simulation(outputs)
         if self._only_simulates:
             raise _SimulationGiven(outputs or run(self.calls))
+        self._show_simulated()
 
     def quantizes_edges(self) -> bool:
         if self.recipe.precisions or not self.evidence.has_quantizable_edges():

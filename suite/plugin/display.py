@@ -1,11 +1,13 @@
 """Shows a run while it goes on: its progress, and a line for each failure. The text is plain when piped."""
 
+import json
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
@@ -16,10 +18,13 @@ from suite.plugin.plan import stage_file
 from suite.plugin.summary import TABLE_ROWS, printable, styled
 from suite.records.result import Result
 from suite.records.runs import Manifest
+from suite.report.simulated import simulated_line
 from suite.report.text import plural
 
 # Where there is no progress bar, as in a CI log, a line of progress is printed this often.
 _PROGRESS_LINE_SECONDS = 15
+# A pair that takes less than this has its result soon enough, so its simulation gets no line.
+_QUICK_PAIR_SECONDS = 10
 _ONLY_TASK = TaskID(0)
 
 
@@ -32,6 +37,8 @@ class Display:
         self._bar: Progress | None = None
         # When each running pair started, by its item.
         self._running: dict[str, float] = {}
+        # The pairs whose simulation has had its line.
+        self._simulation_shown: set[str] = set()
         # The folder in which the running pairs keep their stages. `heartbeat` sets it.
         self._scratch = Path()
         # The total is 0 until the cases have been listed.
@@ -77,6 +84,7 @@ class Display:
 
         def beat() -> None:
             while self._live and not block_ended.wait(1):
+                self._show_simulations()
                 self._show_progress()
 
         threading.Thread(target=beat, daemon=True).start()
@@ -84,6 +92,17 @@ class Display:
             yield
         finally:
             block_ended.set()
+
+    def _show_simulations(self) -> None:
+        """In a short run, print each quantized model's figures while the backend is still at work on it."""
+        if self._total > TABLE_ROWS:
+            return
+        for item, started_at in list(self._running.items()):
+            if item in self._simulation_shown or time.monotonic() - started_at < _QUICK_PAIR_SECONDS:
+                continue
+            if figures := self._progress_of(item).get("simulated"):
+                self._simulation_shown.add(item)
+                self.note(printable(simulated_line(item, figures)))
 
     def _show_progress(self) -> None:
         """Update the bar, or else print a line if one is due. This runs in the heartbeat's thread."""
@@ -140,10 +159,14 @@ class Display:
         return f"about {timedelta(seconds=seconds_left)} left, {text}"
 
     def _activity_of(self, item: str, started_at: float) -> str:
-        stage = ""
-        with suppress(OSError):
-            stage = stage_file(self._scratch, item).read_text()
-        return f"{item} ({stage or 'starting'}, {time.monotonic() - started_at:.0f} s)"
+        stage = self._progress_of(item).get("stage", "starting")
+        return f"{item} ({stage}, {time.monotonic() - started_at:.0f} s)"
+
+    def _progress_of(self, item: str) -> dict[str, Any]:
+        """Return what a pair's child last wrote of itself, or nothing if that is missing or half written."""
+        with suppress(OSError, ValueError):
+            return json.loads(stage_file(self._scratch, item).read_bytes())
+        return {}
 
     def note(self, text: str) -> None:
         self.console.print(text)

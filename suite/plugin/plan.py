@@ -42,5 +42,5 @@ class Plan:
 
 
 def stage_file(scratch: Path, item: str) -> Path:
-    """Return the file in which a running pair's child keeps its stage. xdist has no channel for that."""
+    """Return the file in which a running pair's child keeps its progress. xdist has no channel for that."""
     return scratch / f"stage-{hashlib.sha256(item.encode()).hexdigest()[:16]}"

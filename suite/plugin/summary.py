@@ -11,6 +11,7 @@ from suite.records.result import EXACT_DB, REQUIREMENT, Result, Status
 from suite.records.runs import Run, rerun_command
 from suite.report import advice
 from suite.report.accuracy import HEADER, accuracy_table, doubts, models_among
+from suite.report.simulated import lines_without_backend
 from suite.report.text import plural
 
 # A run with more cases than this shows only those that failed unexpectedly.
@@ -55,6 +56,7 @@ def show_summary(
 def show_details(console: Console, run: Run, results: Sequence[Result], unexpected: Sequence[Result]) -> None:
     """Print what is known of the results beyond their statuses. A result in Python shows this part too."""
     _print_accuracy(console, results)
+    _print_paragraph(console, lines_without_backend(results))
     _print_fallbacks(console, run, results)
     _print_paragraph(console, _warning_lines(results))
     _print_paragraph(console, [f"hint: {hint}" for hint in advice.hints(unexpected)])

@@ -360,6 +360,8 @@ class Result:
     # For a pretrained model, `metrics` also has the "agreement" of the task's answers.
     metrics: Mapping[str, float] = field(default_factory=dict)
     accuracy: Sequence[Accuracy] = ()
+    # The figures of `metrics` for the quantized model on the CPU. A pair that fails later still has them.
+    simulated: Mapping[str, float] = field(default_factory=dict)
     # The bars that --require sets, by name, and the names of those that were missed.
     require: Mapping[str, float] = field(default_factory=dict)
     missed: Sequence[str] = ()

@@ -22,6 +22,9 @@ from suite.sources.base import CaseRef
 from suite.sources.subject import Subject
 from suite.sources.torch_subject import TorchSubject
 
+# Copying a large tensor whole would take longer than digesting it.
+_PIECE_VALUES = 2**16
+
 
 def contents_of(case: CaseRef, subject: Subject) -> dict[str, str]:
     """Return a digest of each part of a model that the user's own code built, and nothing for any other.
@@ -55,10 +58,11 @@ def _tensor_digest(tensor: torch.Tensor | np.ndarray) -> str:
         return digest_of([str(tensor.dtype), tensor.shape, hashlib.sha256(tensor.tobytes()).hexdigest()])
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
     if is_plain and tensor.is_cpu and not (tensor.is_quantized or tensor.is_nested):
-        # The bytes are read from a copy, because a tensor that NumPy has seen can never be resized.
-        flat = tensor.detach().clone(memory_format=torch.contiguous_format).as_strided([tensor.numel()], [1])
-        values = hashlib.sha256(flat.view(torch.uint8).numpy()).hexdigest()
-        return digest_of([str(tensor.dtype), list(tensor.shape), values])
+        values = hashlib.sha256()
+        for piece in tensor.detach().contiguous().as_strided([tensor.numel()], [1]).split(_PIECE_VALUES):
+            # The bytes are read from a copy, because a tensor that NumPy has seen can never be resized.
+            values.update(piece.clone().view(torch.uint8).numpy())
+        return digest_of([str(tensor.dtype), list(tensor.shape), values.hexdigest()])
     saved = io.BytesIO()
     # A subclass that cannot be saved may still be lowered, so it must not fail its pair.
     with suppress(Exception):
