@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCE_FOLDERS = ("suite", "benchmarks", ".ci")
+SOURCE_FOLDERS = ("lowercheck", "suite", "benchmarks", ".ci")
 NAMES_THAT_SAY_NOTHING = {"each", "seen", "said", "what", "found"}
 BOOLEAN_FUNCTIONS = {"bool", "any", "all", "isinstance"}
 
