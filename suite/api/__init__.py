@@ -1,4 +1,4 @@
-"""The functions of `import lowercheck`. Each does what the command does, for one pair and in a user's process.
+"""The functions of `import lowercheck`. Each does what the command does, for one pair, in a user's program.
 
     keywords  turns keywords into the command's options
     calls     reads the inputs, in each form that they may be given in

@@ -1,4 +1,4 @@
-"""Reads `inputs` and `calibration` as lists of calls, and refuses calls that one lowered model cannot serve."""
+"""Reads `inputs` and `calibration` as lists of calls, and refuses those that one model cannot serve."""
 
 import enum
 from collections.abc import Mapping, Sequence

@@ -151,6 +151,7 @@ def _save_arrays(calls: Sequence[CallArguments], keyword: str, folder: Path) -> 
     tensor_calls = [tensors_of(call) for call in array_calls]
     if names and len(names) != len(tensor_calls[0]):
         raise TypeError(f"{keyword} must have one tensor under the name of each input of the model file.")
+    arrays: dict[str, Any]
     if names:
         samples = zip(names, zip(*tensor_calls, strict=True), strict=True)
         arrays = {name: npz.to_array(_joined(tensors)) for name, tensors in samples}

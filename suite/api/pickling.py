@@ -15,6 +15,7 @@ import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -104,6 +105,9 @@ def _pickler_for(saved: SavedModule) -> type:
             if isinstance(value, torch.nn.Module) and torch.nn.utils.parametrize.is_parametrized(value):
                 # torch refuses to pickle such a layer, because a plain pickle cannot name its class.
                 return copyreg.__newobj__, (type(value),), vars(value)  # type: ignore[attr-defined]
+            if isinstance(value, ModuleType) and type(value) is not ModuleType:
+                # cloudpickle knows only plain modules, and not torch's configurations or a lazy library.
+                return import_module, (value.__name__,)
             if isinstance(value, type) and value in pytree.SUPPORTED_NODES and not _is_torchs(value):
                 saved.containers.append(pytree.SUPPORTED_NODES[value])
             if isinstance(value, FunctionType):
@@ -200,7 +204,7 @@ def _users_functions(
 
 
 def _is_users(function: FunctionType) -> bool:
-    """Say whether a function's code is the user's. `functools.wraps` changes its name, and not its globals."""
+    """Say whether a function's code is the user's. `functools.wraps` leaves its globals as they are."""
     package = str(function.__globals__.get("__name__")).partition(".")[0]
     if package == "__main__":
         return True

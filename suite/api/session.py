@@ -13,8 +13,8 @@ from suite.core.errors import UsageError
 from suite.core.scratch import scratch_folder
 from suite.isolation.launcher import Launcher
 
-# pytest sets this anew for each test, and no pair depends on it.
-_IGNORED_VARIABLES = ("PYTEST_CURRENT_TEST",)
+# pytest sets the first for each test, and torch sets the second at its first export. No pair reads them.
+_IGNORED_VARIABLES = ("PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR")
 
 
 class LastingLauncher(Launcher):
