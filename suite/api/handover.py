@@ -27,6 +27,8 @@ def hand_over(model: Any, data: Mapping[str, Any], folder: Path) -> tuple[str, d
     is a target already.
     """
     calls = {keyword: calls_of(given, keyword) for keyword, given in data.items()}
+    if _is_exported_graph(model) and "inputs" in calls:
+        model = _exported_again(model, calls["inputs"][0])
     if isinstance(model, torch.nn.Module):
         return str(_save_module(model, calls, folder)), {}
     if isinstance(model, ExportedProgram):
@@ -38,6 +40,22 @@ def hand_over(model: Any, data: Mapping[str, Any], folder: Path) -> tuple[str, d
             f"{type(model).__name__}."
         )
     return model, {keyword: _save_arrays(given, keyword, folder) for keyword, given in calls.items()}
+
+
+def _is_exported_graph(model: Any) -> bool:
+    """Say whether a model is what `ExportedProgram.module()` or `convert_pt2e` returns."""
+    return isinstance(model, torch.fx.GraphModule) and any("val" in node.meta for node in model.graph.nodes)
+
+
+def _exported_again(graph: torch.fx.GraphModule, call: CallArguments) -> ExportedProgram:
+    """Export a graph, which cannot be pickled whole. That runs none of the user's code and no kernel."""
+    try:
+        return torch.export.export(graph, *with_own_tensors(call, keeps_float64=False))
+    except Exception as error:
+        raise ValueError(
+            f"the graph cannot be exported with these inputs ({type(error).__name__}: {error}). "
+            "Give inputs like those that it was first exported with."
+        ) from error
 
 
 def _save_module(model: torch.nn.Module, calls: Mapping[str, list[CallArguments]], folder: Path) -> Path:
