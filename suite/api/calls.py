@@ -23,7 +23,7 @@ def calls_of(given: Any, keyword: str) -> list[CallArguments]:
     for leaf in pytree.tree_leaves(calls):
         if not isinstance(leaf, (torch.Tensor, np.ndarray, np.generic, *_CONSTANTS)):
             raise TypeError(
-                f"{keyword} holds a {type(leaf).__name__}, which cannot be an input of a lowered model. "
+                f"{keyword} holds a value of type {type(leaf).__name__}, which no lowered model can take. "
                 "Give tensors and numbers, in tuples, lists and plain dicts."
             )
         if isinstance(leaf, torch.Tensor) and not leaf.is_cpu:

@@ -9,10 +9,12 @@ It uses only what every release has, and so it reads the options from `--help`.
 
 import contextlib
 import dataclasses
+import importlib
 import inspect
 import io
 import json
 import re
+from pathlib import Path
 
 import suite
 from suite import cli
@@ -36,18 +38,26 @@ def attributes_of(public_class):
     return sorted(name for name in {*declared, *dir(public_class)} if not name.startswith("_"))
 
 
+def public_names():
+    """Return what each public name stands for. The first releases had no package named lowercheck."""
+    packages = [suite]
+    if Path(suite.__file__).parent.with_name("lowercheck").is_dir():
+        packages.append(importlib.import_module("lowercheck"))
+    return {name: getattr(package, name) for package in packages for name in package.__all__}
+
+
 def python_interface():
     """Return the attributes of each public class, and the parameters of everything that can be called."""
     attributes, callables, abstract_methods = {}, {}, {}
-    for name in suite.__all__:
-        public = getattr(suite, name)
+    for name, public in public_names().items():
         if not inspect.isclass(public):
             callables[name] = parameters_of(public)
             continue
         attributes[name] = attributes_of(public)
         abstract_methods[name] = sorted(getattr(public, "__abstractmethods__", ()))
         is_protocol = getattr(public, "_is_protocol", False)
-        if dataclasses.is_dataclass(public) or ("__init__" in vars(public) and not is_protocol):
+        has_public_constructor = "__init__" in vars(public) and not is_protocol and name != "CheckResult"
+        if dataclasses.is_dataclass(public) or has_public_constructor:
             callables[name] = parameters_of(public)
         for attribute in attributes[name]:
             method = getattr(public, attribute, None)
