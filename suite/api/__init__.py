@@ -11,6 +11,10 @@
 Only `results` is imported here, so that `import lowercheck` is quick and brings no torch.
 """
 
+import random
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from suite.api.results import CheckResult
@@ -33,9 +37,7 @@ def check(model: Any, inputs: Any = None, **options: Any) -> CheckResult:
         ValueError: An option, the inputs or the model cannot be used.
         RuntimeError: The toolchain is missing or broken, or a disk is full.
     """
-    from suite.api import commands
-
-    return commands.check(model, inputs, options)
+    return _commands().check(model, inputs, options)
 
 
 def explain(model: Any, inputs: Any = None, **options: Any) -> CheckResult:
@@ -43,9 +45,7 @@ def explain(model: Any, inputs: Any = None, **options: Any) -> CheckResult:
 
     The arguments and the errors are those of `check`, and the options are those of `lowercheck explain`.
     """
-    from suite.api import commands
-
-    return commands.explain(model, inputs, options)
+    return _commands().explain(model, inputs, options)
 
 
 def tune(model: Any, inputs: Any = None, **options: Any) -> CheckResult:
@@ -54,6 +54,14 @@ def tune(model: Any, inputs: Any = None, **options: Any) -> CheckResult:
     The arguments and the errors are those of `check`, and the options are those of `lowercheck tune`.
     Give `out` to keep the recipe and the built model after Python exits.
     """
-    from suite.api import commands
+    return _commands().tune(model, inputs, options)
 
-    return commands.tune(model, inputs, options)
+
+@cache
+def _commands() -> ModuleType:
+    """Import the code behind the functions. rich draws a random number at its import, which is undone."""
+    state = random.getstate()
+    try:
+        return import_module("suite.api.commands")
+    finally:
+        random.setstate(state)

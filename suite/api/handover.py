@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from suite.api import pickling
 from suite.api.calls import calls_of, describe, in_order_of, is_float64_array, require_alike, with_own_tensors
 from suite.core.torch_internals import pytree
-from suite.sources import module_file, npz
+from suite.sources import module_file
 from suite.sources.saved_module import CallArguments, SavedModule
 from suite.sources.tensors import tensors_of
 
@@ -161,6 +161,9 @@ def _tensor_calls(
 
 def _save_arrays(calls: Sequence[CallArguments], keyword: str, folder: Path) -> Path:
     """Write a model file's calls as an .npz file. Keyword arguments go by the names of the file's inputs."""
+    # This brings in ONNX, which takes seconds and which the check of a module does not need here.
+    from suite.sources import npz
+
     own_calls = [with_own_tensors(in_order_of(calls[0], call), keeps_float64=True) for call in calls]
     array_calls = [pytree.tree_map(lambda leaf: _as_tensor(leaf, keyword), call) for call in own_calls]
     # A file has an input for each place, even where the first call gives one tensor twice.

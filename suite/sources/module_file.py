@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from suite.sources.subject import Subject
 
 SUFFIX = ".lowercheck"
-_SAVED_MODULE = "suite.sources.saved_module"
+_MODULE_LOADING = "suite.sources.module_loading"
 _LONGEST_HEADER_BYTES = 2**20
 
 
@@ -53,10 +53,10 @@ class ModuleFile(ModelFile):
     def preload(self) -> Sequence[str]:
         try:
             with self.file.open("rb") as file:
-                return [_SAVED_MODULE, *ModuleHeader.read(file).library_modules]
+                return [_MODULE_LOADING, *ModuleHeader.read(file).library_modules]
         except (OSError, ValueError):
             # The child that loads the file says what is wrong with it.
-            return [_SAVED_MODULE]
+            return [_MODULE_LOADING]
 
     def read(self, settings: Settings, *, any_dims: bool = False) -> Subject:
-        return import_module(_SAVED_MODULE).load(self.file, settings, any_dims=any_dims)
+        return import_module(_MODULE_LOADING).load(self.file, settings, any_dims=any_dims)

@@ -31,7 +31,8 @@ class Toolchain:
 
     def variables(self) -> dict[str, str]:
         """Return the environment variables with which to start the interpreter."""
-        variables = dict(os.environ)
+        # One framework's wheel sends telemetry unless this is set before it is imported.
+        variables = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
         if self.overlays:
             search_path = [str(folder) for folder in self.overlays]
             if inherited_path := variables.get("PYTHONPATH"):

@@ -51,9 +51,15 @@ def test_the_public_names():
     assert attributes == {"ok", "folder", "layers", *(field.name for field in fields(Result))}
 
 
-def test_the_import_brings_nothing_slow():
-    code = "import lowercheck, sys; print({'torch', 'numpy', 'pytest', 'rich'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
+def test_the_import_brings_nothing_slow_and_sets_no_variable():
+    code = (
+        "import os, sys; before = {*os.environ}; import lowercheck; "
+        "print({'torch', 'numpy', 'pytest', 'rich'} & {*sys.modules}, {*os.environ} - before)"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=ROOT, env={"PYTHONDONTWRITEBYTECODE": "1"}, text=True
+    )
+    assert printed == "set() set()\n"
 
 
 def test_the_package_runs_the_command(lowercheck):

@@ -47,11 +47,14 @@ class Segfault(nn.Module):
         ctypes.string_at(0)
 
 def state():
-    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGIO)]
-    generators = torch.get_rng_state().tolist(), random.getstate()
-    folder = os.getcwd(), sorted(os.listdir())
-    threads = threading.active_count(), torch.get_num_threads()
-    return net.training, net.body[0].weight.tolist(), handlers, generators, folder, threads, dict(os.environ)
+    return {
+        "model": (net.training, net.body[0].weight.tolist()),
+        "handlers": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGIO)],
+        "generators": (torch.get_rng_state().tolist(), random.getstate()),
+        "folder": (os.getcwd(), sorted(os.listdir())),
+        "threads": (threading.active_count(), torch.get_num_threads()),
+        "environment": dict(os.environ),
+    }
 
 # None of these three changes is in what a new process would import.
 beside.BOUNDED = True
@@ -60,12 +63,13 @@ nn.GELU.forward = lambda self, x: x.sigmoid()
 
 torch.manual_seed(0)
 net, x = Net(), torch.randn(4, 8)
+options = {"flow": "ort_qnn", "estimate": False}
 before = state()
-passed = lowercheck.check(net, [{"x": x, "scale": 2}, {"scale": 2, "x": -x.numpy()}], estimate=False)
+passed = lowercheck.check(net, [{"x": x, "scale": 2}, {"scale": 2, "x": -x.numpy()}], **options)
 parents = [process.pid for process in psutil.Process().children()]
-crashed = lowercheck.check(Segfault(), x, estimate=False)
+crashed = lowercheck.check(Segfault(), x, **options)
 print(json.dumps({
-    "untouched": state() == before,
+    "changed": [name for name, value in state().items() if value != before[name]],
     "parents": [parents, [process.pid for process in psutil.Process().children()]],
     "passed": [passed.ok, passed.status, passed.calls],
     "ops": list(passed.graph_ops),
@@ -119,7 +123,7 @@ def test_a_segfault_is_a_result_with_a_log(facts):
 
 
 def test_the_scripts_process_is_left_as_it_was(facts):
-    assert facts["untouched"]
+    assert facts["changed"] == []
 
 
 def test_one_warm_parent_serves_both_checks_and_nothing_outlives_the_script(facts):

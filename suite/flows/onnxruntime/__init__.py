@@ -1,6 +1,5 @@
 """ONNX Runtime and its flows. This module, `source` and `logs` import no torch."""
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,6 @@ from suite.flows.onnxruntime.logs import CONTEXT_FAULTS
 from suite.records.inspection import Inspection
 from suite.records.precision import FP32
 from suite.records.result import Result, Stage, Status
-
-# The Linux wheel sends telemetry unless this is set before it is imported.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # The arbiter's verdicts that put the fault in the exporter, each with the reason to give.
 _EXPORTER_IS_WRONG = {
