@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from suite.baseline.outcome import PASSES, Outcome
 from suite.core.errors import UsageError, unknown
 from suite.records.codec import decode, decode_strictly
+from suite.records.hub_names import PREFIX, is_pretrained, without_commit
 from suite.records.result import Result, Stage, Status
 
 FORMAT = 1
@@ -143,6 +144,13 @@ def target_name(target: str) -> str:
     if target == "operators":
         # The built-in suite has two names.
         return "ops"
+    if is_pretrained(target):
+        # A newer revision is still the same model, as a retrained file is.
+        return PREFIX + _relative_to_working_folder(without_commit(target).removeprefix(PREFIX))
+    return _relative_to_working_folder(target)
+
+
+def _relative_to_working_folder(target: str) -> str:
     path = Path(target)
     if path.is_absolute() and path.is_relative_to(Path.cwd()):
         path = path.relative_to(Path.cwd())

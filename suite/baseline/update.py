@@ -17,6 +17,7 @@ from suite.baseline.review import input_settings, manifests_for, stale_ids, vers
 from suite.core.errors import UsageError
 from suite.core.files import write_whole
 from suite.flows.causes import normalise
+from suite.records.hub_names import is_pretrained
 from suite.records.result import Result, Status
 from suite.records.runs import Manifest
 
@@ -92,7 +93,7 @@ def _entries_for(
     entries = {}
     for result in results:
         old_entry = old_file.entries.get(result.id)
-        if old_entry and not old_entry.is_for(result) and Path(old_entry.target).is_file():
+        if old_entry and not old_entry.is_for(result) and _still_exists(old_entry.target):
             raise UsageError(
                 f"{old_file.path} has {result.id} for {old_entry.target}, and {result.target} is another "
                 "model. Rename one of them, or give another --out."
@@ -208,3 +209,8 @@ def _path_for_new_file(folder: Path, scope: Scope) -> Path:
     if path.exists():
         raise UsageError(f"{path} should be for {scope}, but says otherwise inside. Rename or correct it.")
     return path
+
+
+def _still_exists(target: str) -> bool:
+    """Say whether an entry's model may still be checked. One on the hub is taken to stay there."""
+    return is_pretrained(target) or Path(target).is_file()

@@ -41,7 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         metavar="TARGET",
         help="take the cases from a built-in suite (models, ops, opinfo or onnx), a .py file of cases, "
-        "a .pt2, .onnx or .pte file, a QNN context binary, or a folder of models",
+        "a .pt2, .onnx or .pte file, a QNN context binary, a folder of models, or hf:NAME for a pretrained "
+        "model on the Hugging Face hub or in a folder",
     )
     options.add_to(parser, options.GROUPS)
     parser.add_argument(

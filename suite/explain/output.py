@@ -12,8 +12,10 @@ import jinja2
 from suite.core.files import write_whole
 from suite.explain.explainer import Explanation
 from suite.explain.layers import Cause, Culprit, Layer
+from suite.records.answers import AGREEMENT
 from suite.records.codec import plain
 from suite.records.result import EXACT_DB, Result
+from suite.report.answers import percent
 from suite.report.text import clean, one_line, plural
 
 _CULPRITS_SHOWN = 3
@@ -87,6 +89,8 @@ def _outcome(result: Result) -> str:
         text += f" at {result.stage}"
     if "sqnr" in result.metrics:
         text += ", at {sqnr:.1f} dB and cosine {cosine:.4f} against the float model".format(**result.metrics)
+    if AGREEMENT in result.metrics:
+        text += f", with {percent(result.metrics[AGREEMENT])} agreement"
     if result.message and not result.missed:
         return f"{text}. The cause: {result.message}."
     return f"{text}."

@@ -16,8 +16,9 @@ from suite.pair.spec import Pair
 from suite.planning.changes import changed_option, changed_part, was_built
 from suite.planning.discovery import Discovery
 from suite.records.codec import plain
+from suite.records.hub_names import revision_in
 from suite.records.result import GENERATED, Result
-from suite.records.runs import Manifest, Run, Settings
+from suite.records.runs import Manifest, Run, Settings, pinned_target
 from suite.sources import CaseRef
 
 # A change in one of these settings does not make a recorded result mean something else.
@@ -34,6 +35,7 @@ def resumed_manifest(run: Run, new: Manifest, pairs: Sequence[Pair], discovery: 
     """
     cases = {(pair.case.name, pair.case.dtype): pair.case for pair in pairs}
     _refuse_other_settings(run, new)
+    _refuse_other_revisions(run, cases)
     _refuse_changed_files(run, cases)
     _refuse_changed_option_files(run, new.settings)
     if discovery:
@@ -72,6 +74,18 @@ def _fixed_facts(manifest: Manifest) -> dict[str, object]:
     for name in _SETTINGS_THAT_MAY_CHANGE:
         del settings[name]
     return plain({**settings, "shard": manifest.shard, **manifest.toolchain})
+
+
+def _refuse_other_revisions(run: Run, cases: _CasesByName) -> None:
+    """Refuse a model of the hub that is at another commit now than the recorded pairs were."""
+    for result in run.results:
+        case = cases.get((result.case, result.dtype))
+        recorded = result.task.revision if result.task else ""
+        if case and recorded and revision_in(Path(case.location).parent) not in ("", recorded):
+            raise UsageError(
+                f"cannot resume {run.path}: {case.target} is now another revision than its {result.id} is "
+                f"from. Give {pinned_target(result)} as the target, or another --out."
+            )
 
 
 def _refuse_changed_files(run: Run, cases: _CasesByName) -> None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PREFIX = "hf:"
+# A name on the hub, as in "timm/resnet18.a1_in1k". The oldest models have no owner.
+NAME_PATTERN = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
@@ -34,7 +36,15 @@ def revision_in(folder: Path) -> str:
 
 def at_revision(target: str, revision: str) -> str:
     """Return the target that names this commit of a model on the hub. Any other target stays as it is."""
-    # A folder of the hub's cache has the commit in its path already.
-    if not (is_pretrained(target) and revision) or revision in target:
-        return target
-    return f"{PREFIX}{HubName.of(target).name}@{revision}"
+    name = HubName.of(target).name
+    # A folder of the hub's cache has a revision too, and its path says which.
+    is_on_hub = is_pretrained(target) and NAME_PATTERN.fullmatch(name) and revision not in name
+    return f"{PREFIX}{name}@{revision}" if revision and is_on_hub else target
+
+
+def without_commit(target: str) -> str:
+    """Return a target without the commit that `at_revision` may have added."""
+    model = HubName.of(target)
+    return (
+        PREFIX + model.name if is_pretrained(target) and _COMMIT.fullmatch(model.revision or "") else target
+    )

@@ -11,6 +11,7 @@ from typing import Any
 from suite.core.errors import UsageError
 from suite.records.codec import decode
 from suite.records.cost import SPEED_BARS
+from suite.records.hub_names import at_revision
 from suite.records.older_results import with_circumstance
 from suite.records.result import Result
 
@@ -194,10 +195,15 @@ def _result_of(stored: Any) -> Result:
     return result if "circumstance" in stored else with_circumstance(result)
 
 
+def pinned_target(result: Result) -> str:
+    """Return the target that gives a result's model again, even if the hub has a newer revision by then."""
+    return at_revision(result.target, result.task.revision) if result.task else result.target
+
+
 def rerun_command(result: Result, settings: Settings, command: str = "") -> str:
     """Return the shell command that runs this one pair again, or gives it to a `command` such as explain."""
     pair_settings = replace(settings, soc=result.soc, seed=result.seed, flow_options=result.flow_options)
-    return command_for(result.target, result.flow, result.id, pair_settings, command)
+    return command_for(pinned_target(result), result.flow, result.id, pair_settings, command)
 
 
 def command_for(target: str, flow: str, pair_id: str, settings: Settings, command: str = "") -> str:

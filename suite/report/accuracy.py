@@ -1,5 +1,7 @@
 """Builds the table of accuracy against the float model, which the terminal and every report show."""
 
+import math
+import re
 from collections.abc import Mapping, Sequence
 
 from suite.records.result import EXACT_DB, GENERATED, Accuracy, Result, Status
@@ -21,10 +23,13 @@ HEADER = (
 # The first columns hold names that a user chose, and the rest hold figures.
 NAME_COLUMNS = 3
 LEGEND = (
-    "SQNR, cosine and top-1 are the backend's against the float model, and `simulated` is the quantized "
-    "model's SQNR against it on the CPU. `quantizer` and `backend` are their shares of the error. "
-    "Top-1 is over all calls, and the others are the worst call's."
+    "SQNR and cosine are the backend's worst call against the float model, and `simulated` is the quantized "
+    "model's SQNR against it on the CPU. `quantizer` and `backend` are their shares of the error."
 )
+_TOP1_LEGEND = "Top-1 is how often the largest value is in the same place, over all calls."
+_TOP1_COLUMN = HEADER.index("top-1")
+# Words in the name of an output whose values are features, of which the largest means nothing.
+_FEATURES = re.compile("embed|hidden|pool|feature|box", re.IGNORECASE)
 NO_FLOAT_MODEL = "A model that came quantized needs --reference to be measured against its float model."
 # Below this SQNR the judge, too, takes the signal for lost. It is a cosine of about 0.975.
 DESTROYED_DB = 13.0
@@ -59,6 +64,30 @@ def destroyed(results: Sequence[Result]) -> list[Result]:
     ]
 
 
+def shows_top1(result: Result) -> bool:
+    """Say whether a result's top-1 is worth reading: the user requires it, or the output is class scores."""
+    if "top1" in result.require:
+        return "top1" in result.metrics
+    is_model = result.from_own_file or result.target == "models"
+    # A pretrained model has the agreement of its own task instead.
+    if result.task or not (is_model and result.outputs and "top1" in result.metrics):
+        return False
+    first = result.outputs[0]
+    has_one_row_a_sample = math.prod(first.shape[1:-1]) == 1
+    return "logits" in first.name or (has_one_row_a_sample and not _FEATURES.search(first.name))
+
+
+def shown_metrics(result: Result) -> dict[str, float]:
+    """Return the metrics to print, which are those that mean something for this model."""
+    return {name: value for name, value in result.metrics.items() if name != "top1" or shows_top1(result)}
+
+
+def accuracy_header(results: Sequence[Result]) -> list[str]:
+    """Return the table's header, which has top-1 only if that means something for one of the models."""
+    has_top1 = any(map(shows_top1, models_among(results)))
+    return [name for name in HEADER if name != "top-1" or has_top1]
+
+
 def accuracy_table(results: Sequence[Result]) -> tuple[list[list[str]], str]:
     """Return the table's rows and its legend. If there are too many outputs, the worst are kept."""
     outputs = [(result, accuracy) for result in models_among(results) for accuracy in result.accuracy]
@@ -75,6 +104,10 @@ def accuracy_table(results: Sequence[Result]) -> tuple[list[list[str]], str]:
     rows = [_row(result, accuracy) for result, accuracy in sorted(worst_outputs, key=place_in_table)]
 
     legend = [LEGEND]
+    if "top-1" in accuracy_header(results):
+        legend.append(_TOP1_LEGEND)
+    else:
+        rows = [[*row[:_TOP1_COLUMN], *row[_TOP1_COLUMN + 1 :]] for row in rows]
     if any(not accuracy.backend for _, accuracy in outputs):
         legend.append(NO_FLOAT_MODEL)
     if len(rows) < len(outputs):
@@ -107,7 +140,7 @@ def _row(result: Result, accuracy: Accuracy) -> list[str]:
         output,
         _decibels(accuracy.backend.get("sqnr")),
         _cosine(accuracy.backend),
-        f"{accuracy.backend['top1']:.1%}" if "top1" in accuracy.backend else "-",
+        f"{accuracy.backend['top1']:.1%}" if "top1" in accuracy.backend and shows_top1(result) else "-",
         _decibels(accuracy.simulation.get("sqnr")),
         *_error_shares(accuracy),
         str(result.partitions),

@@ -51,7 +51,9 @@ def agreement_table(results: Sequence[Result]) -> AgreementTable:
     judged = [(result, result.task) for result in _in_order(results) if result.task and result.metrics]
     rows = [_row(result, task) for result, task in judged[:_MOST_ROWS]]
     filled = [
-        column for column, name in enumerate(_HEADER) if name == AGREEMENT or any(row[column] != "-" for row in rows)
+        column
+        for column, name in enumerate(_HEADER)
+        if name == AGREEMENT or any(row[column] != "-" for row in rows)
     ]
     header = [_HEADER[column] for column in filled]
     legend = ["`agreement` is the share of the backend's answers that are the float model's."]

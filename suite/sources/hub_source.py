@@ -6,7 +6,6 @@ every pair of a run loads the same files, and none of them uses the network.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from suite.core.errors import UsageError
-from suite.records.hub_names import PREFIX, HubName
+from suite.records.hub_names import NAME_PATTERN, PREFIX, HubName
 from suite.records.runs import Settings
 from suite.sources.base import CaseRef, Source
 from suite.toolchain import HERE
@@ -27,8 +26,6 @@ INSTALL_EXTRA = "Run `pip install '.[pretrained]'` in lowercheck's clone."
 _TARGET = "suite.sources.pretrained.target"
 # The modules of the extra that every `hf:` target needs.
 _NEEDED_MODULES = ("transformers", "huggingface_hub")
-# A hub's name, as in "timm/resnet18.a1_in1k". The oldest models have no owner.
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class HubModel(Source):
             raise UsageError(
                 f"{path} is not a folder with a {CONFIG_FILE}. Give the folder that `save_pretrained` wrote."
             )
-        if not _HUB_NAME.fullmatch(HubName.of(target).name):
+        if not NAME_PATTERN.fullmatch(HubName.of(target).name):
             raise UsageError(
                 f"{path} is no folder here, and no name on the hub, which looks like owner/model. Check it."
             )

@@ -17,8 +17,9 @@ from suite.planning.changes import changed_option, changed_part
 from suite.planning.discovery import Discovery
 from suite.probes.failure import Failure
 from suite.probes.symptom import Symptom
+from suite.records.hub_names import PREFIX
 from suite.records.result import GENERATED, REQUIREMENT, Result, Stage
-from suite.records.runs import GRAPHS, Run
+from suite.records.runs import GRAPHS, Run, pinned_target
 from suite.sources import CaseRef
 from suite.toolchain import HERE
 
@@ -78,7 +79,7 @@ def _base_folder(run: Run, path: str) -> Path:
     A run from another machine is triaged in a checkout, where the run's working folder does not exist.
     """
     working_folder = Path(run.manifest.directory)
-    return working_folder.absolute() if (working_folder / path).exists() else Path.cwd()
+    return working_folder.absolute() if (working_folder / path.removeprefix(PREFIX)).exists() else Path.cwd()
 
 
 class _CaseFinder:
@@ -113,7 +114,7 @@ class _CaseFinder:
 
     def _case_of(self, failure: Failure) -> CaseRef | str:
         """Return a failure's case as its target now lists it, or say why there is no such case."""
-        result, target = failure.result, failure.result.target
+        result, target = failure.result, pinned_target(failure.result)
         if target not in self._listings:
             try:
                 discovery = Discovery(self._launcher, failure.settings, _base_folder(self._run, target))

@@ -9,6 +9,7 @@ from suite.probes.outcome import ProbeResult
 from suite.probes.prober import Prober
 from suite.probes.target import Target
 from suite.records.recipe import Purpose, Recipe
+from suite.report.accuracy import shown_metrics
 from suite.tune import moves
 from suite.tune.moves import Move
 from suite.tune.scores import Score, TuneAttempt
@@ -51,7 +52,7 @@ class PairBench:
         if key not in self._runs:
             target = self._target_with(recipe)
             run = self._prober.probe(target, None, simulate=simulated, within=self._seconds_left())
-            figures = ", ".join(f"{name} {value:.4g}" for name, value in run.result.metrics.items())
+            figures = ", ".join(f"{name} {value:.4g}" for name, value in shown_metrics(run.result).items())
             verb = "Simulated" if simulated else "Ran"
             outcome = f"{run.result.status}, {figures or run.result.message}"
             self._say(f"{len(self._runs)}. {verb} {label}: {outcome}")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from suite.records.identity import Identity
 from suite.records.result import Result, Status
+from suite.report.accuracy import shown_metrics
 from suite.report.text import plural
 from suite.tune.samples import ENOUGH_SAMPLES, Obstacle, Split
 
@@ -23,7 +24,7 @@ def verdict_lines(
     result: Result, split: Split, identity: Identity, *, on_held_back: bool, out_of_time: bool
 ) -> list[str]:
     """Return the sentences that open tune's report. Only the status decides whether it says Verified."""
-    figures = ", ".join(f"{name} {value:.5g}" for name, value in result.metrics.items())
+    figures = ", ".join(f"{name} {value:.5g}" for name, value in shown_metrics(result).items())
     outcome = f"{result.status}, {figures}" if figures else str(result.status)
     if result.status.is_right:
         return [f"Verified: {outcome}.", _measured_on(split, identity)]
