@@ -184,6 +184,7 @@ def input_settings(manifest: Manifest) -> dict[str, Any]:
     settings = manifest.settings
     inputs: dict[str, Any] = {name: target_name(path) for name, path in settings.paths.items()}
     inputs |= {"dims": dict(settings.dims), "require": dict(settings.require), "method": settings.method}
+    inputs["generate"] = settings.generate
     return {name: value for name, value in inputs.items() if value}
 
 

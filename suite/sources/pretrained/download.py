@@ -1,7 +1,8 @@
 """Brings one revision of a model from the Hugging Face hub into the hub's own cache."""
 
-from collections.abc import Callable, Mapping
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 from huggingface_hub import errors
@@ -13,6 +14,7 @@ from suite.sources.pretrained.checkpoint import is_description, weight_files
 
 # The lowest status with which a server says that the fault is its own.
 _SERVER_ERROR = 500
+_ANSWER_SECONDS = 20
 
 
 def download(model: HubName, check: Callable[[Path, int], None]) -> Path:
@@ -22,10 +24,15 @@ def download(model: HubName, check: Callable[[Path, int], None]) -> Path:
     configuration, and the size of the weights in bytes.
     """
     try:
-        commit = huggingface_hub.HfApi().resolve_revision(model.name, revision=model.revision).resolved
-        sizes = _file_sizes(model.name, commit)
-        if sizes is None:
-            return _cached_folder(model, commit, check)
+        description = _description(model)
+        # This also notes the commit in the cache, where a later run without a network finds it.
+        revision = huggingface_hub.HfApi().resolve_revision(
+            model.name, revision=model.revision, local_files_only=description is None
+        )
+        if description is None:
+            return _cached_folder(model, revision.resolved, check)
+        commit = description.sha
+        sizes = {file.rfilename: file.size or 0 for file in description.siblings or ()}
         if CONFIG_FILE not in sizes:
             raise UsageError(
                 f"{model.name} has no {CONFIG_FILE}, which transformers and timm need. Give another model."
@@ -42,25 +49,22 @@ def download(model: HubName, check: Callable[[Path, int], None]) -> Path:
         raise UsageError(f"{model.name} is no name on the hub, which looks like owner/model.") from None
     except errors.HfHubHTTPError as error:
         raise _refusal_by_hub(model, error) from None
-    except (errors.RevisionResolutionError, errors.LocalEntryNotFoundError):
+    except (errors.RevisionResolutionError, errors.LocalEntryNotFoundError, errors.HTTPError):
         raise _out_of_reach(model) from None
 
 
-def _file_sizes(name: str, commit: str) -> Mapping[str, int] | None:
-    """Return the size of each file of a commit, or None if the hub cannot be reached."""
+def _description(model: HubName) -> Any:
+    """Return the hub's description of a revision and its files, or None if the hub cannot be reached."""
     try:
-        entries = list(huggingface_hub.HfApi().list_repo_tree(name, revision=commit, recursive=True))
+        return huggingface_hub.model_info(
+            model.name, revision=model.revision, files_metadata=True, timeout=_ANSWER_SECONDS
+        )
     except errors.HfHubHTTPError as error:
         if error.response.status_code < _SERVER_ERROR:
             raise
-        return None
     except (errors.HTTPError, errors.OfflineModeIsEnabled):
-        return None
-    return {
-        entry.path: entry.size
-        for entry in entries
-        if isinstance(entry, huggingface_hub.RepoFile) and ".." not in PurePosixPath(entry.path).parts
-    }
+        pass
+    return None
 
 
 def _fetch(name: str, commit: str, file: str) -> Path:
