@@ -9,8 +9,8 @@ from rich.text import Text
 
 from suite.records.result import EXACT_DB, REQUIREMENT, Result, Status
 from suite.records.runs import Run, rerun_command
-from suite.report import advice
-from suite.report.accuracy import HEADER, accuracy_table, doubts, models_among
+from suite.report import advice, answers
+from suite.report.accuracy import accuracy_header, accuracy_table, doubts, models_among
 from suite.report.simulated import lines_without_backend
 from suite.report.text import plural
 
@@ -55,6 +55,7 @@ def show_summary(
 
 def show_details(console: Console, run: Run, results: Sequence[Result], unexpected: Sequence[Result]) -> None:
     """Print what is known of the results beyond their statuses. A result in Python shows this part too."""
+    _print_answers(console, results)
     _print_accuracy(console, results)
     _print_paragraph(console, lines_without_backend(results))
     _print_fallbacks(console, run, results)
@@ -155,13 +156,26 @@ def _print_accuracy(console: Console, results: Sequence[Result]) -> None:
     rows, legend = accuracy_table(results)
     if not rows:
         return
-    # The first column names the model, and is left out if there is only one.
+    _print_models_table(console, accuracy_header(results), rows)
+    console.print(legend, style="dim")
+
+
+def _print_answers(console: Console, results: Sequence[Result]) -> None:
+    """Print each pretrained model's agreement, and then the first samples on which the answers differ."""
+    table = answers.agreement_table(results)
+    if table.rows:
+        _print_models_table(console, table.header, table.rows)
+        console.print(printable(table.legend), style="dim")
+    _print_paragraph(console, answers.terminal_lines(results))
+
+
+def _print_models_table(console: Console, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print a table whose first column names the model. That column is left out if there is only one."""
     has_one_model = len({row[0] for row in rows}) == 1
     first_column = 1 if has_one_model else 0
-    table = [[Text(heading, "bold") for heading in HEADER[first_column:]]]
+    table = [[Text(heading, "bold") for heading in header[first_column:]]]
     table += [[Text(printable(cell)) for cell in row[first_column:]] for row in rows]
     _print_table(console, table)
-    console.print(legend, style="dim")
 
 
 def _print_fallbacks(console: Console, run: Run, results: Sequence[Result]) -> None:

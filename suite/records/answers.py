@@ -12,7 +12,7 @@ def no_agreement(obstacle: str) -> str:
     return f"--require {AGREEMENT} cannot be met: {obstacle}. Give other --data, or require cosine instead."
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Disagreement:
     """A sample on which the backend's answer is not the float model's. All three fields are for people."""
 
@@ -21,7 +21,7 @@ class Disagreement:
     backend: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class TaskRecord:
     """The task of a pretrained model, and the samples that it was checked on."""
 
@@ -43,7 +43,7 @@ class TaskRecord:
     disagreements: Sequence[Disagreement] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Tally:
     """How many answers were compared with the float model's, and how many agree. It is not stored."""
 

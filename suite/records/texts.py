@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class TokenDifference:
     """The first token at which the backend's continuation leaves the float model's."""
 
@@ -13,7 +13,7 @@ class TokenDifference:
     backend: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class GeneratedText:
     """One sample's prompt, and how the float model and the backend each continued it."""
 

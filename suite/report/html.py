@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from suite.report.accuracy import HEADER
+from suite.report import answers
+from suite.report.accuracy import accuracy_header
 from suite.report.drafts import shown_draft
 from suite.report.model import Report
 from suite.report.page_data import DETAILS_PER_BLOCK, pair_detail, view_data
@@ -46,7 +47,10 @@ def write_html(report: Report, file: Path) -> None:
     script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     page = environment.get_template("index.html").stream(
         report=report,
-        accuracy_header=HEADER,
+        agreement_title=answers.TITLE,
+        agreement=answers.agreement_table(report.sweep.results),
+        sample_lists=answers.sample_lists(report.sweep.results, most_samples=100, longest=1000),
+        accuracy_header=accuracy_header(report.sweep.results),
         facts=_header_facts(report),
         data=view_data(report),
         blocks=_detail_blocks(report),

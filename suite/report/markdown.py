@@ -10,8 +10,8 @@ from pathlib import Path
 from suite.baseline import Assessment, Kind
 from suite.baseline.diff import Difference
 from suite.records.result import Result, Status
-from suite.report import advice
-from suite.report.accuracy import HEADER, NAME_COLUMNS, models_among
+from suite.report import advice, answers
+from suite.report.accuracy import NAME_COLUMNS, accuracy_header, models_among
 from suite.report.model import Report, ResultColumn, Tone
 from suite.report.text import code_span, plural, prose, qualified, span
 
@@ -32,6 +32,7 @@ def write_markdown(report: Report, file: Path) -> None:
         *_list_section("Missing", [prose(gap, 600) for gap in report.gaps]),
         *_list_section("Warnings", [prose(warning, 600) for warning in report.warnings]),
         *leading,
+        *_answers_section(report),
         *_accuracy_section(report),
         *_advice_section(report),
         *_findings_section(report),
@@ -96,12 +97,23 @@ def _status_table(report: Report) -> list[str]:
     return [_table(["flow", *statuses], rows, name_columns=1)]
 
 
+def _answers_section(report: Report) -> list[str]:
+    results, names = report.sweep.results, answers.NAME_COLUMNS
+    table = answers.agreement_table(results)
+    blocks = list(answers.markdown_blocks(results))
+    if table.rows:
+        rows = [[*map(_name_cell, row[:names]), *map(_figure_cell, row[names:])] for row in table.rows]
+        blocks = [_table(table.header, rows, name_columns=names), prose(table.legend, 2000), *blocks]
+    return [f"### {answers.TITLE}", *blocks] if blocks else []
+
+
 def _accuracy_section(report: Report) -> list[str]:
     rows, legend = report.accuracy
     if not rows:
         return []
     safe_rows = [[*map(_name_cell, row[:NAME_COLUMNS]), *row[NAME_COLUMNS:]] for row in rows]
-    return ["### Accuracy", _table(HEADER, safe_rows, name_columns=NAME_COLUMNS), legend]
+    header = accuracy_header(report.sweep.results)
+    return ["### Accuracy", _table(header, safe_rows, name_columns=NAME_COLUMNS), legend]
 
 
 def _advice_section(report: Report) -> list[str]:
@@ -208,3 +220,8 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]], name_columns: i
 def _name_cell(name: str) -> str:
     # A bar ends a table's cell even inside a code span.
     return span(name.replace("|", "¦"), 80)
+
+
+def _figure_cell(text: str) -> str:
+    """Return a cell that holds stored words, such as a unit, beside its figures."""
+    return text if text == "-" else prose(text.replace("|", "¦"))

@@ -1,3 +1,4 @@
+import socket
 from threading import Thread
 
 import pytest
@@ -20,5 +21,12 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", cache)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        connect = socket.create_connection
+
+        def connect_to_mock_only(address, *arguments, **options):
+            assert address == server.server_address, f"the test tried to reach {address}"
+            return connect(address, *arguments, **options)
+
+        monkeypatch.setattr(socket, "create_connection", connect_to_mock_only)
         yield server
         server.shutdown()

@@ -1,4 +1,4 @@
-"""Agreement as a result holds it: what --require makes of it, and how the terminal and the reports show it."""
+"""What --require makes of agreement, and how the terminal and the reports show it."""
 
 import io
 from types import SimpleNamespace
@@ -25,7 +25,7 @@ MARKUP = "<script>alert(1)</script> | `@all` \x1b[31m[bold]"
 @pytest.fixture(scope="module")
 def tagger(tmp_path_factory):
     folder = tiny.bert(tmp_path_factory.mktemp("tagger"), "BertForTokenClassification", num_labels=8)
-    subject, _ = tiny.loaded(folder, dims={"sequence": 48})
+    subject, _ = tiny.loaded(folder, dims={"sequence": 48, "samples": 2})
     subject.export()
     return subject
 
@@ -64,7 +64,7 @@ def test_wrong_values_in_the_padding_are_no_alarm(tagger):
 def test_right_values_in_the_padding_hide_no_fault(tagger):
     fields = outcome(tagger, lambda logits, is_real: torch.where(is_real, -logits, logits))
     assert fields["status"] == "mismatch" and fields["metrics"]["cosine"] == pytest.approx(-1)
-    assert fields["metrics"]["agreement"] == 0 and len(fields["task"].disagreements) == 8
+    assert fields["metrics"]["agreement"] == 0 and len(fields["task"].disagreements) == 2
 
 
 def test_a_missed_agreement_is_blamed_on_the_stage_that_lost_it(tagger):

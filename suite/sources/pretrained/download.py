@@ -56,7 +56,7 @@ def download(model: HubName, check: Callable[[Path, int], None]) -> Path:
 def _description(model: HubName) -> Any:
     """Return the hub's description of a revision and its files, or None if the hub cannot be reached."""
     try:
-        return huggingface_hub.model_info(
+        return huggingface_hub.HfApi().model_info(
             model.name, revision=model.revision, files_metadata=True, timeout=_ANSWER_SECONDS
         )
     except errors.HfHubHTTPError as error:
