@@ -101,6 +101,10 @@ class Executor:
         # A plug-in flow that only names its framework has no title, and has not asked for the check.
         has_health_check = bool(framework_of(flow_named(flow)).title)
         is_checked = (flow, result.soc) in self._checked
+        # A right answer with most of its ops on the backend shows more than the tiny model could.
+        is_mostly_delegated = sum(result.delegated_ops.values()) > sum(result.fallback_ops.values())
+        if result.status is Status.FALLBACK and is_mostly_delegated:
+            return False
         return has_health_check and not is_checked and result.status not in (Status.SKIP, Status.INVALID)
 
     def check(self, flow: str, settings: Settings) -> Result:

@@ -30,8 +30,8 @@ from suite.sources.tensors import (
 class _EagerRun:
     """What one pass over a model's calls shows."""
 
-    # What the first call returned, and the names of those tensors.
-    first_outputs: Tensors
+    # What each call returned, and the names of the first call's tensors.
+    outputs: Sequence[Tensors]
     returned_names: Sequence[str]
     # What any call wrote to.
     mutated_inputs: Sequence[int]
@@ -79,8 +79,8 @@ class TorchSubject(Subject):
         if self.mutated_buffers:
             self._fit_calls_to_state()
 
-        if len(self.calls) == 1 and not (self.mutated_inputs or self.mutated_buffers):
-            return [eager.first_outputs]
+        if not (self.mutated_inputs or self.mutated_buffers):
+            return list(eager.outputs)
         reference = self.run(self.calls)
         if self.mutated_buffers and keeps_state:
             (without_earlier_calls,) = self.run(self.calls[-1:])
@@ -93,21 +93,20 @@ class TorchSubject(Subject):
         mutated_inputs: set[int] = set()
         mutated_buffers: set[str] = set()
         returned_names: list[str] = []
-        first_outputs: list[torch.Tensor] = []
+        outputs: list[Tensors] = []
         with torch.no_grad(), buffers_restored(self.flat, list(initial_buffers)):
             for inputs in self.calls:
                 used_inputs = copies(inputs)
                 named_outputs = self.flat.call(used_inputs)
-                if not first_outputs:
-                    returned_names = [name for name, _ in named_outputs]
-                    first_outputs = copies([tensor for _, tensor in named_outputs])
+                returned_names = returned_names or [name for name, _ in named_outputs]
+                outputs.append(copies([tensor for _, tensor in named_outputs]))
                 for position, original in enumerate(inputs):
                     if has_changed(used_inputs[position], original):
                         mutated_inputs.add(position)
                 for name, original in initial_buffers.items():
                     if has_changed(self.flat.get_buffer(name), original):
                         mutated_buffers.add(name)
-        return _EagerRun(first_outputs, returned_names, sorted(mutated_inputs), sorted(mutated_buffers))
+        return _EagerRun(outputs, returned_names, sorted(mutated_inputs), sorted(mutated_buffers))
 
     def _fit_calls_to_state(self) -> None:
         """Choose the calls on which the flow can be judged, for a model that mutates its buffers."""
