@@ -8,6 +8,7 @@ value". Only where that cannot be done is it imported again, and the child then 
 
 import copyreg
 import linecache
+import marshal
 import re
 import sys
 import sysconfig
@@ -18,7 +19,7 @@ from dataclasses import replace
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import IO, Any
 
 import cloudpickle
@@ -110,10 +111,11 @@ def _pickler_for(saved: SavedModule) -> type:
                 return import_module, (value.__name__,)
             if isinstance(value, type) and value in pytree.SUPPORTED_NODES and not _is_torchs(value):
                 saved.containers.append(pytree.SUPPORTED_NODES[value])
-            if isinstance(value, FunctionType):
-                source = value.__code__.co_filename
-                if source in linecache.cache and not _is_installed(source):
-                    saved.sources[source] = linecache.getlines(source)
+            if isinstance(value, CodeType):
+                if value.co_filename in linecache.cache and not _is_installed(value.co_filename):
+                    saved.sources[value.co_filename] = linecache.getlines(value.co_filename)
+                # cloudpickle would drop the file's name, and no node or traceback could then give its line.
+                return marshal.loads, (marshal.dumps(value),)
             return super().reducer_override(value)
 
     return ModelPickler

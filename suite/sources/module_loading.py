@@ -31,6 +31,8 @@ def load(path: Path, settings: Settings, *, any_dims: bool) -> Subject:
     _restore_functions(saved.users_functions)
     _register_containers(saved.containers)
     _remember_sources(saved.sources)
+    # A model that was given to `torch.compile` is checked as its Python code, which is also what is exported.
+    torch.compiler.set_stance("force_eager")
     if _is_in_training_mode(saved.model):
         warnings.append("the model is in training mode, so a copy of it was checked in eval mode")
     set_eval_mode(saved.model)
@@ -57,10 +59,6 @@ def load(path: Path, settings: Settings, *, any_dims: bool) -> Subject:
 
 
 def _unpickle(path: Path) -> SavedModule:
-    # A model that was given to `torch.compile` is checked as its Python code, which is also what is exported.
-    torch.compiler.set_stance("force_eager")
-    # A converted model's ops exist only once this is imported.
-    import_module("torchao.quantization.pt2e.quantize_pt2e")
     with path.open("rb") as file:
         header = ModuleHeader.read(file)
         sys.path[:0] = [folder for folder in header.search_path if folder not in sys.path]

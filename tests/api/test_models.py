@@ -99,6 +99,20 @@ def test_a_module_that_cannot_be_saved_whole_is_imported_unless_it_was_edited(im
         api.check(model, torch.randn(4, 8), **QUICK)
 
 
+def test_a_local_autograd_function_in_a_compiled_model():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+    class Local(nn.Module):
+        def forward(self, x):
+            return Double.apply(x)
+
+    result = api.check(torch.compile(Local()), torch.randn(4, 8), **QUICK)
+    assert result.ok, result
+
+
 def test_a_custom_op_is_registered_in_the_child(imported):
     result = api.check(imported(CUSTOM_OP).Twice(), torch.randn(4, 8), **QUICK)
     assert result.ok, result
@@ -152,7 +166,7 @@ def test_tune_builds_a_model_that_meets_the_bar(tmp_path):
     calls = list(torch.randn(4, 32, 16))
     result = api.tune(Outlier(), calls, flow="ort_qnn_8a8w", require={"cosine": 0.99}, out=tmp_path)
     assert result.ok, result
-    assert "[[layers]]" in (tmp_path / "recipe.toml").read_text() and (tmp_path / "model.onnx").exists()
+    assert "[[layers]]" in (tmp_path / "recipe.toml").read_text() and (tmp_path / "model_ctx.onnx").exists()
 
 
 def test_the_guides_first_example():
