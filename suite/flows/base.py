@@ -136,6 +136,9 @@ class Lowered:
     # The setup of the snippets that made the artifact.
     setup: Setup | None = None
     convention: CallingConvention = field(default_factory=CallingConvention)
+    # Compiles the model again, for the SoC that HTP's compiler can estimate, and returns a note on each
+    # setting that it had to assume.
+    compile_for_estimate: Callable[[], Sequence[str]] | None = None
     # Anything else that `load` needs from `lower`. A flow that sets none runs the very file that is kept.
     state: Any = None
 

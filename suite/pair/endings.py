@@ -12,8 +12,10 @@ from suite.flows.base import framework_of
 from suite.flows.causes import LogReader
 from suite.flows.htp import decode_dtypes
 from suite.isolation import watch
-from suite.pair.spec import PairRequest, options_for
+from suite.pair.spec import ESTIMATE_MARK, PairRequest, options_for
+from suite.pair.speed_bars import with_speed_bars
 from suite.records.codec import decode
+from suite.records.cost import Cost
 from suite.records.result import Attempt, Circumstance, Result, Stage, Status
 
 _NO_REASON_LOGGED = "the framework did not delegate it, and logs no reason"
@@ -46,6 +48,8 @@ class ChildNotes:
     suspects: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # The ops of which the recipe keeps every node on the CPU.
     ops_kept_on_cpu: Sequence[str] = ()
+    # Whether the child had sent its whole verdict, and gone on to estimate the model's cost.
+    is_estimating: bool = False
 
     @property
     def suspects_on_backend(self) -> dict[str, Sequence[str]]:
@@ -57,7 +61,7 @@ class ChildNotes:
 def result_of(request: PairRequest, report: watch.ChildReport, notes: ChildNotes, folder: Path) -> Result:
     """Return the result of one attempt. `folder` is the temporary folder that the child worked in."""
     reader = log_reader(framework_of(flow_named(request.pair.flow)))
-    log = report.log.decode(errors="replace")
+    log, _, _ = report.log.decode(errors="replace").partition(ESTIMATE_MARK)
     # A child that died has sent no status, and may not have sent a stage.
     result = _decoded(request, {"status": Status.ERROR, "stage": Stage.BUILD, **report.fields})
     result = replace(
@@ -69,13 +73,19 @@ def result_of(request: PairRequest, report: watch.ChildReport, notes: ChildNotes
     )
     result = _with_fallback_reasons(result, reader.fallback_reasons(log, result.fallback_ops))
     # Once it has sent a mismatch, a child only looks for the cause, and its death changes nothing.
-    if result.status is not Status.MISMATCH:
+    verdict_is_final = result.status is Status.MISMATCH or notes.is_estimating
+    if not verdict_is_final:
         result = _with_ending(result, report, reader, log)
-    has_verdict = isinstance(report.ending, watch.Finished) or result.status is Status.MISMATCH
+    if notes.is_estimating and result.cost is None:
+        result = replace(
+            result, cost=Cost(uncounted=[f"the process {report.ending} while it was estimating"])
+        )
+    has_verdict = isinstance(report.ending, watch.Finished) or verdict_is_final
     if has_verdict and notes.exceptions:
         result = _with_exception(result, notes, reader, log)
     if result.status.fails and not result.hint:
         result = replace(result, hint=reader.hint(" ".join([result.message, *notes.exceptions])))
+    result = with_speed_bars(result, request.settings.speed_bars)
     return _with_attempt(_without_temporary_paths(result, folder), request)
 
 

@@ -19,6 +19,7 @@ from suite.pair.dequantized_weights import dequantizing_once
 from suite.pair.evidence import Evidence
 from suite.pair.judged_tensors import Outputs
 from suite.pair.spec import PairRequest, artifacts_folder, options_for
+from suite.records.cost import Cost
 from suite.records.recipe import AppliedRecipe
 from suite.records.result import Stage
 from suite.records.runs import Settings
@@ -38,6 +39,8 @@ class Clock:
         self._progress_file = progress
         self._simulated: Mapping[str, float] = {}
         self._stage_started = time.perf_counter()
+        # A pair sets this once it has a lowered model to estimate. It is called after the verdict is sent.
+        self.estimate: Callable[[], Cost] | None = None
 
     def enter(self, stage: Stage) -> None:
         """End the current stage's time, start this one's, and send both to the worker."""
@@ -107,6 +110,9 @@ class PairJob:
         self.inspects_values = request.inspect == "values"
         self.mutated_inputs = subject.mutated_inputs
         self.mutated_buffers = subject.mutated_buffers
+
+        # Whether the flow's quantizer changed the model.
+        self.was_quantized = False
 
         self._requested_options = options_for(flow, request.settings)
         self._options: Mapping[str, str] = self._requested_options
@@ -182,6 +188,7 @@ class PairJob:
         run: Callable[[Sequence[Tensors]], Sequence[Tensors]],
         quantized: bool,  # noqa: FBT001 (`suite.Job` is public, and plug-in flows pass this by position)
     ) -> None:
+        self.was_quantized = quantized
         self.clock.send(quantized=quantized)
         outputs = self.evidence.add_simulation(run, quantized=quantized)
         if outputs is not None:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from suite.flows.base import Flow
-from suite.records.result import pair_id
+from suite.records.cost import LATENCY
+from suite.records.result import GENERATED, is_own_target, pair_id
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 
@@ -15,6 +16,8 @@ DEFAULT_SECONDS = 300.0
 BUILD_SCRIPT = "build.py"
 # The child leaves files for the worker in a folder of this name, inside its own temporary folder.
 ARTIFACTS_FOLDER = "artifacts"
+# All that follows this in a pair's log is of the estimate's compile, and says nothing of the pair's status.
+ESTIMATE_MARK = "\n[lowercheck] estimating the cost\n"
 
 
 @dataclass(frozen=True)
@@ -56,11 +59,22 @@ class PairRequest:
     inspect: Literal["", "passes", "values"] = ""
     # Calibrate only on the calls at these positions.
     calibration_calls: Sequence[int] | None = None
+    # Estimate the lowered model's cost on HTP. `wants_estimate` says when a run does.
+    estimate: bool = False
 
     @property
     def seconds(self) -> float:
         """Return the pair's time limit: that of --timeout, or else the case's own, or else the default."""
         return self.settings.timeout or self.pair.case.timeout or DEFAULT_SECONDS
+
+
+def wants_estimate(case: CaseRef, settings: Settings) -> bool:
+    """Say whether a run estimates this case. Unless an option decides, it does so for a user's own model."""
+    if LATENCY in settings.require:
+        return True
+    if settings.estimate is not None:
+        return settings.estimate
+    return is_own_target(case.target, case.tags) and GENERATED not in case.tags
 
 
 def options_for(flow: Flow, settings: Settings) -> dict[str, str]:

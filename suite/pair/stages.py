@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from suite.core import layouts
@@ -11,7 +12,7 @@ from suite.flows import flow_named
 from suite.flows.base import Built, CallingConvention, Flow, Lowered, Skip, Tensors, precision_of
 from suite.flows.runner import Runner
 from suite.isolation.child import Send
-from suite.pair import building, compiled, float_model, heap, kept, known, placement
+from suite.pair import building, compiled, estimating, float_model, heap, kept, known, placement
 from suite.pair.brought_back import BroughtBackRunner
 from suite.pair.edges import Edges, dequantized, follow_input_scales
 from suite.pair.evidence import Evidence, Outputs, for_judge
@@ -61,6 +62,8 @@ def run(request: PairRequest, send: Send) -> None:
     # Entering the last stage again adds the time that was spent in it.
     clock.enter(clock.stage)
     send(**fields)
+    if request.estimate and clock.estimate:
+        estimating.send_cost(clock, clock.estimate)
 
 
 def prepare(
@@ -164,6 +167,8 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     if request.build_in:
         lowered = building.built(job, flow, lowered, request.build_in)
     _send_placement(job, lowered)
+    if not flow.control:
+        clock.estimate = partial(estimating.cost_of, job, flow, lowered)
 
     layout = kept.Layout(flow, lowered, job.subject)
     file_calls = [edges.file_inputs(inputs) for inputs in job.subject.calls]

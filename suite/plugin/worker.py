@@ -14,7 +14,7 @@ from suite.baseline import assess
 from suite.core.errors import Stop, ToolchainError
 from suite.isolation import linux
 from suite.pair.execute import Executor, Record
-from suite.pair.spec import Pair, PairRequest
+from suite.pair.spec import Pair, PairRequest, wants_estimate
 from suite.plugin.plan import Plan, stage_file
 from suite.records.result import Result, Status, worst_of
 from suite.records.runs import Manifest, rerun_command
@@ -70,7 +70,12 @@ class Worker:
         settings = replace(plan.settings, soc=pair.soc or plan.settings.soc)
         progress_file = stage_file(plan.scratch, pair.item) if plan.scratch else None
         request = PairRequest(
-            pair, settings, keep_artifacts=plan.keep_artifacts, progress=progress_file, inspect=plan.inspect
+            pair,
+            settings,
+            keep_artifacts=plan.keep_artifacts,
+            progress=progress_file,
+            inspect=plan.inspect,
+            estimate=wants_estimate(pair.case, settings),
         )
         with self._memory_turn(pair):
             records = [self.executor.run(request) for _ in range(plan.repeat)]

@@ -24,15 +24,16 @@ class Cost:
     # What else a reader must know in order to use the figures.
     notes: Sequence[str] = ()
 
-    # The compiler's own figures, summed over the partitions. It gives them for one SoC only, so they are
-    # the same whatever the result's SoC is. Each is None if the compiler gave no estimate.
+    # The compiler's own figures, summed over the partitions. It gives them for QCS9100, with as much
+    # on-chip memory as the result's SoC has. Each is None if the compiler gave no estimate.
     cycles: int | None = None
     # The bytes that are read from DDR and written to it.
     traffic_bytes: int | None = None
     # The part of that traffic which is values that did not fit into HTP's on-chip memory.
     spill_bytes: int | None = None
-    # How many nodes of each QNN op the partitions hold.
+    # How many nodes of each QNN op the partitions hold, and how many bytes those nodes write.
     qnn_ops: Mapping[str, int] = field(default_factory=dict)
+    qnn_op_bytes: Mapping[str, int] = field(default_factory=dict)
 
     # The time of one call on a real device. The simulator never gives this.
     measured_ms: float | None = None

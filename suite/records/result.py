@@ -400,10 +400,7 @@ class Result:
     @property
     def from_own_file(self) -> bool:
         """Whether the case is the user's. A built-in case is known by its id, in every release."""
-        is_from_suite = self.target in ("", "ops", "operators", "models", "opinfo") or NODE_TEST in self.tags
-        # pytest can be given one module of a suite by its path.
-        is_from_suite_module = Path(self.target).match("suite/*/*.py")
-        return not (is_from_suite or is_from_suite_module)
+        return is_own_target(self.target, self.tags)
 
     @property
     def from_model_file(self) -> bool:
@@ -423,6 +420,14 @@ class Result:
     def to_json(self) -> str:
         """Return the result's line in results.jsonl, without the newline."""
         return json.dumps(plain(self), allow_nan=False)
+
+
+def is_own_target(target: str, tags: Sequence[str]) -> bool:
+    """Say whether a case with this target and these tags is the user's own, and not a built-in one."""
+    is_from_suite = target in ("", "ops", "operators", "models", "opinfo") or NODE_TEST in tags
+    # pytest can be given one module of a suite by its path.
+    is_from_suite_module = Path(target).match("suite/*/*.py")
+    return not (is_from_suite or is_from_suite_module)
 
 
 def stable_problem(problem: str) -> str:

@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,7 @@ def lower(flow: Flow, job: Job) -> Lowered:
     edge_module = lowering.run("lower")["edge"].exported_program().graph_module
     # Serializing changes the graph in place, so the placement is read first.
     counts, nodes = _placement(flow, job, edge_module)
+    compile_for_estimate = None if flow.control else _compiler_for_estimate(job, edge_module, lowering)
 
     if inspector:
         inspector.enter(Stage.SERIALIZE)
@@ -93,8 +95,25 @@ def lower(flow: Flow, job: Job) -> Lowered:
     if job.mutated_buffers:
         job.warn(_INITIALISES_BUFFERS)
     return Lowered(
-        artifact=artifact, convention=convention, also_kept=also_kept, setup=setup, nodes=nodes, **counts
+        artifact=artifact,
+        convention=convention,
+        also_kept=also_kept,
+        setup=setup,
+        nodes=nodes,
+        compile_for_estimate=compile_for_estimate,
+        **counts,
     )
+
+
+def _compiler_for_estimate(
+    job: Job, module: torch.fx.GraphModule, lowering: Lowering
+) -> Callable[[], list[str]]:
+    """Return the function that compiles a partitioned graph's QNN partitions once more."""
+    # This module imports the Qualcomm backend, and the controls must work without it.
+    from suite.flows.executorch.estimate import compile_partitions
+
+    partitions = [delegate.original_module for delegate in get_lowered_backend_modules(module)]
+    return partial(compile_partitions, partitions, lowering.names["specs"], job.soc)
 
 
 def _prepare_for_qnn(flow: Flow, job: Job, program: torch.export.ExportedProgram) -> None:

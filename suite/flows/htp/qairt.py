@@ -1,4 +1,4 @@
-"""Finds QAIRT, and says what is wrong with it. Only `load` and `system_library` load it."""
+"""Finds QAIRT, and says what is wrong with it. Only `load` and the two `_library` functions load it."""
 
 import ctypes
 import mmap
@@ -10,7 +10,8 @@ from pathlib import Path
 WHEEL, WHEEL_MODULE = "onnxruntime-qnn", "onnxruntime_qnn"
 SDK_LIBRARIES = Path("lib/x86_64-linux-clang")
 _SYSTEM_LIBRARY = "libQnnSystem.so"
-_LIBRARY_NAMES = (_SYSTEM_LIBRARY, "libQnnHtp.so")
+_HTP_LIBRARY = "libQnnHtp.so"
+_LIBRARY_NAMES = (_SYSTEM_LIBRARY, _HTP_LIBRARY)
 
 
 def user_sdk() -> Path | None:
@@ -43,7 +44,7 @@ def build_in(folder: Path | None) -> str | None:
     """Return the build of the QAIRT whose libraries are in this folder, if there is one."""
     if folder is None:
         return None
-    library = folder / "libQnnHtp.so"
+    library = folder / _HTP_LIBRARY
     if not library.is_file() or not library.stat().st_size:
         return None
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -98,6 +99,11 @@ def load() -> None:
 def system_library() -> ctypes.CDLL:
     """Load the library that reads context binaries. Call it only in the child."""
     return _open(_SYSTEM_LIBRARY)
+
+
+def htp_library() -> ctypes.CDLL:
+    """Load the library that holds HTP's compiler and simulator. Call it only in the child."""
+    return _open(_HTP_LIBRARY)
 
 
 def _open(name: str) -> ctypes.CDLL:

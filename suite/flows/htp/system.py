@@ -71,7 +71,7 @@ class _EncodingUnion(Union):
     _fields_ = (("plain", _ScaleOffset), ("with_bits", _BitsScaleOffset), ("largest", c_uint64 * 4))
 
 
-class _TensorStruct(Structure):
+class TensorStruct(Structure):
     """A tensor, with the fields that versions 1 and 2 have in common, padded to the size of version 2."""
 
     _fields_ = (
@@ -98,11 +98,11 @@ class _GraphStruct(Structure):
         ("version", c_uint32),
         ("name", c_char_p),
         ("input_count", c_uint32),
-        ("inputs", POINTER(_TensorStruct)),
+        ("inputs", POINTER(TensorStruct)),
         ("output_count", c_uint32),
-        ("outputs", POINTER(_TensorStruct)),
+        ("outputs", POINTER(TensorStruct)),
         ("updateable_count", c_uint32),
-        ("updateable", POINTER(_TensorStruct)),
+        ("updateable", POINTER(TensorStruct)),
         ("record_size", c_uint32),
         ("record", c_void_p),
         ("op_range", c_uint32 * 2),
@@ -120,7 +120,7 @@ _BINARY_START = (
 _BINARY_CONTENTS = (
     ("blob_size", c_uint64),
     ("tensor_count", c_uint32),
-    ("tensors", POINTER(_TensorStruct)),
+    ("tensors", POINTER(TensorStruct)),
     ("graph_count", c_uint32),
     ("graphs", POINTER(_GraphStruct)),
 )
@@ -221,7 +221,7 @@ def _graph(graph: _GraphStruct) -> ContextGraph:
     )
 
 
-def _tensor(tensor: _TensorStruct) -> ContextTensor:
+def _tensor(tensor: TensorStruct) -> ContextTensor:
     """Copy the description of a tensor out of libQnnSystem's memory."""
     # The low byte is the number of bits, written in hexadecimal as if in decimal.
     kind, bits = divmod(tensor.dtype, 0x100)

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -23,6 +24,7 @@ from suite.flows.onnxruntime import (
     arithmetic,
     changes,
     diagnosis,
+    estimate,
     internals,
     logs,
     options,
@@ -193,6 +195,9 @@ class _HtpCompilation:
             nodes=placement.placed_nodes(_graph(self._model), node_origins, assigned, log, self._setup),
             also_kept=[Path(self._model)] if _quantizes(self._flow, self._job) else [],
             setup=self._setup,
+            compile_for_estimate=partial(
+                estimate.compile_model, self._flow, self._job, self._setup, self._model, counts
+            ),
             **counts,
         )
 

@@ -1,0 +1,199 @@
+"""Gets the HTP compiler's own estimate of each graph that a framework compiles. Runs in the child.
+
+The compiler gives its estimate to a caller that finalizes a graph with a profile handle. ExecuTorch passes
+none, so this module stands between any framework and the library, and passes one in. Both frameworks find
+QNN's functions in one table, whose layout is that of QnnInterface.h and only ever grows at its end.
+"""
+
+import ctypes
+import math
+import mmap
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import CFUNCTYPE, POINTER, Structure, byref, c_char_p, c_uint32, c_uint64, c_void_p
+from enum import IntEnum
+from typing import Any
+
+from suite.flows.htp import qairt
+from suite.flows.htp.graph_estimate import GraphEstimate, QnnNode
+from suite.flows.htp.system import TensorStruct
+
+# The major version of QNN's interface whose table is described here.
+_INTERFACE_VERSION = 2
+# Only at this level of profiling does the compiler name the ops that it has no cost for.
+_DETAILED = 2
+
+
+class _Event(IntEnum):
+    """The kinds of profile event that make up an estimate, from QnnHtpProfile.h."""
+
+    CYCLES = 2006
+    INPUTS_READ = 2011
+    SPILLS_READ = 2012
+    SPILLS_WRITTEN = 2013
+    OUTPUTS_WRITTEN = 2016
+    COUNT_WITHOUT_COST = 2017
+    OP_WITHOUT_COST = 2018
+
+
+class _EventStruct(Structure):
+    _fields_ = (("kind", c_uint32), ("unit", c_uint32), ("value", c_uint64), ("name", c_char_p))
+
+
+class _NodeStruct(Structure):
+    _fields_ = (
+        ("version", c_uint32),
+        ("name", c_char_p),
+        ("package", c_char_p),
+        ("op", c_char_p),
+        ("parameter_count", c_uint32),
+        ("parameters", c_void_p),
+        ("input_count", c_uint32),
+        ("inputs", POINTER(TensorStruct)),
+        ("output_count", c_uint32),
+        ("outputs", POINTER(TensorStruct)),
+    )
+
+
+class _InterfaceStruct(Structure):
+    _fields_ = (
+        ("backend", c_uint32),
+        ("provider", c_char_p),
+        ("core_version", c_uint32 * 3),
+        ("backend_version", c_uint32 * 3),
+        ("functions", c_void_p * 34),
+    )
+
+
+# The place in the table, and the C type, of each function that is used here. Each returns an error code.
+_FUNCTIONS = {
+    "contextCreate": (9, CFUNCTYPE(c_uint64, c_void_p, c_void_p, c_void_p, c_void_p)),
+    "graphAddNode": (18, CFUNCTYPE(c_uint64, c_void_p, _NodeStruct)),
+    "graphFinalize": (19, CFUNCTYPE(c_uint64, c_void_p, c_void_p, c_void_p)),
+    "profileCreate": (28, CFUNCTYPE(c_uint64, c_void_p, c_uint32, c_void_p)),
+    "profileGetEvents": (30, CFUNCTYPE(c_uint64, c_void_p, c_void_p, c_void_p)),
+    "profileGetSubEvents": (31, CFUNCTYPE(c_uint64, c_uint64, c_void_p, c_void_p)),
+    "profileGetEventData": (32, CFUNCTYPE(c_uint64, c_uint64, c_void_p)),
+}
+
+
+@contextmanager
+def watching() -> Iterator[list[GraphEstimate]]:
+    """Give a list, to which the estimate of each graph that is compiled inside the block is added.
+
+    Only a graph that is compiled for an SoC which the compiler can estimate gets one.
+    """
+    interface = _interface()
+    recorder = _Recorder(interface)
+    replacements = {
+        "contextCreate": recorder.create_context,
+        "graphAddNode": recorder.add_node,
+        "graphFinalize": recorder.finalize,
+    }
+    with _replaced(interface, replacements):
+        yield recorder.estimates
+
+
+def _interface() -> _InterfaceStruct:
+    """Return the structure in which the HTP library lists its functions."""
+    providers, count = POINTER(POINTER(_InterfaceStruct))(), c_uint32()
+    qairt.htp_library().QnnInterface_getProviders(byref(providers), byref(count))
+    interface = providers[0].contents
+    if interface.core_version[0] != _INTERFACE_VERSION:
+        raise RuntimeError(f"this QAIRT has version {interface.core_version[0]} of QNN's interface")
+    return interface
+
+
+@contextmanager
+def _replaced(interface: _InterfaceStruct, replacements: dict[str, Callable[..., int]]) -> Iterator[None]:
+    """Put Python functions into the library's table, and the library's own back afterwards."""
+    # The loader may have made the table's pages read-only.
+    start = ctypes.addressof(interface)
+    first_page = start - start % mmap.PAGESIZE
+    length = start + ctypes.sizeof(interface) - first_page
+    if ctypes.CDLL(None).mprotect(c_void_p(first_page), length, mmap.PROT_READ | mmap.PROT_WRITE):
+        raise RuntimeError("the system does not let QNN's table of functions be changed")
+
+    originals = list(interface.functions)
+    # A C pointer does not keep its Python function alive, so this list does.
+    callbacks = []
+    for name, function in replacements.items():
+        place, c_type = _FUNCTIONS[name]
+        callbacks.append(c_type(function))
+        interface.functions[place] = ctypes.cast(callbacks[-1], c_void_p)
+    try:
+        yield
+    finally:
+        interface.functions[:] = originals
+
+
+class _Recorder:
+    """Passes a framework's calls on to the library, and notes each graph's nodes and its estimate."""
+
+    def __init__(self, interface: _InterfaceStruct) -> None:
+        self.estimates: list[GraphEstimate] = []
+        self._library: dict[str, Any] = {
+            name: c_type(interface.functions[place]) for name, (place, c_type) in _FUNCTIONS.items()
+        }
+        self._backend = 0
+        self._nodes_by_graph: dict[int, list[QnnNode]] = defaultdict(list)
+
+    def create_context(self, backend: int, device: int, config: int, context: int) -> int:
+        self._backend = backend
+        return self._library["contextCreate"](backend, device, config, context)
+
+    def add_node(self, graph: int, node: _NodeStruct) -> int:
+        written = sum(_size_in_bytes(node.outputs[position]) for position in range(node.output_count))
+        self._nodes_by_graph[graph].append(QnnNode(node.op.decode(), written))
+        return self._library["graphAddNode"](graph, node)
+
+    def finalize(self, graph: int, _frameworks_profile: int, signal: int) -> int:
+        profile = c_void_p()
+        self._library["profileCreate"](self._backend, _DETAILED, byref(profile))
+        error = self._library["graphFinalize"](graph, profile, signal)
+        nodes = self._nodes_by_graph.pop(graph, [])
+        events = list(self._events("profileGetEvents", profile))
+        if not error and any(event.kind == _Event.CYCLES for event in events):
+            self.estimates.append(_estimate_from(events, nodes))
+        return error
+
+    def _events(self, lister: str, parent: object) -> Iterator[_EventStruct]:
+        """Yield the events under a profile or under another event, and all that are nested in those."""
+        handles, count = POINTER(c_uint64)(), c_uint32()
+        self._library[lister](parent, byref(handles), byref(count))
+        for handle in [handles[position] for position in range(count.value)]:
+            event = _EventStruct()
+            self._library["profileGetEventData"](handle, byref(event))
+            yield event
+            yield from self._events("profileGetSubEvents", handle)
+
+
+def _size_in_bytes(tensor: TensorStruct) -> int:
+    # A dtype's low byte is its number of bits, written in hex as if in decimal.
+    bits = int(f"{tensor.dtype & 0xFF:x}")
+    return math.prod(tensor.shape[axis] for axis in range(tensor.rank)) * bits // 8
+
+
+def _estimate_from(events: list[_EventStruct], nodes: list[QnnNode]) -> GraphEstimate:
+    def total(*kinds: _Event) -> int:
+        return sum(event.value for event in events if event.kind in kinds)
+
+    print(
+        "EV",
+        [
+            (e.kind, e.value, e.name)
+            for e in events
+            if e.kind in (2006, 2007, 2008, 2011, 2012, 2013, 2016, 2017, 2018)
+        ][:14],
+        flush=True,
+    )
+    spill_bytes = total(_Event.SPILLS_READ, _Event.SPILLS_WRITTEN)
+    return GraphEstimate(
+        cycles=total(_Event.CYCLES),
+        traffic_bytes=spill_bytes + total(_Event.INPUTS_READ, _Event.OUTPUTS_WRITTEN),
+        spill_bytes=spill_bytes,
+        count_without_cost=total(_Event.COUNT_WITHOUT_COST),
+        names_without_cost=[event.name.decode() for event in events if event.kind == _Event.OP_WITHOUT_COST],
+        nodes=nodes,
+    )

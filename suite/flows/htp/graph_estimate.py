@@ -1,0 +1,39 @@
+"""What the HTP compiler estimates for one partition, and how it must be asked. Imports no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+# The compiler estimates for five SoCs only. Of those, this is the one that Qualcomm has published times for.
+ESTIMATED_SOC = "QCS9100"
+_ESTIMATED_SOCS_MEGABYTES = 8
+# The sizes are those in ExecuTorch's table of SoCs.
+_SMALLER_ON_CHIP_MEGABYTES = {
+    **dict.fromkeys(["QCM6490", "SSG2115P", "SSG2125P", "SXR1230P"], 2),
+    **dict.fromkeys(["SAR2230P", "SM7675", "SM8350", "SM8635", "SW6100"], 4),
+}
+
+
+@dataclass(frozen=True)
+class QnnNode:
+    """One node that a framework gave QNN, with the size of all that it writes."""
+
+    op: str
+    output_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphEstimate:
+    """The compiler's figures for one call of one partition on `ESTIMATED_SOC`. `Cost` describes them."""
+
+    cycles: int
+    traffic_bytes: int
+    spill_bytes: int
+    # The compiler's inner ops that it has no cost for, and so left out of `cycles`.
+    count_without_cost: int = 0
+    names_without_cost: Sequence[str] = ()
+    nodes: Sequence[QnnNode] = ()
+
+
+def on_chip_megabytes(soc: str) -> int:
+    """Return how much on-chip memory (VTCM) to estimate with, so that the spills are those of this SoC."""
+    return _SMALLER_ON_CHIP_MEGABYTES.get(soc, _ESTIMATED_SOCS_MEGABYTES)

@@ -1,0 +1,111 @@
+"""Estimates what a lowered model costs on HTP. Runs in the child.
+
+The estimate needs one more compile, which can crash or hang like any other. So it is made only after the
+pair's verdict has been sent, and the worker then takes the child's death for the estimate's failure alone.
+"""
+
+import os
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from suite.flows.base import Flow, Lowered, precision_of
+from suite.flows.htp import estimator, latency, qairt
+from suite.flows.htp.graph_estimate import ESTIMATED_SOC, GraphEstimate
+from suite.pair.job import Clock, PairJob
+from suite.pair.spec import ESTIMATE_MARK
+from suite.records.cost import Cost
+from suite.records.precision import FP16, Precision
+
+_MOST_OPS_NAMED = 4
+_MOST_ERROR_CHARS = 300
+
+
+def send_cost(clock: Clock, estimate: Callable[[], Cost]) -> None:
+    """Call `estimate` with a time limit of its own, and send the cost. The verdict must have been sent."""
+    clock.send(is_estimating=True, extra_seconds=sum(clock.seconds.values()))
+    os.write(2, ESTIMATE_MARK.encode())
+    started = time.perf_counter()
+    try:
+        cost = estimate()
+    except Exception as error:
+        traceback.print_exc()
+        first_line = f"{type(error).__name__}: {error}".splitlines()[0][:_MOST_ERROR_CHARS]
+        cost = Cost(
+            uncounted=[f"the compile for {ESTIMATED_SOC} that gives the estimate failed: {first_line}"]
+        )
+    clock.send(
+        cost=cost, stage_seconds={**clock.seconds, "estimate": round(time.perf_counter() - started, 3)}
+    )
+
+
+def cost_of(job: PairJob, flow: Flow, lowered: Lowered) -> Cost:
+    """Compile a lowered model once more, and return what one call of it is estimated to cost."""
+    if job.subject.compiled:
+        return Cost(uncounted=["a compiled file cannot be estimated. Give the model that it was made from"])
+    if not lowered.partitions:
+        return Cost(uncounted=["nothing runs on HTP"])
+    if lowered.compile_for_estimate is None:
+        return Cost(uncounted=[f"{flow.name} has no way to estimate a model"])
+
+    with estimator.watching() as graphs:
+        assumptions = lowered.compile_for_estimate()
+    if not graphs:
+        return Cost(
+            uncounted=[f"the compiler gave no estimate when it compiled the model for {ESTIMATED_SOC}"]
+        )
+    uncounted = _uncounted(lowered, graphs)
+    cost = replace(_sum_of(graphs), complete=not uncounted, uncounted=uncounted, notes=assumptions)
+    build = qairt.build_in(qairt.libraries(None))
+    return latency.with_latency(cost, lowered.partitions, job.soc, _precision_in_use(job, flow), build)
+
+
+def _sum_of(graphs: Sequence[GraphEstimate]) -> Cost:
+    """Add up the figures of a model's partitions."""
+    nodes = [node for graph in graphs for node in graph.nodes]
+    bytes_by_op: Counter[str] = Counter()
+    for node in nodes:
+        bytes_by_op[node.op] += node.output_bytes
+    return Cost(
+        cycles=sum(graph.cycles for graph in graphs),
+        traffic_bytes=sum(graph.traffic_bytes for graph in graphs),
+        spill_bytes=sum(graph.spill_bytes for graph in graphs),
+        qnn_ops=Counter(node.op for node in nodes),
+        qnn_op_bytes=bytes_by_op,
+    )
+
+
+def _uncounted(lowered: Lowered, graphs: Sequence[GraphEstimate]) -> list[str]:
+    """Describe each kind of work that the figures leave out."""
+    uncounted = []
+    if lowered.fallback_ops:
+        uncounted.append(f"the ops on the CPU ({_most_common(Counter(lowered.fallback_ops))})")
+    if count_without_cost := sum(graph.count_without_cost for graph in graphs):
+        names = Counter(name for graph in graphs for name in graph.names_without_cost)
+        examples = f" ({_most_common(names)})" if names else ""
+        uncounted.append(
+            f"{count_without_cost} of the compiler's inner ops, which it has no cost for{examples}"
+        )
+    if len(graphs) != lowered.partitions:
+        uncounted.append(
+            f"the difference between the model's {lowered.partitions} partitions and the {len(graphs)} that "
+            f"were estimated on {ESTIMATED_SOC}"
+        )
+    return uncounted
+
+
+def _most_common(counts: Counter[str]) -> str:
+    """List the commonest ops with their counts, as in "aten.sort.default x2, aten.cumsum.default x1"."""
+    listed = [f"{op} x{count}" for op, count in counts.most_common(_MOST_OPS_NAMED)]
+    if len(counts) > len(listed):
+        listed.append(f"{len(counts) - len(listed)} more kinds")
+    return ", ".join(listed)
+
+
+def _precision_in_use(job: PairJob, flow: Flow) -> Precision:
+    """Return what HTP computes in. A model that came quantized keeps its own bits in any flow."""
+    if bits := job.subject.quantized_bits:
+        return Precision.named(f"{bits}a8w")
+    return precision_of(flow) if job.was_quantized else FP16
