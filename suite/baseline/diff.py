@@ -4,7 +4,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from suite.baseline.expect import Kind, compare
+from suite.baseline.cycles import comparable_cycles
+from suite.baseline.expect import Kind, change_of_speed, compare
 from suite.baseline.outcome import Outcome
 from suite.core.fingerprints import differing_file
 from suite.records.result import Result
@@ -23,7 +24,9 @@ class Change(StrEnum):
     LOST_DELEGATION = "lost delegation"
     UNCHECKED = "no longer checked"
     LOST_ACCURACY = "lost accuracy"
+    SLOWER = "slower"
     FIXED = "fixed"
+    FASTER = "faster"
     NOT_RUN = "only compiled"
     ADDED_FAILING = "only in the new run, failing"
     ADDED = "only in the new run"
@@ -35,7 +38,14 @@ class Change(StrEnum):
 
 
 _REGRESSIONS = frozenset(
-    {Change.BROKE, Change.DIFFERENT, Change.LOST_DELEGATION, Change.UNCHECKED, Change.LOST_ACCURACY}
+    {
+        Change.BROKE,
+        Change.DIFFERENT,
+        Change.LOST_DELEGATION,
+        Change.UNCHECKED,
+        Change.LOST_ACCURACY,
+        Change.SLOWER,
+    }
 )
 # A kind that is not listed here, such as a known failure, is no change.
 _CHANGE_OF_KIND = {
@@ -43,7 +53,9 @@ _CHANGE_OF_KIND = {
     Kind.DIFFERENT: Change.DIFFERENT,
     Kind.LOST_DELEGATION: Change.LOST_DELEGATION,
     Kind.UNCHECKED: Change.UNCHECKED,
+    Kind.SLOWER: Change.SLOWER,
     Kind.FIXED: Change.FIXED,
+    Kind.FASTER: Change.FASTER,
     Kind.NOT_RUN: Change.NOT_RUN,
 }
 
@@ -144,6 +156,8 @@ def _difference(old: Result, new: Result, drop_db: float) -> Difference | None:
     is_still_right = assessment.kind is Kind.EXPECTED and new.status.is_right
     if is_still_right and (loss := _accuracy_loss(old, new, drop_db)):
         return Difference(Change.LOST_ACCURACY, new, loss)
+    if not assessment.unexpected:
+        assessment = change_of_speed(Outcome.of(old), comparable_cycles(old), new) or assessment
     if assessment.kind not in _CHANGE_OF_KIND:
         return None
     return Difference(_CHANGE_OF_KIND[assessment.kind], new, assessment.reason, assessment.background)

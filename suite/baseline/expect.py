@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from suite.baseline import cycles
 from suite.baseline.files import Baseline, BaselineEntry
 from suite.baseline.outcome import Outcome
 from suite.records.result import Result, Stage, Status
@@ -16,7 +17,9 @@ class Kind(StrEnum):
     DIFFERENT = "fails differently"
     LOST_DELEGATION = "lost delegation"
     UNCHECKED = "no longer checked"
+    SLOWER = "slower"
     FIXED = "fixed"
+    FASTER = "faster"
     UNCOVERED = "uncovered"
     NOT_RUN = "not run"
     FLAKY = "flaky"
@@ -29,7 +32,7 @@ class Kind(StrEnum):
         return self in _UNEXPECTED
 
 
-_UNEXPECTED = frozenset({Kind.BROKE, Kind.DIFFERENT, Kind.LOST_DELEGATION, Kind.UNCHECKED})
+_UNEXPECTED = frozenset({Kind.BROKE, Kind.DIFFERENT, Kind.LOST_DELEGATION, Kind.UNCHECKED, Kind.SLOWER})
 _NOT_IN_BASELINE = "not in the baseline"
 
 
@@ -81,7 +84,22 @@ def assess(result: Result, baseline: Baseline | None, fail_on: Collection[str] =
     for attempt in result.attempts:
         if attempt.status.fails and attempt.status not in accepted_statuses:
             return Assessment(Kind.DIFFERENT, f"was {entry.outcome}, and one attempt gave {attempt.status}")
-    return assessment
+    return change_of_speed(entry.outcome, entry.cycles, result) or assessment
+
+
+def change_of_speed(was: Outcome, recorded_cycles: int | None, result: Result) -> Assessment | None:
+    """Say that a pair is slower or faster than was recorded, if it is, and if its work on HTP is the same."""
+    now, current_cycles = Outcome.of(result), cycles.comparable_cycles(result)
+    if not (recorded_cycles and current_cycles):
+        return None
+    # A pair that was mended may rightly cost more, and one that broke has worse news.
+    if was.status.fails != now.status.fails or was.fallback_ops != now.fallback_ops:
+        return None
+    if cycles.is_slower(recorded_cycles, current_cycles):
+        return Assessment(Kind.SLOWER, cycles.change_text(recorded_cycles, current_cycles))
+    if cycles.is_faster(recorded_cycles, current_cycles):
+        return Assessment(Kind.FASTER, cycles.change_text(recorded_cycles, current_cycles))
+    return None
 
 
 def _compare_with_entry(entry: BaselineEntry, now: Outcome, fail_on: Collection[str]) -> Assessment:

@@ -34,6 +34,7 @@ class _StoredFile:
     toolchain: dict[str, str] = field(default_factory=dict)
     known: dict[str, dict[str, Any]] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)
+    cycles: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +80,8 @@ class BaselineEntry:
     notes: Mapping[str, Any] = field(default_factory=dict)
     # Only the user's own models have a fingerprint here. A built-in case is known by its id.
     fingerprint: str = ""
+    # The estimated cycles of one call, if the pair was estimated.
+    cycles: int | None = None
 
     def is_for(self, result: Result) -> bool:
         """Tell whether a result with this entry's id is of the model that the entry was written for.
@@ -185,7 +188,7 @@ def _read_file(path: Path) -> BaselineFile:
 
 
 def _decode_file(path: Path, document: Mapping[str, Any]) -> BaselineFile:
-    """Check a parsed file, and gather its entries from [known], [pass] and [fingerprints]."""
+    """Check a parsed file, and gather its entries from [known], [pass], [fingerprints] and [cycles]."""
     if isinstance(document.get("format"), int) and document["format"] > FORMAT:
         raise UsageError(f"format {document['format']} is from a newer lowercheck. Upgrade to read it.")
     stored = decode_strictly(_StoredFile, document, ["pass"])
@@ -203,6 +206,10 @@ def _decode_file(path: Path, document: Mapping[str, Any]) -> BaselineFile:
             entries[pair_id] = BaselineEntry(target, PASSES)
     for pair_id in stored.fingerprints.keys() & entries.keys():
         entries[pair_id] = replace(entries[pair_id], fingerprint=stored.fingerprints[pair_id])
+    for pair_id in stored.cycles.keys() & entries.keys():
+        if stored.cycles[pair_id] <= 0:
+            raise UsageError(f"the cycles of {pair_id} must be more than 0. Delete the line to allow any.")
+        entries[pair_id] = replace(entries[pair_id], cycles=stored.cycles[pair_id])
 
     scope = Scope(stored.soc, stored.flow, stored.seed, tuple(sorted(stored.flow_options.items())))
     return BaselineFile(path, scope, stored.toolchain, stored.settings, entries, stored.note)

@@ -80,6 +80,8 @@ def _file_lines(file: BaselineFile) -> Iterator[_AnchoredLine]:
         pair_id: entry.fingerprint for pair_id, entry in file.entries.items() if entry.fingerprint
     }
     yield from _sorted_table("fingerprints", fingerprints)
+    cycles = {pair_id: entry.cycles for pair_id, entry in file.entries.items() if entry.cycles}
+    yield from _sorted_table("cycles", cycles)
 
 
 def _sorted_table(name: str, table: Mapping[str, Any]) -> Iterator[_AnchoredLine]:

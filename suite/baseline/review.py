@@ -79,7 +79,7 @@ def review_results(results: Sequence[Result], manifests: Sequence[Manifest], bas
             uncovered.add(result.id)
             continue
         kind = assess(result, baseline, fail_on).kind
-        if kind is Kind.FIXED:
+        if kind in (Kind.FIXED, Kind.FASTER):
             fixed.add(result.id)
         elif kind is Kind.NOT_RUN:
             only_compiled += 1
@@ -87,8 +87,24 @@ def review_results(results: Sequence[Result], manifests: Sequence[Manifest], bas
         warnings.append(
             f"{only_compiled} of the baseline's pairs were only compiled, so their outputs went unchecked."
         )
+    warnings += _unestimated_warnings(results, baseline)
     distinct_warnings = list(dict.fromkeys(warnings))
     return Review(distinct_warnings, sorted(fixed), sorted(stale), sorted(uncovered))
+
+
+def _unestimated_warnings(results: Sequence[Result], baseline: Baseline) -> list[str]:
+    """Warn if some pairs have cycles in the baseline, and none in a result that was lowered."""
+    unestimated = 0
+    for result in results:
+        entry = baseline.entry(result)
+        if entry and entry.cycles and result.partitions and not (result.cost and result.cost.cycles):
+            unestimated += 1
+    if not unestimated:
+        return []
+    return [
+        f"{unestimated} of the baseline's pairs have no estimate, so their speed went unchecked. "
+        "Give --estimate."
+    ]
 
 
 def _no_file_warning(scope: Scope, baseline: Baseline) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from suite.baseline import cycles
 from suite.baseline.comments import Comments, read_comments
 from suite.baseline.expect import Kind, assess
 from suite.baseline.files import Baseline, BaselineEntry, BaselineFile, Scope, read_folder, target_name
@@ -107,7 +108,8 @@ def _updated_entry(result: Result, baseline: Baseline, *, compile_only: bool) ->
     now = Outcome.of(result)
     target = target_name(result.target)
     old_entry = baseline.entry(result) or BaselineEntry(target, now)
-    kind = assess(result, baseline).kind
+    # The outcome is recorded in the same way whatever became of the speed.
+    kind = assess(replace(result, cost=None), baseline).kind
     outcome = _outcome_to_record(old_entry.outcome, now, kind, compile_only=compile_only)
 
     other_statuses = {attempt.status for attempt in result.attempts} - {result.status}
@@ -122,7 +124,19 @@ def _updated_entry(result: Result, baseline: Baseline, *, compile_only: bool) ->
         also=also,
         notes=old_entry.notes,
         fingerprint=result.fingerprint if result.from_own_file else "",
+        cycles=_cycles_to_record(old_entry, outcome, result),
     )
+
+
+def _cycles_to_record(old_entry: BaselineEntry, outcome: Outcome, result: Result) -> int | None:
+    """Choose between the recorded cycles and the result's. `outcome` is the one that will be recorded."""
+    was, now = old_entry.cycles, cycles.comparable_cycles(result)
+    if was is None or outcome != old_entry.outcome:
+        return now
+    # Within the margin the recorded figure stays, so that it neither churns nor creeps up.
+    if now and (cycles.is_slower(was, now) or cycles.is_faster(was, now)):
+        return now
+    return was
 
 
 def _outcome_to_record(was: Outcome, now: Outcome, kind: Kind, *, compile_only: bool) -> Outcome:

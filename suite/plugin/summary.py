@@ -9,7 +9,7 @@ from rich.text import Text
 
 from suite.records.result import EXACT_DB, REQUIREMENT, Result, Status
 from suite.records.runs import Run, rerun_command
-from suite.report import advice, answers
+from suite.report import advice, answers, speed
 from suite.report.accuracy import accuracy_header, accuracy_table, doubts, models_among
 from suite.report.simulated import lines_without_backend
 from suite.report.text import plural
@@ -58,6 +58,7 @@ def show_details(console: Console, run: Run, results: Sequence[Result], unexpect
     _print_answers(console, results)
     _print_accuracy(console, results)
     _print_paragraph(console, lines_without_backend(results))
+    _print_speed(console, results)
     _print_fallbacks(console, run, results)
     _print_paragraph(console, _warning_lines(results))
     _print_paragraph(console, [f"hint: {hint}" for hint in advice.hints(unexpected)])
@@ -167,6 +168,14 @@ def _print_answers(console: Console, results: Sequence[Result]) -> None:
         _print_models_table(console, table.header, table.rows)
         console.print(printable(table.legend), style="dim")
     _print_paragraph(console, answers.terminal_lines(results))
+
+
+def _print_speed(console: Console, results: Sequence[Result]) -> None:
+    """Print the table of each model's estimated speed, if any was estimated."""
+    rows, lines = speed.speed_table(results)
+    if rows:
+        _print_models_table(console, speed.HEADER, rows)
+        console.print("\n".join(map(printable, lines)), style="dim")
 
 
 def _print_models_table(console: Console, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -2,10 +2,11 @@
 
 import csv
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from suite.core.errors import UsageError
+from suite.records.cost import SPEED_BARS, Cost
 from suite.records.result import Result, Stage, Status
 from suite.report.text import csv_cell, failure_cause, one_line
 
@@ -34,6 +35,15 @@ COLUMNS = (
     ),
     "Error",
 )
+# These follow ExecuTorch's own columns, and only in a run that says something of speed.
+SPEED_COLUMNS = (
+    "Estimated Latency (ms)",
+    "Estimated Latency Low (ms)",
+    "Estimated Latency High (ms)",
+    "Estimate Complete",
+    "Estimated Cycles",
+    "Partitions",
+)
 _FAILURE_DETAILS: Mapping[Stage | None, str] = {
     Stage.QUANTIZE: "Quantization Failed",
     Stage.LOWER: "Lowering Failed",
@@ -45,12 +55,14 @@ _FAILURE_DETAILS: Mapping[Stage | None, str] = {
 _SKIP_DETAILS = {Status.SKIP: "", Status.INCONCLUSIVE: "Inconclusive", Status.COMPILED: "Compiled Only"}
 
 
-def write_csv(results: Iterable[Result], file: Path) -> None:
+def write_csv(results: Sequence[Result], file: Path) -> None:
     """Write one row for each result, and raise UsageError if the file cannot be written."""
+    has_speed = any(result.cost or result.require.keys() & SPEED_BARS for result in results)
+    columns = (*COLUMNS, *SPEED_COLUMNS) if has_speed else COLUMNS
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("w", encoding="utf-8", newline="") as stream:
-            writer = csv.DictWriter(stream, COLUMNS)
+            writer = csv.DictWriter(stream, columns, extrasaction="ignore")
             writer.writeheader()
             writer.writerows(map(_row, results))
     except OSError as error:
@@ -73,7 +85,10 @@ def _row(result: Result) -> dict[str, object]:
         "Delegated": any(result.delegated_ops.values()),
         "Quantize Time (s)": _number(result.stage_seconds.get(Stage.QUANTIZE)),
         "Lower Time (s)": _number(result.stage_seconds.get(Stage.LOWER)),
+        "Partitions": result.partitions,
     }
+    if result.cost:
+        row |= _estimate_cells(result.cost)
     if result.artifact_bytes is not None:
         row["PTE Size (Kb)"] = _number(result.artifact_bytes / 1000)
     if not result.status.is_right:
@@ -97,6 +112,16 @@ def _verdict(result: Result) -> tuple[str, str]:
     if result.status in _SKIP_DETAILS:
         return "Skip", _SKIP_DETAILS[result.status]
     return "Pass", ""
+
+
+def _estimate_cells(cost: Cost) -> dict[str, object]:
+    return {
+        "Estimated Latency (ms)": _number(cost.latency_ms),
+        "Estimated Latency Low (ms)": _number(cost.low_ms),
+        "Estimated Latency High (ms)": _number(cost.high_ms),
+        "Estimate Complete": cost.complete,
+        "Estimated Cycles": cost.cycles,
+    }
 
 
 def _placement_cells(prefix: str, ops: Mapping[str, int]) -> dict[str, object]:

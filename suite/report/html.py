@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from suite.report import answers
+from suite.report import answers, speed
 from suite.report.accuracy import accuracy_header
 from suite.report.drafts import shown_draft
 from suite.report.model import Report
@@ -51,6 +51,8 @@ def write_html(report: Report, file: Path) -> None:
         agreement=answers.agreement_table(report.sweep.results),
         sample_lists=answers.sample_lists(report.sweep.results, most_samples=100, longest=1000),
         accuracy_header=accuracy_header(report.sweep.results),
+        speed_title=speed.TITLE,
+        speed_header=speed.HEADER,
         facts=_header_facts(report),
         data=view_data(report),
         blocks=_detail_blocks(report),

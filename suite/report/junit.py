@@ -1,12 +1,13 @@
 """Writes junit.xml, in the form that both Ant's and Jenkins's schemas accept."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from suite.baseline import Assessment
 from suite.core.errors import Exit
+from suite.records.cost import PARTITIONS
 from suite.records.result import Result, Status
 from suite.report.model import Report
 from suite.report.text import head, one_line, qualified, tail
@@ -19,16 +20,31 @@ _UNKNOWN_START = "1970-01-01T00:00:00"
 def write_junit(report: Report, file: Path) -> None:
     """Write a test suite for each flow, with a test case for each result."""
     cases_by_suite = defaultdict(list)
+    figures_by_suite: dict[str, dict[str, object]] = defaultdict(dict)
     for result, assessment in report.assessed():
-        cases_by_suite[qualified(result.flow, result)].append(_test_case(report, result, assessment))
+        suite_name = qualified(result.flow, result)
+        cases_by_suite[suite_name].append(_test_case(report, result, assessment))
+        figures_by_suite[suite_name] |= _speed_figures(result)
     for case in _run_error_cases(report):
         cases_by_suite["lowercheck"].append(case)
 
     root = Element("testsuites")
     for number, (name, cases) in enumerate(sorted(cases_by_suite.items())):
-        root.append(_test_suite(report, name, number, cases))
+        root.append(_test_suite(report, name, number, cases, figures_by_suite[name]))
     indent(root)
     ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)
+
+
+def _speed_figures(result: Result) -> dict[str, object]:
+    """Return a pair's speed as properties of its suite, since Ant's schema gives a test case none."""
+    figures: dict[str, object] = {}
+    if cost := result.cost:
+        figures["estimated_latency_ms"] = cost.latency_ms
+        figures["estimated_cycles"] = cost.cycles
+        figures["estimate_complete"] = str(cost.complete).lower()
+    if result.cost or PARTITIONS in result.require:
+        figures["partitions"] = result.partitions
+    return {f"{result.id}.{name}": value for name, value in figures.items() if value is not None}
 
 
 def _run_error_cases(report: Report) -> list[Element]:
@@ -49,8 +65,10 @@ def _run_error_cases(report: Report) -> list[Element]:
     return cases
 
 
-def _test_suite(report: Report, name: str, number: int, cases: Sequence[Element]) -> Element:
-    """Return a <testsuite> that holds these cases, their counts, and the toolchain's versions."""
+def _test_suite(
+    report: Report, name: str, number: int, cases: Sequence[Element], figures: Mapping[str, object]
+) -> Element:
+    """Return a <testsuite> that holds these cases, their counts, the toolchain's versions and `figures`."""
     tag_counts = Counter(child.tag for case in cases for child in case)
     start_times = [manifest.started for manifest in report.sweep.manifests if manifest.started]
     started = min(start_times, default=_UNKNOWN_START)
@@ -68,8 +86,8 @@ def _test_suite(report: Report, name: str, number: int, cases: Sequence[Element]
         time=f"{sum(float(case.attrib['time']) for case in cases):.3f}",
     )
     properties = SubElement(suite, "properties")
-    for package, version in report.sweep.toolchain.items():
-        SubElement(properties, "property", name=one_line(package), value=one_line(version))
+    for key, value in {**report.sweep.toolchain, **figures}.items():
+        SubElement(properties, "property", name=one_line(key, 1000), value=one_line(str(value)))
     suite.extend([*cases, Element("system-out"), Element("system-err")])
     return suite
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from suite.baseline import Assessment, Kind
 from suite.baseline.diff import Difference
 from suite.records.result import Result, Status
-from suite.report import advice, answers
+from suite.report import advice, answers, speed
 from suite.report.accuracy import NAME_COLUMNS, accuracy_header, models_among
 from suite.report.model import Report, ResultColumn, Tone
 from suite.report.text import code_span, plural, prose, qualified, span
@@ -34,6 +34,7 @@ def write_markdown(report: Report, file: Path) -> None:
         *leading,
         *_answers_section(report),
         *_accuracy_section(report),
+        *_speed_section(report),
         *_advice_section(report),
         *_findings_section(report),
         *trailing,
@@ -114,6 +115,20 @@ def _accuracy_section(report: Report) -> list[str]:
     safe_rows = [[*map(_name_cell, row[:NAME_COLUMNS]), *row[NAME_COLUMNS:]] for row in rows]
     header = accuracy_header(report.sweep.results)
     return ["### Accuracy", _table(header, safe_rows, name_columns=NAME_COLUMNS), legend]
+
+
+def _speed_section(report: Report) -> list[str]:
+    rows, lines = report.speed
+    if not rows:
+        return []
+    names = speed.NAME_COLUMNS
+    safe_rows = [[*map(_name_cell, row[:names]), *row[names:]] for row in rows]
+    legend, *remarks = lines
+    blocks = [f"### {speed.TITLE}", _table(speed.HEADER, safe_rows, name_columns=names), legend]
+    return [
+        *blocks,
+        *_list_section("Remarks on the estimates", [prose(line, 600) for line in remarks], folded=True),
+    ]
 
 
 def _advice_section(report: Report) -> list[str]:

@@ -15,6 +15,7 @@ from suite.core.errors import Exit
 from suite.records.result import Result, Status
 from suite.records.runs import rerun_command
 from suite.report.accuracy import accuracy_table, doubts
+from suite.report.speed import speed_table
 from suite.report.support import SupportMatrix, support_matrix
 from suite.report.sweep import Sweep
 from suite.report.text import conditions, plural, shell_line, to_the_minute
@@ -175,6 +176,11 @@ class Report:
     def accuracy(self) -> tuple[list[list[str]], str]:
         """Return the rows and the legend of the table of accuracy."""
         return accuracy_table(self.sweep.results)
+
+    @cached_property
+    def speed(self) -> tuple[list[list[str]], list[str]]:
+        """Return the rows of the table of estimated speed, and the lines that go under it."""
+        return speed_table(self.sweep.results)
 
     def ran_on(self, simulator: str = "the HTP simulator") -> str:
         """Say where the outputs came from: the simulator, by the name that is given, a device, or both."""

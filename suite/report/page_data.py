@@ -14,6 +14,7 @@ from suite.baseline.diff import Diff
 from suite.records.codec import plain
 from suite.records.precision import Precision
 from suite.records.result import EXACT_DB, REQUIREMENT, Output, Problem, Result, Stage, Status
+from suite.report import speed
 from suite.report.excerpts import log_excerpt
 from suite.report.model import Report, ResultColumn
 from suite.report.support import Support, SupportMatrix
@@ -280,6 +281,9 @@ def _free_text_fields(report: Report, result: Result, assessment: Assessment) ->
     }
     if report.baseline and (entry := report.baseline.entry(result)):
         fields["baselineNotes"] = {key: str(note) for key, note in entry.notes.items()}
+    if result.cost:
+        fields["speed"] = list(zip(speed.FIGURE_NAMES, speed.figures(result.cost), strict=True))
+        fields["speedRemarks"] = speed.remarks(result.cost)
     if len(result.attempts) > 1:
         fields["attempts"] = [
             [attempt.status, attempt.stage, attempt.isolation, attempt.signal, attempt.message]

@@ -13,8 +13,8 @@ _OPTIMIZATION = "htp_graph_finalization_optimization_mode"
 # Qualcomm's published times are of models that were compiled at this level, and ExecuTorch always uses it.
 _HIGHEST_OPTIMIZATION = "3"
 _ASSUMES_OPTIMIZATION = (
-    f"the estimate is for a model that is compiled with {_OPTIMIZATION}={_HIGHEST_OPTIMIZATION}, and the "
-    "provider's default is often slower. Give that as a --flow-option to check such a model"
+    f"the estimate assumes --flow-option {_OPTIMIZATION}={_HIGHEST_OPTIMIZATION}. The provider's default, "
+    "with which the model was checked, is often slower"
 )
 # These options of the user's would write the estimate's files over those of the pair's own compile, or are
 # about their own SoC.

@@ -15,6 +15,7 @@ async function pairPanel(pair) {
     section("Finding", findingsOfPair(pair)),
     section("Stages", stageList(pair, detail)),
     section("Outputs", outputTable(detail)),
+    section("Estimated speed", speedTable(detail)),
     section("Op placement", placementTable(detail)),
     section("Attempts", attemptTable(detail)),
     section("Run it again", commandWithCopyButton(detail.rerunCommand)),
@@ -104,6 +105,13 @@ function outputRows([name, dtype, shape, sqnr, requiredSqnr, simulationSqnr, max
   if (!remark) return [figures];
   const remarkCell = html("td", { colspan: OUTPUT_HEADINGS.length, class: problem ? "text worse" : "text" }, remark);
   return [figures, [remarkCell]];
+}
+
+// Shows the figures of the pair's estimate, and under them what the estimate leaves out or assumes.
+function speedTable(detail) {
+  if (!detail.speed) return null;
+  const rows = detail.speed.map(([name, figure]) => html("tr", {}, html("th", { scope: "row" }, name), tableCell(figure)));
+  return [html("table", { class: "list narrow" }, rows), detail.speedRemarks?.map(mutedLine)];
 }
 
 // Lists where each op ran, starting with the ops that fell back to the CPU.

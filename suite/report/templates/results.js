@@ -33,6 +33,7 @@ function resultsView() {
     statusGlossary(),
     gridArea,
     copyOfTemplate("accuracy"),
+    copyOfTemplate("speed"),
   ];
   return { content, applyFilters };
 }
