@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.common import python_command
 from suite.flows.htp.graph_estimate import ESTIMATED_SOC, on_chip_megabytes
 from suite.records.cost import Cost
+from suite.records.result import Result
 from suite.records.runs import load_run
 
 TIMES_FILE = Path(__file__).with_name("data") / "device_latency.csv"
@@ -54,24 +55,26 @@ def estimated_costs(times: Sequence[PublishedTime], folder: Path) -> dict[str, C
         soc = ESTIMATED_SOC
     run_folder = folder / f"{precision}-{soc}"
     models = sorted({time.model for time in times})
-    if not set(models) <= _costs_in(run_folder).keys():
+    if not set(models) <= {result.case for result in _results_in(run_folder)}:
         files = [_onnx_file(model, folder) for model in models]
         _estimate(files, precision, soc, run_folder)
-    return _costs_in(run_folder, only_estimated=True)
+    # The published models ran wholly on HTP, so a model that does not is left out.
+    whole = [
+        result for result in _results_in(run_folder) if result.partitions == 1 and not result.fallback_ops
+    ]
+    return {result.case: result.cost for result in whole if result.cost and result.cost.cycles}
 
 
-def _costs_in(run_folder: Path, *, only_estimated: bool = False) -> dict[str, Cost]:
-    """Return the cost of each model that a run has a result for."""
-    results = load_run(run_folder).results if run_folder.exists() else []
-    costs = {result.case: result.cost or Cost() for result in results}
-    return {model: cost for model, cost in costs.items() if cost.cycles or not only_estimated}
+def _results_in(run_folder: Path) -> Sequence[Result]:
+    return load_run(run_folder).results if run_folder.exists() else []
 
 
 def _estimate(files: Iterable[Path], precision: str, soc: str, run_folder: Path) -> None:
     """Compile and estimate these files. One that fails is printed by the run, and is left out of the fit."""
     options = ["--flow", _FLOWS[precision], "--soc", soc, "--compile-only", "--estimate", "-n", "1"]
-    if precision != "fp16":
-        # The published models have a scale for each channel of a weight.
+    if precision == "8a8w":
+        # The published models have a scale for each channel of a weight. In 16a8w that option would leave
+        # ConvNeXt's layer norms on the CPU.
         options += ["--flow-option", "per_channel=1"]
     if run_folder.exists():
         options.append("--resume")

@@ -18,7 +18,7 @@ _DEFAULT_BUDGET = one_pair.DefaultBudget(runs=5, least_seconds=120.0)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     one_pair.add_arguments(
         parser,
-        f"end the search for the nodes of a backend's fault after this long. {_DEFAULT_BUDGET.in_words()}",
+        f"end the search for a backend's fault, and that for where the time goes, after this long each. {_DEFAULT_BUDGET.in_words()}",
     )
 
 

@@ -95,7 +95,8 @@ def first_run(
     from suite.toolchain import HERE
 
     request = options.request_from(args, args.targets, args.command)
-    if request.settings.compile_only or request.settings.device_outputs:
+    only_explains_speed = command == "explain" and request.settings.asks_for_estimate
+    if (request.settings.compile_only and not only_explains_speed) or request.settings.device_outputs:
         raise UsageError(
             f"{command} runs the model on the simulator. Drop --compile-only and --device-outputs."
         )

@@ -15,6 +15,7 @@ from suite.planning.options import compile_filter, count, positive
 
 if TYPE_CHECKING:
     from suite.baseline import Baseline
+    from suite.records.findings import FindingRecord
     from suite.records.runs import Run
     from suite.triage.finding import Finding
 
@@ -102,6 +103,7 @@ def _triage(args: argparse.Namespace, candidates: Sequence[toolchains.Candidate]
     from suite.triage import failures
     from suite.triage.export import Export
     from suite.triage.pipeline import Triage, TriageLimits
+    from suite.triage.slow import pipeline as slowness
     from suite.triage.stored import Known
 
     run = load_run(args.run)
@@ -116,17 +118,17 @@ def _triage(args: argparse.Namespace, candidates: Sequence[toolchains.Candidate]
 
     try:
         with alone_in(triage.folder):
-            findings = triage.run(chosen)
+            findings = triage.run(chosen, gaps=slowness.select(run, pattern, baseline))
             if candidates:
                 triage.date(findings, candidates)
             write_formats(report_of(run, baseline or _own_baseline(run)), run.path)
             if export:
-                export.write(findings, limits.known, triage.environment)
+                export.write(findings, triage.slow, limits.known, triage.environment)
     except OSError as error:
         raise Stop(
             f"cannot write the findings ({error}). Free some space, or copy the run elsewhere."
         ) from None
-    show(findings, triage.folder)
+    show(findings, triage.folder, triage.slow)
 
 
 def _warn_about(run: "Run", environment: Mapping[str, Any]) -> None:
@@ -151,8 +153,8 @@ def _own_baseline(run: "Run") -> "Baseline | None":
         return None
 
 
-def show(findings: Sequence["Finding"], folder: Path) -> None:
-    """Print the findings, a summary, and the path of their index."""
+def show(findings: Sequence["Finding"], folder: Path, slow: Sequence["FindingRecord"] = ()) -> None:
+    """Print the findings, then those of slowness, a summary, and the path of their index."""
     from suite.report.text import one_line
     from suite.triage import index
     from suite.triage.titles import title
@@ -169,6 +171,11 @@ def show(findings: Sequence["Finding"], folder: Path) -> None:
         lines.append(f"{len(finding.members)} failing; {index.state(finding)}{draft}")
         for line in lines:
             print(_DETAIL_INDENT + one_line(line))
+    for number, record in enumerate(slow, len(findings) + 1):
+        print(f"{number:3}. {record.status:9}{record.owner:16}{one_line(record.title)}")
+        draft = f"; {record.dir}/issue.md" if record.dir else ""
+        progress = "verified" if record.verified else record.note
+        print(_DETAIL_INDENT + one_line(f"{len(record.ids)} slow; {progress}{draft}"))
     print(index.summary(findings) if findings else "No failure to triage.")
     print(f"Findings: {folder / index.README_FILE}")
 

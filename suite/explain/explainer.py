@@ -7,7 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from suite.explain.layers import Analysis, Cause, Culprit, Layer, Tapping
+from suite.explain.shares import ShareFinder, TimeShares
 from suite.graph.nodes import Cut, Graph
+from suite.pair.speed_bars import with_speed_bars
 from suite.probes.failure import Failure
 from suite.probes.outcome import ProbeResult
 from suite.probes.prober import Prober
@@ -42,6 +44,8 @@ class Explanation:
     culprits: Sequence[Culprit]
     # Each is a sentence that says what could not be shown.
     caveats: Sequence[str]
+    # Where the model's time goes. None unless an option asked for the estimate, and there is one.
+    shares: TimeShares | None = None
 
 
 def has_backend_fault(result: Result) -> bool:
@@ -68,7 +72,7 @@ class Explainer:
         self._say = say
 
     def explain(self, target: Target, run: ProbeResult, budget: float) -> Explanation:
-        """Explain the pair's run. `budget` is the seconds for cutting the graph down to a backend's fault."""
+        """Explain the pair's run. `budget` is the seconds for finding a backend's fault, and again for speed."""
         result = run.result
         backend_ran = bool(result.outputs) and result.rung in (None, "backend", REQUIREMENT)
         self._say(f"Recording every node's values{' on the backend' if backend_ran else ''}")
@@ -90,7 +94,23 @@ class Explainer:
                 f"{_level(result):.0f} dB. So the loss is spread out, or comes of a fusion that is undone "
                 "when the nodes' values are recorded."
             )
-        return Explanation(result, _ranked(_placed(analysis.layers, run), culprits), culprits, caveats)
+        layers = _ranked(_placed(analysis.layers, run), culprits)
+        return self._with_speed(Explanation(result, layers, culprits, caveats), target, budget)
+
+    def _with_speed(self, explanation: Explanation, target: Target, budget: float) -> Explanation:
+        """Hold the result to the bars on speed, and divide its time among the layers if that was asked for."""
+        result, settings = explanation.result, target.settings
+        explanation = replace(explanation, result=with_speed_bars(result, settings.speed_bars))
+        if not (settings.asks_for_estimate and result.cost and result.cost.cycles):
+            return explanation
+        on_cpu = [layer.name for layer in explanation.layers if layer.placement == "cpu"]
+        shares = ShareFinder(self._prober, target, budget, self._say).find(result.cost, on_cpu)
+        by_node = {name: round(share, 6) for name, share in shares.by_node}
+        layers = [replace(layer, cost_share=by_node.get(layer.name)) for layer in explanation.layers]
+        caveats = list(explanation.caveats)
+        if settings.recipe:
+            caveats.append("The parts were estimated without the recipe, and the whole model with it.")
+        return replace(explanation, layers=layers, shares=shares, caveats=caveats)
 
     def analyse(
         self, target: Target, result: Result, *, on_backend: bool, within: float | None = None

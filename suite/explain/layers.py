@@ -36,6 +36,7 @@ class Layer:
     own_simulation_db: float | None = None
     own_backend_db: float | None = None
     effect_db: float | None = None
+    cost_share: float | None = None
     blame: int | None = None
     cause: Cause | None = None
     # The names of the nodes whose results this one reads.

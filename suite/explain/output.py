@@ -12,10 +12,13 @@ import jinja2
 from suite.core.files import write_whole
 from suite.explain.explainer import Explanation
 from suite.explain.layers import Cause, Culprit, Layer
+from suite.explain.speed_words import speed_sentences
 from suite.records.answers import AGREEMENT
 from suite.records.codec import plain
+from suite.records.cost import SPEED_BARS
 from suite.records.result import EXACT_DB, Result
 from suite.report.answers import percent
+from suite.report.speed import size_text
 from suite.report.text import clean, one_line, plural
 
 _CULPRITS_SHOWN = 3
@@ -66,13 +69,14 @@ def sentences(explanation: Explanation) -> list[str]:
         lines.append(f"{number}. {_described(culprit, layers)}")
     if result.hint:
         lines.append(result.hint)
-    if not explanation.culprits and not result.status.fails and not explanation.caveats:
+    if not explanation.culprits and result.outputs and not result.status.fails and not explanation.caveats:
         lines.append("No node loses enough to be blamed.")
     on_cpu = [layer for layer in explanation.layers if layer.placement == "cpu"]
     if on_cpu and not result.control:
         count = plural(len(on_cpu), "node")
         lines.append(f"{count} fell back to the CPU, the first being {_located(on_cpu[0])}.")
-    return [one_line(line, _LONGEST_PARAGRAPH) for line in (*lines, *explanation.caveats)]
+    lines += [*speed_sentences(result, explanation.shares), *explanation.caveats]
+    return [one_line(line, _LONGEST_PARAGRAPH) for line in lines]
 
 
 def write(explanation: Explanation, folder: Path) -> None:
@@ -91,7 +95,7 @@ def _outcome(result: Result) -> str:
         text += ", at {sqnr:.1f} dB and cosine {cosine:.4f} against the float model".format(**result.metrics)
     if AGREEMENT in result.metrics:
         text += f", with {percent(result.metrics[AGREEMENT])} agreement"
-    if result.message and not result.missed:
+    if result.message and (not result.missed or set(result.missed).intersection(SPEED_BARS)):
         return f"{text}. The cause: {result.message}."
     return f"{text}."
 
@@ -129,6 +133,7 @@ def _page(explanation: Explanation) -> str:
         finalize=lambda value: clean(value) if type(value) is str else value,
     )
     environment.filters["db"] = _level_text
+    environment.filters["size"] = size_text
     layers = explanation.layers
     return environment.get_template("explain.html").render(
         result=explanation.result,
@@ -136,6 +141,7 @@ def _page(explanation: Explanation) -> str:
         layers=layers,
         numbers={layer.name: number for number, layer in enumerate(layers)},
         modules=_by_module(layers),
+        parts=explanation.shares.parts if explanation.shares else (),
         errors={
             "simulation": _DECIBELS.points([layer.simulation_db for layer in layers]),
             "backend": _DECIBELS.points([layer.backend_db for layer in layers]),

@@ -234,6 +234,10 @@ class Flow(ABC):
         """Return the lowering as source, in order, under any names. A flow with these gets repro scripts."""
         return {}
 
+    def options_for_estimate(self, options: Mapping[str, str], soc: str) -> Mapping[str, str]:
+        """Return the flow options with which a model that was lowered for `soc` is compiled to be estimated."""
+        return options
+
     def fused_nodes(self, job: Job) -> Collection[str]:
         """Return the nodes that the flow fuses away before it quantizes, whose values cannot be seen."""
         return ()

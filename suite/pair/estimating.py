@@ -83,8 +83,8 @@ def _uncounted(lowered: Lowered, graphs: Sequence[GraphEstimate]) -> list[str]:
     if lowered.fallback_ops:
         uncounted.append(f"the ops on the CPU ({_most_common(Counter(lowered.fallback_ops))})")
     if count_without_cost := sum(graph.count_without_cost for graph in graphs):
-        names = Counter(name for graph in graphs for name in graph.names_without_cost)
-        examples = f" ({_most_common(names)})" if names else ""
+        ops = Counter(op for graph in graphs for op in graph.ops_without_cost)
+        examples = f" (in {_most_common(ops)})" if ops else ""
         uncounted.append(
             f"{count_without_cost} of the compiler's inner ops, which it has no cost for{examples}"
         )

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 from suite.flows.base import Flow
-from suite.records.cost import LATENCY
 from suite.records.result import GENERATED, is_own_target, pair_id
 from suite.records.runs import Settings
 from suite.sources import CaseRef
@@ -70,11 +69,8 @@ class PairRequest:
 
 def wants_estimate(case: CaseRef, settings: Settings) -> bool:
     """Say whether a run estimates this case. Unless an option decides, it does so for a user's own model."""
-    if LATENCY in settings.require:
-        return True
-    if settings.estimate is not None:
-        return settings.estimate
-    return is_own_target(case.target, case.tags) and GENERATED not in case.tags
+    is_users_model = is_own_target(case.target, case.tags) and GENERATED not in case.tags
+    return settings.asks_for_estimate or (is_users_model and settings.estimate is None)
 
 
 def options_for(flow: Flow, settings: Settings) -> dict[str, str]:

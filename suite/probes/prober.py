@@ -20,7 +20,7 @@ from suite.graph.nodes import Cut, Graph, ReducedModel
 from suite.graph.request import INPUTS_FILE, ONNX_FILE
 from suite.isolation.launcher import Launcher
 from suite.pair.execute import Executor
-from suite.pair.spec import Pair, PairRequest
+from suite.pair.spec import Pair, PairRequest, wants_estimate
 from suite.probes.cache import OutcomeCache, short_digest
 from suite.probes.children import ProbeChildren, seconds_within
 from suite.probes.cuts import CutMaker
@@ -32,7 +32,7 @@ from suite.records.codec import decode, plain
 from suite.records.identity import Identity
 from suite.records.inspection import Root
 from suite.records.recipe import Recipe, RecipeEntry
-from suite.records.result import Stage
+from suite.records.result import Result, Stage
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 
@@ -52,6 +52,7 @@ class _ProbeOptions:
     inspect: bool
     flow_options: Mapping[str, str]
     on_cpu: Sequence[str]
+    only_estimate: bool
 
 
 class Prober:
@@ -83,8 +84,10 @@ class Prober:
         """Run the pair, and return it with its fingerprint and identity, and what it did.
 
         This run never comes from the cache: only a run can tell which model the pair's files now hold.
+        Like every probe, it is not held to the bars on speed.
         """
-        record = self.executor.run(PairRequest(Pair(target.case, target.flow), target.settings))
+        request = replace(target.request(), estimate=wants_estimate(target.case, target.settings))
+        record = self.executor.run(request)
         result = record.result
         identity = Identity()
         # A case that did not get as far as its float answer would only fail, or hang, again.
@@ -125,6 +128,7 @@ class Prober:
         inspect: bool = False,
         options: Mapping[str, str] | None = None,
         on_cpu: Sequence[str] = (),
+        only_estimate: bool = False,
         within: float | None = None,
     ) -> ProbeResult:
         """Run a cut, or with None the case itself. Raise OutOfTime if that takes over `within` seconds.
@@ -137,6 +141,7 @@ class Prober:
         inspect: record the passes that changed the answer, and the QNN graph.
         options: more flow options.
         on_cpu: ops that a recipe keeps on the CPU.
+        only_estimate: compile the model and estimate its cost, and do not run it.
         """
         how = _ProbeOptions(
             flow=flow or probed.flow,
@@ -147,10 +152,17 @@ class Prober:
             inspect=inspect,
             flow_options=options or {},
             on_cpu=on_cpu,
+            only_estimate=only_estimate,
         )
         key = self.cache.pair_key("probe", probed, cut, how)
         fields = self.cache.remembered(key, lambda: plain(self._run_probe(probed, cut, how, within)), probed)
         return decode(ProbeResult, fields)
+
+    def estimate(self, probed: Probed, cut: Cut, within: float | None = None) -> Result | None:
+        """Return the result of compiling and estimating a cut, or None if the cut is no valid model."""
+        if not self.reduced(probed, cut, within):
+            return None
+        return self.probe(probed, cut, only_estimate=True, within=within).result
 
     def exported(self, probed: Probed, cut: Cut, control: str) -> tuple[CaseRef, Settings, str] | None:
         """Return the ONNX model that the `control` flow makes of a cut, with its settings and fingerprint."""
@@ -221,8 +233,9 @@ class Prober:
         seconds = seconds_within(within, limit)
         case, settings = self._cuts.runnable(probed, cut)
         settings = replace(
-            settings,
+            settings.without_speed_bars(),
             timeout=seconds,
+            compile_only=settings.compile_only or how.only_estimate,
             isolation="fresh" if how.fresh else "fork",
             flow_options={**settings.flow_options, **how.flow_options},
             recipe=self._cpu_recipe(how.on_cpu) if how.on_cpu else settings.recipe,
@@ -233,6 +246,7 @@ class Prober:
             verbose=how.verbose,
             simulate=how.simulate,
             inspect="values" if how.inspect else "",
+            estimate=how.only_estimate,
         )
         # A cut is written with the chosen calls alone, so only the whole model must be narrowed to them.
         if cut is None:

@@ -59,7 +59,12 @@ class Target:
     def request(self) -> PairRequest:
         """Return the request that runs this pair on its chosen calls."""
         pair = Pair(self.case, self.flow)
-        return PairRequest(pair, self.settings, calls=self.calls, calibration_calls=self.calibration_calls)
+        return PairRequest(
+            pair,
+            self.settings.without_speed_bars(),
+            calls=self.calls,
+            calibration_calls=self.calibration_calls,
+        )
 
 
 def full_seconds(probed: Probed) -> float:

@@ -13,6 +13,8 @@ from suite.records.faults import Fault
 from suite.records.triggers import Trigger
 
 FINDINGS_FILE = "findings.json"
+# The status of a finding that is a gap in speed, and no failure of its pairs.
+SLOW = "slow"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from suite.core.errors import UsageError
 from suite.records.codec import decode
-from suite.records.cost import SPEED_BARS
+from suite.records.cost import LATENCY, SPEED_BARS
 from suite.records.hub_names import at_revision
 from suite.records.older_results import with_circumstance
 from suite.records.result import Result
@@ -69,6 +69,15 @@ class Settings:
     def speed_bars(self) -> dict[str, float]:
         """The part of `require` that is about the model's speed."""
         return {name: most for name, most in self.require.items() if name in SPEED_BARS}
+
+    @property
+    def asks_for_estimate(self) -> bool:
+        """Whether an option asks for the estimate, as opposed to its being on by default."""
+        return bool(self.estimate) or LATENCY in self.require
+
+    def without_speed_bars(self) -> "Settings":
+        """Return the settings for a run that asks only whether the model is right."""
+        return replace(self, require=self.accuracy_bars)
 
     @property
     def socs(self) -> list[str]:

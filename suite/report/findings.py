@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from suite.records.findings import FINDINGS_FILE, FindingRecord, read_finding_records
+from suite.records.findings import FINDINGS_FILE, SLOW, FindingRecord, read_finding_records
 from suite.records.result import Result
 
 
@@ -37,8 +37,9 @@ class StoredFinding:
     socs: Sequence[str] = ()
 
     def covers(self, result: Result) -> bool:
-        """Tell whether a result that has one of this finding's ids is one of its failures."""
-        return result.status.fails and (not self.socs or result.soc in self.socs)
+        """Tell whether a result that has one of this finding's ids is one of its pairs."""
+        is_affected = result.status.fails or self.status == SLOW
+        return is_affected and (not self.socs or result.soc in self.socs)
 
 
 def read_findings(run: Path, results: Sequence[Result]) -> list[StoredFinding]:

@@ -21,7 +21,7 @@ from suite.triage.owners import PYTORCH, QAIRT
 from suite.triage.titles import BEFORE_BACKEND, title
 
 # GitHub refuses an issue of over 65,536 characters.
-_SCRIPT_CHARS = 30_000
+SCRIPT_CHARS = 30_000
 _EXCERPT_CHARS = 5000
 _LINE_CHARS = 400
 _MOST_ROWS = 12
@@ -57,8 +57,8 @@ def issue(finding: Finding, settings: Settings, environment: Mapping[str, Any]) 
         hint=log_reader(framework).hint(result.message),
         layers=layers[:_MOST_ROWS],
         is_first_wrong_layer=result.status is Status.MISMATCH and len(layers) == 1,
-        script_fits=len(finding.script) <= _SCRIPT_CHARS,
-        commands=_commands(finding, environment),
+        script_fits=len(finding.script) <= SCRIPT_CHARS,
+        commands=install_and_run(framework.packages, finding.script, environment),
         side_files=reduced.side_files if reduced else (),
         excerpts=[(heading, _short(text)) for heading, text in _excerpts(finding) if text.strip()],
         graphs=list(_graphs(finding)),
@@ -170,12 +170,12 @@ def _observed(result: Result) -> str:
     return f"at the {result.stage} stage, {span(result.message)}"
 
 
-def _commands(finding: Finding, environment: Mapping[str, Any]) -> str:
-    """Return the shell commands that install what the script needs, and run it."""
-    packages = list(framework_of_result(finding.shown_run.result).packages)
-    if "torchvision" in finding.script:
+def install_and_run(framework_packages: Sequence[str], script: str, environment: Mapping[str, Any]) -> str:
+    """Return the shell commands that install what a script needs, and run it."""
+    packages = list(framework_packages)
+    if "torchvision" in script:
         packages.append("torchvision")
-    if qairt.WHEEL_MODULE not in finding.script:
+    if qairt.WHEEL_MODULE not in script:
         packages = [name for name in packages if name != qairt.WHEEL]
     versions = environment["packages"]
     # PyPI does not know a local version such as "+cpu".
@@ -302,8 +302,13 @@ def _versions(result: Result, environment: Mapping[str, Any]) -> str:
     """List the versions that matter to a failure, for a tracker that has no form."""
     uses_qnn = not result.control and result.stage is not Stage.EXPORT
     packages = [name for name in framework_of_result(result).packages if uses_qnn or name != qairt.WHEEL]
+    return fence(version_lines(packages, environment, uses_qnn=uses_qnn))
+
+
+def version_lines(packages: Sequence[str], environment: Mapping[str, Any], *, uses_qnn: bool) -> str:
+    """List the versions of these packages and of the machine, one on each line."""
     lines = [f"{name}: {version}" for name, version in environment["packages"].items() if name in packages]
     if uses_qnn:
         lines.append(f"QAIRT: {environment['qairt']} (from {environment['qairt_from']})")
     lines += [f"Python: {environment['python']}", f"OS: {environment['os']}", f"CPU: {environment['cpu']}"]
-    return fence("\n".join(lines))
+    return "\n".join(lines)

@@ -8,7 +8,7 @@ from typing import Any
 
 from suite.core.errors import UsageError
 from suite.core.files import write_whole
-from suite.records.findings import FINDINGS_FILE, FindingRecord, read_finding_records
+from suite.records.findings import FINDINGS_FILE, SLOW, FindingRecord, read_finding_records
 from suite.report.text import plural
 from suite.triage.finding import Finding
 from suite.triage.index import README_FILE, exported_readme
@@ -41,22 +41,31 @@ class Export:
         for name in self._ledger.records.keys() - _INDEX_FILES:
             self._ledger.recognise(name, self._copies_of(name, self._ledger.records[name].files))
 
-    def write(self, findings: Sequence[Finding], known: Known, environment: Mapping[str, Any]) -> None:
+    def write(
+        self,
+        findings: Sequence[Finding],
+        slow: Sequence[FindingRecord],
+        known: Known,
+        environment: Mapping[str, Any],
+    ) -> None:
         """Export each verified draft as one file, which holds its script, with an index of them."""
         verified = [finding for finding in findings if finding.verified]
-        carried = self._still_standing(findings, known)
+        verified_slow = [record for record in slow if record.verified]
+        carried = self._still_standing(findings, slow, known)
         for finding in verified:
             self._ledger.write(finding.folder, self._files_of(finding), finding.ids)
-        records = [*(record_of(finding) for finding in verified), *carried]
+        for record in verified_slow:
+            self._ledger.write(record.dir, self._files_of_slow(record.dir), record.ids)
+        records = [*(record_of(finding) for finding in verified), *verified_slow, *carried]
         current = {*_INDEX_FILES, *(record.dir for record in records)}
         removed = self._ledger.remove(self._ledger.records.keys() - current)
 
-        self._write_index_file(README_FILE, exported_readme(verified, carried, environment))
+        self._write_index_file(README_FILE, exported_readme(verified, verified_slow, carried, environment))
         # Each finding gets one line, so that a diff shows which findings have changed.
         lines = ",\n".join(json.dumps(record.stored()) for record in records)
         self._write_index_file(FINDINGS_FILE, f"[\n{lines}\n]\n")
         cleared = f", and removed {plural(removed, 'stale draft')}" if removed else ""
-        self._say(f"Exported {len(verified)} to {self._folder / README_FILE}{cleared}")
+        self._say(f"Exported {len(verified) + len(verified_slow)} to {self._folder / README_FILE}{cleared}")
         if self._ledger.warning:
             self._say(self._ledger.warning)
 
@@ -73,12 +82,16 @@ class Export:
         if listing.exists():
             read_finding_records(listing)
 
-    def _still_standing(self, findings: Sequence[Finding], known: Known) -> list[FindingRecord]:
+    def _still_standing(
+        self, findings: Sequence[Finding], slow: Sequence[FindingRecord], known: Known
+    ) -> list[FindingRecord]:
         """Return the earlier export's findings that still hold, though they got no draft this time."""
         listing = self._folder / FINDINGS_FILE
         if not listing.exists():
             return []
         drafted = {finding.folder for finding in findings if finding.verified}
+        drafted |= {record.dir for record in slow if record.verified}
+        still_slow = {pair for record in slow if not record.verified for pair in record.ids}
         undrafted = [
             identities_of(member)
             for finding in findings
@@ -91,7 +104,12 @@ class Export:
             if record.dir in drafted or not (self._folder / f"{record.dir}.md").is_file():
                 continue
             earlier = EarlierFinding(record)
-            if record.dir in given_as_known or any(earlier.covers(failure) for failure in undrafted):
+            is_still_slow = record.status == SLOW and not still_slow.isdisjoint(record.ids)
+            if (
+                record.dir in given_as_known
+                or is_still_slow
+                or any(earlier.covers(failure) for failure in undrafted)
+            ):
                 standing.append(record)
         return standing
 
@@ -105,6 +123,13 @@ class Export:
             paths = [f"{finding.folder}/{name}" for name in ("repro.py", *side_files)]
             files |= self._copies_of(finding.folder, paths)
         return files
+
+    def _files_of_slow(self, name: str) -> dict[str, bytes]:
+        """Return a draft of slowness, with its script and side files if the script reads any."""
+        others = [
+            f"{name}/{file.name}" for file in (self._source / name).iterdir() if file.name != "issue.md"
+        ]
+        return self._copies_of(name, [f"{name}.md", *(others if len(others) > 1 else ())])
 
     def _copies_of(self, name: str, paths: Iterable[str]) -> dict[str, bytes]:
         """Read the run's own copy of each of these exported files, where it has one."""

@@ -22,19 +22,22 @@ from suite.records.result import GENERATED, REQUIREMENT, Result, Stage
 from suite.records.runs import GRAPHS, Run, pinned_target
 from suite.sources import CaseRef
 from suite.toolchain import HERE
+from suite.triage.slow.gaps import gaps_in
 
 
 def select(run: Run, pattern: re.Pattern[str] | None, baseline: Baseline | None) -> list[Failure]:
     """Return the run's failures whose ids hold the pattern, and that the baseline does not expect."""
     failing = [result for result in run.results if result.status.fails]
     chosen = [result for result in failing if not pattern or pattern.search(result.id)]
-    if pattern and failing and not chosen:
+    selects_a_gap = pattern and any(pattern.search(gap.slow.id) for gap in gaps_in(run.results))
+    if pattern and failing and not chosen and not selects_a_gap:
         raise UsageError(
             f"--filter {pattern.pattern!r} is in none of the {len(failing)} failing ids, "
             f"such as {failing[0].id}. Loosen it."
         )
     if baseline:
-        chosen = [result for result in chosen if assess(result, baseline).unexpected]
+        # A known failure that only got slower is no new failure.
+        chosen = [result for result in chosen if assess(replace(result, cost=None), baseline).unexpected]
     return [failure_of(run, result) for result in sorted(chosen, key=lambda result: result.key)]
 
 

@@ -21,21 +21,29 @@ README_FILE = "README.md"
 _Section = tuple[str, list[list[str]]]
 
 
-def write_index(findings: Sequence[Finding], folder: Path, environment: Mapping[str, Any]) -> None:
-    """Write findings.json and README.md into a run's triage folder."""
-    rows = [record_of(finding).stored() for finding in findings]
+def write_index(
+    findings: Sequence[Finding],
+    folder: Path,
+    environment: Mapping[str, Any],
+    slow: Sequence[FindingRecord] = (),
+) -> None:
+    """Write findings.json and README.md into a run's triage folder. `slow` are the findings of slowness."""
+    rows = [record.stored() for record in (*map(record_of, findings), *slow)]
     write_whole(folder / FINDINGS_FILE, json.dumps(rows, indent=2) + "\n")
-    text = _readme(findings, environment, summary(findings), lambda finding: f"{finding.folder}/issue.md")
+    text = _readme(findings, slow, environment, summary(findings), lambda name: f"{name}/issue.md")
     write_whole(folder / README_FILE, text)
 
 
 def exported_readme(
-    verified: Sequence[Finding], carried: Sequence[FindingRecord], environment: Mapping[str, Any]
+    verified: Sequence[Finding],
+    slow: Sequence[FindingRecord],
+    carried: Sequence[FindingRecord],
+    environment: Mapping[str, Any],
 ) -> str:
     """Return the README of an export. `carried` are the findings of an earlier export whose drafts stay."""
     pairs = plural(_count_pairs(verified), "failing pair")
     opening = f"{plural(len(verified), 'verified finding')}, from {pairs}. Each draft holds its script."
-    return _readme(verified, environment, opening, lambda finding: f"{finding.folder}.md", carried)
+    return _readme(verified, slow, environment, opening, lambda name: f"{name}.md", carried)
 
 
 def summary(findings: Sequence[Finding]) -> str:
@@ -70,12 +78,13 @@ def _count_pairs(findings: Sequence[Finding]) -> int:
 
 def _readme(
     findings: Sequence[Finding],
+    slow: Sequence[FindingRecord],
     environment: Mapping[str, Any],
     opening: str,
-    link_to: Callable[[Finding], str],
+    link_to: Callable[[str], str],
     carried: Sequence[FindingRecord] = (),
 ) -> str:
-    """Return a README that lists the findings. `link_to` gives the path of a finding's draft."""
+    """Return a README that lists the findings. `link_to` gives the path of a draft from its name."""
     packages = [
         f"{name} {version}" for name, version in environment["packages"].items() if name != "lowercheck"
     ]
@@ -88,13 +97,17 @@ def _readme(
         }
         for owner, bugs in _bugs_by_owner(findings).items()
     ]
+    sections = [
+        *_sections(findings, link_to),
+        ("Slower than it should be", [_slow_row(record, link_to) for record in slow]),
+    ]
     return render(
         "index.md.jinja",
         summary=opening,
         carried=carried,
         versions=[*packages, f"QAIRT {environment['qairt']}"],
         owners=owners,
-        sections=[(heading, rows) for heading, rows in _sections(findings, link_to) if rows],
+        sections=[(heading, rows) for heading, rows in sections if rows],
     )
 
 
@@ -111,7 +124,7 @@ def _bugs_by_owner(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
     return {owner: [bug for bug in bugs if bug.owner.name == owner] for owner, _ in owners.most_common()}
 
 
-def _sections(findings: Sequence[Finding], link_to: Callable[[Finding], str]) -> list[_Section]:
+def _sections(findings: Sequence[Finding], link_to: Callable[[str], str]) -> list[_Section]:
     """List the README's tables. A bug that real models would hit comes first, and again under its owner."""
     bugs = [finding for finding in findings if _is_attributed_bug(finding)]
     by_owner = _bugs_by_owner(findings)
@@ -131,9 +144,17 @@ def _sections(findings: Sequence[Finding], link_to: Callable[[Finding], str]) ->
     return sections
 
 
-def _row(finding: Finding, link_to: Callable[[Finding], str], *, shows_owner: bool) -> list[str]:
+def _slow_row(record: FindingRecord, link_to: Callable[[str], str]) -> list[str]:
+    """Return the same cells as `_row`, for a finding of slowness."""
+    link = f" ([draft]({link_to(record.dir)}))" if record.dir else ""
+    flows = ", ".join(span(flow) for flow in record.flows)
+    progress = "verified" if record.verified else span(record.note, 200)
+    return [record.title + link, record.owner, flows, str(len(record.ids)), progress]
+
+
+def _row(finding: Finding, link_to: Callable[[str], str], *, shows_owner: bool) -> list[str]:
     """Return a finding's cells: its title, its root, its flows, its count of pairs and its state."""
-    link = f" ([draft]({link_to(finding)}))" if finding.drafted else ""
+    link = f" ([draft]({link_to(finding.folder)}))" if finding.drafted else ""
     root = finding.root_text
     if shows_owner:
         root = f"{finding.owner.name}: {root}" if root else finding.owner.name

@@ -16,6 +16,7 @@ from suite.planning.discovery import preload_for
 from suite.probes.failure import Failure
 from suite.probes.pool import Item, Pool
 from suite.probes.prober import Prober
+from suite.records.findings import SLOW, FindingRecord
 from suite.records.runs import Run
 from suite.report.text import plural
 from suite.toolchain import HERE
@@ -31,6 +32,8 @@ from suite.triage.locate import Locator
 from suite.triage.member import Member, members_of
 from suite.triage.merge import merged, split_off
 from suite.triage.recheck import recheck, versions
+from suite.triage.slow import pipeline as slowness
+from suite.triage.slow.gaps import SpeedGap, gaps_in
 from suite.triage.stored import Known
 from suite.triage.stored_scripts import scripts_in
 from suite.triage.titles import title
@@ -98,16 +101,20 @@ class Triage:
         self._findings: list[Finding] = []
         self._attachments: dict[Finding, dict[str, bytes]] = {}
         self._index_lock = threading.Lock()
+        # The findings of slowness, once `run` has got that far.
+        self.slow: Sequence[FindingRecord] = ()
 
     @cached_property
     def _ledger(self) -> Ledger:
         # The ledger is read on first use, by which time the caller has locked the folder.
         return Ledger(self.folder)
 
-    def run(self, failures: Sequence[Failure], located: Sequence[Member] = ()) -> list[Finding]:
+    def run(
+        self, failures: Sequence[Failure], located: Sequence[Member] = (), gaps: Sequence[SpeedGap] = ()
+    ) -> list[Finding]:
         """Triage these failures, with others that are `located` already, and return the findings.
 
-        The index lists every failure, even if triage is interrupted.
+        The index lists every failure, even if triage is interrupted. The findings of `gaps` are left in `slow`.
         """
         self._members = [*members_of(failures, self._run.results), *located]
         # An earlier release's drafts are known only from its index, which is about to be replaced.
@@ -124,6 +131,7 @@ class Triage:
             self._findings = self._find_roots(self._find_culprits())
             self._draft_findings()
             undrafted_note = _LEFT_OUT
+            self._draft_slowness(gaps)
         finally:
             findings = self._write_index(undrafted_note)
             self._pool.close()
@@ -142,7 +150,7 @@ class Triage:
         for finding, outcomes in zip(verified, recheck(scripts, candidates, self._say), strict=True):
             finding.versions = versions(outcomes)
             self._write_draft(finding)
-        index.write_index(findings, self.folder, self.environment)
+        index.write_index(findings, self.folder, self.environment, self.slow)
 
     def _find_culprits(self) -> list[Finding]:
         """Reduce failures until the groups that are worth working on are settled, and return those groups.
@@ -239,6 +247,20 @@ class Triage:
         self._write_index(_INTERRUPTED)
         return f"{title(finding)} ({index.state(finding)})"
 
+    def _draft_slowness(self, gaps: Sequence[SpeedGap]) -> None:
+        """Reduce the gaps in speed, and write a draft for each cause."""
+        limits = self._limits
+
+        def pool_for(flows: set[str], preload: Sequence[str]) -> Pool:
+            # The failures' probers know other flows, and their memory is needed now.
+            self._pool.close()
+            self._pool = open_pool(self._run.path, flows, preload, limits.jobs)
+            return self._pool
+
+        triage = slowness.SlownessTriage(self._run, pool_for, self._say)
+        findings = triage.findings(gaps, limits.budget, limits.max_findings, limits.known)
+        self.slow = slowness.write(findings, self._ledger, self.environment)
+
     def _write_draft(self, finding: Finding) -> None:
         """Write a finding's folder, unless the user has edited a file in it."""
         text = draft.issue(finding, self._run.manifest.settings, self.environment)
@@ -259,7 +281,7 @@ class Triage:
                 for finding in (*self._findings, *unexamined)
             ]
             findings.sort(key=lambda finding: finding.rank)
-            index.write_index(findings, self.folder, self.environment)
+            index.write_index(findings, self.folder, self.environment, self.slow)
             return findings
 
     def _remove_stale_drafts(self, findings: Sequence[Finding]) -> None:
@@ -269,8 +291,14 @@ class Triage:
         without_draft = {result.id for result in self._run.results if result.status.fails}
         without_draft -= {pair for finding in drafted for pair in finding.ids}
         without_draft |= {pair for finding in findings if not finding.drafted for pair in finding.ids}
-        earlier = self._ledger.records.keys() - {finding.folder for finding in drafted}
-        stale = [name for name in earlier if without_draft.isdisjoint(self._ledger.records[name].ids)]
+        slow_without_draft = {gap.slow.id for gap in gaps_in(self._run.results)}
+        slow_without_draft -= {pair for record in self.slow if record.dir for pair in record.ids}
+        current = {*(finding.folder for finding in drafted), *(record.dir for record in self.slow)}
+        stale = []
+        for name in self._ledger.records.keys() - current:
+            still_open = slow_without_draft if name.startswith(f"{SLOW}-") else without_draft
+            if still_open.isdisjoint(self._ledger.records[name].ids):
+                stale.append(name)
         if removed := self._ledger.remove(stale):
             self._say(f"Removed {plural(removed, 'stale draft')} from {self.folder}")
 

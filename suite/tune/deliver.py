@@ -8,7 +8,9 @@ from pathlib import Path
 from suite.core.errors import UsageError
 from suite.core.files import write_whole
 from suite.explain.layers import Layer
-from suite.pair.spec import BUILD_SCRIPT
+from suite.explain.speed_words import estimate_sentences
+from suite.pair.spec import BUILD_SCRIPT, wants_estimate
+from suite.pair.speed_bars import with_speed_bars
 from suite.records.recipe import Recipe, RecipeEntry, enclosing
 from suite.records.result import Result
 from suite.records.runs import rerun_command
@@ -46,6 +48,11 @@ def deliver(tuner: Tuner, best: TuneAttempt, folder: Path) -> tuple[Result, list
     verdict = verdict_lines(
         result, split, tuner.whole.identity, on_held_back=on_held_back, out_of_time=tuner.out_of_time
     )
+    # The search looks for accuracy alone, so only the model that it ends with is held to the bars on speed.
+    was_right = result.status.is_right
+    result = with_speed_bars(result, tuner.whole.settings.speed_bars)
+    if was_right and not result.status.is_right:
+        verdict[0] = f"The model is right, but misses --require: {result.message}."
     lines = [one_line(line, _LONGEST_PARAGRAPH) for line in (*verdict, *_model_lines(result, best.recipe))]
     lines += ["", *_files_and_gate(tuner, result, placed, folder)]
     if placed.obstacle:
@@ -60,7 +67,11 @@ def _build(tuner: Tuner, recipe: Recipe, calls: Sequence[int], output: TuneFolde
     """Build the model in the staging folder, and judge it on these calls."""
     staging = output.empty_staging().absolute()
     write_whole(staging / RECIPE, recipe.to_toml())
-    request = replace(tuner.target(recipe, calls).request(), build_in=staging)
+    request = replace(
+        tuner.target(recipe, calls).request(),
+        build_in=staging,
+        estimate=wants_estimate(tuner.whole.case, tuner.whole.settings),
+    )
     return tuner.prober.executor.attempt(request).result
 
 
@@ -98,6 +109,7 @@ def _model_lines(result: Result, recipe: Recipe) -> list[str]:
         on_htp = sum(result.delegated_ops.values())
         ops = plural(on_htp + sum(result.fallback_ops.values()), "op")
         lines.append(f"{on_htp} of {ops} run on HTP, in {plural(result.partitions, 'partition')}.")
+    lines += estimate_sentences(result)
     if recipe.reason:
         lines.append(recipe.reason)
     for entry in recipe.layers:

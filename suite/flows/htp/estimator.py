@@ -145,7 +145,9 @@ class _Recorder:
 
     def add_node(self, graph: int, node: _NodeStruct) -> int:
         written = sum(_size_in_bytes(node.outputs[position]) for position in range(node.output_count))
-        self._nodes_by_graph[graph].append(QnnNode(node.op.decode(), written))
+        self._nodes_by_graph[graph].append(
+            QnnNode(node.name.decode(errors="replace"), node.op.decode(), written)
+        )
         return self._library["graphAddNode"](graph, node)
 
     def finalize(self, graph: int, _frameworks_profile: int, signal: int) -> int:
@@ -179,21 +181,24 @@ def _estimate_from(events: list[_EventStruct], nodes: list[QnnNode]) -> GraphEst
     def total(*kinds: _Event) -> int:
         return sum(event.value for event in events if event.kind in kinds)
 
-    print(
-        "EV",
-        [
-            (e.kind, e.value, e.name)
-            for e in events
-            if e.kind in (2006, 2007, 2008, 2011, 2012, 2013, 2016, 2017, 2018)
-        ][:14],
-        flush=True,
-    )
     spill_bytes = total(_Event.SPILLS_READ, _Event.SPILLS_WRITTEN)
     return GraphEstimate(
         cycles=total(_Event.CYCLES),
         traffic_bytes=spill_bytes + total(_Event.INPUTS_READ, _Event.OUTPUTS_WRITTEN),
         spill_bytes=spill_bytes,
         count_without_cost=total(_Event.COUNT_WITHOUT_COST),
-        names_without_cost=[event.name.decode() for event in events if event.kind == _Event.OP_WITHOUT_COST],
+        ops_without_cost=_ops_without_cost(events, nodes),
         nodes=nodes,
     )
+
+
+def _ops_without_cost(events: list[_EventStruct], nodes: list[QnnNode]) -> list[str]:
+    """Return the op of each of the framework's nodes from which the compiler made an op that has no cost."""
+    # Such an event is named as in "conv1 : OpId_931". The compiler's own nodes have names that none of the
+    # framework's has.
+    names = {
+        event.name.decode(errors="replace").rpartition(" : ")[0]
+        for event in events
+        if event.kind == _Event.OP_WITHOUT_COST
+    }
+    return [node.op for node in nodes if node.name in names]

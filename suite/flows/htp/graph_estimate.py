@@ -17,6 +17,7 @@ _SMALLER_ON_CHIP_MEGABYTES = {
 class QnnNode:
     """One node that a framework gave QNN, with the size of all that it writes."""
 
+    name: str
     op: str
     output_bytes: int
 
@@ -28,9 +29,10 @@ class GraphEstimate:
     cycles: int
     traffic_bytes: int
     spill_bytes: int
-    # The compiler's inner ops that it has no cost for, and so left out of `cycles`.
+    # How many of the compiler's inner ops have no cost, and so are left out of `cycles`, and the op of each
+    # node that those were made from.
     count_without_cost: int = 0
-    names_without_cost: Sequence[str] = ()
+    ops_without_cost: Sequence[str] = ()
     nodes: Sequence[QnnNode] = ()
 
 

@@ -29,9 +29,8 @@ class LatencyFit:
 
     # The milliseconds that each unit of one of `quantities` adds.
     milliseconds_per: Mapping[str, float]
-    # What the formula's value is multiplied by to get each end of the range.
-    low_factor: float
-    high_factor: float
+    # The range runs from the formula's value divided by this factor, to that value multiplied by it.
+    range_factor: float
     # The device that was measured, how many models were, and the cycles of the largest of those.
     device: str
     models: int
@@ -55,13 +54,8 @@ def shipped_fits() -> LatencyFits:
 
 
 def quantities(cost: Cost, partitions: int) -> dict[str, float]:
-    """Return the figures of an estimated model that a fit may charge for."""
-    return {
-        "calls": partitions,
-        "million_cycles": (cost.cycles or 0) / 1e6,
-        "megabytes": (cost.traffic_bytes or 0) / 1e6,
-        "hundred_ops": sum(cost.qnn_ops.values()) / 100,
-    }
+    """Return the figures of an estimated model that a fit charges for. Each partition is one call."""
+    return {"calls": partitions, "million_cycles": (cost.cycles or 0) / 1e6}
 
 
 def milliseconds(milliseconds_per: Mapping[str, float], amounts: Mapping[str, float]) -> float:
@@ -86,16 +80,16 @@ def with_latency(cost: Cost, partitions: int, soc: str, precision: Precision, qa
         notes.append(
             f"the milliseconds were fitted to the cycles of QAIRT {shipped.qairt}, and this is {qairt}"
         )
-    widening = 1.0
+    range_factor = fit.range_factor
     if precision.name != measured_precision:
-        widening = _WIDENING_OF_A_BORROWED_FIT
+        range_factor *= _WIDENING_OF_A_BORROWED_FIT
         notes.append(f"no times are published for {precision}, so the fit for {measured_precision} was used")
     latency_ms = milliseconds(fit.milliseconds_per, quantities(cost, partitions))
     return replace(
         cost,
         latency_ms=round(latency_ms, 4),
-        low_ms=round(latency_ms * fit.low_factor / widening, 4),
-        high_ms=round(latency_ms * fit.high_factor * widening, 4),
+        low_ms=round(latency_ms / range_factor, 4),
+        high_ms=round(latency_ms * range_factor, 4),
         notes=notes,
     )
 

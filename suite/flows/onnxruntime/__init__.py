@@ -171,6 +171,9 @@ class OnnxRuntimeFlow(htp.BuiltInFlow):
         provider_options.check(job, came_compiled=True)
         return lowered
 
+    def options_for_estimate(self, options: Mapping[str, str], soc: str) -> Mapping[str, str]:
+        return provider_options.for_estimate(options, soc)
+
     def fused_nodes(self, job: Job) -> Collection[str]:
         return self._module("lower").fused_nodes(self, job)
 

@@ -12,6 +12,7 @@ from typing import Any
 from suite.core.errors import UsageError, unknown
 from suite.flows import htp
 from suite.flows.base import SWITCH, Job, Skip
+from suite.flows.htp.graph_estimate import on_chip_megabytes
 
 _NUMBER = r"\d{1,9}"
 _TEXT = r"[^\x00-\x1f]+"
@@ -25,6 +26,11 @@ SOCS_WITH_BF16 = ("SC8480XP",)
 _DEVICE_ONLY = "it acts on a device, and the simulator has nothing like it"
 _WINDOWS_ONLY = "the provider has it only on Windows"
 NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
+OPTIMIZATION = "htp_graph_finalization_optimization_mode"
+# Qualcomm's published times are of models that were compiled at this level, and ExecuTorch always uses it.
+HIGHEST_OPTIMIZATION = "3"
+# The options that start like this write files, or are about the pair's own SoC, so an estimate goes without.
+_NOT_FOR_ESTIMATES = ("dump_", "profiling_", "enable_framework_op_trace", "qnn_saver_path", "htp_arch")
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ OPTIONS = {
         _NUMBER, no_effect="the provider takes the architecture from the SoC, so give --soc"
     ),
     "htp_bf16_enable": ProviderOption(compiles=True),
-    "htp_graph_finalization_optimization_mode": ProviderOption("[0-3]", compiles=True),
+    OPTIMIZATION: ProviderOption("[0-3]", compiles=True),
     "htp_graph_splitting_num_prepare_threads": ProviderOption(_NUMBER, needs="enable_htp_graph_splitting"),
     "htp_performance_mode": ProviderOption("[a-z_]+", "default", _DEVICE_ONLY),
     "htp_reused_io_limit_mb": ProviderOption(_NUMBER, no_effect=_DEVICE_ONLY, passed_on=False),
@@ -193,3 +199,12 @@ def _why_no_effect(key: str, options: Mapping[str, str], *, came_compiled: bool)
     if option.needs and options.get(option.needs) != "1":
         return f"it needs --flow-option {option.needs}=1"
     return option.no_effect
+
+
+def for_estimate(given: Mapping[str, str], soc: str) -> dict[str, str]:
+    """Return the options with which to estimate a model that was lowered for `soc` with the `given` ones."""
+    kept = {name: value for name, value in given.items() if not name.startswith(_NOT_FOR_ESTIMATES)}
+    # The provider takes 0 for all of the on-chip memory, which here would be that of the estimated SoC.
+    all_megabytes = on_chip_megabytes(soc)
+    megabytes = min(int(given.get("vtcm_mb", 0)) or all_megabytes, all_megabytes)
+    return {OPTIMIZATION: HIGHEST_OPTIMIZATION, **kept, "vtcm_mb": str(megabytes), "context_enable": "0"}

@@ -1,0 +1,65 @@
+"""Writes the repro.py of a gap in speed. It lowers one model in two flows, and compares their cycles."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+
+from suite.flows import flow_named
+from suite.flows.htp.graph_estimate import ESTIMATED_SOC
+from suite.flows.lowering import BACKEND_RUNG, Setup, Snippet, lines, standalone
+from suite.graph.nodes import ReducedModel
+from suite.records.result import Result, Stage
+from suite.triage.markup import render
+from suite.triage.slow.gaps import SpeedGap
+
+_DOCSTRING = f"""\
+Lowers one model in two ways, and prints the cycles that HTP's own compiler estimates for each.
+
+The compiler estimates only for a few SoCs, so both are compiled for {ESTIMATED_SOC}. Nothing is run.
+This script fails while the gap is there.
+"""
+_IMPORTS = (
+    "import ctypes",
+    "import importlib.util",
+    "import mmap",
+    "import os",
+    "import subprocess",
+    "import sys",
+)
+
+
+def write(gap: SpeedGap, model: ReducedModel, *, is_onnx: bool) -> str:
+    """Return a script that fails for as long as this model shows the gap."""
+    lowerings = {
+        "lower_slow": _lowering(gap.slow, model, is_onnx=is_onnx),
+        "lower_fast": _lowering(gap.fast, model, is_onnx=is_onnx),
+    }
+    parts = [Snippet(stage="build", code=model.source, imports=model.imports)]
+    for name, steps in lowerings.items():
+        body = textwrap.indent(lines(*(step.code.strip("\n") for step in steps)), "    ")
+        parts.append(Snippet(stage=name, code=f"\ndef {name}():\n{body}\n"))
+        # The imports go to the top of the script, and the statements have been taken already.
+        parts += [replace(step, stage=name, code="") for step in steps]
+    comparison = render("cycles.py.jinja", least_ratio=f"{gap.least_ratio:g}")
+    return standalone(_DOCSTRING, [*parts, Snippet(stage="compare", code=comparison, imports=_IMPORTS)])
+
+
+def _lowering(result: Result, model: ReducedModel, *, is_onnx: bool) -> Sequence[Snippet]:
+    """Return the steps that compile the model as this result's estimate did."""
+    flow = flow_named(result.flow)
+    setup = Setup(
+        soc=ESTIMATED_SOC,
+        options=flow.options_for_estimate({**result.flow_options, **result.changed_options}, result.soc),
+        from_onnx=is_onnx,
+        already_quantized=model.quantized,
+        quantized_edges=result.quantized_edges,
+    )
+    steps = list(flow.snippets(setup).values())
+    if not is_onnx:
+        steps.insert(0, Snippet(stage="export", code=f"program = {setup.export('model')}"))
+    compiling_stages = (Stage.EXPORT, Stage.QUANTIZE, Stage.LOWER)
+    return [
+        step
+        for step in steps
+        if step.stage in compiling_stages and not step.aside and step.rung != BACKEND_RUNG
+    ]
