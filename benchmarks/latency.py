@@ -166,8 +166,8 @@ def main() -> None:
             rows.append(_row(soc, precision, measurements, fits[soc][precision]))
 
     print(
-        "| SoC | precision | models | ms per million cycles | ms per call | median error | worst error | range "
-        "| in range | median error with traffic, with ops, with both |"
+        "| SoC | precision | models | ms per million cycles | ms per call | median error | worst error "
+        "| range | in range | median error with traffic, with ops, with both |"
     )
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     print("\n".join(sorted(rows)))

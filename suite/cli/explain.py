@@ -18,7 +18,8 @@ _DEFAULT_BUDGET = one_pair.DefaultBudget(runs=5, least_seconds=120.0)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     one_pair.add_arguments(
         parser,
-        f"end the search for a backend's fault, and that for where the time goes, after this long each. {_DEFAULT_BUDGET.in_words()}",
+        "end the search for a backend's fault, and that for where the time goes, after this long each. "
+        f"{_DEFAULT_BUDGET.in_words()}",
     )
 
 

@@ -72,7 +72,7 @@ class Explainer:
         self._say = say
 
     def explain(self, target: Target, run: ProbeResult, budget: float) -> Explanation:
-        """Explain the pair's run. `budget` is the seconds for finding a backend's fault, and again for speed."""
+        """Explain the pair's run. `budget` is the seconds for each search: for a fault, and for speed."""
         result = run.result
         backend_ran = bool(result.outputs) and result.rung in (None, "backend", REQUIREMENT)
         self._say(f"Recording every node's values{' on the backend' if backend_ran else ''}")
@@ -98,7 +98,7 @@ class Explainer:
         return self._with_speed(Explanation(result, layers, culprits, caveats), target, budget)
 
     def _with_speed(self, explanation: Explanation, target: Target, budget: float) -> Explanation:
-        """Hold the result to the bars on speed, and divide its time among the layers if that was asked for."""
+        """Hold the result to the bars on speed, and divide its time among the layers on request."""
         result, settings = explanation.result, target.settings
         explanation = replace(explanation, result=with_speed_bars(result, settings.speed_bars))
         if not (settings.asks_for_estimate and result.cost and result.cost.cycles):

@@ -69,12 +69,14 @@ class ShareFinder:
         parts: list[ModelPart] = []
         sum_over_whole = None
         with self._budget.spending():
-            parts = self._estimated(graph, _first_split(graph, blocks), blocks, share=1.0)
+            parts = self._estimated(graph, _first_split(graph, blocks), blocks, whole, share=1.0)
             sum_over_whole = sum(_cycles(part.cost) for part in parts) / (whole.cycles or 1)
             unsplittable: list[ModelPart] = []
             while costliest := _next_to_split(parts, unsplittable):
                 runs = split_by_module(graph, costliest.blocks, _MOST_PARTS_IN_A_SPLIT)
-                smaller = self._estimated(graph, runs, blocks, costliest.share or 0.0)
+                smaller = self._estimated(
+                    graph, runs, blocks, costliest.cost or whole, costliest.share or 0.0
+                )
                 if any(part.share is None for part in smaller):
                     unsplittable.append(costliest)
                     continue
@@ -86,18 +88,24 @@ class ShareFinder:
         return TimeShares(parts=parts, sum_over_whole=sum_over_whole, by_node=by_node)
 
     def _estimated(
-        self, graph: Graph, runs: Sequence[Sequence[Block]], all_blocks: Sequence[Block], share: float
+        self,
+        graph: Graph,
+        runs: Sequence[Sequence[Block]],
+        all_blocks: Sequence[Block],
+        whole: Cost,
+        share: float,
     ) -> list[ModelPart]:
-        """Estimate each run of blocks, and divide `share` among them by their cycles."""
+        """Estimate each run of blocks, and divide `share` among them. Together they cost `whole`."""
         names = [name_of(graph, run, all_blocks) for run in runs]
         costs = []
         for number, (name, run) in enumerate(zip(names, runs, strict=True), 1):
             self._say(f"Estimating {name} ({number} of {plural(len(runs), 'part')})")
             costs.append(self._cost_of(graph, run))
-        total = sum(map(_cycles, costs)) or 1
+        own_cycles = without_edges([cost or Cost() for cost in costs], whole)
+        total = sum(own_cycles) or 1
         return [
-            ModelPart(name=name, blocks=run, cost=cost, share=share * _cycles(cost) / total if cost else None)
-            for name, run, cost in zip(names, runs, costs, strict=True)
+            ModelPart(name=name, blocks=run, cost=cost, share=share * cycles / total if cost else None)
+            for name, run, cost, cycles in zip(names, runs, costs, own_cycles, strict=True)
         ]
 
     def _cost_of(self, graph: Graph, blocks: Sequence[Block]) -> Cost | None:
@@ -107,6 +115,17 @@ class ShareFinder:
             return None
         # A part that is wholly on the CPU, or that the lowering folds away, takes none of HTP's time.
         return result.cost if result.cost.cycles is not None or not result.partitions else None
+
+
+def without_edges(parts: Sequence[Cost], whole: Cost) -> list[float]:
+    """Return each part's cycles, without what it pays only because it stands alone.
+
+    Alone, a part reads its inputs from DDR, changes their layout, and writes its outputs back. So the parts
+    add up to more than the whole, and that excess is taken off them in proportion to the size of their edges.
+    """
+    excess = max(sum(map(_cycles, parts)) - _cycles(whole), 0)
+    all_edge_bytes = sum(part.edge_bytes or 0 for part in parts) or 1
+    return [max(_cycles(part) - excess * (part.edge_bytes or 0) / all_edge_bytes, 0.0) for part in parts]
 
 
 def _cycles(cost: Cost | None) -> int:
@@ -141,7 +160,7 @@ def _shares_by_node(
     graph: Graph, parts: Sequence[ModelPart], on_cpu: Sequence[str]
 ) -> list[tuple[str, float]]:
     """Divide each part's share evenly among its blocks on HTP. A node that is fused into another gets 0."""
-    shares = {}
+    shares: dict[str, float] = {}
     cpu_nodes = set(on_cpu)
     for part in parts:
         if part.share is None:

@@ -59,14 +59,12 @@ def _where_time_goes(shares: TimeShares) -> str:
         "the whole model's cycles"
     )
     if shares.sum_over_whole > _GOOD_AGREEMENT:
-        text += ", so the shares are rough: each part also pays to read and write the tensors at its ends"
+        text += ", so the shares are rough. The excess was put down to the parts' inputs and outputs"
     elif shares.sum_over_whole < 1 / _GOOD_AGREEMENT:
         text += ", so some of the time comes only from running the parts together"
     text += "."
     if missing := [part for part in shares.parts if part.share is None]:
-        text += (
-            f" {plural(len(missing), 'part')} gave no estimate and got no share, such as {missing[0].name}."
-        )
+        text += f" {plural(len(missing), 'part')} gave no estimate, such as {missing[0].name}."
     return text
 
 
@@ -75,8 +73,8 @@ def _wastes(result: Result, cost: Cost, parts: Sequence[ModelPart]) -> Iterator[
     if result.fallback_ops or result.partitions > 1:
         on_cpu = plural(sum(result.fallback_ops.values()), "op")
         yield (
-            f"Trips to the CPU: {on_cpu} on the CPU, and {plural(result.partitions, 'partition')} on HTP. Each "
-            "partition pays for a call, and sends its inputs and outputs through DDR."
+            f"Trips to the CPU: {on_cpu} on the CPU, and {plural(result.partitions, 'partition')} on HTP. "
+            f"Each partition pays for a call, and {speed.size_text(cost.edge_bytes)} go between the two."
         )
     if cost.spill_bytes:
         yield _spills(cost, parts)
@@ -87,8 +85,8 @@ def _wastes(result: Result, cost: Cost, parts: Sequence[ModelPart]) -> Iterator[
         )
     if moved := _moved_by(CONVERSIONS, cost):
         yield (
-            f"Conversions between precisions: {moved}. They come where a layer has another precision than its "
-            "neighbours, and at float inputs and outputs."
+            f"Conversions between precisions: {moved}. They come where a layer has another precision than "
+            "its neighbours, and at float inputs and outputs."
         )
 
 

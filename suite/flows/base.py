@@ -235,7 +235,7 @@ class Flow(ABC):
         return {}
 
     def options_for_estimate(self, options: Mapping[str, str], soc: str) -> Mapping[str, str]:
-        """Return the flow options with which a model that was lowered for `soc` is compiled to be estimated."""
+        """Return the flow options with which to estimate a model that was lowered for `soc`."""
         return options
 
     def fused_nodes(self, job: Job) -> Collection[str]:

@@ -72,6 +72,7 @@ def _sum_of(graphs: Sequence[GraphEstimate]) -> Cost:
         cycles=sum(graph.cycles for graph in graphs),
         traffic_bytes=sum(graph.traffic_bytes for graph in graphs),
         spill_bytes=sum(graph.spill_bytes for graph in graphs),
+        edge_bytes=sum(graph.edge_bytes for graph in graphs),
         qnn_ops=Counter(node.op for node in nodes),
         qnn_op_bytes=bytes_by_op,
     )

@@ -13,7 +13,7 @@ from suite.records.cost import LATENCY, PARTITIONS
 class _Metric:
     """The values that --require accepts for one metric."""
 
-    lowest: int
+    lowest: float
     highest: int
     example: str
     # The unit that a value may end in, and what such a value is divided by.
@@ -27,7 +27,7 @@ _METRICS = {
     "cosine": _Metric(-1, 1, "cosine=0.99"),
     "top1": _Metric(0, 1, "top1=0.98 or top1=98%", unit="%", unit_divisor=100),
     "agreement": _Metric(0, 1, "agreement=0.95 or agreement=95%", unit="%", unit_divisor=100),
-    LATENCY: _Metric(0, 3_600_000, "latency=5 or latency=5ms", unit="ms"),
+    LATENCY: _Metric(0.001, 3_600_000, "latency=5 or latency=5ms", unit="ms"),
     PARTITIONS: _Metric(1, 1_000_000, "partitions=1", is_count=True),
 }
 

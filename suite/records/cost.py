@@ -31,6 +31,8 @@ class Cost:
     traffic_bytes: int | None = None
     # The part of that traffic which is values that did not fit into HTP's on-chip memory.
     spill_bytes: int | None = None
+    # The size of the partitions' inputs and outputs, without their weights.
+    edge_bytes: int | None = None
     # How many nodes of each QNN op the partitions hold, and how many bytes those nodes write.
     qnn_ops: Mapping[str, int] = field(default_factory=dict)
     qnn_op_bytes: Mapping[str, int] = field(default_factory=dict)

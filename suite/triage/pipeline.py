@@ -114,7 +114,8 @@ class Triage:
     ) -> list[Finding]:
         """Triage these failures, with others that are `located` already, and return the findings.
 
-        The index lists every failure, even if triage is interrupted. The findings of `gaps` are left in `slow`.
+        The index lists every failure, even if triage is interrupted.
+        The findings of `gaps` are left in `slow`.
         """
         self._members = [*members_of(failures, self._run.results), *located]
         # An earlier release's drafts are known only from its index, which is about to be replaced.

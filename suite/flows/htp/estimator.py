@@ -23,6 +23,8 @@ from suite.flows.htp.system import TensorStruct
 _INTERFACE_VERSION = 2
 # Only at this level of profiling does the compiler name the ops that it has no cost for.
 _DETAILED = 2
+# The roles of a tensor that the caller writes, reads, or both: a graph's inputs and outputs.
+_EDGE_ROLES = (0, 1, 2)
 
 
 class _Event(IntEnum):
@@ -86,7 +88,7 @@ def watching() -> Iterator[list[GraphEstimate]]:
     """
     interface = _interface()
     recorder = _Recorder(interface)
-    replacements = {
+    replacements: dict[str, Callable[..., int]] = {
         "contextCreate": recorder.create_context,
         "graphAddNode": recorder.add_node,
         "graphFinalize": recorder.finalize,
@@ -138,13 +140,19 @@ class _Recorder:
         }
         self._backend = 0
         self._nodes_by_graph: dict[int, list[QnnNode]] = defaultdict(list)
+        # The size of each of a graph's inputs and outputs, by the tensor's id.
+        self._edges_by_graph: dict[int, dict[int, int]] = defaultdict(dict)
 
     def create_context(self, backend: int, device: int, config: int, context: int) -> int:
         self._backend = backend
         return self._library["contextCreate"](backend, device, config, context)
 
     def add_node(self, graph: int, node: _NodeStruct) -> int:
-        written = sum(_size_in_bytes(node.outputs[position]) for position in range(node.output_count))
+        inputs = [node.inputs[position] for position in range(node.input_count)]
+        outputs = [node.outputs[position] for position in range(node.output_count)]
+        edges = [tensor for tensor in (*inputs, *outputs) if tensor.role in _EDGE_ROLES]
+        self._edges_by_graph[graph] |= {tensor.id: _size_in_bytes(tensor) for tensor in edges}
+        written = sum(map(_size_in_bytes, outputs))
         self._nodes_by_graph[graph].append(
             QnnNode(node.name.decode(errors="replace"), node.op.decode(), written)
         )
@@ -155,9 +163,10 @@ class _Recorder:
         self._library["profileCreate"](self._backend, _DETAILED, byref(profile))
         error = self._library["graphFinalize"](graph, profile, signal)
         nodes = self._nodes_by_graph.pop(graph, [])
+        edge_bytes = sum(self._edges_by_graph.pop(graph, {}).values())
         events = list(self._events("profileGetEvents", profile))
         if not error and any(event.kind == _Event.CYCLES for event in events):
-            self.estimates.append(_estimate_from(events, nodes))
+            self.estimates.append(_estimate_from(events, nodes, edge_bytes))
         return error
 
     def _events(self, lister: str, parent: object) -> Iterator[_EventStruct]:
@@ -177,7 +186,7 @@ def _size_in_bytes(tensor: TensorStruct) -> int:
     return math.prod(tensor.shape[axis] for axis in range(tensor.rank)) * bits // 8
 
 
-def _estimate_from(events: list[_EventStruct], nodes: list[QnnNode]) -> GraphEstimate:
+def _estimate_from(events: list[_EventStruct], nodes: list[QnnNode], edge_bytes: int) -> GraphEstimate:
     def total(*kinds: _Event) -> int:
         return sum(event.value for event in events if event.kind in kinds)
 
@@ -186,6 +195,7 @@ def _estimate_from(events: list[_EventStruct], nodes: list[QnnNode]) -> GraphEst
         cycles=total(_Event.CYCLES),
         traffic_bytes=spill_bytes + total(_Event.INPUTS_READ, _Event.OUTPUTS_WRITTEN),
         spill_bytes=spill_bytes,
+        edge_bytes=edge_bytes,
         count_without_cost=total(_Event.COUNT_WITHOUT_COST),
         ops_without_cost=_ops_without_cost(events, nodes),
         nodes=nodes,

@@ -29,6 +29,7 @@ class GraphEstimate:
     cycles: int
     traffic_bytes: int
     spill_bytes: int
+    edge_bytes: int
     # How many of the compiler's inner ops have no cost, and so are left out of `cycles`, and the op of each
     # node that those were made from.
     count_without_cost: int = 0

@@ -10,8 +10,8 @@ from suite.flows.lowering import Lowering, Setup
 from suite.flows.onnxruntime import options, placement, sessions
 
 _ASSUMES_OPTIMIZATION = (
-    f"the estimate assumes --flow-option {options.OPTIMIZATION}={options.HIGHEST_OPTIMIZATION}. The provider's "
-    "default, with which the model was checked, is often slower"
+    f"the estimate assumes --flow-option {options.OPTIMIZATION}={options.HIGHEST_OPTIMIZATION}. The "
+    "provider's default, with which the model was checked, is often slower"
 )
 
 

@@ -76,6 +76,7 @@ def _issue(finding: SlowFinding, ops: SlowOps, environment: Mapping[str, Any]) -
     verification = "Verified: it shows the gap in a clean process."
     if not finding.verified:
         verification = f"**Not verified:** {span(finding.note)}"
+    all_nodes = plural(len(ops.graph.nodes), "node")
     printed = Trace.last_in(finding.script_run.output).exception if finding.script_run else ""
     return render(
         "slow_issue.md.jinja",
@@ -84,7 +85,7 @@ def _issue(finding: SlowFinding, ops: SlowOps, environment: Mapping[str, Any]) -
         owner=owner(finding),
         tracker=frameworks[0].trackers.get(frameworks[0].bridge or frameworks[0].name, ""),
         verification=verification,
-        reduction=f"{len(ops.slow_cut.cut.nodes)} of the {plural(len(ops.graph.nodes), 'node')} of {span(whole_model.case)}.",
+        reduction=f"{len(ops.slow_cut.cut.nodes)} of the {all_nodes} of {span(whole_model.case)}.",
         expected=expected,
         gap=gap,
         source_lines=[
@@ -126,7 +127,8 @@ def record_of(finding: SlowFinding) -> FindingRecord:
         signature=clean(finding.signature),
         title=title(finding),
         status=SLOW,
-        cause=f"{gap.slow.id} is estimated at {cycles_of(gap.slow):,} cycles, and {gap.fast.id} at {cycles_of(gap.fast):,}",
+        cause=f"{gap.slow.id} is estimated at {cycles_of(gap.slow):,} cycles, "
+        f"and {gap.fast.id} at {cycles_of(gap.fast):,}",
         owner=responsible.name,
         owner_reason=responsible.reason,
         ids=finding.ids,

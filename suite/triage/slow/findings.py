@@ -41,7 +41,7 @@ class SlowOps:
 
 @dataclass(kw_only=True)
 class SlowFinding:
-    """One cause of slowness, with every gap that it was found in. The first gap is the one that is drafted."""
+    """One cause of slowness, with every gap that it was found in. The first gap is drafted."""
 
     gaps: list[SpeedGap]
     # None where the gap was not reduced. `note` then says why.

@@ -32,13 +32,16 @@ def select(run: Run, pattern: re.Pattern[str] | None, baseline: Baseline | None)
 
 
 def _is_new(gap: SpeedGap, baseline: Baseline) -> bool:
-    """Tell whether the baseline does not show this gap: it lacks the slower pair, or either pair has moved."""
+    """Tell whether a gap is new: the baseline lacks the slower pair, or either pair's cycles have moved."""
     slow_kind, fast_kind = assess(gap.slow, baseline).kind, assess(gap.fast, baseline).kind
     return slow_kind in (Kind.SLOWER, Kind.UNCOVERED) or fast_kind is Kind.FASTER
 
 
 class SlownessTriage:
-    """The triage of one run's gaps. `open_pool` gives probers for some flows and modules, and its owner closes them."""
+    """The triage of one run's gaps.
+
+    `open_pool` gives probers for some flows and modules to preload. Its owner closes those probers.
+    """
 
     def __init__(
         self, run: Run, open_pool: Callable[[set[str], Sequence[str]], Pool], say: Callable[[str], None]
