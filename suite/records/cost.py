@@ -9,7 +9,7 @@ PARTITIONS = "partitions"
 SPEED_BARS = (LATENCY, PARTITIONS)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Cost:
     """The estimate for one call of a model. Nothing here was measured, except `measured_ms`."""
 
