@@ -90,10 +90,9 @@ def test_a_soc_that_nobody_measured_gets_cycles_and_no_milliseconds(estimated):
 
 @pytest.mark.parametrize("flow", ["ort_qnn", pytest.param("qnn", marks=FULL)])
 def test_ops_on_the_cpu_make_it_incomplete_and_each_partition_pays_for_a_call(estimated, flow):
-    options = (("skip_ops", "aten.sin.default"),) if flow == "qnn" else ()
-    result = estimated("through_the_cpu", flow, options=options, bars=(("latency", 1000), ("partitions", 1)))
+    result = estimated("through_the_cpu", flow, bars=(("latency", 1000), ("partitions", 1)))
     cost = result.cost
-    assert result.partitions == 2 and not cost.complete and "sin" in cost.uncounted[0].lower()
+    assert result.partitions == 2 and not cost.complete and "sinh" in cost.uncounted[0].lower()
     call_ms = latency.shipped_fits().fits["SM8650"]["fp16"].milliseconds_per["calls"]
     assert 2 * call_ms < cost.latency_ms < 3 * call_ms
     assert (result.status, result.rung, result.missed) == (

@@ -58,7 +58,7 @@ class _NodeStruct(Structure):
     )
 
 
-class _InterfaceStruct(Structure):
+class _BackendInterfaceStruct(Structure):
     _fields_ = (
         ("backend", c_uint32),
         ("provider", c_char_p),
@@ -87,19 +87,19 @@ def watching() -> Iterator[list[GraphEstimate]]:
     Only a graph that is compiled for an SoC which the compiler can estimate gets one.
     """
     interface = _interface()
-    recorder = _Recorder(interface)
+    watcher = _CompileWatcher(interface)
     replacements: dict[str, Callable[..., int]] = {
-        "contextCreate": recorder.create_context,
-        "graphAddNode": recorder.add_node,
-        "graphFinalize": recorder.finalize,
+        "contextCreate": watcher.create_context,
+        "graphAddNode": watcher.add_node,
+        "graphFinalize": watcher.finalize,
     }
     with _replaced(interface, replacements):
-        yield recorder.estimates
+        yield watcher.estimates
 
 
-def _interface() -> _InterfaceStruct:
+def _interface() -> _BackendInterfaceStruct:
     """Return the structure in which the HTP library lists its functions."""
-    providers, count = POINTER(POINTER(_InterfaceStruct))(), c_uint32()
+    providers, count = POINTER(POINTER(_BackendInterfaceStruct))(), c_uint32()
     qairt.htp_library().QnnInterface_getProviders(byref(providers), byref(count))
     interface = providers[0].contents
     if interface.core_version[0] != _INTERFACE_VERSION:
@@ -108,7 +108,9 @@ def _interface() -> _InterfaceStruct:
 
 
 @contextmanager
-def _replaced(interface: _InterfaceStruct, replacements: dict[str, Callable[..., int]]) -> Iterator[None]:
+def _replaced(
+    interface: _BackendInterfaceStruct, replacements: dict[str, Callable[..., int]]
+) -> Iterator[None]:
     """Put Python functions into the library's table, and the library's own back afterwards."""
     # The loader may have made the table's pages read-only.
     start = ctypes.addressof(interface)
@@ -130,10 +132,10 @@ def _replaced(interface: _InterfaceStruct, replacements: dict[str, Callable[...,
         interface.functions[:] = originals
 
 
-class _Recorder:
+class _CompileWatcher:
     """Passes a framework's calls on to the library, and notes each graph's nodes and its estimate."""
 
-    def __init__(self, interface: _InterfaceStruct) -> None:
+    def __init__(self, interface: _BackendInterfaceStruct) -> None:
         self.estimates: list[GraphEstimate] = []
         self._library: dict[str, Any] = {
             name: c_type(interface.functions[place]) for name, (place, c_type) in _FUNCTIONS.items()
