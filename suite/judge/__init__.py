@@ -17,7 +17,9 @@ This module compares each rung with the reference, and the first rung that depar
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 import numpy as np
 
@@ -57,6 +59,8 @@ class ErrorAllowance:
     simulation: Calls | None = None
     # Calls whose inputs are as large as the others', so that a small output does not mean a small error.
     usual_calls: Collection[int] = ()
+    # If this is given, the trials are valid only in the calls that it has been told of.
+    request_calls: Callable[[Collection[int]], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -165,6 +169,14 @@ def _records(judged: Sequence[_JudgedOutput]) -> list[Output]:
     return [output.record for output in judged]
 
 
+class _TrialsNeeded(Exception):
+    """A check has failed without trials, in a comparison that may run none."""
+
+
+def _refuse_trials() -> NoReturn:
+    raise _TrialsNeeded
+
+
 @dataclass(frozen=True)
 class _RungComparison:
     """Compares the outputs of one rung with the reference. An output is found by its call and its index."""
@@ -191,7 +203,24 @@ class _RungComparison:
 
     def judge_outputs(self) -> list[_JudgedOutput]:
         """Judge every output that can be read, in every call."""
-        return [output for call in range(len(self.reference)) for output in self._judge_call(call)]
+        calls = range(len(self.reference))
+        judged = self._judge_calls_that_need_no_trials()
+        return [output for call in calls for output in judged.get(call) or self._judge_call(call)]
+
+    def _judge_calls_that_need_no_trials(self) -> dict[int, list[_JudgedOutput]]:
+        """Judge those calls, and request trials of all the others at once, which shares their weights."""
+        allowance = self.rung.precision
+        if not (allowance and allowance.request_calls):
+            return {}
+        without_trials = replace(allowance, trials=_refuse_trials, request_calls=None)
+        comparison = replace(self, rung=replace(self.rung, precision=without_trials))
+        calls = range(len(self.reference))
+        judged = {}
+        for call in calls:
+            with suppress(_TrialsNeeded):
+                judged[call] = comparison._judge_call(call)
+        allowance.request_calls([call for call in calls if call not in judged])
+        return judged
 
     def _judge_call(self, call: int) -> list[_JudgedOutput]:
         count = len(self.rung.calls[call])
@@ -259,6 +288,8 @@ class _RungComparison:
             return [values for values in outputs if values.shape == reference.shape]
 
         def trials() -> Iterator[Trials[Values]]:
+            if allowance.request_calls:
+                allowance.request_calls([call])
             for batch in allowance.trials():
                 yield Trials(this_output_of(batch.rounded), this_output_of(batch.jittered), batch.final)
 

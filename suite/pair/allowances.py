@@ -1,6 +1,7 @@
 """Tells the judge how much error a precision explains, by running the model on the CPU. Runs in the child."""
 
-from collections.abc import Callable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -38,10 +39,15 @@ class Allowances:
         budget: TrialBudget,
         *,
         backend_uses_bfloat16: bool,
+        is_postprocessed: bool,
     ) -> None:
         self._subject = subject
         self._judged = judged
         self._budget = budget
+        self._is_postprocessed = is_postprocessed
+        # The calls that the trials run, or None for all of them.
+        self._tried_calls: list[int] | None = None
+        self._are_calls_chosen = False
         self._all_series: list[TrialSeries[Calls]] = []
         self._in_float32 = self._rounded_series(errors, half=False)
         self._in_float16 = self._rounded_series(errors, half=True)
@@ -53,12 +59,12 @@ class Allowances:
     def for_floats_on_cpu(self) -> ErrorAllowance:
         """Return the allowance for a run in the model's own dtypes."""
         if self._subject.uses_half:
-            return ErrorAllowance(COARSE_FLOOR, partial(self._growing_trials, self._in_float16))
-        return ErrorAllowance(FLOAT32_FLOOR, partial(self._growing_trials, self._in_float32))
+            return self._allowance(COARSE_FLOOR, self._in_float16)
+        return self._allowance(FLOAT32_FLOOR, self._in_float32)
 
     def for_half_backend(self) -> ErrorAllowance:
         """Return the allowance for a backend that computes in a 16-bit float."""
-        return ErrorAllowance(COARSE_FLOOR, partial(self._growing_trials, self._as_backend))
+        return self._allowance(COARSE_FLOOR, self._as_backend)
 
     def for_quantized(self, run: Model, bits: int, simulation: Calls | None = None) -> ErrorAllowance:
         """Return the allowance for a backend that runs the quantized model which `run` simulates."""
@@ -71,8 +77,8 @@ class Allowances:
             # Only floats are moved, so each trial of a model that takes tokens would repeat the simulation.
             jittered = TrialSeries(lambda _trial: simulation, self._budget)
         # What the quantizer leaves alone runs in fp16, and ties are as free as ever.
-        trials = partial(self._growing_trials, self._as_backend, jittered)
-        return ErrorAllowance(COARSE_FLOOR, trials, bits, simulation)
+        allowance = self._allowance(COARSE_FLOOR, self._as_backend, jittered)
+        return replace(allowance, bits=bits, simulation=simulation)
 
     def for_other_quantizer(self, bits: int, simulation: Calls) -> ErrorAllowance:
         """Return the allowance for a file that was quantized elsewhere, and not as `simulation` was.
@@ -87,25 +93,65 @@ class Allowances:
         return ErrorAllowance(COARSE_FLOOR, lambda: iter([trials]), bits)
 
     def forget_trials(self) -> None:
-        """Drop every trial's answer, because the rows that are judged have changed their order."""
+        """Drop every trial's answer, because the rows have changed their order or more calls are needed."""
         for series in self._all_series:
             series.forget()
 
+    def _allowance(
+        self, floor: float, rounded: TrialSeries[Calls], jittered: TrialSeries[Calls] | None = None
+    ) -> ErrorAllowance:
+        trials = partial(self._growing_trials, rounded, jittered)
+        # A call is held only to its own trials. So one that passes without them can be left out, unless the
+        # calls depend on each other. A small model gains nothing by that.
+        has_own_calls = not (self._subject.mutated_buffers or self._is_postprocessed)
+        can_leave_out = has_own_calls and len(self._subject.calls) > 2 and not self._is_small_model()
+        return ErrorAllowance(floor, trials, request_calls=self._request_calls if can_leave_out else None)
+
+    def _request_calls(self, calls: Collection[int]) -> None:
+        """Have the trials run these calls. If any more are requested later, the trials run every call."""
+        if calls and not self._are_calls_chosen:
+            # The first call is always run, since `Rounding` learns there whether the model has a product.
+            self._tried_calls = sorted({0, *calls})
+            self._are_calls_chosen = True
+        elif self._tried_calls and not set(calls) <= set(self._tried_calls):
+            self._tried_calls = None
+            self.forget_trials()
+
     def _rounded_series(self, errors: ErrorModel, *, half: bool) -> TrialSeries[Calls]:
-        return self._series(lambda trial: self._subject.run_rounded(half=half, errors=errors, trial=trial))
+        def run_rounded(trial: int, calls: Sequence[int]) -> Sequence[Tensors]:
+            subject = self._subject
+            if len(calls) < len(subject.calls):
+                subject = copy.copy(subject)
+                subject.calls = [subject.calls[call] for call in calls]
+            return subject.run_rounded(half=half, errors=errors, trial=trial)
+
+        return self._series(run_rounded)
 
     def _jittered_series(self, run: Model, bits: int) -> TrialSeries[Calls]:
         """Return the runs of a quantized model on inputs that are moved anew each time, by under a step."""
-        generator = torch.Generator().manual_seed(0)
-        calls = self._subject.calls
+        generator = torch.Generator()
 
-        def run_on_moved_inputs(_trial: int) -> Sequence[Tensors]:
-            return run([[jitter(tensor, bits, generator) for tensor in inputs] for inputs in calls])
+        def run_on_moved_inputs(trial: int, calls: Sequence[int]) -> Sequence[Tensors]:
+            if not trial:
+                generator.manual_seed(0)
+            # Every call is moved, so that a call's inputs do not depend on which others are run.
+            moved = [[jitter(tensor, bits, generator) for tensor in inputs] for inputs in self._subject.calls]
+            return run([moved[call] for call in calls])
 
         return self._series(run_on_moved_inputs)
 
-    def _series(self, run_trial: Callable[[int], Sequence[Tensors]]) -> TrialSeries[Calls]:
-        series = TrialSeries(lambda trial: self._judged.prepared(for_judge(run_trial(trial))), self._budget)
+    def _series(self, run_calls: Callable[[int, Sequence[int]], Sequence[Tensors]]) -> TrialSeries[Calls]:
+        """Return a series whose trials have the reference's outputs in each call that they leave out."""
+
+        def run_trial(trial: int) -> Calls:
+            self._are_calls_chosen = True
+            answers = list(self._judged.original_reference)
+            calls = self._tried_calls or range(len(answers))
+            for call, outputs in zip(calls, for_judge(run_calls(trial, calls)), strict=True):
+                answers[call] = outputs
+            return self._judged.prepared(answers)
+
+        series = TrialSeries(run_trial, self._budget)
         self._all_series.append(series)
         return series
 

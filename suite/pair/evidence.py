@@ -71,7 +71,12 @@ class Evidence:
         self._judged = JudgedOutputs(subject, right_outputs, self._row_order, postprocess)
         self._budget = TrialBudget(trial_seconds)
         self._allowances = Allowances(
-            subject, self._judged, errors, self._budget, backend_uses_bfloat16=backend_float == "bfloat16"
+            subject,
+            self._judged,
+            errors,
+            self._budget,
+            backend_uses_bfloat16=backend_float == "bfloat16",
+            is_postprocessed=postprocess is not None,
         )
         self._float_rungs: list[tuple[str, Stage, Calls]] = []
         self._simulation: _QuantizerSimulation | None = None
