@@ -35,6 +35,7 @@ NO_FLOAT_MODEL = "A model that came quantized needs --reference to be measured a
 DESTROYED_DB = 13.0
 _FEW_CASES = 8
 _MOST_ROWS = 60
+_MOST_OUTPUTS_OF_A_TASK = 4
 
 
 def models_among(results: Sequence[Result]) -> list[Result]:
@@ -90,7 +91,7 @@ def accuracy_header(results: Sequence[Result]) -> list[str]:
 
 def accuracy_table(results: Sequence[Result]) -> tuple[list[list[str]], str]:
     """Return the table's rows and its legend. If there are too many outputs, the worst are kept."""
-    outputs = [(result, accuracy) for result in models_among(results) for accuracy in result.accuracy]
+    outputs = [(result, accuracy) for result in models_among(results) for accuracy in _shown_outputs(result)]
 
     def sqnr(output: tuple[Result, Accuracy]) -> float:
         _, accuracy = output
@@ -110,9 +111,20 @@ def accuracy_table(results: Sequence[Result]) -> tuple[list[list[str]], str]:
         rows = [[*row[:_TOP1_COLUMN], *row[_TOP1_COLUMN + 1 :]] for row in rows]
     if any(not accuracy.backend for _, accuracy in outputs):
         legend.append(NO_FLOAT_MODEL)
+    if any(len(_shown_outputs(result)) < len(result.accuracy) for result in models_among(results)):
+        legend.append("A pretrained model with many outputs shows its first and its lowest.")
     if len(rows) < len(outputs):
         legend.append(f"These are the lowest {len(rows)} of {len(outputs)}.")
     return rows, " ".join(legend)
+
+
+def _shown_outputs(result: Result) -> Sequence[Accuracy]:
+    """Return a result's outputs. A pretrained model may return each layer's cache, so it shows a few."""
+    if not result.task or len(result.accuracy) <= _MOST_OUTPUTS_OF_A_TASK:
+        return result.accuracy
+    first, *others = result.accuracy
+    others.sort(key=lambda accuracy: accuracy.backend.get("sqnr", EXACT_DB))
+    return [first, *others][:_MOST_OUTPUTS_OF_A_TASK]
 
 
 def doubts(results: Sequence[Result]) -> str:

@@ -125,6 +125,15 @@ def test_both_answers_and_both_texts_are_shown_as_text(tmp_path):
     assert "<script>alert" not in page and "- `` <script>alert(1)" in markdown
 
 
+def test_a_cache_for_each_layer_does_not_flood_the_table(tmp_path):
+    names = ["logits", *(f"key[{layer}]" for layer in range(30))]
+    rows = [Accuracy(name=name, backend={"sqnr": 60.0 - place}) for place, name in enumerate(names)]
+    terminal, _, _ = shown(
+        tmp_path, measured("logits", (1, 9), task=TaskRecord(name="generation"), accuracy=rows)
+    )
+    assert [name for name in names if name in terminal] == ["logits", "key[27]", "key[28]", "key[29]"]
+
+
 @pytest.mark.parametrize(
     ("name", "shape", "fields", "has_top1"),
     [

@@ -18,7 +18,7 @@ def only_result(folder):
 
 
 def test_a_real_model_is_checked_in_one_command(lowercheck):
-    sizes = ["--dim", "image=64", "samples=2", "calibration=2"]
+    sizes = ["--dim", "image=64", "samples=2", "calibration=2", "--no-estimate"]
     ran = lowercheck(
         REAL_MODEL, "--flow", "ort_qnn_16a8w", *sizes, "--require", "agreement=0.5", "--out", "run"
     )
@@ -35,9 +35,7 @@ def test_a_real_model_is_checked_in_one_command(lowercheck):
 def test_every_task_exports_and_agrees_on_the_cpu(lowercheck):
     targets = [f"hf:{make(lowercheck.folder / kind)}" for kind, (_, make) in MODELS.items()]
     unknown = tiny.vit(lowercheck.folder / "unknown", "ViTForMaskedImageModeling")
-    ran = lowercheck(
-        *targets, f"hf:{unknown}", "--flow", "ort_cpu", "--dim", "image=32", "-n", 1, "--out", "run"
-    )
+    ran = lowercheck(*targets, f"hf:{unknown}", "--flow", "ort_cpu", "-n", 1, "--out", "run")
     assert ran.returncode == 0, ran.stdout + ran.stderr
     results = load_run(lowercheck.folder / "run").results
     assert len(results) == len(MODELS) + 1 and all(result.status == "pass" for result in results)

@@ -30,6 +30,9 @@ MODELS = {
     "bare text model": ("embeddings", lambda folder: tiny.bert(folder, "BertModel")),
     "bare image model": ("embeddings", lambda folder: tiny.vit(folder, "ViTModel")),
     "images with texts": ("embeddings", tiny.clip),
+    "timm labels": ("labels", lambda folder: tiny.timm_network(folder, classes=5)),
+    "timm features": ("embeddings", lambda folder: tiny.timm_network(folder, classes=0)),
+    "bare encoder-decoder": ("embeddings", tiny.t5),
     "detections": ("detections", tiny.yolos),
     "transcripts": ("transcripts", tiny.wav2vec2),
 }

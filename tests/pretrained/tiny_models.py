@@ -3,12 +3,13 @@
 import json
 import re
 
+import timm
 import torch
 import transformers
 
 from suite.pair.judged_tensors import for_judge
 from suite.records.runs import Settings
-from suite.sources import expand
+from suite.sources import CaseRef, expand
 from suite.sources.pretrained import built_in
 
 WORDS = sorted(set(re.findall(r"\w+|[^\w\s]", " ".join([*built_in.SENTENCES, *built_in.PAIRS]).lower())))
@@ -62,6 +63,21 @@ def vit(folder, model_class="ViTForImageClassification"):
     )
 
 
+def timm_network(folder, classes):
+    torch.manual_seed(0)
+    timm.models.save_for_hf(
+        timm.create_model("test_vit", num_classes=classes), folder, safe_serialization=True
+    )
+    return folder
+
+
+def t5(folder):
+    config = transformers.T5Config(
+        vocab_size=len(VOCABULARY), d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2
+    )
+    return saved(folder, "T5Model", config, transformers.BertTokenizer(VOCABULARY))
+
+
 def clip(folder):
     text = {"vocab_size": len(VOCABULARY), "bos_token_id": 2, "eos_token_id": 3, **LAYERS}
     config = transformers.CLIPConfig(
@@ -109,8 +125,8 @@ def listed(model, **settings):
     return case
 
 
-def loaded(model, **settings):
+def loaded(folder, **settings):
     """Return a model's subject, and the float model's outputs as the judge gets them."""
-    case = listed(model, **settings)
+    case = CaseRef(name="tiny", target=f"hf:{folder}", location=str(folder / "config.json"))
     subject = case.origin.load(case, Settings(**settings))
     return subject, for_judge(subject.reference(keeps_state=False))

@@ -16,7 +16,7 @@ from transformers import AutoConfig, AutoFeatureExtractor, AutoImageProcessor, A
 from transformers.models.auto import configuration_auto, modeling_auto
 
 from suite.core.errors import UsageError
-from suite.sources.hub_source import CONFIG_FILE
+from suite.sources.hub_source import CONFIG_FILE, INSTALL_EXTRA
 from suite.sources.pretrained.samples import Modality
 from suite.sources.tensors import dtype_name
 
@@ -110,9 +110,6 @@ def load_pretrained(folder: Path, name: str) -> Pretrained:
     if not weights:
         raise UsageError(f"{name} has no model.safetensors or pytorch_model.bin. Give a model with weights.")
     with _loading(name):
-        for file in weights:
-            # safetensors reads from Rust. Opening a file here makes it a part of the case's fingerprint.
-            (folder / file).open("rb").close()
         config = _config(folder, name)
         stored_dtype = config.dtype
         model, report = _model_class(config, folder, name).from_pretrained(
@@ -120,13 +117,18 @@ def load_pretrained(folder: Path, name: str) -> Pretrained:
         )
         modality = _modality(model, name)
         processors = _processors(folder, model, modality, name)
+        vocabularies = getattr(processors.get("tokenizer"), "vocab_files_names", {}).values()
+        for file in filter(Path.is_file, (folder / file_name for file_name in (*weights, *vocabularies))):
+            # These are read from Rust. Opening a file here makes it a part of the case's fingerprint.
+            file.open("rb").close()
+        warnings = [*_changes(model, stored_dtype), *_processor_changes(folder)]
     missing_weights = sorted(report["missing_keys"])
     return Pretrained(
         folder=folder,
         model=model.eval(),
         modality=modality,
         missing_weights=missing_weights,
-        warnings=list(_changes(model, stored_dtype)),
+        warnings=warnings,
         **processors,
     )
 
@@ -147,6 +149,10 @@ def _loading(name: str) -> Iterator[None]:
         yield
     except UsageError:
         raise
+    except ImportError as error:
+        raise UsageError(
+            f"{name} needs a package that is missing ({first_sentence(error)}). {INSTALL_EXTRA}"
+        ) from error
     except Exception as error:
         raise UsageError(
             f"transformers cannot load {name} ({first_sentence(error)}). Check that its files are whole."
@@ -173,7 +179,11 @@ def _config(folder: Path, name: str) -> Any:
         )
     if stored.get("quantization_config"):
         raise UsageError(f"{name} is stored quantized. Give the float model that it was made from.")
-    return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if getattr(config, "model_args", None):
+        # timm saves a fine-tuned model's count of classes twice, and transformers would pass on both.
+        config.model_args.pop("num_classes", None)
+    return config
 
 
 def _needs_remote_code(name: str) -> UsageError:
@@ -264,6 +274,13 @@ def _changes(model: Any, stored_dtype: torch.dtype | None) -> Iterator[str]:
         yield f"the repository's own code was not run, so transformers' {class_name} was checked in its place"
     elif config.architectures and not hasattr(transformers, config.architectures[0]):
         yield f"transformers has no {config.architectures[0]}, so {class_name} was checked in its place"
+
+
+def _processor_changes(folder: Path) -> Iterator[str]:
+    """Warn of a processor that names code of its own, for which transformers silently takes its own class."""
+    for file in (folder / "tokenizer_config.json", folder / "preprocessor_config.json"):
+        if file.is_file() and json.loads(file.read_bytes()).get("auto_map"):
+            yield f"the code that {file.name} names was not run, so transformers' own class took its place"
 
 
 def random_weight_warnings(names: Collection[str]) -> list[str]:

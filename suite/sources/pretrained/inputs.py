@@ -302,8 +302,8 @@ class SoundPreprocessor(Preprocessor):
         super().__init__(pretrained, dims)
         self.sampling_rate = pretrained.feature_extractor.sampling_rate
         # Some extractors, such as Whisper's, give every sound one size by themselves.
-        has_own_size = self._shapes(seconds=1) == self._shapes(seconds=2)
-        default = media.LONGEST_SOUND_SECONDS if has_own_size else _DEFAULT_MOST_SECONDS
+        self._has_own_size = self._shapes(seconds=1) == self._shapes(seconds=2)
+        default = media.LONGEST_SOUND_SECONDS if self._has_own_size else _DEFAULT_MOST_SECONDS
         self._most_seconds = dims.get("seconds", default)
         if self._most_seconds > media.LONGEST_SOUND_SECONDS:
             raise UsageError(f"--dim seconds can be at most {media.LONGEST_SOUND_SECONDS}. Give less.")
@@ -317,10 +317,9 @@ class SoundPreprocessor(Preprocessor):
         return {name: tensor.shape for name, tensor in self._encoded(silence).items()}
 
     def _process(self, sample: RawSample) -> ProcessedSample:
-        kept = sample.value[: self._most_seconds * self.sampling_rate]
-        return ProcessedSample(
-            name=sample.name, inputs=self._encoded(kept), is_cut=len(kept) < len(sample.value)
-        )
+        sound = sample.value
+        kept = sound[: self._most_seconds * self.sampling_rate]
+        return ProcessedSample(name=sample.name, inputs=self._encoded(kept), is_cut=len(kept) < len(sound))
 
     def fixed(self, samples: Sequence[RawSample]) -> FixedInputs:
         longest = math.ceil(max(len(sample.value) for sample in samples) / self.sampling_rate)
@@ -329,7 +328,28 @@ class SoundPreprocessor(Preprocessor):
         fills = {self._pretrained.model.main_input_name: self._pretrained.feature_extractor.padding_value}
         padded = [self._padded(self.processed(sample), shapes, fills) for sample in samples]
         warnings = list(_cut_warnings(padded, f"{seconds} s", "seconds"))
-        return FixedInputs(samples=padded, sizes={"seconds": seconds}, warnings=warnings)
+        sizes = {} if self._has_own_size else {"seconds": seconds}
+        return FixedInputs(samples=padded, sizes=sizes, warnings=warnings)
+
+
+def with_decoder_start(fixed: FixedInputs, pretrained: Pretrained) -> FixedInputs:
+    """Give an encoder-decoder with no head, such as T5Model, the one token that its decoder starts from."""
+    model = pretrained.model
+    if not (model.base_model is model and pretrained.takes("decoder_input_ids")):
+        return fixed
+    start = {
+        "decoder_input_ids": torch.tensor([[getattr(model.config, "decoder_start_token_id", None) or 0]])
+    }
+    samples = [
+        replace(
+            sample,
+            inputs={**sample.inputs, **start},
+            unpadded=sample.unpadded and {**sample.unpadded, **start},
+        )
+        for sample in fixed.samples
+    ]
+    warning = "the model has no head to generate with, so its decoder was given only its start token"
+    return replace(fixed, samples=samples, warnings=[*fixed.warnings, warning])
 
 
 PREPROCESSORS: Mapping[Modality, type[Preprocessor]] = {

@@ -40,6 +40,8 @@ def read_image(file: Path) -> Any:
         if image.mode.startswith("I;16"):
             # Pillow's own conversion would clip every value above 255 to white.
             image = pillow.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if not image.has_transparency_data:
+            return image.convert("RGB")
         white = pillow.new("RGBA", image.size, "white")
         return pillow.alpha_composite(white, image.convert("RGBA")).convert("RGB")
     except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError) as error:

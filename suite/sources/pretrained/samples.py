@@ -43,8 +43,15 @@ class RawSample:
 
     # What the user knows the sample by: the line itself, or the file's path inside --data.
     name: str
-    # A str, a PIL image in RGB, or one channel of float32 sound at the rate that was asked for.
-    value: Any
+    read: Callable[[str], Any]
+
+    @property
+    def value(self) -> Any:
+        """A str, a PIL image in RGB, or one channel of float32 sound at the rate that was asked for.
+
+        A file is decoded each time, because a few dozen photos from a phone would fill gigabytes.
+        """
+        return self.read(self.name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +74,8 @@ class _Listing:
 
 def content_of(sample: RawSample) -> Hashable:
     """Return a value that is equal for two samples only if they hold the same text, pixels or sound."""
-    return sample.value if isinstance(sample.value, str) else hash(np.asarray(sample.value).tobytes())
+    value = sample.value
+    return value if isinstance(value, str) else hash(np.asarray(value).tobytes())
 
 
 def read_samples(
@@ -127,8 +135,7 @@ def _draw(
     for position in positions:
         if len(drawn) == count:
             break
-        name = listing.names[position]
-        sample = RawSample(name, listing.read(name))
+        sample = RawSample(listing.names[position], listing.read)
         if drawn.setdefault(identity(sample), (position, sample))[0] != position:
             repeats += 1
     return list(drawn.values()), repeats

@@ -15,6 +15,7 @@ from suite.sources.hub_source import CONFIG_FILE, HubModel
 from suite.sources.pretrained import checkpoint
 from suite.sources.pretrained.checkpoint import Pretrained
 from suite.sources.pretrained.download import download
+from suite.sources.pretrained.inputs import with_decoder_start
 from suite.sources.pretrained.samples import SAMPLE_LIMITS, read_samples
 from suite.sources.pretrained.subject import PretrainedSubject
 from suite.sources.pretrained.tasks import task_of
@@ -89,7 +90,7 @@ def _in_one_pass(pretrained: Pretrained, case: CaseRef, settings: Settings) -> P
     split = read_samples(
         settings, pretrained.modality, preprocessor.sampling_rate, preprocessor.identity, task.built_in_lines
     )
-    fixed = preprocessor.fixed([*split.judged, *split.calibration])
+    fixed = with_decoder_start(preprocessor.fixed([*split.judged, *split.calibration]), pretrained)
     subject = PretrainedSubject(task, fixed, len(split.judged), pads_on_left=preprocessor.pads_on_left)
     subject.warnings = [*split.warnings, *fixed.warnings]
     return subject
