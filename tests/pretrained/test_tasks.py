@@ -222,7 +222,8 @@ def test_a_model_of_an_unknown_task_loads_and_has_no_agreement(tmp_path):
 
 
 def test_what_is_cut_resized_or_random_is_said(tmp_path):
-    subject, _ = tiny.loaded(tiny.bert(tmp_path / "text"), dims={"sequence": 16})
+    subject, _ = tiny.loaded(tiny.bert(tmp_path / "text"), dims={"sequence": 16, "image": 8})
+    assert "--dim image has no effect, since the model takes text" in subject.warnings
     assert any("samples were cut to 16 tokens" in warning for warning in subject.warnings)
 
     subject, _ = tiny.loaded(tiny.vit(tmp_path / "image"), dims={"height": 16, "width": 24})

@@ -15,11 +15,14 @@ from suite.sources.hub_source import CONFIG_FILE, HubModel
 from suite.sources.pretrained import checkpoint
 from suite.sources.pretrained.checkpoint import Pretrained
 from suite.sources.pretrained.download import download
-from suite.sources.pretrained.inputs import with_decoder_start
+from suite.sources.pretrained.inputs import PREPROCESSORS, with_decoder_start
 from suite.sources.pretrained.samples import SAMPLE_LIMITS, read_samples
 from suite.sources.pretrained.subject import PretrainedSubject
 from suite.sources.pretrained.tasks import task_of
 from suite.sources.subject import Subject
+
+# Each name of a size in --dim, with the kind of data that it is for.
+_SIZES = {dim: modality for modality, preprocessor in PREPROCESSORS.items() for dim in preprocessor.dims}
 
 
 def fetch_and_check(source: HubModel, target: str, settings: Settings) -> CaseRef:
@@ -66,15 +69,23 @@ def load(case: CaseRef, settings: Settings) -> Subject:
         raise UsageError(f"--generate is for a language model, and {name} is a {model}. Drop it.")
     else:
         subject = _in_one_pass(pretrained, case, settings)
-    subject.warnings = [*pretrained.warnings, *subject.warnings]
+    unused = [
+        f"--dim {dim} has no effect, since the model takes {pretrained.modality}"
+        for dim in settings.dims
+        if _SIZES.get(dim, pretrained.modality) is not pretrained.modality and not case.one_of_several
+    ]
+    subject.warnings = [*pretrained.warnings, *unused, *subject.warnings]
     return subject
 
 
 def check_dims(known: Collection[str], case: CaseRef, settings: Settings) -> None:
-    """Refuse a --dim that is neither one of this model's sizes nor a count of samples."""
+    """Refuse a --dim that is neither a pretrained model's size nor a count of samples.
+
+    A size for another kind of data is let through, since a command that reruns one of several models has it.
+    """
     choices = [*known, *SAMPLE_LIMITS]
     for dim in settings.dims:
-        if dim not in choices and not case.one_of_several:
+        if dim not in (*choices, *_SIZES) and not case.one_of_several:
             raise unknown("--dim", dim, choices)
 
 
