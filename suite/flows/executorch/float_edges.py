@@ -1,0 +1,35 @@
+"""Reads the scales by which a quantized graph takes its float inputs and gives its float outputs."""
+
+from typing import Any
+
+import torch
+
+from suite.flows.base import EdgeScale
+
+
+def input_scales(program: torch.export.ExportedProgram) -> dict[int, EdgeScale]:
+    """Return the scale of each input that is quantized as it enters the graph, by its position."""
+    nodes = {node.name: node for node in program.graph.nodes}
+    return {
+        position: scale
+        for position, name in enumerate(program.graph_signature.user_inputs)
+        for reader in nodes[name].users
+        if (scale := _scale_of(reader, "quantize_per_tensor"))
+    }
+
+
+def output_scales(program: torch.export.ExportedProgram) -> dict[int, EdgeScale]:
+    """Return the scale of each output that is dequantized as it leaves the graph, by its position."""
+    nodes = {node.name: node for node in program.graph.nodes}
+    return {
+        position: scale
+        for position, name in enumerate(program.graph_signature.user_outputs)
+        if (scale := _scale_of(nodes.get(name), "dequantize_per_tensor"))
+    }
+
+
+def _scale_of(node: Any, op: str) -> EdgeScale | None:
+    if node is None or str(node.target) != f"quantized_decomposed.{op}.default":
+        return None
+    scale, zero_point = node.args[1:3]
+    return EdgeScale(float(scale), int(zero_point))

@@ -1,0 +1,243 @@
+"""Checks a model that generates: each of its graphs as any other model, and then all of them together.
+
+Runs in the child.
+"""
+
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import torch
+
+from suite.core.errors import UsageError
+from suite.flows.base import Flow, Lowered, Tensors
+from suite.judge import Verdict
+from suite.pair import cache_scales, compiled, heap, stages
+from suite.pair.answers import task_figures
+from suite.pair.graph_reports import GraphReports, in_graph
+from suite.pair.job import Clock, PairJob
+from suite.pair.requirements import with_accuracy
+from suite.pair.spec import PairRequest
+from suite.records.generation import DECODE, ENCODER, PREFILL
+from suite.records.recipe import Recipe, RecipeEntry
+from suite.records.result import Stage, Status
+from suite.sources.generation import figures
+from suite.sources.generation.decoding import DecodingLoop, Reading
+from suite.sources.generation.subjects import GenerationSubject, GraphSubject
+from suite.sources.tensors import copies
+
+_MOST_ERROR_CHARS = 300
+
+
+class _GraphJob(PairJob):
+    """A job that keeps its quantizer's simulation, so that the simulation can generate too."""
+
+    simulate_call: Callable[[Tensors], Tensors] | None = None
+
+    def simulation(
+        self,
+        run: Callable[[Sequence[Tensors]], Sequence[Tensors]],
+        quantized: bool,  # noqa: FBT001 (plug-in flows pass it by position)
+    ) -> None:
+        self.simulate_call = (lambda inputs: run([inputs])[0]) if quantized else None
+        super().simulation(run, quantized)
+
+
+@dataclass(frozen=True)
+class _CheckedGraph:
+    """One graph, once it has been lowered and judged alone."""
+
+    job: _GraphJob
+    checked: stages.Checked
+
+    @property
+    def lowered(self) -> Lowered:
+        assert self.checked.lowered
+        return self.checked.lowered
+
+
+def check(request: PairRequest, flow: Flow, clock: Clock, decode: stages.LoadedCase) -> dict[str, Any]:
+    """Check the generation that this decode graph is a part of, and return the last fields of its result."""
+    assert isinstance(decode.subject, GraphSubject)
+    send = clock.send
+    reports = GraphReports(send, list(decode.subject.generation.graphs))
+    clock.send = reports.send
+    reports.send(warnings=decode.subject.warnings)
+    decode.subject.warnings = []
+    try:
+        fields = _check_all(request, flow, clock, reports, decode)
+    except Exception as error:
+        if not reports.has_mismatch or isinstance(error, UsageError):
+            raise
+        traceback.print_exc()
+        cause = f"{type(error).__name__}: {error}".splitlines()[0][:_MOST_ERROR_CHARS]
+        reports.send(warnings=[f"the check went no further than this: {cause}"])
+        fields = {}
+    # The clock's last stage would take the place of the stage that a mismatch was sent with.
+    if fields:
+        clock.send = send
+    return fields
+
+
+def _check_all(
+    request: PairRequest, flow: Flow, clock: Clock, reports: GraphReports, decode: stages.LoadedCase
+) -> dict[str, Any]:
+    graphs: dict[str, _CheckedGraph] = {}
+    for name, case in _graph_cases(flow, clock, reports, decode).items():
+        reports.enter(name)
+        # The graph gets the very request that --method would give it, so a rerun of it alone fails alike.
+        settings = replace(request.settings, method=name, require={})
+        graph_request = replace(request, settings=settings, artifacts_subfolder=name)
+        job = stages.job_for(graph_request, flow, clock, case, _GraphJob)
+        checked = stages.check(graph_request, flow, job, case.reference)
+        graphs[name] = _CheckedGraph(job, checked)
+        if checked.fields["status"] is Status.MISMATCH:
+            clock.send(**checked.fields)
+        elif checked.fields["status"] is Status.SKIP and not reports.has_mismatch:
+            return _verdict_fields(checked.fields)
+
+    reports.enter("")
+    assert isinstance(decode.subject, GraphSubject)
+    cache_names = decode.subject.generation.plan.cache_names
+    if warnings := cache_scales.warnings(cache_names, graphs[PREFILL].lowered, graphs[DECODE].lowered):
+        clock.send(warnings=warnings)
+    if graphs[DECODE].checked.fields["status"] is Status.COMPILED:
+        return stages.compiled_fields(request)
+    return _check_together(request, flow, clock, graphs, GenerationSubject(decode.subject))
+
+
+def _verdict_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return one graph's last fields, without its figures."""
+    return {name: value for name, value in fields.items() if name not in ("task", "metrics", "accuracy")}
+
+
+def _graph_cases(
+    flow: Flow, clock: Clock, reports: GraphReports, decode: stages.LoadedCase
+) -> dict[str, stages.LoadedCase]:
+    """Return every graph in the order in which they run, each exported and with its part of the recipe."""
+    assert isinstance(decode.subject, GraphSubject)
+    generation = decode.subject.generation
+    cases = {}
+    for name in generation.graphs:
+        reports.enter(name)
+        if name == DECODE:
+            cases[name] = decode
+        else:
+            clock.announce(Stage.REFERENCE)
+            subject = generation.subject(name)
+            cases[name] = stages.LoadedCase(subject, subject.reference(keeps_state=flow.keeps_state))
+        clock.announce(Stage.EXPORT)
+        cases[name].subject.export()
+    if decode.recipe is None:
+        return cases
+    recipes = recipes_by_graph(decode.recipe, {name: case.subject.nodes for name, case in cases.items()})
+    return {name: replace(case, recipe=recipes[name]) for name, case in cases.items()}
+
+
+def recipes_by_graph(
+    recipe: Recipe, nodes_by_graph: Mapping[str, Mapping[str, tuple[str, str]]]
+) -> dict[str, Recipe]:
+    """Split a recipe. A module or an op counts in every graph that has it, and a node is "GRAPH/NODE"."""
+    all_nodes = {
+        f"{graph}/{node}": facts for graph, nodes in nodes_by_graph.items() for node, facts in nodes.items()
+    }
+    entries: dict[str, list[RecipeEntry]] = {graph: [] for graph in nodes_by_graph}
+    precisions = recipe.applied_to(all_nodes).precisions
+    for name, precision in precisions.items():
+        graph, _, node = name.partition("/")
+        entries[graph].append(RecipeEntry(precision=precision, nodes=[node]))  # type: ignore[arg-type]
+    return {graph: replace(recipe, layers=layers) for graph, layers in entries.items()}
+
+
+def _check_together(
+    request: PairRequest,
+    flow: Flow,
+    clock: Clock,
+    graphs: Mapping[str, _CheckedGraph],
+    subject: GenerationSubject,
+) -> dict[str, Any]:
+    """Generate on the backend from its own cache, and judge every step's logits and the cache at the end."""
+    generation = subject.generation
+    clock.announce(Stage.REFERENCE)
+    case = stages.LoadedCase(subject, subject.reference(keeps_state=flow.keeps_state))
+    job = stages.job_for(request, flow, clock, case, PairJob)
+    _add_simulation(job, subject, graphs)
+
+    clock.announce(Stage.LOAD)
+    with heap.filled(heap.POISON):
+        loop = DecodingLoop({name: _on_backend(flow, name, graph) for name, graph in graphs.items()}, generation.plan)
+        clock.announce(Stage.RUN)
+        readings: list[Reading] = [loop.read(sample) for sample in generation.judged]
+        texts = [
+            figures.text_of(generation.tokenizer, sample, loop.own_tokens(sample, reading))
+            for sample, reading in zip(generation.judged, readings, strict=True)
+        ]
+    clock.send(texts=texts)
+
+    clock.announce(Stage.COMPARE)
+    outputs = [reading.outputs for reading in readings]
+    answers = task_figures(job, outputs)
+    assert answers
+    perplexities = figures.perplexities(generation.judged, [reading.logits for reading in readings])
+    answers = replace(answers, metrics={**answers.metrics, **perplexities})
+    graph_name, verdict = _worst_verdict(graphs, lambda: job.evidence.judge(outputs))
+    fields = with_accuracy(verdict, job, outputs, request.settings.accuracy_bars, answers)
+    if fields["status"] is Status.PASS and any(stages.fell_back(flow, graph.lowered) for graph in graphs.values()):
+        fields["status"] = Status.FALLBACK
+    is_graphs_verdict = fields["status"] is verdict.status and fields["rung"] == verdict.rung
+    return fields | {"graph": graph_name if is_graphs_verdict else ""}
+
+
+def _add_simulation(job: PairJob, subject: GenerationSubject, graphs: Mapping[str, _CheckedGraph]) -> None:
+    """Give the judge what the graphs' simulations generate together, if the flow quantized them."""
+    functions = {name: graph.job.simulate_call for name, graph in graphs.items() if graph.job.simulate_call}
+    if not functions:
+        return
+    generation = subject.generation
+    loop = DecodingLoop({**generation.float_loop.graphs, **functions}, generation.plan)
+
+    # The judge asks again with inputs that it has moved, and a sample's number cannot be moved.
+    @cache
+    def outputs_of(number: int) -> Tensors:
+        with torch.no_grad():
+            return loop.read(generation.judged[number]).outputs
+
+    job.stage(Stage.QUANTIZE)
+    job.simulation(lambda calls: [outputs_of(int(inputs[0])) for inputs in calls], quantized=True)
+
+
+def _on_backend(flow: Flow, name: str, graph: _CheckedGraph) -> Callable[[Tensors], Any]:
+    """Return the function that makes one call of a lowered graph."""
+    if name == ENCODER:
+        # The encoder has run on these very inputs, and it is the slowest graph on the simulator.
+        calls = zip(graph.job.calls, graph.checked.outputs, strict=True)
+        outputs_by_input = {inputs[0]: outputs for inputs, outputs in calls}
+        return lambda inputs: outputs_by_input[inputs[0]]
+    runner = compiled.load(graph.job, flow, graph.lowered)
+    return lambda inputs: runner.run([copies(inputs)])[0]
+
+
+def _worst_verdict(
+    graphs: Mapping[str, _CheckedGraph], judge_together: Callable[[], Verdict]
+) -> tuple[str, Verdict]:
+    """Return the worst verdict with the name of its graph, which is empty for all the graphs together."""
+    name = max(graphs, key=lambda name: graphs[name].checked.fields["status"].severity)
+    fields = graphs[name].checked.fields
+    alone = Verdict(
+        fields["status"],
+        fields["outputs"],
+        fields["stage"],
+        fields["rung"],
+        in_graph(name, fields["message"]),
+        # A graph is in doubt for what it does to the logits, which --require measures.
+        doubted=["logits"],
+    )
+    if alone.status is Status.MISMATCH:
+        return name, alone
+    together = judge_together()
+    if together.status is Status.MISMATCH or alone.status.is_right:
+        message = together.message and f"over the whole generation: {together.message}"
+        return "", replace(together, message=message)
+    return name, replace(alone, doubted=[*alone.doubted, *together.doubted], blind=together.blind)
