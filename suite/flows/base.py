@@ -139,6 +139,10 @@ class Lowered:
     # Compiles the model again, for the SoC that HTP's compiler can estimate, and returns a note on each
     # setting that it had to assume.
     compile_for_estimate: Callable[[], Sequence[str]] | None = None
+    # Where the flow quantized the model: the scale that each float input is quantized by as it enters, and
+    # each float output dequantized by as it leaves, by its position.
+    input_scales: Mapping[int, EdgeScale] = field(default_factory=dict)
+    output_scales: Mapping[int, EdgeScale] = field(default_factory=dict)
     # Anything else that `load` needs from `lower`. A flow that sets none runs the very file that is kept.
     state: Any = None
 

@@ -167,7 +167,9 @@ def _check_together(
 
     clock.announce(Stage.LOAD)
     with heap.filled(heap.POISON):
-        loop = DecodingLoop({name: _on_backend(flow, name, graph) for name, graph in graphs.items()}, generation.plan)
+        loop = DecodingLoop(
+            {name: _on_backend(flow, name, graph) for name, graph in graphs.items()}, generation.plan
+        )
         clock.announce(Stage.RUN)
         readings: list[Reading] = [loop.read(sample) for sample in generation.judged]
         texts = [
@@ -184,7 +186,9 @@ def _check_together(
     answers = replace(answers, metrics={**answers.metrics, **perplexities})
     graph_name, verdict = _worst_verdict(graphs, lambda: job.evidence.judge(outputs))
     fields = with_accuracy(verdict, job, outputs, request.settings.accuracy_bars, answers)
-    if fields["status"] is Status.PASS and any(stages.fell_back(flow, graph.lowered) for graph in graphs.values()):
+    if fields["status"] is Status.PASS and any(
+        stages.fell_back(flow, graph.lowered) for graph in graphs.values()
+    ):
         fields["status"] = Status.FALLBACK
     is_graphs_verdict = fields["status"] is verdict.status and fields["rung"] == verdict.rung
     return fields | {"graph": graph_name if is_graphs_verdict else ""}

@@ -22,7 +22,9 @@ def _united(tables: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 def _without_disputes(tables: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Unite the tables, but for any key to which two of them give different values."""
     united = _united(tables)
-    return {key: value for key, value in united.items() if all(table.get(key, value) == value for table in tables)}
+    return {
+        key: value for key, value in united.items() if all(table.get(key, value) == value for table in tables)
+    }
 
 
 def _joined(lists: Sequence[Sequence[Any]]) -> list[Any]:
@@ -45,10 +47,11 @@ _MERGERS: Mapping[str, Callable[[Any], Any]] = {
 }
 # One graph's figures would pass for those of the whole generation.
 _OF_THE_WHOLE_ALONE = ("task", "metrics", "accuracy", "simulated", "calls")
+_OF_THE_VERDICT = ("status", "stage", "graph", "rung", "message", "outputs", "hint", "unwritten_memory")
 
 
 class GraphReports:
-    """Stands between the pair's clock and the worker. It sends at once, since any graph may kill the child."""
+    """Stands between the pair's clock and the worker. It never waits, since a graph may kill the child."""
 
     def __init__(self, send: Send, graph_names: Sequence[str]) -> None:
         self._send = send
@@ -57,7 +60,11 @@ class GraphReports:
         self._graph = ""
         self._values: dict[str, dict[str, Any]] = {}
         self._graphs_by_warning: dict[str, set[str]] = {}
-        self.has_mismatch = False
+        self._first_wrong_graph: str | None = None
+
+    @property
+    def has_mismatch(self) -> bool:
+        return self._first_wrong_graph is not None
 
     def enter(self, graph: str) -> None:
         """Take all that is sent from now on for this graph's."""
@@ -76,11 +83,11 @@ class GraphReports:
             fields[name] = _MERGERS[name](list(by_graph.values()))
         if "warnings" in fields:
             fields["warnings"] = self._with_warnings(fields["warnings"])
-        if self.has_mismatch:
+        if self._first_wrong_graph not in (None, self._graph):
             # The first wrong graph keeps the verdict, whatever becomes of the later ones.
-            fields = {name: value for name, value in fields.items() if name not in VERDICT_FIELDS}
+            fields = {name: value for name, value in fields.items() if name not in _OF_THE_VERDICT}
         elif fields.get("status") is Status.MISMATCH:
-            self.has_mismatch = True
+            self._first_wrong_graph = self._graph
             fields["message"] = in_graph(self._graph, fields["message"])
         self._send(**fields)
 
@@ -94,9 +101,6 @@ class GraphReports:
             names = [name for name in self._graph_names if name in graphs and not is_general]
             worded.append(in_graph(" and ".join(names), warning))
         return worded[:_MOST_WARNINGS]
-
-
-VERDICT_FIELDS = ("status", "stage", "graph", "rung", "message", "outputs", "hint", "unwritten_memory")
 
 
 def in_graph(graph: str, text: str) -> str:

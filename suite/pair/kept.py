@@ -70,7 +70,7 @@ def keep_model(
     request: PairRequest, layout: Layout, calls: Sequence[Tensors], reference: Sequence[Tensors]
 ) -> None:
     """Save the lowered file, with what a device needs to run it and the answers that it should give."""
-    folder = artifacts_folder()
+    folder = artifacts_folder(request.artifacts_subfolder)
     lowered = layout.lowered
     for path in (lowered.artifact, *lowered.also_kept):
         # A model's external data, such as model.onnx.data, is named after it.
@@ -126,9 +126,9 @@ def _keep_setup(folder: Path, request: PairRequest, flow: Flow, lowered: Lowered
         (folder / METHOD_INDEX_FILE).write_text(str(lowered.built.method_index))
 
 
-def keep_outputs(layout: Layout, outputs: Outputs) -> None:
+def keep_outputs(request: PairRequest, layout: Layout, outputs: Outputs) -> None:
     """Save the simulator's outputs in the file's own order, and under the names that a device's have."""
-    folder = artifacts_folder()
+    folder = artifacts_folder(request.artifacts_subfolder)
     arrays = {}
     for call, tensors in enumerate(outputs):
         for index, position in layout.judged_positions.items():

@@ -60,6 +60,8 @@ class PairRequest:
     calibration_calls: Sequence[int] | None = None
     # Estimate the lowered model's cost on HTP. `wants_estimate` says when a run does.
     estimate: bool = False
+    # Keep the artifacts in a subfolder of this name, as each graph of a model that generates does.
+    artifacts_subfolder: str = ""
 
     @property
     def seconds(self) -> float:
@@ -78,8 +80,8 @@ def options_for(flow: Flow, settings: Settings) -> dict[str, str]:
     return {name: value for name, value in settings.flow_options.items() if name in flow.options}
 
 
-def artifacts_folder() -> Path:
+def artifacts_folder(subfolder: str = "") -> Path:
     """Return the folder whose files the worker collects, and make it if need be. Only a child calls this."""
-    folder = Path(tempfile.gettempdir(), ARTIFACTS_FOLDER)
-    folder.mkdir(exist_ok=True)
+    folder = Path(tempfile.gettempdir(), ARTIFACTS_FOLDER, subfolder)
+    folder.mkdir(parents=True, exist_ok=True)
     return folder

@@ -3,8 +3,9 @@
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from suite.core import layouts
 from suite.core.errors import Refusal, UsageError
@@ -21,6 +22,7 @@ from suite.pair.postprocess import Postprocess, unread_warnings
 from suite.pair.requirements import with_accuracy
 from suite.pair.selected_calls import selected
 from suite.pair.spec import PairRequest
+from suite.records.generation import GENERATION
 from suite.records.origins import op_placement
 from suite.records.ran_on import RanOn
 from suite.records.recipe import AppliedRecipe, Recipe
@@ -31,6 +33,7 @@ from suite.sources.jobs import load_subject
 from suite.sources.subject import Subject
 from suite.sources.tensors import copies, tensors_of
 
+_Job = TypeVar("_Job", bound=PairJob)
 _TRACEBACK_CHARS = 16_000
 _EXCEPTION_CHARS = 8_000
 _MOST_CHAINED_EXCEPTIONS = 10
@@ -39,6 +42,25 @@ _UNWRITTEN_BUFFER = (
     "The delegate never initialises a mutated buffer that it owns, such as a KV cache. "
     "Keep the buffer outside it with --flow-option skip_mutable_buffer=1."
 )
+
+
+@dataclass(frozen=True)
+class LoadedCase:
+    """A model with the right outputs of each call, and the user's files that change how it is checked."""
+
+    subject: Subject
+    reference: Sequence[Tensors]
+    postprocess: Postprocess | None = None
+    recipe: Recipe | None = None
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The last fields of a model's result, with the lowered model and its outputs if there are any."""
+
+    fields: dict[str, Any]
+    lowered: Lowered | None = None
+    outputs: Outputs = ()
 
 
 def run(request: PairRequest, send: Send) -> None:
@@ -73,6 +95,12 @@ def prepare(
 
     `built` describes the user's compiled file, where the reference's inputs must follow that file's scales.
     """
+    loaded = _load(request, flow, clock, built)
+    return job_for(request, flow, clock, loaded, PairJob), loaded.reference
+
+
+def _load(request: PairRequest, flow: Flow, clock: Clock, built: Built | None = None) -> LoadedCase:
+    """Build the case, and run it as it is."""
     case, settings = request.pair.case, request.settings
     clock.announce(Stage.BUILD)
     if case.origin.holds_onnx and not flow.takes_onnx:
@@ -92,17 +120,23 @@ def prepare(
         reference = subject.reference(keeps_state=flow.keeps_state)
         if settings.reference and case.origin.is_model_file and not subject.compiled:
             subject.float_outputs = float_model.float_outputs(subject, reference, settings, flow)
-    evidence = _evidence(request, flow, subject, reference, postprocess)
+    return LoadedCase(subject, reference, postprocess, recipe)
+
+
+def job_for(request: PairRequest, flow: Flow, clock: Clock, loaded: LoadedCase, kind: type[_Job]) -> _Job:
+    """Export a loaded model, and return the job that a flow lowers it from."""
+    case, subject = request.pair.case, loaded.subject
+    evidence = _evidence(request, flow, subject, loaded.reference, loaded.postprocess)
 
     _export(request, subject, clock)
-    job = PairJob(request, flow, subject, evidence, clock, _applied_recipe(recipe, flow, subject))
+    job = kind(request, flow, subject, evidence, clock, _applied_recipe(loaded.recipe, flow, subject))
     for warning in subject.warnings:
         job.warn(warning)
     if precision_of(flow).is_quantized and case.dtype == "float16":
         raise Skip("quantization starts from a float32 model")
     if subject.program and not subject.compiled:
         job.rung("exported graph", job.run_module(subject.program.module(check_guards=False), subject.calls))
-    return job, reference
+    return job
 
 
 def _export(request: PairRequest, subject: Subject, clock: Clock) -> None:
@@ -149,12 +183,24 @@ def _evidence(
 
 
 def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
-    """Lower, run and judge one pair, and return the last fields of its result."""
-    flow, settings = flow_named(request.pair.flow), request.settings
-    job, reference = prepare(request, flow, clock)
+    """Check one pair, and return the last fields of its result."""
+    flow = flow_named(request.pair.flow)
+    loaded = _load(request, flow, clock)
+    task = loaded.subject.task_record()
+    if task and task.name == GENERATION and not request.settings.method:
+        # That module imports transformers, which is optional and slow.
+        from suite.pair import generating
+
+        return generating.check(request, flow, clock, loaded)
+    return check(request, flow, job_for(request, flow, clock, loaded, PairJob), loaded.reference).fields
+
+
+def check(request: PairRequest, flow: Flow, job: PairJob, reference: Sequence[Tensors]) -> Checked:
+    """Lower, run and judge one model."""
+    settings, clock = request.settings, job.clock
     if request.simulate:
         simulated = job.simulate(flow)
-        return with_accuracy(job.evidence.judge(simulated), job, simulated, settings.accuracy_bars)
+        return Checked(with_accuracy(job.evidence.judge(simulated), job, simulated, settings.accuracy_bars))
 
     if job.subject.compiled:
         lowered, edges = compiled.adopt(job, flow, reference, settings.method)
@@ -176,7 +222,9 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     if request.keep_artifacts:
         kept.keep_model(request, layout, file_calls, file_reference)
     if settings.compile_only or request.pair.case.compile_only or not file_calls:
-        return _only_load(request, job, flow, lowered)
+        clock.announce(Stage.LOAD)
+        compiled.load(job, flow, lowered)
+        return Checked(compiled_fields(request), lowered)
 
     if settings.device_outputs:
         runner = BroughtBackRunner(settings.device_outputs, layout, file_reference)
@@ -184,8 +232,9 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     else:
         outputs = _local_outputs(job, flow, lowered, file_calls)
     if request.keep_artifacts:
-        kept.keep_outputs(layout, outputs)
-    return _judge(request, job, layout, edges, list(map(edges.reference_outputs, outputs)), reference)
+        kept.keep_outputs(request, layout, outputs)
+    outputs = list(map(edges.reference_outputs, outputs))
+    return Checked(_judge(request, job, layout, edges, outputs, reference), lowered, outputs)
 
 
 def _send_placement(job: PairJob, lowered: Lowered) -> None:
@@ -204,10 +253,8 @@ def _send_placement(job: PairJob, lowered: Lowered) -> None:
     )
 
 
-def _only_load(request: PairRequest, job: PairJob, flow: Flow, lowered: Lowered) -> dict[str, Any]:
-    """Load the artifact without running it, and return the fields of a pair that only compiled."""
-    job.clock.announce(Stage.LOAD)
-    compiled.load(job, flow, lowered)
+def compiled_fields(request: PairRequest) -> dict[str, Any]:
+    """Return the fields of a pair whose artifact was loaded and not run."""
     if request.settings.accuracy_bars:
         raise UsageError("--require needs outputs, and this pair is only compiled. Drop one or the other.")
     return {"status": Status.COMPILED, "stage": None}
@@ -232,8 +279,7 @@ def _judge(
     else:
         verdict = job.evidence.judge(outputs)
     fields = with_accuracy(verdict, job, outputs, settings.accuracy_bars)
-    fell_back = lowered.fallback_ops or not (lowered.delegated_ops or lowered.partitions or flow.control)
-    if fields["status"] is Status.PASS and fell_back:
+    if fields["status"] is Status.PASS and fell_back(flow, lowered):
         fields["status"] = Status.FALLBACK
     if (fields["stage"], verdict.status) != (Stage.RUN, Status.MISMATCH):
         return fields
@@ -248,6 +294,11 @@ def _judge(
             fields |= {"unwritten_memory": True, "hint": _UNWRITTEN_BUFFER if keeps_buffers else _UNWRITTEN}
             fields["message"] += "; it reads uninitialised memory"
     return fields
+
+
+def fell_back(flow: Flow, lowered: Lowered) -> bool:
+    """Say whether any of a lowered model's ops, or all of them, stayed off the flow's backend."""
+    return bool(lowered.fallback_ops) or not (lowered.delegated_ops or lowered.partitions or flow.control)
 
 
 def _dim_order_hint(convention: CallingConvention) -> str:

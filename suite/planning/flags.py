@@ -137,7 +137,9 @@ _SETTINGS: _OptionTable = {
         "FILE", "compare a quantized or compiled target with this float .pt2 or .onnx model"
     ),
     ("--method",): _one_value(
-        "NAME", "check only this method of a .pte file, or this graph of a QNN context (default: all)"
+        "NAME",
+        "check only this method of a .pte file, or this graph of a QNN context or of a model that generates "
+        "(default: all)",
     ),
     ("--encodings",): _one_value(
         "FILE",

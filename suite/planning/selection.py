@@ -115,7 +115,7 @@ def _check_options_fit(settings: Settings, sources: Sequence[Source]) -> None:
             raise UsageError(
                 f"{flag} is for a model file. A case gives its own model and inputs, so drop it."
             )
-        if name != "dims":
+        if name not in ("dims", "method"):
             raise UsageError(
                 f"{flag} is for a model file, so drop it. An hf: model takes its samples from --data."
             )

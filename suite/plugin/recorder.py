@@ -19,6 +19,7 @@ from suite.pair.spec import Pair
 from suite.planning.discovery import Discovery
 from suite.plugin.resuming import resumed_manifest
 from suite.records.codec import decode, plain
+from suite.records.generation import GRAPH_NAMES
 from suite.records.result import Result, worst_of
 from suite.records.runs import Manifest, load_run
 
@@ -136,7 +137,11 @@ class Recorder:
         folder = self.path / relative_folder
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in artifacts.items():
-            (folder / Path(name).name).write_bytes(content)
+            # Each graph of a model that generates has a subfolder. No other path may lead anywhere.
+            path = Path(name)
+            subfolder = folder / path.parent if str(path.parent) in GRAPH_NAMES else folder
+            subfolder.mkdir(exist_ok=True)
+            (subfolder / path.name).write_bytes(content)
         return relative_folder
 
     def _append(self, line: bytes) -> None:

@@ -1,5 +1,8 @@
-"""The names of the graphs that a generating model is split into. --method takes them."""
+"""The names that results store for a model that generates."""
 
+# The name of its task.
+GENERATION = "generation"
+# The graphs that it is split into. --method takes these names.
 ENCODER = "encoder"
 PREFILL = "prefill"
 DECODE = "decode"

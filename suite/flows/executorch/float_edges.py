@@ -13,6 +13,7 @@ def input_scales(program: torch.export.ExportedProgram) -> dict[int, EdgeScale]:
     return {
         position: scale
         for position, name in enumerate(program.graph_signature.user_inputs)
+        if name in nodes
         for reader in nodes[name].users
         if (scale := _scale_of(reader, "quantize_per_tensor"))
     }

@@ -28,7 +28,7 @@ from suite.flows.base import (
     precision_of,
 )
 from suite.flows.custom_ops import qnn_lowerings
-from suite.flows.executorch import internals, source
+from suite.flows.executorch import float_edges, internals, source
 from suite.flows.executorch.dim_orders import with_dim_orders
 from suite.flows.executorch.inspection import Inspector
 from suite.flows.executorch.runner import has_kernel
@@ -78,6 +78,9 @@ def lower(flow: Flow, job: Job) -> Lowered:
             _quantize(flow, job, lowering)
             also_kept = _keep_quantized(job, lowering.names["program"])
         _warn_if_mostly_float(job, lowering.names["program"].graph_module)
+    # Lowering folds the conversions away, so their scales are read first.
+    input_scales = float_edges.input_scales(lowering.names["program"])
+    output_scales = float_edges.output_scales(lowering.names["program"])
 
     if inspector:
         inspector.enter(Stage.LOWER)
@@ -101,6 +104,8 @@ def lower(flow: Flow, job: Job) -> Lowered:
         setup=setup,
         nodes=nodes,
         compile_for_estimate=compile_for_estimate,
+        input_scales=input_scales,
+        output_scales=output_scales,
         **counts,
     )
 

@@ -25,6 +25,7 @@ from suite.flows.onnxruntime import (
     changes,
     diagnosis,
     estimate,
+    float_edges,
     internals,
     logs,
     options,
@@ -190,9 +191,12 @@ class _HtpCompilation:
             raise
         counts = placement.count_ops(assigned)
         log = self._verbose_log(until_placed=True) if counts["fallback_ops"] else ""
+        graph = _graph(self._model)
         return Lowered(
             artifact=Path(self._lowering.names["path"]),
-            nodes=placement.placed_nodes(_graph(self._model), node_origins, assigned, log, self._setup),
+            input_scales=float_edges.input_scales(graph),
+            output_scales=float_edges.output_scales(graph),
+            nodes=placement.placed_nodes(graph, node_origins, assigned, log, self._setup),
             also_kept=[Path(self._model)] if _quantizes(self._flow, self._job) else [],
             setup=self._setup,
             compile_for_estimate=partial(

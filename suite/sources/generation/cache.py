@@ -10,16 +10,16 @@ import torch
 from transformers.cache_utils import CacheLayerMixin
 
 # A key or a value has the axes batch, head, slot and feature. Each token has one slot.
-SLOT_AXIS = 2
+_SLOT_AXIS = 2
 
 
 class _FixedLayer(CacheLayerMixin):
-    """A layer with a fixed number of slots."""
+    """A layer with a fixed number of slots. Its keys and values are None until it is written."""
 
     is_compileable = True
     is_sliding = False
 
-    def __init__(self, slots: int, keys: torch.Tensor | None = None, values: torch.Tensor | None = None) -> None:
+    def __init__(self, slots: int, keys: torch.Tensor | None, values: torch.Tensor | None) -> None:
         super().__init__()
         self.slots = slots
         self.keys = keys
@@ -36,8 +36,38 @@ class _FixedLayer(CacheLayerMixin):
         return self.slots
 
 
-class WholeLayer(_FixedLayer):
-    """A layer whose slots are all written at once, as in prefill and in cross-attention."""
+class SelfAttentionLayer(_FixedLayer):
+    """A layer in which one call writes some slots, and keeps the others."""
+
+    def __init__(
+        self,
+        is_written: torch.Tensor,
+        length: torch.Tensor | int = 0,
+        keys: torch.Tensor | None = None,
+        values: torch.Tensor | None = None,
+    ) -> None:
+        """`is_written` comes from `slot_mask`, and `length` counts the tokens that the layer holds."""
+        super().__init__(is_written.shape[_SLOT_AXIS], keys, values)
+        self._is_written = is_written
+        self._length = length
+        self._added_count = 0
+
+    def update(
+        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        # With `index_copy`, a quantizer gives the cache the scale of the tensor that the new states were cut
+        # from, and that differs between the graphs. With `where`, the cache's own range sets its scale.
+        self.keys = torch.where(self._is_written, key_states, 0.0 if self.keys is None else self.keys)
+        self.values = torch.where(self._is_written, value_states, 0.0 if self.values is None else self.values)
+        self._added_count = key_states.shape[_SLOT_AXIS]
+        return self.keys, self.values
+
+    def get_seq_length(self) -> torch.Tensor | int:
+        return self._length + self._added_count if self._added_count else self._length
+
+
+class CrossAttentionLayer(_FixedLayer):
+    """A layer that prefill writes whole, from the encoder's output, and that decode only reads."""
 
     def update(
         self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
@@ -49,35 +79,6 @@ class WholeLayer(_FixedLayer):
         return 0 if self.keys is None else self.slots
 
 
-class StepLayer(_FixedLayer):
-    """A layer in which one decode step writes the slot at `position`."""
-
-    def __init__(self, keys: torch.Tensor, values: torch.Tensor, position: torch.Tensor) -> None:
-        super().__init__(keys.shape[SLOT_AXIS], keys, values)
-        self._position = position
-        self._is_written = False
-
-    def update(
-        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        self.keys = _written(self.keys, self._position, key_states)
-        self.values = _written(self.values, self._position, value_states)
-        self._is_written = True
-        return self.keys, self.values
-
-    def get_seq_length(self) -> torch.Tensor:
-        return self._position + 1 if self._is_written else self._position
-
-
-def _written(cache: torch.Tensor, position: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
-    import os
-    if os.path.exists("/tmp/generate-work/WHERE"):
-        return torch.where((torch.arange(cache.shape[2]) == position).view(1, 1, -1, 1), state, cache)
-    return cache.index_copy(SLOT_AXIS, position, state)
-
-
-def first_slots(cache: torch.Tensor, count: int) -> torch.Tensor:
-    """Return a copy of a key or a value with zeros in all but its first `count` slots."""
-    kept = cache.clone(memory_format=torch.contiguous_format)
-    kept[:, :, count:] = 0
-    return kept
+def slot_mask(is_written: torch.Tensor) -> torch.Tensor:
+    """Shape one boolean for each slot so that it broadcasts over a key or a value."""
+    return is_written.view(1, 1, -1, 1)

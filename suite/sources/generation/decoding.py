@@ -1,19 +1,16 @@
-"""The loop that generates with a model's graphs, and the figures that compare it with the float model.
+"""The loop that generates with a model's graphs.
 
 The loop is the same whatever runs the graphs: PyTorch, a quantizer's simulation or a backend. It only passes
 on what they return, so each of them continues from its own cache.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle, islice
 
 import torch
 
 from suite.flows.base import Tensors
 from suite.records.generation import DECODE, ENCODER, PREFILL
-from suite.sources.generation.cache import first_slots
 from suite.sources.generation.graphs import GraphPlan
 from suite.sources.generation.greedy import Continuation
 
@@ -43,8 +40,6 @@ class Reading:
     # The logits for each token of the continuation, and the written slots of the cache at the end.
     logits: torch.Tensor
     cache: Tensors
-    # The decoder's own choice for each token. None where its logits hold no number to choose by.
-    choices: Sequence[int | None]
     # The state from which it first chooses another token than the float model.
     parting: DecoderState | None
 
@@ -64,21 +59,20 @@ class DecodingLoop:
         return [sample.prompt.inputs[name] for name in self.plan.encoder_inputs]
 
     def prefill_inputs(self, sample: Continuation, tokens: Sequence[int]) -> list[torch.Tensor]:
-        """Return prefill's inputs. The tokens are repeated as padding, which keeps its values like text's."""
-        padded = torch.tensor([list(islice(cycle(tokens), self.plan.slots))])
-        if not self.plan.has_encoder:
-            return [padded]
-        return [padded, *self.graphs[ENCODER](self.encoder_inputs(sample)), *self._masks(sample)]
+        """Return the inputs with which prefill reads these tokens. The last of them is repeated as padding."""
+        padding = [tokens[-1]] * (self.plan.slots - len(tokens))
+        inputs = [torch.tensor([[*tokens, *padding]]), torch.tensor([len(tokens)])]
+        if self.plan.has_encoder:
+            inputs += [*self.graphs[ENCODER](self.encoder_inputs(sample)), *self._masks(sample)]
+        return inputs
 
-    def prefilled(self, sample: Continuation, outputs: Tensors, length: int) -> DecoderState:
-        """Return the state after the first `length` tokens of a call of prefill that had these outputs."""
-        logits, *tensors = outputs
-        count = len(self.plan.cache_names)
+    def prefilled(self, sample: Continuation, inputs: Tensors) -> DecoderState:
+        """Call prefill, and return the state that it leaves."""
+        logits, *tensors = self.graphs[PREFILL](inputs)
+        length, count = length_in(inputs), len(self.plan.cache_names)
+        context = [*tensors[count:], *self._masks(sample)]
         return DecoderState(
-            length=length,
-            logits=logits[0, length - 1],
-            cache=[first_slots(tensor, length) for tensor in tensors[:count]],
-            context=[*tensors[count:], *self._masks(sample)],
+            length=length, logits=logits[0, length - 1], cache=tensors[:count], context=context
         )
 
     def stepped(self, state: DecoderState, token: int) -> DecoderState:
@@ -86,19 +80,17 @@ class DecodingLoop:
         return replace(state, length=state.length + 1, logits=logits[0, -1], cache=cache)
 
     def read(self, sample: Continuation) -> Reading:
-        """Prefill the prompt, and then decode the float model's tokens, whatever this decoder would choose."""
-        outputs = self.graphs[PREFILL](self.prefill_inputs(sample, sample.start))
-        state = self.prefilled(sample, outputs, len(sample.start))
-        logits, choices, parting = [], [], None
+        """Prefill the prompt, and then decode the float model's tokens, whatever it would choose."""
+        state = self.prefilled(sample, self.prefill_inputs(sample, sample.start))
+        logits, parting = [], None
         for position, token in enumerate(sample.tokens):
             if position:
                 state = self.stepped(state, sample.tokens[position - 1])
             logits.append(state.logits)
-            choices.append(_choice(sample, sample.tokens[:position], state.logits))
-            if parting is None and choices[-1] != token:
+            if parting is None and sample.choice(sample.tokens[:position], state.logits) != token:
                 parting = state
         cache = [tensor[:, :, : state.length] for tensor in state.cache]
-        return Reading(logits=torch.stack(logits), cache=cache, choices=choices, parting=parting)
+        return Reading(logits=torch.stack(logits), cache=cache, parting=parting)
 
     def own_tokens(self, sample: Continuation, reading: Reading) -> list[int]:
         """Return what this decoder writes by itself. Up to where it parts, that is the float model's text."""
@@ -106,7 +98,7 @@ class DecodingLoop:
         if state is None:
             return list(sample.tokens)
         written = list(sample.tokens[: state.length - len(sample.start)])
-        while (token := _choice(sample, written, state.logits)) is not None:
+        while (token := sample.choice(written, state.logits)) is not None:
             written.append(token)
             if sample.is_finished(written):
                 break
@@ -117,18 +109,6 @@ class DecodingLoop:
         return [sample.prompt.inputs[name] for name in self.plan.mask_names]
 
 
-def perplexity(samples: Sequence[Continuation], logits: Sequence[torch.Tensor]) -> float | None:
-    """Return the perplexity of the float model's tokens under these logits, or None if it is no number."""
-    surprises = [
-        -sample.scores(sample.tokens[:position], rows[position]).double().log_softmax(-1)[token]
-        for sample, rows in zip(samples, logits, strict=True)
-        for position, token in enumerate(sample.tokens)
-    ]
-    figure = float(torch.stack(surprises).mean().exp())
-    return figure if math.isfinite(figure) else None
-
-
-def _choice(sample: Continuation, written: Sequence[int], logits: torch.Tensor) -> int | None:
-    # A model may rule a token out with minus infinity.
-    has_numbers = bool((logits < math.inf).all())
-    return int(sample.scores(written, logits).argmax()) if has_numbers else None
+def length_in(prefill_inputs: Tensors) -> int:
+    """Return how many of the tokens in a call of prefill are no padding."""
+    return int(prefill_inputs[1])

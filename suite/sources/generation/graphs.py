@@ -1,7 +1,7 @@
 """The graphs that a generating model is split into. Each takes and returns flat tensors of fixed sizes.
 
     encoder   the processor's outputs                          ->  hidden states
-    prefill   tokens, [hidden states, their mask]              ->  logits, cache, [cross cache]
+    prefill   tokens, length, [hidden states, their mask]      ->  logits, cache, [cross cache]
     decode    token, position, cache, [cross cache, that mask] ->  logits, cache
 
 The parts in brackets are an encoder-decoder's. Each graph calls the model's own `forward`.
@@ -20,7 +20,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from suite.flows.base import Tensors
 from suite.records.generation import DECODE, ENCODER, PREFILL
 from suite.sources.flat import Flat, NamedTensor
-from suite.sources.generation.cache import SLOT_AXIS, StepLayer, WholeLayer
+from suite.sources.generation.cache import CrossAttentionLayer, SelfAttentionLayer, slot_mask
 
 ATTENTION_MASK = "attention_mask"
 # The implementations of attention that take a mask as a tensor, which is all that the CPU has.
@@ -91,7 +91,9 @@ class ModelPart(Flat):
     def _cache_of(self, layers: Sequence[Any]) -> Cache:
         """Return a cache with these layers, and a placeholder for each layer that has no cache of its own."""
         remaining = iter(layers)
-        return Cache([next(remaining) if is_cached else DummyLayer() for is_cached in self.plan.cached_layers])
+        return Cache(
+            [next(remaining) if is_cached else DummyLayer() for is_cached in self.plan.cached_layers]
+        )
 
 
 class EncoderGraph(ModelPart):
@@ -102,30 +104,36 @@ class EncoderGraph(ModelPart):
         return self.plan.encoder_inputs
 
     def call(self, inputs: Tensors) -> list[NamedTensor]:
-        arguments = {**dict(zip(self.input_names, inputs, strict=True)), **(self.plan.encoder_arguments or {})}
+        arguments = {
+            **dict(zip(self.input_names, inputs, strict=True)),
+            **(self.plan.encoder_arguments or {}),
+        }
         with _masks_of(self.plan):
             return [("hidden_states", self.model.get_encoder()(**arguments)[0].contiguous())]
 
 
 class PrefillGraph(ModelPart):
-    """Fills every slot of the cache. A prompt is padded on the right, where no token of it can look."""
+    """Reads a prompt of `length` tokens into an empty cache. It is padded on the right, where no token of it can look."""
 
     @property
     def input_names(self) -> Sequence[str]:
-        return ["tokens", "hidden_states", *self.plan.mask_names] if self.plan.has_encoder else ["tokens"]
+        context = ["hidden_states", *self.plan.mask_names] if self.plan.has_encoder else []
+        return ["tokens", "length", *context]
 
     def call(self, inputs: Tensors) -> list[NamedTensor]:
         plan = self.plan
-        tokens = inputs[0]
-        layers = [WholeLayer(plan.slots) for _ in range(sum(plan.cached_layers))]
+        tokens, length, *encoded = inputs
+        positions = torch.arange(plan.slots)
+        is_written = slot_mask(positions < length)
+        layers: list[Any] = [SelfAttentionLayer(is_written) for _ in range(sum(plan.cached_layers))]
         cache, context = self._cache_of(layers), {}
         if plan.has_encoder:
-            _, hidden_states, *masks = inputs
-            cross_layers = [WholeLayer(hidden_states.shape[1]) for _ in layers]
+            hidden_states, *masks = encoded
+            cross_layers = [CrossAttentionLayer(plan.hidden_shape[1], None, None) for _ in layers]
             cache = EncoderDecoderCache(cache, self._cache_of(cross_layers))
             context = _encoder_context(hidden_states, masks)
             layers += cross_layers
-        logits = self._logits(tokens, torch.arange(plan.slots), cache, **context)
+        logits = self._logits(tokens, positions, cache, **context)
         return _named(logits, [*plan.cache_names, *plan.cross_names], layers)
 
 
@@ -140,12 +148,13 @@ class DecodeGraph(ModelPart):
         plan = self.plan
         token, position, *tensors = inputs
         count = len(plan.cache_names)
-        layers = [StepLayer(keys, values, position) for keys, values in _in_pairs(tensors[:count])]
+        is_written = slot_mask(torch.arange(plan.slots) == position)
+        layers = [SelfAttentionLayer(is_written, position, *pair) for pair in _in_pairs(tensors[:count])]
         cache, context = self._cache_of(layers), {}
         if plan.has_encoder:
             cross_layers = [
-                WholeLayer(keys.shape[SLOT_AXIS], keys, values)
-                for keys, values in _in_pairs(tensors[count : 2 * count])
+                CrossAttentionLayer(plan.hidden_shape[1], *pair)
+                for pair in _in_pairs(tensors[count : 2 * count])
             ]
             cache = EncoderDecoderCache(cache, self._cache_of(cross_layers))
             # With its cross cache filled, a decoder reads only the shape of the hidden states.
@@ -161,8 +170,8 @@ def graphs_of(model: torch.nn.Module, plan: GraphPlan) -> dict[str, ModelPart]:
 
 def _encoder_context(hidden_states: torch.Tensor, masks: Tensors) -> dict[str, Any]:
     """Return the arguments by which a decoder sees what the encoder made."""
-    context = {"encoder_outputs": BaseModelOutput(last_hidden_state=hidden_states)}
-    return context | {ATTENTION_MASK: mask for mask in masks}
+    mask_arguments = {ATTENTION_MASK: masks[0]} if masks else {}
+    return {"encoder_outputs": BaseModelOutput(last_hidden_state=hidden_states), **mask_arguments}
 
 
 def _in_pairs(tensors: Tensors) -> list[tuple[torch.Tensor, torch.Tensor]]:

@@ -38,6 +38,11 @@ class Continuation:
         """Apply the model's rules to the logits of the token that follows those `written` so far."""
         return self.logits_processor(torch.tensor([[*self.start, *written]]), logits[None].clone())[0]
 
+    def choice(self, written: Sequence[int], logits: torch.Tensor) -> int | None:
+        """Return the token that follows those `written` so far, or None if the logits are no numbers."""
+        # A model may rule a token out with minus infinity.
+        return int(self.scores(written, logits).argmax()) if (logits < torch.inf).all() else None
+
     def is_finished(self, written: Sequence[int]) -> bool:
         return bool(self.stopping_criteria(torch.tensor([[*self.start, *written]]), None))
 

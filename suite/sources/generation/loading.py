@@ -11,7 +11,7 @@ from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWin
 from suite.core.errors import UsageError, unknown
 from suite.judge.bounds import decibels, rms
 from suite.records.answers import TaskRecord
-from suite.records.generation import DECODE
+from suite.records.generation import DECODE, GENERATION
 from suite.records.hub_names import revision_in
 from suite.records.runs import Settings
 from suite.sources.generation.graphs import ATTENTION_MASK, GraphPlan
@@ -77,7 +77,9 @@ def _refuse_options_of_one_graph(settings: Settings) -> None:
     options = {"--postprocess": settings.postprocess, "--device-outputs": settings.device_outputs}
     for option, value in options.items():
         if value and not settings.method:
-            raise UsageError(f"{option} is for one graph, and a model that generates has several. Add --method.")
+            raise UsageError(
+                f"{option} is for one graph, and a model that generates has several. Add --method."
+            )
 
 
 def _refuse_past_context(model: Any, name: str, prompt_length: int, count: int) -> None:
@@ -149,8 +151,8 @@ def _with_a_fill_that_is_right(generation: Generation, name: str) -> Generation:
         if sqnr_db >= _LEAST_SQNR_DB:
             return candidate
     raise UsageError(
-        f"with a static KV cache, {name} is at {sqnr_db:.0f} dB from its own `generate` in PyTorch already, so "
-        "no backend can be judged by it. Give the model and its inputs in a .py case."
+        f"with a static KV cache, {name} is at {sqnr_db:.0f} dB from its own `generate` in PyTorch already, "
+        "so no backend can be judged by it. Give the model and its inputs in a .py case."
     )
 
 
@@ -167,7 +169,7 @@ def _sqnr_of_graphs(generation: Generation, sample: Continuation) -> float:
 
 def _record(pretrained: Pretrained, prompts: Prompts) -> TaskRecord:
     return TaskRecord(
-        name="generation",
+        name=GENERATION,
         revision=revision_in(pretrained.folder),
         calibration_samples=len(prompts.calibration),
         judged_samples=len(prompts.judged),
@@ -181,8 +183,8 @@ def _changes(generation: Generation, count: int, settings: Settings) -> Sequence
     plan, own_settings = generation.plan, generation.model.generation_config
     *first_graphs, last_graph = generation.graphs
     split = (
-        f"the model was split into the graphs {', '.join(first_graphs)} and {last_graph}, with a static KV cache "
-        f"of {plan.slots} tokens, to generate up to {count}"
+        f"the model was split into the graphs {', '.join(first_graphs)} and {last_graph}, with a static "
+        f"KV cache of {plan.slots} tokens, to generate up to {count}"
     )
     changes = [f"{split}. Only {settings.method} was checked" if settings.method else split]
     if plan.mask_fill is not None:

@@ -1,6 +1,6 @@
 """Each graph of a generating model as a model under test, and the whole generation as another."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,11 +9,13 @@ import numpy as np
 import torch
 
 from suite.flows.base import Tensors
-from suite.judge import Calls, Tensor
+from suite.judge import Calls
 from suite.records.answers import Tally, TaskRecord
 from suite.records.generation import DECODE, ENCODER, PREFILL
+from suite.records.triggers import Use
 from suite.sources.flat import Flat, NamedTensor
-from suite.sources.generation.decoding import DecodingLoop
+from suite.sources.generation import figures
+from suite.sources.generation.decoding import DecodingLoop, length_in
 from suite.sources.generation.graphs import GraphPlan, ModelPart, graphs_of
 from suite.sources.generation.greedy import Continuation
 from suite.sources.torch_subject import TorchSubject
@@ -69,19 +71,29 @@ class Generation:
         judged_prefills, calibration_prefills = self._prefill_calls
         calls: list[Tensors] = []
         for sample, inputs in zip(self.judged, judged_prefills, strict=True):
-            outputs = loop.graphs[PREFILL](inputs)
+            state = loop.prefilled(sample, inputs)
             positions = np.linspace(len(sample.start), len(sample.text) - 1, _STEPS_JUDGED_ALONE)
             for position in sorted({int(position) for position in positions}):
-                calls.append(loop.prefilled(sample, outputs, position).decode_inputs(sample.text[position]))
+                cache = [_first_slots(tensor, position) for tensor in state.cache]
+                calls.append(
+                    replace(state, length=position, cache=cache).decode_inputs(sample.text[position])
+                )
 
         # Each of these calls is given prefill's whole cache, and writes one slot again with what it holds.
         # So the cache has the same range as prefill's output, as decode's input and as decode's output.
         calibration: list[Tensors] = []
         for sample, inputs in zip(self.calibration, calibration_prefills, strict=True):
-            state = loop.prefilled(sample, loop.graphs[PREFILL](inputs), self.plan.slots)
+            state = loop.prefilled(sample, inputs)
             for position in range(len(sample.start), len(sample.text)):
                 calibration.append(replace(state, length=position).decode_inputs(sample.text[position]))
         return calls, calibration
+
+
+def _first_slots(cache: torch.Tensor, count: int) -> torch.Tensor:
+    """Return a copy of a key or a value with zeros in all but its first `count` slots."""
+    kept = cache.clone()
+    kept[:, :, count:] = 0
+    return kept
 
 
 class GraphSubject(TorchSubject):
@@ -97,10 +109,6 @@ class GraphSubject(TorchSubject):
         self.input_names = generation.graphs[name].input_names
         self.calls = calls
         self.calibration = calibration
-        # `tune` judges only some of the calls, so a call's text is found by the call's first tensor.
-        self._text_lengths = {
-            call[0]: len(sample.text) for call, sample in zip(calls, generation.judged, strict=False)
-        }
 
     def export(self) -> None:
         # A recipe for the whole generation needs every graph's nodes before any graph is lowered.
@@ -114,8 +122,8 @@ class GraphSubject(TorchSubject):
         if self.name != PREFILL:
             return calls
         return [
-            self._first_tokens(outputs, self._text_lengths[inputs[0]])
-            for inputs, outputs in zip(self.calls, calls, strict=True)
+            [replace(logits, values=logits.values[:, : length_in(inputs)]), *cache]
+            for inputs, (logits, *cache) in zip(self.calls, calls, strict=True)
         ]
 
     def tally(self, floats: Calls, others: Calls) -> Tally:
@@ -129,13 +137,6 @@ class GraphSubject(TorchSubject):
             agreeing += int(agrees.sum())
             compared += agrees.size
         return Tally(agreeing=agreeing, compared=compared)
-
-    def _first_tokens(self, outputs: Sequence[Tensor], count: int) -> list[Tensor]:
-        """Cut prefill's logits and cache down to their first `count` positions."""
-        logits, *tensors = outputs
-        cache_count = len(self.generation.plan.cache_names)
-        cache = [replace(tensor, values=tensor.values[:, :, :count]) for tensor in tensors[:cache_count]]
-        return [replace(logits, values=logits.values[:, :count]), *cache, *tensors[cache_count:]]
 
 
 class _WholeGeneration(Flat):
@@ -159,7 +160,10 @@ class GenerationSubject(TorchSubject):
         assert decode.name == DECODE
         self.flat = _WholeGeneration(decode.generation)
         self.input_names = ["sample"]
-        self.calls = self.calibration = [[torch.tensor(number)] for number in range(len(decode.generation.judged))]
+        self.calls = self.calibration = [
+            [torch.tensor(number)] for number in range(len(decode.generation.judged))
+        ]
+        self.generation = decode.generation
         self._decode = decode
 
     def export(self) -> None:
@@ -167,5 +171,11 @@ class GenerationSubject(TorchSubject):
         self.ops = self._decode.ops
         self.uses_half = self._decode.uses_half
 
+    def uses(self, ops: Collection[str]) -> list[Use]:
+        return []
+
     def task_record(self) -> TaskRecord:
         return self._decode.task_record()
+
+    def tally(self, floats: Calls, others: Calls) -> Tally:
+        return figures.tally(self.generation.judged, [torch.tensor(outputs[0].values) for outputs in others])

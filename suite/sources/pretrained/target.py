@@ -11,6 +11,7 @@ from suite.records.hub_names import PREFIX, HubName
 from suite.records.runs import Settings
 from suite.sources.base import CaseRef
 from suite.sources.file_sources import TIMEOUT_SECONDS, memory_for
+from suite.sources.generation import loading as generation
 from suite.sources.hub_source import CONFIG_FILE, HubModel
 from suite.sources.pretrained import checkpoint
 from suite.sources.pretrained.checkpoint import Pretrained
@@ -67,6 +68,10 @@ def load(case: CaseRef, settings: Settings) -> Subject:
     elif settings.generate and not case.one_of_several:
         model = type(pretrained.model).__name__
         raise UsageError(f"--generate is for a language model, and {name} is a {model}. Drop it.")
+    elif settings.method and not case.one_of_several:
+        raise UsageError(
+            f"--method names a graph of a model that generates, and {name} is checked whole. Drop it."
+        )
     else:
         subject = _in_one_pass(pretrained, case, settings)
     unused = [
@@ -90,7 +95,8 @@ def check_dims(known: Collection[str], case: CaseRef, settings: Settings) -> Non
 
 
 def _generating(pretrained: Pretrained, case: CaseRef, settings: Settings) -> Subject:
-    raise UsageError(f"{case.target} has to generate its answer, which lowercheck cannot check yet.")
+    name = case.target.removeprefix(PREFIX)
+    return generation.load(pretrained, name, settings, lambda known: check_dims(known, case, settings))
 
 
 def _in_one_pass(pretrained: Pretrained, case: CaseRef, settings: Settings) -> PretrainedSubject:
