@@ -1,6 +1,7 @@
 """Checks that the quantized prefill and decode graphs agree on the scales of the cache. Runs in the child."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from suite.flows.base import EdgeScale, Lowered
 
@@ -15,16 +16,20 @@ _ZERO_POINT_TOLERANCE = 1
 
 
 def warnings(names: Sequence[str], prefill: Lowered, decode: Lowered) -> list[str]:
-    """Warn unless each of the cache's tensors has one scale, wherever it leaves or enters a graph."""
+    """Warn unless each of the cache's tensors has one scale, wherever it is quantized at a graph's edge.
+
+    `names` lists the cache and then the cross cache, which decode does not return. A quantizer may leave an
+    edge in float, and that suits any scale.
+    """
     differing = {}
     for number, name in enumerate(names):
-        scales = {
+        edges = {
             "from prefill": prefill.output_scales.get(_FIRST_OUTPUT + number),
             "into decode": decode.input_scales.get(_FIRST_INPUT + number),
             "from decode": decode.output_scales.get(_FIRST_OUTPUT + number),
         }
-        first, *others = scales.values()
-        if not all(_are_alike(first, other) for other in others):
+        scales = {place: scale for place, scale in edges.items() if scale}
+        if not all(_are_alike(*pair) for pair in pairwise(scales.values())):
             differing[name] = scales
     if not differing:
         return []
@@ -36,12 +41,10 @@ def warnings(names: Sequence[str], prefill: Lowered, decode: Lowered) -> list[st
     ]
 
 
-def _are_alike(first: EdgeScale | None, second: EdgeScale | None) -> bool:
-    if first is None or second is None:
-        return first is second
+def _are_alike(first: EdgeScale, second: EdgeScale) -> bool:
     has_same_step = abs(first.scale - second.scale) <= _SCALE_TOLERANCE * first.scale
     return has_same_step and abs(first.zero_point - second.zero_point) <= _ZERO_POINT_TOLERANCE
 
 
-def _in_words(scale: EdgeScale | None) -> str:
-    return f"a step of {scale.scale:.5g} and a zero point of {scale.zero_point}" if scale else "no scale"
+def _in_words(scale: EdgeScale) -> str:
+    return f"a step of {scale.scale:.5g} and a zero point of {scale.zero_point}"

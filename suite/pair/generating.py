@@ -100,7 +100,8 @@ def _check_all(
 
     reports.enter("")
     assert isinstance(decode.subject, GraphSubject)
-    cache_names = decode.subject.generation.plan.cache_names
+    plan = decode.subject.generation.plan
+    cache_names = [*plan.cache_names, *plan.cross_names]
     if warnings := cache_scales.warnings(cache_names, graphs[PREFILL].lowered, graphs[DECODE].lowered):
         clock.send(warnings=warnings)
     if graphs[DECODE].checked.fields["status"] is Status.COMPILED:

@@ -6,6 +6,8 @@ import torch
 
 from suite.flows.base import EdgeScale
 
+_COPIES = (torch.ops.aten.contiguous.default, torch.ops.aten.clone.default)
+
 
 def input_scales(program: torch.export.ExportedProgram) -> dict[int, EdgeScale]:
     """Return the scale of each input that is quantized as it enters the graph, by its position."""
@@ -25,8 +27,15 @@ def output_scales(program: torch.export.ExportedProgram) -> dict[int, EdgeScale]
     return {
         position: scale
         for position, name in enumerate(program.graph_signature.user_outputs)
-        if (scale := _scale_of(nodes.get(name), "dequantize_per_tensor"))
+        if (scale := _scale_of(_before_copies(nodes.get(name)), "dequantize_per_tensor"))
     }
+
+
+def _before_copies(node: Any) -> Any:
+    """Return the node whose values this one holds. The quantizer leaves a copy in float."""
+    while node is not None and node.target in _COPIES:
+        node = node.args[0]
+    return node
 
 
 def _scale_of(node: Any, op: str) -> EdgeScale | None:

@@ -41,24 +41,26 @@ class SelfAttentionLayer(_FixedLayer):
 
     def __init__(
         self,
-        is_written: torch.Tensor,
+        is_kept: torch.Tensor,
         length: torch.Tensor | int = 0,
         keys: torch.Tensor | None = None,
         values: torch.Tensor | None = None,
     ) -> None:
-        """`is_written` comes from `slot_mask`, and `length` counts the tokens that the layer holds."""
-        super().__init__(is_written.shape[_SLOT_AXIS], keys, values)
-        self._is_written = is_written
+        """`is_kept` comes from `slot_mask`, and `length` counts the tokens that the layer holds."""
+        super().__init__(is_kept.shape[_SLOT_AXIS], keys, values)
+        self._is_kept = is_kept
         self._length = length
         self._added_count = 0
 
     def update(
         self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
+        if self.keys is None:
+            self.keys, self.values = torch.zeros(key_states.shape), torch.zeros(value_states.shape)
         # With `index_copy`, a quantizer gives the cache the scale of the tensor that the new states were cut
         # from, and that differs between the graphs. With `where`, the cache's own range sets its scale.
-        self.keys = torch.where(self._is_written, key_states, 0.0 if self.keys is None else self.keys)
-        self.values = torch.where(self._is_written, value_states, 0.0 if self.values is None else self.values)
+        self.keys = torch.where(self._is_kept, self.keys, key_states)
+        self.values = torch.where(self._is_kept, self.values, value_states)
         self._added_count = key_states.shape[_SLOT_AXIS]
         return self.keys, self.values
 
@@ -79,6 +81,6 @@ class CrossAttentionLayer(_FixedLayer):
         return 0 if self.keys is None else self.slots
 
 
-def slot_mask(is_written: torch.Tensor) -> torch.Tensor:
+def slot_mask(is_kept: torch.Tensor) -> torch.Tensor:
     """Shape one boolean for each slot so that it broadcasts over a key or a value."""
-    return is_written.view(1, 1, -1, 1)
+    return is_kept.view(1, 1, -1, 1)

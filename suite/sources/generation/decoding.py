@@ -59,7 +59,7 @@ class DecodingLoop:
         return [sample.prompt.inputs[name] for name in self.plan.encoder_inputs]
 
     def prefill_inputs(self, sample: Continuation, tokens: Sequence[int]) -> list[torch.Tensor]:
-        """Return the inputs with which prefill reads these tokens. The last of them is repeated as padding."""
+        """Return the inputs with which prefill reads these tokens. The last is repeated as padding."""
         padding = [tokens[-1]] * (self.plan.slots - len(tokens))
         inputs = [torch.tensor([[*tokens, *padding]]), torch.tensor([len(tokens)])]
         if self.plan.has_encoder:

@@ -113,7 +113,7 @@ class EncoderGraph(ModelPart):
 
 
 class PrefillGraph(ModelPart):
-    """Reads a prompt of `length` tokens into an empty cache. It is padded on the right, where no token of it can look."""
+    """Reads a prompt of `length` tokens into an empty cache. Padding follows it, and so cannot affect it."""
 
     @property
     def input_names(self) -> Sequence[str]:
@@ -124,8 +124,8 @@ class PrefillGraph(ModelPart):
         plan = self.plan
         tokens, length, *encoded = inputs
         positions = torch.arange(plan.slots)
-        is_written = slot_mask(positions < length)
-        layers: list[Any] = [SelfAttentionLayer(is_written) for _ in range(sum(plan.cached_layers))]
+        is_kept = slot_mask(positions >= length)
+        layers: list[Any] = [SelfAttentionLayer(is_kept) for _ in range(sum(plan.cached_layers))]
         cache, context = self._cache_of(layers), {}
         if plan.has_encoder:
             hidden_states, *masks = encoded
@@ -148,8 +148,8 @@ class DecodeGraph(ModelPart):
         plan = self.plan
         token, position, *tensors = inputs
         count = len(plan.cache_names)
-        is_written = slot_mask(torch.arange(plan.slots) == position)
-        layers = [SelfAttentionLayer(is_written, position, *pair) for pair in _in_pairs(tensors[:count])]
+        is_kept = slot_mask(torch.arange(plan.slots) != position)
+        layers = [SelfAttentionLayer(is_kept, position, *pair) for pair in _in_pairs(tensors[:count])]
         cache, context = self._cache_of(layers), {}
         if plan.has_encoder:
             cross_layers = [
