@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -113,7 +113,21 @@ def first_run(
             say(f"Running {pair.id}")
             target, run = prober.first_run(Target(pair.case, pair.flow, request.settings))
             _check_has_layers(pair, run.result)
+            if graph := _graph_to_work_on(run.result, request.settings.method):
+                say(f"The model generates, and {command} works on one graph. Taking --method {graph}")
+                settings = replace(request.settings, method=graph)
+                target, run = prober.first_run(Target(pair.case, pair.flow, settings))
+                _check_has_layers(pair, run.result)
             yield prober, target, run, folder
+
+
+def _graph_to_work_on(result: "Result", method: str | None) -> str:
+    """Choose a graph of a model that generates: the one at fault, or else decode, which runs most often."""
+    from suite.records.generation import DECODE, GENERATION
+
+    if method or not result.task or result.task.name != GENERATION:
+        return ""
+    return result.graph or DECODE
 
 
 def _check_flows(names: Sequence[str], command: str) -> None:

@@ -16,6 +16,7 @@ from suite.pair.spec import ESTIMATE_MARK, PairRequest, options_for
 from suite.pair.speed_bars import with_speed_bars
 from suite.records.codec import decode
 from suite.records.cost import Cost
+from suite.records.generation import in_graph
 from suite.records.result import Attempt, Circumstance, Result, Stage, Status
 
 _NO_REASON_LOGGED = "the framework did not delegate it, and logs no reason"
@@ -85,6 +86,9 @@ def result_of(request: PairRequest, report: watch.ChildReport, notes: ChildNotes
         result = _with_exception(result, notes, reader, log)
     if result.status.fails and not result.hint:
         result = replace(result, hint=reader.hint(" ".join([result.message, *notes.exceptions])))
+    if result.graph and result.status not in (Status.MISMATCH, Status.INCONCLUSIVE):
+        # The judge's own messages name the graph already.
+        result = replace(result, message=in_graph(result.graph, result.message), raised=result.cause)
     result = with_speed_bars(result, request.settings.speed_bars)
     return _with_attempt(_without_temporary_paths(result, folder), request)
 

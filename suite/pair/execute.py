@@ -181,9 +181,9 @@ def _run_child(launcher: Launcher, request: PairRequest) -> Record:
             notes = decode(ChildNotes, report.fields)
             if notes.status is not Status.PASS and out_of_room(folder, report):
                 raise disk_full()
-            artifacts = {
-                file.name: file.read_bytes() for file in sorted(folder.glob(f"{ARTIFACTS_FOLDER}/*"))
-            }
+            kept = folder / ARTIFACTS_FOLDER
+            files = [file for file in sorted(kept.rglob("*")) if file.is_file()]
+            artifacts = {str(file.relative_to(kept)): file.read_bytes() for file in files}
     except ParentKeepsDying:
         result = result_without_report(request, "its parent process was killed each time that it ran")
         return Record(result, log=b"")

@@ -16,12 +16,11 @@ from suite.flows.base import Flow, Lowered, Tensors
 from suite.judge import Verdict
 from suite.pair import cache_scales, compiled, heap, stages
 from suite.pair.answers import task_figures
-from suite.pair.graph_reports import GraphReports, in_graph
+from suite.pair.graph_reports import GraphReports
 from suite.pair.job import Clock, PairJob
 from suite.pair.requirements import with_accuracy
 from suite.pair.spec import PairRequest
-from suite.records.generation import DECODE, ENCODER, PREFILL
-from suite.records.recipe import Recipe, RecipeEntry
+from suite.records.generation import DECODE, ENCODER, PREFILL, in_graph
 from suite.records.result import Stage, Status
 from suite.sources.generation import figures
 from suite.sources.generation.decoding import DecodingLoop, Reading
@@ -133,23 +132,8 @@ def _graph_cases(
         cases[name].subject.export()
     if decode.recipe is None:
         return cases
-    recipes = recipes_by_graph(decode.recipe, {name: case.subject.nodes for name, case in cases.items()})
+    recipes = decode.recipe.by_graph({name: case.subject.nodes for name, case in cases.items()})
     return {name: replace(case, recipe=recipes[name]) for name, case in cases.items()}
-
-
-def recipes_by_graph(
-    recipe: Recipe, nodes_by_graph: Mapping[str, Mapping[str, tuple[str, str]]]
-) -> dict[str, Recipe]:
-    """Split a recipe. A module or an op counts in every graph that has it, and a node is "GRAPH/NODE"."""
-    all_nodes = {
-        f"{graph}/{node}": facts for graph, nodes in nodes_by_graph.items() for node, facts in nodes.items()
-    }
-    entries: dict[str, list[RecipeEntry]] = {graph: [] for graph in nodes_by_graph}
-    precisions = recipe.applied_to(all_nodes).precisions
-    for name, precision in precisions.items():
-        graph, _, node = name.partition("/")
-        entries[graph].append(RecipeEntry(precision=precision, nodes=[node]))  # type: ignore[arg-type]
-    return {graph: replace(recipe, layers=layers) for graph, layers in entries.items()}
 
 
 def _check_together(

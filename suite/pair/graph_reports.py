@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from suite.isolation.child import Send
+from suite.records.generation import in_graph
 from suite.records.result import Status
 
 _MOST_WARNINGS = 20
@@ -101,8 +102,3 @@ class GraphReports:
             names = [name for name in self._graph_names if name in graphs and not is_general]
             worded.append(in_graph(" and ".join(names), warning))
         return worded[:_MOST_WARNINGS]
-
-
-def in_graph(graph: str, text: str) -> str:
-    """Start a message with the graph that it is about, if there is one."""
-    return f"{graph} graph: {text}" if graph and text else text

@@ -289,7 +289,10 @@ def _judge(
     if not settings.device_outputs:
         # Running the model again may kill the process, and the verdict must outlive that.
         job.clock.send(**fields)
-        if _reads_unwritten_memory(lambda: _run_again(job, flow, lowered, edges), outputs):
+        # The calls after the first wrong one cannot have caused it, and each one takes long.
+        wrong_calls = [output.violation.call for output in verdict.outputs if output.violation]
+        count = min(wrong_calls, default=len(outputs)) + 1
+        if _reads_unwritten_memory(lambda: _run_again(job, flow, lowered, edges, count), outputs[:count]):
             keeps_buffers = any(output is None for output in outputs[0])
             fields |= {"unwritten_memory": True, "hint": _UNWRITTEN_BUFFER if keeps_buffers else _UNWRITTEN}
             fields["message"] += "; it reads uninitialised memory"
@@ -341,10 +344,10 @@ def _local_outputs(job: PairJob, flow: Flow, lowered: Lowered, calls: Sequence[T
         return _outputs_of(job, runner, calls)
 
 
-def _run_again(job: PairJob, flow: Flow, lowered: Lowered, edges: Edges) -> Outputs:
-    """Load the artifact anew and run it, and return its outputs in the reference's form."""
+def _run_again(job: PairJob, flow: Flow, lowered: Lowered, edges: Edges, count: int) -> Outputs:
+    """Load the artifact anew and make the first `count` calls. Return the outputs in the reference's form."""
     runner = compiled.load(job, flow, lowered)
-    outputs = runner.run(edges.file_inputs(copies(inputs)) for inputs in job.subject.calls)
+    outputs = runner.run(edges.file_inputs(copies(inputs)) for inputs in job.subject.calls[:count])
     return [edges.reference_outputs(call_outputs) for call_outputs in outputs]
 
 

@@ -69,6 +69,8 @@ class Recipe:
     # This tells people why the two settings above are as they are.
     reason: str = ""
     layers: Sequence[RecipeEntry] = ()
+    # For a model that generates: the graph that the entries' `nodes` are in. Each graph has the same names.
+    graph: str = ""
 
     @classmethod
     def load(cls, path: str) -> "Recipe":
@@ -128,6 +130,31 @@ class Recipe:
         return AppliedRecipe(
             per_channel=self.per_channel, calibration=self.calibration, precisions=precisions
         )
+
+    @property
+    def names_nodes(self) -> bool:
+        return any(entry.nodes for entry in self.layers)
+
+    def by_graph(self, nodes_by_graph: Mapping[str, Mapping[str, tuple[str, str]]]) -> dict[str, "Recipe"]:
+        """Split the recipe among a model's graphs. A module or an op counts in every graph that has it."""
+        if self.names_nodes and self.graph not in nodes_by_graph:
+            raise RecipeError(
+                "the recipe names nodes, and not the graph that they are in. Start it with a line such as "
+                f'graph = "{list(nodes_by_graph)[-1]}".'
+            )
+        # Matching all graphs at once refuses only a name that none of them has.
+        all_nodes = {
+            f"{graph}/{node}": facts
+            for graph, nodes in nodes_by_graph.items()
+            for node, facts in nodes.items()
+        }
+        entries: dict[str, list[RecipeEntry]] = {graph: [] for graph in nodes_by_graph}
+        for entry in self.layers:
+            qualified = replace(entry, nodes=[f"{self.graph}/{node}" for node in entry.nodes])
+            for name in replace(self, layers=[qualified]).applied_to(all_nodes).precisions:
+                graph, _, node = name.partition("/")
+                entries[graph].append(RecipeEntry(precision=entry.precision, nodes=[node]))
+        return {graph: replace(self, layers=layers) for graph, layers in entries.items()}
 
 
 def enclosing(module: str) -> list[str]:

@@ -382,6 +382,8 @@ class Result:
     # For an `hf:` target: its task and its samples, and with --generate the text that each sample led to.
     task: TaskRecord | None = None
     texts: Sequence[GeneratedText] = ()
+    # For a model that generates: the graph that a failure or a doubt is in, as --method names it.
+    graph: str = ""
 
     @property
     def key(self) -> Key:

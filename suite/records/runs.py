@@ -212,6 +212,9 @@ def pinned_target(result: Result) -> str:
 def rerun_command(result: Result, settings: Settings, command: str = "") -> str:
     """Return the shell command that runs this one pair again, or gives it to a `command` such as explain."""
     pair_settings = replace(settings, soc=result.soc, seed=result.seed, flow_options=result.flow_options)
+    if command and result.graph:
+        # Those commands work on one graph of a model that generates.
+        pair_settings = replace(pair_settings, method=result.graph)
     return command_for(pinned_target(result), result.flow, result.id, pair_settings, command)
 
 

@@ -34,6 +34,8 @@ class Subject(ABC):
     output_scales: Mapping[int, EdgeScale] = {}
     # For each tensor in `calls` that was quantized from the user's floats, those floats.
     unquantized_inputs: Mapping[torch.Tensor, torch.Tensor] = {}
+    # Whether the signal enters as tokens, beside float inputs such as a cache.
+    takes_tokens: bool = False
 
     # --- Known after `reference`.
 

@@ -57,6 +57,7 @@ def failure_of(run: Run, result: Result) -> Failure:
         flow_options=dict(result.flow_options),
         isolation="fork",
         require={},
+        method=result.graph or run_settings.method,
         **absolute_paths,
     )
     log = _log_of(run, result)

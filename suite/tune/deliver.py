@@ -31,6 +31,8 @@ def deliver(tuner: Tuner, best: TuneAttempt, folder: Path) -> tuple[Result, list
     Raises UsageError, with those lines, if a file that may be the user's work kept it out of `folder`.
     """
     recipe = replace(best.recipe, layers=[_by_module(entry, tuner.layers) for entry in best.recipe.layers])
+    if recipe.names_nodes:
+        recipe = replace(recipe, graph=tuner.whole.settings.method or "")
     output, split = TuneFolder(folder), tuner.split
     tuner.say(f"Running {BUILD_SCRIPT}, and judging the model that it makes")
     # Held-back samples can verify only a recipe that the backend gets right on the searched ones.

@@ -10,9 +10,10 @@ from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWin
 
 from suite.core.errors import UsageError, unknown
 from suite.judge.bounds import decibels, rms
-from suite.records.answers import TaskRecord
-from suite.records.generation import DECODE, GENERATION
+from suite.records.answers import AGREEMENT, TaskRecord
+from suite.records.generation import DECODE, ENCODER, GENERATION
 from suite.records.hub_names import revision_in
+from suite.records.recipe import Recipe
 from suite.records.runs import Settings
 from suite.sources.generation.graphs import ATTENTION_MASK, GraphPlan
 from suite.sources.generation.greedy import Continuation, continuation_of
@@ -40,7 +41,10 @@ def load(
     `name` is what the user calls the model, and `check_dims` refuses a --dim that is not among those given.
     """
     _refuse_options_of_one_graph(settings)
-    model, count = pretrained.model, settings.generate or _DEFAULT_TOKENS
+    # Attention takes another path for a mask that has a gradient, as one with a learned bias does. Its
+    # output then has other strides than the export assumed, and the graph cannot be decomposed.
+    model = pretrained.model.requires_grad_(requires_grad=False)
+    count = settings.generate or _DEFAULT_TOKENS
     with _failures_refused(name, "cannot read its prompts"):
         prompts = prompts_of(pretrained, settings)
     check_dims(prompts.dims)
@@ -74,6 +78,12 @@ def load(
 
 
 def _refuse_options_of_one_graph(settings: Settings) -> None:
+    """Refuse what is meant for one graph, unless --method chooses that graph."""
+    recipe = Recipe.load(settings.recipe) if settings.recipe and settings.method else Recipe()
+    if recipe.names_nodes and recipe.graph not in ("", settings.method):
+        raise UsageError(f"the recipe names nodes of {recipe.graph}. Give --method {recipe.graph}, or none.")
+    if settings.method == ENCODER and AGREEMENT in settings.require:
+        raise UsageError(f"the {ENCODER} chooses no token, so it has no {AGREEMENT}. Require cosine instead.")
     options = {"--postprocess": settings.postprocess, "--device-outputs": settings.device_outputs}
     for option, value in options.items():
         if value and not settings.method:

@@ -47,6 +47,8 @@ class Generation:
 
     def subject(self, name: str) -> "GraphSubject":
         """Return one graph with its calls, whose inputs all come from the float model."""
+        calls: Sequence[Tensors]
+        calibration: Sequence[Tensors]
         with torch.no_grad():
             if name == ENCODER:
                 calls = list(map(self.float_loop.encoder_inputs, self.judged))
@@ -105,6 +107,7 @@ class GraphSubject(TorchSubject):
         super().__init__(generation.model, ())
         self.generation = generation
         self.name = name
+        self.takes_tokens = name != ENCODER
         self.flat = generation.graphs[name]
         self.input_names = generation.graphs[name].input_names
         self.calls = calls
@@ -129,7 +132,7 @@ class GraphSubject(TorchSubject):
     def tally(self, floats: Calls, others: Calls) -> Tally:
         """Count the positions at which this graph alone has its largest logit for the same token."""
         if self.name == ENCODER:
-            return Tally(warnings=["the encoder chooses no token, so it has no agreement"])
+            return Tally()
         agreeing = compared = 0
         for right, other in zip(self.without_padding(floats), self.without_padding(others), strict=True):
             logits = other[0].values
