@@ -161,9 +161,12 @@ class Allowances:
         """Yield a few trials, and then many for a small model. The judge asks for more if a check fails."""
         counts = [_FEW_TRIALS, _MANY_TRIALS] if self._is_small_model() else [_FEW_TRIALS]
         for count in counts:
+            # Moving the floats beside a token shows only a part of the noise. Many such trials would pass for
+            # all of it, so the model is held to the whole output's noise, as one that takes only tokens is.
+            jittered_count = _FEW_TRIALS if self._subject.takes_tokens else count
             yield Trials(
                 rounded=rounded.first(count),
-                jittered=jittered.first(count) if jittered else (),
+                jittered=jittered.first(jittered_count) if jittered else (),
                 final=count == counts[-1],
             )
 

@@ -6,7 +6,7 @@ Runs in the child.
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,12 +14,13 @@ import torch
 from suite.core.errors import UsageError
 from suite.flows.base import Flow, Lowered, Tensors
 from suite.judge import Verdict
-from suite.pair import cache_scales, compiled, heap, stages
+from suite.pair import cache_scales, compiled, heap, stages, step_cost
 from suite.pair.answers import task_figures
 from suite.pair.graph_reports import GraphReports
 from suite.pair.job import Clock, PairJob
 from suite.pair.requirements import with_accuracy
 from suite.pair.spec import PairRequest
+from suite.records.cost import Cost
 from suite.records.generation import DECODE, ENCODER, PREFILL, in_graph
 from suite.records.result import Stage, Status
 from suite.sources.generation import figures
@@ -63,6 +64,7 @@ def check(request: PairRequest, flow: Flow, clock: Clock, decode: stages.LoadedC
     send = clock.send
     reports = GraphReports(send, list(decode.subject.generation.graphs))
     clock.send = reports.send
+    # These warnings are of the whole model, and would otherwise be put down to the decode graph.
     reports.send(warnings=decode.subject.warnings)
     decode.subject.warnings = []
     try:
@@ -74,7 +76,7 @@ def check(request: PairRequest, flow: Flow, clock: Clock, decode: stages.LoadedC
         cause = f"{type(error).__name__}: {error}".splitlines()[0][:_MOST_ERROR_CHARS]
         reports.send(warnings=[f"the check went no further than this: {cause}"])
         fields = {}
-    # The clock's last stage would take the place of the stage that a mismatch was sent with.
+    # With no last fields, `reports` must go on guarding the stage that the mismatch was sent with.
     if fields:
         clock.send = send
     return fields
@@ -84,13 +86,17 @@ def _check_all(
     request: PairRequest, flow: Flow, clock: Clock, reports: GraphReports, decode: stages.LoadedCase
 ) -> dict[str, Any]:
     graphs: dict[str, _CheckedGraph] = {}
+    estimates: dict[str, Callable[[], Cost]] = {}
     for name, case in _graph_cases(flow, clock, reports, decode).items():
         reports.enter(name)
         # The graph gets the very request that --method would give it, so a rerun of it alone fails alike.
         settings = replace(request.settings, method=name, require={})
         graph_request = replace(request, settings=settings, artifacts_subfolder=name)
         job = stages.job_for(graph_request, flow, clock, case, _GraphJob)
-        checked = stages.check(graph_request, flow, job, case.reference)
+        try:
+            checked = stages.check(graph_request, flow, job, case.reference)
+        finally:
+            _estimate_one_step(clock, name, estimates)
         graphs[name] = _CheckedGraph(job, checked)
         if checked.fields["status"] is Status.MISMATCH:
             clock.send(**checked.fields)
@@ -106,6 +112,13 @@ def _check_all(
     if graphs[DECODE].checked.fields["status"] is Status.COMPILED:
         return stages.compiled_fields(request)
     return _check_together(request, flow, clock, graphs, GenerationSubject(decode.subject))
+
+
+def _estimate_one_step(clock: Clock, graph: str, estimates: dict[str, Callable[[], Cost]]) -> None:
+    """Take the estimate that a graph has left with the clock. Only with decode's does the pair have one."""
+    if clock.estimate:
+        estimates[graph] = clock.estimate
+    clock.estimate = partial(step_cost.cost_of_one_step, estimates) if DECODE in estimates else None
 
 
 def _verdict_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
