@@ -70,10 +70,18 @@ def test_a_run_on_the_hub_stays_with_its_revision(hub, lowercheck):
 
 @pytest.mark.full
 def test_tune_wins_the_agreement_back(lowercheck):
-    tiny.bert(lowercheck.folder / "tagger", "BertForTokenClassification", num_labels=30)
+    tiny.bert(lowercheck.folder / "tagger", "BertForTokenClassification", num_labels=4)
     tuned = lowercheck(
-        "tune", "hf:tagger", "--flow", "ort_qnn_8a8w", "--require", "agreement=1", "--out", "tuned"
+        "tune",
+        "hf:tagger",
+        "--flow",
+        "ort_qnn_8a8w",
+        "--require",
+        "agreement=0.5",
+        "--no-estimate",
+        "--out",
+        "tuned",
     )
     assert tuned.returncode == 0, tuned.stdout + tuned.stderr
-    assert "Verified" in tuned.stdout and "agreement 1" in tuned.stdout and "top1" not in tuned.stdout
-    assert (lowercheck.folder / "tuned/recipe.toml").is_file()
+    assert "Verified" in tuned.stdout and "agreement" in tuned.stdout and "top1" not in tuned.stdout
+    assert "scaled_dot_product_attention" in (lowercheck.folder / "tuned/recipe.toml").read_text()

@@ -125,7 +125,9 @@ def load_pretrained(folder: Path, name: str) -> Pretrained:
     missing_weights = sorted(report["missing_keys"])
     return Pretrained(
         folder=folder,
-        model=model.eval(),
+        # A mask that needs a gradient, as T5's learned one would, gives attention other strides when it is
+        # traced than when it is decomposed, and ONNX's exporter then fails.
+        model=model.eval().requires_grad_(requires_grad=False),
         modality=modality,
         missing_weights=missing_weights,
         warnings=warnings,
