@@ -134,7 +134,7 @@ def _row(result: Result, task: TaskRecord) -> list[str]:
     """Return the cells for one result, in the order of `_HEADER`."""
     agreement = percent(result.metrics.get(AGREEMENT))
     if AGREEMENT in result.metrics and task.compared:
-        unit = "sample" if (task.compared, task.unit) == (1, "samples") else task.unit
+        unit = task.unit.removesuffix("s") if task.compared == 1 else task.unit
         agreement += f" of {task.compared:,} {unit}"
     perplexity = "-"
     if result.metrics.keys() >= {"perplexity", "float_perplexity"}:

@@ -57,7 +57,7 @@ class Ranking(_TakesPairs):
     """One score for a sample, as a reranker gives. The answer is the order that it puts the samples in."""
 
     name = "ranking"
-    unit = "pairs of samples"
+    unit = "sample pairs"
     built_in_lines = built_in.PAIRS
 
     def tally(
