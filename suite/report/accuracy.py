@@ -4,7 +4,9 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
+from suite.records.answers import AGREEMENT
 from suite.records.result import EXACT_DB, GENERATED, Accuracy, Result, Status
+from suite.report.answers import percent
 from suite.report.text import case_label, plural, qualified
 
 HEADER = (
@@ -33,6 +35,8 @@ _FEATURES = re.compile("embed|hidden|pool|feature|box", re.IGNORECASE)
 NO_FLOAT_MODEL = "A model that came quantized needs --reference to be measured against its float model."
 # Below this SQNR the judge, too, takes the signal for lost. It is a cosine of about 0.975.
 DESTROYED_DB = 13.0
+# A run in which more than a fifth of a model's answers change is not headed as a success.
+_LOW_AGREEMENT = 0.8
 _FEW_CASES = 8
 _MOST_ROWS = 60
 _MOST_OUTPUTS_OF_A_TASK = 4
@@ -133,9 +137,22 @@ def doubts(results: Sequence[Result]) -> str:
         lowest_cosine = min(result.metrics["cosine"] for result in destroyed_results)
         pairs = f"{len(destroyed_results)} of {plural(len(results), 'pair')}"
         return f"Accuracy is lost in {pairs}: cosine {lowest_cosine:.2f} against the float model"
+    if shares := _low_agreements(results):
+        pairs = f"{len(shares)} of {plural(len(results), 'pair')}"
+        return f"Answers change in {pairs}: {percent(min(shares))} agreement with the float model"
     if results and all(result.status in (Status.INCONCLUSIVE, Status.SKIP) for result in results):
         return "Inconclusive: no pair was shown to be right or wrong"
     return ""
+
+
+def _low_agreements(results: Sequence[Result]) -> list[float]:
+    """Return each agreement that is low, in a pair that does not fail and has no bar of the user's on it."""
+    shares = [
+        result.metrics.get(AGREEMENT, 1.0)
+        for result in results
+        if not result.status.fails and AGREEMENT not in result.require
+    ]
+    return [share for share in shares if share < _LOW_AGREEMENT]
 
 
 def _row(result: Result, accuracy: Accuracy) -> list[str]:

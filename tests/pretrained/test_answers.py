@@ -122,6 +122,7 @@ def test_both_answers_and_both_texts_are_shown_as_text(tmp_path):
     for view in (terminal, markdown, page):
         assert [part for part in [*expected, "at token 2", "14.25 (float 12.5)"] if part not in view] == []
         assert "\x1b" not in view
+    assert "Answers change in 2 of 2 pairs: 50.0% agreement" in markdown.splitlines()[0]
     assert "<script>alert" not in page and "- `` <script>alert(1)" in markdown
 
 

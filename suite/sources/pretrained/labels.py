@@ -125,8 +125,10 @@ class TokenLabels(_ChoiceAtPositions):
         return [position for position in range(count) if not sample.is_word or sample.is_word[position]]
 
     def choice_in_words(self, sample: ProcessedSample, position: int, choice: int) -> str:
-        token = self._text(sample.token_ids[position]).strip() if sample.is_word else f"frame {position}"
-        return f"{token}: {self.label(choice)}"
+        token = (
+            repr(self._text(sample.token_ids[position]).strip()) if sample.is_word else f"frame {position}"
+        )
+        return f"{self.label(choice)} for {token}"
 
 
 class MaskedTokens(_ChoiceAtPositions):
