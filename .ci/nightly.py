@@ -36,8 +36,8 @@ class NightlySuite:
 
 SUITES = {
     "ops": NightlySuite(["ops"], 2, (*USUAL_FLOWS, "qnn_16a8w", "ort_qnn_16a8w")),
-    "smoke-models": NightlySuite(["models", "--tag", "smoke"], 1, USUAL_FLOWS),
-    "other-models": NightlySuite(["models", "--skip-tag", "smoke"], 2, ()),
+    "smoke-models": NightlySuite(["models", "--tag", "smoke", "--estimate"], 1, USUAL_FLOWS),
+    "other-models": NightlySuite(["models", "--skip-tag", "smoke", "--estimate"], 2, ()),
     "opinfo": NightlySuite(["opinfo"], 2, ("qnn", "ort_qnn")),
     "onnx": NightlySuite(["onnx"], 1, ("ort_qnn", "ort_cpu")),
 }

@@ -24,7 +24,7 @@ _MOST_PARTS = 40
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelPart:
+class EstimatedPart:
     """Some neighbouring nodes of a model, with their share of its time on HTP."""
 
     name: str
@@ -39,7 +39,7 @@ class TimeShares:
     """Where a model's time goes."""
 
     # The parts do not overlap, and come in the model's order.
-    parts: Sequence[ModelPart] = ()
+    parts: Sequence[EstimatedPart] = ()
     # The cycles of the first parts together, before any was split again, over those of the whole model.
     sum_over_whole: float | None = None
     # For each node that has a share, its name and that share.
@@ -66,12 +66,12 @@ class ShareFinder:
         if not blocks:
             return TimeShares(obstacle="it computes nothing from its inputs")
 
-        parts: list[ModelPart] = []
+        parts: list[EstimatedPart] = []
         sum_over_whole = None
         with self._budget.spending():
             parts = self._estimated(graph, _first_split(graph, blocks), blocks, whole, share=1.0)
             sum_over_whole = sum(_cycles(part.cost) for part in parts) / (whole.cycles or 1)
-            unsplittable: list[ModelPart] = []
+            unsplittable: list[EstimatedPart] = []
             while costliest := _next_to_split(parts, unsplittable):
                 runs = split_by_module(graph, costliest.blocks, _MOST_PARTS_IN_A_SPLIT)
                 smaller = self._estimated(
@@ -94,7 +94,7 @@ class ShareFinder:
         all_blocks: Sequence[Block],
         whole: Cost,
         share: float,
-    ) -> list[ModelPart]:
+    ) -> list[EstimatedPart]:
         """Estimate each run of blocks, and divide `share` among them. Together they cost `whole`."""
         names = [name_of(graph, run, all_blocks) for run in runs]
         costs = []
@@ -104,7 +104,7 @@ class ShareFinder:
         own_cycles = without_edges([cost or Cost() for cost in costs], whole)
         total = sum(own_cycles) or 1
         return [
-            ModelPart(name=name, blocks=run, cost=cost, share=share * cycles / total if cost else None)
+            EstimatedPart(name=name, blocks=run, cost=cost, share=share * cycles / total if cost else None)
             for name, run, cost, cycles in zip(names, runs, costs, own_cycles, strict=True)
         ]
 
@@ -144,7 +144,9 @@ def _first_split(graph: Graph, blocks: Sequence[Block]) -> list[list[Block]]:
     return runs
 
 
-def _next_to_split(parts: Sequence[ModelPart], unsplittable: Sequence[ModelPart]) -> ModelPart | None:
+def _next_to_split(
+    parts: Sequence[EstimatedPart], unsplittable: Sequence[EstimatedPart]
+) -> EstimatedPart | None:
     """Return the costliest part that is worth splitting, if there is one."""
     candidates = [
         part
@@ -157,7 +159,7 @@ def _next_to_split(parts: Sequence[ModelPart], unsplittable: Sequence[ModelPart]
 
 
 def _shares_by_node(
-    graph: Graph, parts: Sequence[ModelPart], on_cpu: Sequence[str]
+    graph: Graph, parts: Sequence[EstimatedPart], on_cpu: Sequence[str]
 ) -> list[tuple[str, float]]:
     """Divide each part's share evenly among its blocks on HTP. A node that is fused into another gets 0."""
     shares: dict[str, float] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from suite.explain.shares import ModelPart, TimeShares
+from suite.explain.shares import EstimatedPart, TimeShares
 from suite.flows.htp import CONVERSIONS
 from suite.records.cost import Cost
 from suite.records.result import Result
@@ -68,7 +68,7 @@ def _where_time_goes(shares: TimeShares) -> str:
     return text
 
 
-def _wastes(result: Result, cost: Cost, parts: Sequence[ModelPart]) -> Iterator[str]:
+def _wastes(result: Result, cost: Cost, parts: Sequence[EstimatedPart]) -> Iterator[str]:
     """Yield a sentence on each way in which the model spends time on something other than its arithmetic."""
     if result.fallback_ops or result.partitions > 1:
         on_cpu = plural(sum(result.fallback_ops.values()), "op")
@@ -90,7 +90,7 @@ def _wastes(result: Result, cost: Cost, parts: Sequence[ModelPart]) -> Iterator[
         )
 
 
-def _spills(cost: Cost, parts: Sequence[ModelPart]) -> str:
+def _spills(cost: Cost, parts: Sequence[EstimatedPart]) -> str:
     text = (
         f"Spills to DDR: {speed.size_text(cost.spill_bytes)} of the traffic is values that do not fit into "
         "HTP's on-chip memory"

@@ -27,6 +27,7 @@ def send_cost(clock: Clock, estimate: Callable[[], Cost]) -> None:
     """Call `estimate` with a time limit of its own, and send the cost. The verdict must have been sent."""
     clock.send(is_estimating=True, extra_seconds=sum(clock.seconds.values()))
     os.write(2, ESTIMATE_MARK.encode())
+    clock.show_progress("estimate")
     started = time.perf_counter()
     try:
         cost = estimate()

@@ -54,20 +54,19 @@ class Clock:
         """Enter a stage, and mark its start in the log and in the progress file too."""
         self.enter(stage)
         os.write(2, f"\n[lowercheck] stage {stage}\n".encode())
-        self._write_progress()
+        self.show_progress(self.stage)
 
     def show_simulated(self, figures: Mapping[str, float]) -> None:
         """Send the figures of the quantizer's simulation, and put them where the terminal finds them."""
         self._simulated = figures
         self.send(simulated=figures)
-        self._write_progress()
+        self.show_progress(self.stage)
 
-    def _write_progress(self) -> None:
+    def show_progress(self, activity: str) -> None:
+        """Have the terminal show what the pair is doing."""
         if self._progress_file:
             with suppress(OSError):
-                self._progress_file.write_text(
-                    json.dumps({"stage": self.stage, "simulated": self._simulated})
-                )
+                self._progress_file.write_text(json.dumps({"stage": activity, "simulated": self._simulated}))
 
 
 class _SimulationGiven(BaseException):

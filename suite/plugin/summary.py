@@ -208,7 +208,7 @@ def _placement_lines(result: Result, label: str) -> Iterator[str]:
     delegated = plural(result.partitions, "partition")
     # A compiled file does not say which ops its partitions hold, so it gets no count of them.
     if result.delegated_ops or not result.partitions:
-        delegated = f"{sum(result.delegated_ops.values())} ops delegated in {delegated}"
+        delegated = f"{plural(sum(result.delegated_ops.values()), 'op')} delegated in {delegated}"
     yield f"{label}: {delegated}, {sum(result.fallback_ops.values())} on the CPU"
 
     ops_by_reason: dict[str, list[str]] = defaultdict(list)

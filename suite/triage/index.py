@@ -43,6 +43,10 @@ def exported_readme(
     """Return the README of an export. `carried` are the findings of an earlier export whose drafts stay."""
     pairs = plural(_count_pairs(verified), "failing pair")
     opening = f"{plural(len(verified), 'verified finding')}, from {pairs}. Each draft holds its script."
+    if slow:
+        opening += (
+            f" There {'is' if len(slow) == 1 else 'are'} also {plural(len(slow), 'finding')} of slowness."
+        )
     return _readme(verified, slow, environment, opening, lambda name: f"{name}.md", carried)
 
 
