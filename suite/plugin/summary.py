@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from suite.baseline.gaps import gaps_in
 from suite.records.result import EXACT_DB, REQUIREMENT, Result, Status
 from suite.records.runs import Run, rerun_command
 from suite.report import advice, answers, speed
@@ -17,6 +18,7 @@ from suite.report.text import plural
 # A run with more cases than this shows only those that failed unexpectedly.
 TABLE_ROWS = 40
 _WARNING_LINES = 8
+_GAP_LINES = 5
 _PLACES_SHOWN = 2
 # A mismatch shows its SQNR only below this. A higher figure would look right, when a few values are wrong.
 _PLAINLY_WRONG_DB = 20
@@ -171,11 +173,16 @@ def _print_answers(console: Console, results: Sequence[Result]) -> None:
 
 
 def _print_speed(console: Console, results: Sequence[Result]) -> None:
-    """Print the table of each model's estimated speed, if any was estimated."""
+    """Print the table of each model's estimated speed, and the widest gaps between its flows."""
     rows, lines = speed.speed_table(results)
     if rows:
         _print_models_table(console, speed.HEADER, rows)
         console.print("\n".join(map(printable, lines)), style="dim")
+    gap_lines = [
+        f"slow: {gap.slow.id} takes {gap.ratio:.1f} times the cycles of {gap.fast.flow}"
+        for gap in gaps_in(results)
+    ]
+    _print_paragraph(console, gap_lines[:_GAP_LINES])
 
 
 def _print_models_table(console: Console, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -270,7 +277,7 @@ def _next_steps(run: Run, unexpected: Sequence[Result]) -> Iterator[str]:
     if explainable := _first_explainable(run.results):
         yield f"why:    {rerun_command(explainable, settings, 'explain')}"
     # A missed --require is no bug of the toolchain, so triage would have nothing to report.
-    if any(result.rung != REQUIREMENT for result in failures):
+    if any(result.rung != REQUIREMENT for result in failures) or gaps_in(run.results):
         yield f"triage: lowercheck triage {folder}"
 
 

@@ -1,6 +1,8 @@
 """Wraps a PyTorch model of any signature as one that takes and returns flat tensors. Runs in the child."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -61,14 +63,21 @@ class Flat(torch.nn.Module):
         return tuple(shapes_by_input.values())
 
 
-def _named_outputs(returned: Any) -> list[NamedTensor]:
+def _named_outputs(returned: Any, name: str = "output") -> list[NamedTensor]:
     """Name each tensor that a model returned. A number counts as one, and None and text are left out."""
     outputs = []
     paths_and_leaves, _ = pytree.tree_flatten_with_path(returned)
     for path, leaf in paths_and_leaves:
         if isinstance(leaf, torch.Tensor | int | float | torch.SymInt | torch.SymFloat | torch.SymBool):
             tensor = leaf if isinstance(leaf, torch.Tensor) else torch.full((), leaf)
-            outputs.append((f"output{pytree.keystr(path)}", tensor))
+            outputs.append((f"{name}{pytree.keystr(path)}", tensor))
+        elif is_dataclass(leaf) or isinstance(leaf, SimpleNamespace):
+            # torch looks inside only those classes that were registered with it.
+            attributes = [field.name for field in fields(leaf)] if is_dataclass(leaf) else vars(leaf)
+            for attribute in attributes:
+                outputs += _named_outputs(
+                    getattr(leaf, attribute), f"{name}{pytree.keystr(path)}.{attribute}"
+                )
     return outputs
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from suite.baseline import Baseline, assess
+from suite.baseline.gaps import gaps_in
 from suite.core.errors import CannotLoad, UsageError
 from suite.core.fingerprints import differing_file, digest_of, file_digest, option_digests
 from suite.flows import flow_named
@@ -22,7 +23,6 @@ from suite.records.result import GENERATED, REQUIREMENT, Result, Stage
 from suite.records.runs import GRAPHS, Run, pinned_target
 from suite.sources import CaseRef
 from suite.toolchain import HERE
-from suite.triage.slow.gaps import gaps_in
 
 
 def select(run: Run, pattern: re.Pattern[str] | None, baseline: Baseline | None) -> list[Failure]:

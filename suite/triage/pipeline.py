@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from suite.baseline.gaps import SpeedGap, gaps_in
 from suite.bisection.toolchains import Candidate
 from suite.flows import flow_named
 from suite.isolation.launcher import Launcher
@@ -33,7 +34,6 @@ from suite.triage.member import Member, members_of
 from suite.triage.merge import merged, split_off
 from suite.triage.recheck import recheck, versions
 from suite.triage.slow import pipeline as slowness
-from suite.triage.slow.gaps import SpeedGap, gaps_in
 from suite.triage.stored import Known
 from suite.triage.stored_scripts import scripts_in
 from suite.triage.titles import title

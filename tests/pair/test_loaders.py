@@ -155,3 +155,18 @@ def test_weights_that_are_listed_as_inputs_are_frozen_with_a_warning(tmp_path, v
     model = write(tmp_path / "net.onnx", signature, "y = Add(x, w)", opset=8, ir_version=version, w=weights)
     subject, _ = loaded(model)
     assert subject.input_names == ["x"] and warning in subject.warnings[-1]
+
+
+def test_a_tensor_inside_a_plain_dataclass_or_namespace_is_an_output():
+    from dataclasses import make_dataclass
+    from types import SimpleNamespace
+
+    from suite.sources.flat import Flat
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return x, make_dataclass("Heads", ["boxes", "more"])(x + 1, SimpleNamespace(scores=[x + 2]))
+
+    x = torch.zeros(1)
+    named = {name: tensor.item() for name, tensor in Flat(Model(), [x], {}).call([x])}
+    assert named == {"output[0]": 0, "output[1].boxes": 1, "output[1].more.scores[0]": 2}

@@ -1,1 +1,1 @@
-"""Turns a model that one flow makes needlessly slow into a draft: `gaps`, then `search`, then `drafts`."""
+"""Turns a gap in speed, which `baseline.gaps` finds, into a draft. `pipeline` has the steps in order."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from suite.baseline.gaps import SpeedGap, cycles_of
 from suite.flows.framework import Owner
 from suite.probes.symptom import Trace, framework_of_result
 from suite.records.findings import SLOW, FindingRecord, ReducedNode, VerifiedScript
@@ -13,7 +14,6 @@ from suite.triage import draft
 from suite.triage.markup import render
 from suite.triage.owners import QAIRT
 from suite.triage.slow.findings import SlowFinding, SlowOps
-from suite.triage.slow.gaps import SpeedGap, cycles_of
 from suite.triage.stored_scripts import script_digest
 
 _MOST_MODELS = 12

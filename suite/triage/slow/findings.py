@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from suite.baseline.gaps import LEAST_EXTRA_CYCLES, SpeedGap
 from suite.graph.nodes import Graph, ReducedModel, Step
 from suite.probes.failure import Failure
 from suite.probes.prober import Prober
@@ -15,7 +16,6 @@ from suite.records.findings import SLOW
 from suite.records.result import Status
 from suite.triage.script_fault import fault_of_run
 from suite.triage.slow import script
-from suite.triage.slow.gaps import LEAST_EXTRA_CYCLES, SpeedGap
 from suite.triage.slow.search import GapSearch, SlowCut, extra_cycles_inside
 
 # A cut of more blocks than this names no ops that a maintainer could act on.

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from suite.baseline import Baseline, Kind, assess
+from suite.baseline.gaps import SpeedGap, gaps_in
 from suite.isolation.launcher import Launcher
 from suite.planning.discovery import preload_for
 from suite.probes.failure import Failure
@@ -19,7 +20,6 @@ from suite.triage.failures import failure_of, with_cases
 from suite.triage.ledger import Ledger
 from suite.triage.slow import drafts, findings
 from suite.triage.slow.findings import SlowFinding
-from suite.triage.slow.gaps import SpeedGap, gaps_in
 from suite.triage.stored import Known
 
 

@@ -4,13 +4,13 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
+from suite.baseline.gaps import SpeedGap
 from suite.flows import flow_named
 from suite.flows.htp.graph_estimate import ESTIMATED_SOC
 from suite.flows.lowering import BACKEND_RUNG, Setup, Snippet, lines, standalone
 from suite.graph.nodes import ReducedModel
 from suite.records.result import Result, Stage
 from suite.triage.markup import render
-from suite.triage.slow.gaps import SpeedGap
 
 _DOCSTRING = f"""\
 Lowers one model in two ways, and prints the cycles that HTP's own compiler estimates for each.

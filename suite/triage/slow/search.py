@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from suite.baseline.gaps import LEAST_EXTRA_CYCLES, SpeedGap
 from suite.graph.blocks import Block, blocks_of, cut_of
 from suite.graph.nodes import Cut, Graph
 from suite.probes.failure import Failure
 from suite.probes.prober import Prober
 from suite.probes.reduce import ReductionBudget
 from suite.records.result import Result
-from suite.triage.slow.gaps import LEAST_EXTRA_CYCLES, SpeedGap
 
 # Up to this many blocks, the search tries to leave out each one. With more, it tries halves.
 _FEW_BLOCKS = 6
