@@ -1,6 +1,7 @@
 """Gaps in speed between two flows, from a run to a verified draft."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -79,8 +80,7 @@ class PricedNodes:
 def test_the_search_ends_at_the_op_with_most_of_the_gap(extra_by_node, expected):
     names = ["x", *(f"n{number}" for number in range(60))]
     steps = [
-        Step(op="Conv", results=[name], arguments=[reference_to(before)])
-        for before, name in zip(names, names[1:], strict=False)
+        Step(op="Conv", results=[name], arguments=[reference_to(before)]) for before, name in pairwise(names)
     ]
     graph = Graph(steps=steps, inputs=["x"], outputs=names[-1:], varying=names)
     slow_cut = GapSearch(PricedNodes(extra_by_node), graph, "ort_qnn", "qnn", print).smallest(60)
@@ -100,7 +100,7 @@ def test_a_real_gap_becomes_a_verified_draft(lowercheck, tmp_path):
     assert "aten.adaptive_avg_pool2d.default" in [layer["op"] for layer in finding["layers"]]
     assert finding["nodes_after"] < finding["nodes_before"]
     draft = (tmp_path / f"published/{finding['dir']}.md").read_text()
-    assert "`ReduceMean` x1" in draft and "`PoolAvg2d` x1" in draft and "lower_slow takes" in draft
+    assert "`ReduceMean` x1" in draft and "`PoolAvg2d` x1" in draft and "the slow lowering takes" in draft
     assert ruff_complaints(tmp_path / "run/triage" / finding["dir"]) == ""
     assert finding["title"].replace("`", "")[:30] in done.stdout.replace("`", "")
 

@@ -92,7 +92,7 @@ def _issue(finding: SlowFinding, ops: SlowOps, environment: Mapping[str, Any]) -
             *(f"{name}: {dtype}{list(shape)}" for name, dtype, shape in ops.model.tensors),
             *ops.model.lines,
         ],
-        lowerings=[_lowering_row("lower_slow", gap.slow), _lowering_row("lower_fast", gap.fast)],
+        lowerings=[_lowering_row("slow", gap.slow), _lowering_row("fast", gap.fast)],
         layers=[step for step in ops.steps if step.module or step.line],
         models=[_model_row(whole_gap) for whole_gap in finding.gaps[:_MOST_MODELS]],
         commands=draft.install_and_run(packages, finding.script, environment),
@@ -104,10 +104,10 @@ def _issue(finding: SlowFinding, ops: SlowOps, environment: Mapping[str, Any]) -
     )
 
 
-def _lowering_row(function: str, result: Result) -> list[str]:
+def _lowering_row(name: str, result: Result) -> list[str]:
     assert result.cost
     return [
-        f"`{function}`: {framework_of_result(result).title}, {result.precision}",
+        f"{name}: {framework_of_result(result).title}, {result.precision}",
         f"{cycles_of(result):,}",
         speed.size_text(result.cost.traffic_bytes),
         ", ".join(f"{span(op)} x{count}" for op, count in result.cost.qnn_ops.items()),

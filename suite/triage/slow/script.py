@@ -18,30 +18,27 @@ Lowers one model in two ways, and prints the cycles that HTP's own compiler esti
 The compiler estimates only for a few SoCs, so both are compiled for {ESTIMATED_SOC}. Nothing is run.
 This script fails while the gap is there.
 """
-_IMPORTS = (
-    "import ctypes",
-    "import importlib.util",
-    "import mmap",
-    "import os",
-    "import subprocess",
-    "import sys",
-)
+_IMPORTS = [
+    f"import {name}" for name in ("contextlib", "ctypes", "importlib.util", "mmap", "os", "subprocess", "sys")
+]
 
 
 def write(gap: SpeedGap, model: ReducedModel, *, is_onnx: bool) -> str:
     """Return a script that fails for as long as this model shows the gap."""
-    lowerings = {
-        "lower_slow": _lowering(gap.slow, model, is_onnx=is_onnx),
-        "lower_fast": _lowering(gap.fast, model, is_onnx=is_onnx),
-    }
-    parts = [Snippet(stage="build", code=model.source, imports=model.imports)]
-    for name, steps in lowerings.items():
-        body = textwrap.indent(lines(*(step.code.strip("\n") for step in steps)), "    ")
-        parts.append(Snippet(stage=name, code=f"\ndef {name}():\n{body}\n"))
-        # The imports go to the top of the script, and the statements have been taken already.
-        parts += [replace(step, stage=name, code="") for step in steps]
     comparison = render("cycles.py.jinja", least_ratio=f"{gap.least_ratio:g}")
-    return standalone(_DOCSTRING, [*parts, Snippet(stage="compare", code=comparison, imports=_IMPORTS)])
+    parts = [
+        Snippet(stage="build", code=model.source, imports=model.imports),
+        Snippet(stage="compare", code=comparison, imports=_IMPORTS),
+    ]
+    for name, result in {"slow": gap.slow, "fast": gap.fast}.items():
+        steps = _lowering(result, model, is_onnx=is_onnx)
+        body = textwrap.indent(lines(*(step.code.strip("\n") for step in steps)), 8 * " ")
+        parts.append(
+            Snippet(stage=name, code=f'if sys.argv[1:] == ["{name}"]:\n    with printing_cycles():\n{body}')
+        )
+        # The steps' imports still go to the top of the script.
+        parts += [replace(step, stage=name, code="") for step in steps]
+    return standalone(_DOCSTRING, parts)
 
 
 def _lowering(result: Result, model: ReducedModel, *, is_onnx: bool) -> Sequence[Snippet]:
