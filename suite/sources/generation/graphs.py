@@ -63,7 +63,7 @@ class GraphPlan:
         return [f"cross_{name}" for name in self.cache_names] if self.has_encoder else []
 
 
-class ModelPart(Flat):
+class GenerationGraph(Flat):
     """One graph. The model is its attribute `model`, so that modules keep the names that the user knows."""
 
     def __init__(self, model: torch.nn.Module, plan: GraphPlan) -> None:
@@ -96,7 +96,7 @@ class ModelPart(Flat):
         )
 
 
-class EncoderGraph(ModelPart):
+class EncoderGraph(GenerationGraph):
     """Encodes a sample."""
 
     @property
@@ -112,7 +112,7 @@ class EncoderGraph(ModelPart):
             return [("hidden_states", self.model.get_encoder()(**arguments)[0].contiguous())]
 
 
-class PrefillGraph(ModelPart):
+class PrefillGraph(GenerationGraph):
     """Reads a prompt of `length` tokens into an empty cache. Padding follows it, and so cannot affect it."""
 
     @property
@@ -137,7 +137,7 @@ class PrefillGraph(ModelPart):
         return _named(logits, [*plan.cache_names, *plan.cross_names], layers)
 
 
-class DecodeGraph(ModelPart):
+class DecodeGraph(GenerationGraph):
     """Writes one token into the cache, and gives the logits of the next."""
 
     @property
@@ -162,9 +162,9 @@ class DecodeGraph(ModelPart):
         return _named(self._logits(token, position, cache, **context), plan.cache_names, layers)
 
 
-def graphs_of(model: torch.nn.Module, plan: GraphPlan) -> dict[str, ModelPart]:
+def graphs_of(model: torch.nn.Module, plan: GraphPlan) -> dict[str, GenerationGraph]:
     """Return a model's graphs by name, in the order in which they run."""
-    graphs: dict[str, ModelPart] = {ENCODER: EncoderGraph(model, plan)} if plan.has_encoder else {}
+    graphs: dict[str, GenerationGraph] = {ENCODER: EncoderGraph(model, plan)} if plan.has_encoder else {}
     return graphs | {PREFILL: PrefillGraph(model, plan), DECODE: DecodeGraph(model, plan)}
 
 
