@@ -16,7 +16,7 @@ from suite.records.triggers import Use
 from suite.sources.flat import Flat, NamedTensor
 from suite.sources.generation import figures
 from suite.sources.generation.decoding import DecodingLoop, length_in
-from suite.sources.generation.graphs import GraphPlan, GenerationGraph, graphs_of
+from suite.sources.generation.graphs import GenerationGraph, GraphPlan, graphs_of
 from suite.sources.generation.greedy import Continuation
 from suite.sources.torch_subject import TorchSubject
 
