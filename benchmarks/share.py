@@ -121,7 +121,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--flow", nargs="+", choices=FLOWS, default=FLOWS[:2])
-    parser.add_argument("--samples", type=int, default=3, help="how many to run, and to calibrate on")
+    parser.add_argument("--samples", type=int, default=2, help="how many to run, and to calibrate on")
     args = parser.parse_args()
     counts = {"samples": args.samples, "calibration": args.samples}
     dims_by_model = {model: {**MODELS[model][1], **counts} for model in args.model}
