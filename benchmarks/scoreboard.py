@@ -1,0 +1,121 @@
+"""Checks ten pretrained models in fp16 and 16a8w, through both frameworks, and writes the docs' table.
+
+    python -m benchmarks.scoreboard FOLDER [--model TEXT ...] [-n JOBS] [--write]
+
+FOLDER keeps a run for each model, and a second call goes on from those. With --write, the table replaces the
+one in docs/reference/scoreboard.md.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.common import COMPLETED, python_command
+from suite.records.answers import AGREEMENT
+from suite.records.result import Result
+from suite.records.runs import load_run
+from suite.report import speed
+from suite.report.answers import percent
+
+FLOWS = ("ort_qnn", "qnn", "ort_qnn_16a8w", "qnn_16a8w")
+PAGE = Path(__file__).parent.parent / "docs/reference/scoreboard.md"
+_HEADER = "| model | flow | status | agreement | SQNR | partitions | estimated latency |"
+
+
+@dataclass(frozen=True)
+class ScoredModel:
+    """A model on the hub, with the options that keep its inputs short and its samples few."""
+
+    name: str
+    options: str
+
+    @property
+    def short_name(self) -> str:
+        return self.name.partition("/")[2]
+
+
+_TEXT = "--dim sequence=16 samples=6 calibration=8"
+_GENERATION = "--generate 8 --dim sequence=48 samples=1 calibration=4"
+MODELS = (
+    ScoredModel("sentence-transformers/all-MiniLM-L6-v2", _TEXT),
+    ScoredModel("distilbert/distilbert-base-uncased-finetuned-sst-2-english", _TEXT),
+    ScoredModel("dslim/bert-base-NER", _TEXT),
+    ScoredModel("distilbert/distilgpt2", "--generate 8 --dim sequence=16 samples=1 calibration=4"),
+    ScoredModel("HuggingFaceTB/SmolLM2-135M-Instruct", _GENERATION),
+    ScoredModel("timm/resnet18.a1_in1k", "--dim samples=4"),
+    ScoredModel("facebook/dinov2-small", "--dim samples=2"),
+    ScoredModel("facebook/detr-resnet-50", "--dim image=256 samples=2"),
+    ScoredModel("openai/whisper-tiny", "--generate 8 --dim samples=1 calibration=2"),
+    ScoredModel("facebook/wav2vec2-base-960h", "--dim seconds=2 samples=2"),
+)
+
+
+def run_model(model: ScoredModel, flows: Sequence[str], folder: Path, jobs: int) -> None:
+    """Run the pairs of one model that its folder has no result for yet."""
+    out = folder / model.short_name
+    if {result.flow for result in results_of(model, folder)}.issuperset(flows):
+        return
+    arguments = [f"hf:{model.name}", *model.options.split(), "--flow", *flows, "-n", jobs, "--out", out]
+    if out.exists():
+        arguments.append("--resume")
+    status = subprocess.call(python_command(["-m", "runner", *arguments]))
+    if status not in COMPLETED:
+        sys.exit(f"the run of {model.name} ended with exit status {status}. Call this again to go on.")
+
+
+def results_of(model: ScoredModel, folder: Path) -> list[Result]:
+    """Return the model's results so far, in the order of `FLOWS`."""
+    out = folder / model.short_name
+    results = load_run(out).results if out.exists() else []
+    return sorted(results, key=lambda result: FLOWS.index(result.flow))
+
+
+def table(folder: Path) -> str:
+    """Return the Markdown table of every result in the folder."""
+    lines = [_HEADER, "|---|---|---|--:|--:|--:|--:|"]
+    for model in MODELS:
+        for position, result in enumerate(results_of(model, folder)):
+            name = f"`{model.short_name}`" if position == 0 else ""
+            lines.append(f"| {' | '.join([name, *_cells(result)])} |")
+    return "\n".join(lines) + "\n"
+
+
+def _cells(result: Result) -> list[str]:
+    metrics = result.metrics
+    return [
+        f"`{result.flow}`",
+        f"{result.status} at {result.stage}" if result.status.fails else result.status,
+        percent(metrics[AGREEMENT]) if AGREEMENT in metrics else "-",
+        f"{metrics['sqnr']:.0f} dB" if "sqnr" in metrics else "-",
+        str(result.partitions or "-"),
+        speed.latency_text(result.cost) if result.cost else "-",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path, help="keep the runs here")
+    parser.add_argument("--model", nargs="+", default=[""], help="run only the models whose names hold these")
+    parser.add_argument("--flow", nargs="+", default=FLOWS, choices=FLOWS, help="run only these flows")
+    parser.add_argument("-n", "--jobs", type=int, default=1, help="run this many pairs at once")
+    parser.add_argument("--write", action="store_true", help="put the table into the docs")
+    args = parser.parse_args()
+
+    for model in MODELS:
+        if any(text.lower() in model.name.lower() for text in args.model):
+            run_model(model, args.flow, args.folder, args.jobs)
+    text = table(args.folder)
+    print(text)
+    if args.write:
+        old_table = re.compile(rf"^{re.escape(_HEADER)}\n(\|.*\n)*", re.MULTILINE)
+        PAGE.write_text(old_table.sub(lambda _: text, PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
