@@ -6,6 +6,7 @@ import pytest
 
 from suite.flows import BUILT_IN
 from suite.flows.htp import latency
+from suite.flows.htp.graph_estimate import unwrapped_cycles
 from suite.pair.spec import Pair, PairRequest, wants_estimate
 from suite.records.result import REQUIREMENT, Status
 from suite.records.runs import Settings
@@ -78,6 +79,23 @@ def test_a_soc_with_less_on_chip_memory_spills_more(estimated, flow):
         estimated("too_large_for_on_chip_memory", flow, soc=soc) for soc in ("SM8650", "SM7675")
     )
     assert cramped.cost.spill_bytes > roomy.cost.spill_bytes
+
+
+@pytest.mark.parametrize(
+    ("reported", "microseconds", "cycles"),
+    [
+        (408_407, 272, 408_407),
+        (18_446_744_071_810_077_976, 1_599_555, 2_395_493_656),
+        (5, 2_867_900, 2**32 + 5),
+    ],
+)
+def test_the_compilers_count_of_cycles_is_unwrapped(reported, microseconds, cycles):
+    assert unwrapped_cycles(reported, microseconds) == cycles
+
+
+@FULL
+def test_a_model_whose_count_wraps_does_not_seem_fast(estimated):
+    assert estimated("past_32_bits").cost.cycles == pytest.approx(6 * 798_500_000, rel=0.01)
 
 
 def test_a_soc_that_nobody_measured_gets_cycles_and_no_milliseconds(estimated):

@@ -16,7 +16,7 @@ from enum import IntEnum
 from typing import Any
 
 from suite.flows.htp import qairt
-from suite.flows.htp.graph_estimate import GraphEstimate, QnnNode
+from suite.flows.htp.graph_estimate import GraphEstimate, QnnNode, unwrapped_cycles
 from suite.flows.htp.system import TensorStruct
 
 # The major version of QNN's interface whose table is described here.
@@ -37,6 +37,7 @@ class _Event(IntEnum):
     OUTPUTS_WRITTEN = 2016
     COUNT_WITHOUT_COST = 2017
     OP_WITHOUT_COST = 2018
+    MICROSECONDS = 2019
 
 
 class _EventStruct(Structure):
@@ -194,7 +195,7 @@ def _estimate_from(events: list[_EventStruct], nodes: list[QnnNode], edge_bytes:
 
     spill_bytes = total(_Event.SPILLS_READ, _Event.SPILLS_WRITTEN)
     return GraphEstimate(
-        cycles=total(_Event.CYCLES),
+        cycles=unwrapped_cycles(total(_Event.CYCLES), total(_Event.MICROSECONDS)),
         traffic_bytes=spill_bytes + total(_Event.INPUTS_READ, _Event.OUTPUTS_WRITTEN),
         spill_bytes=spill_bytes,
         edge_bytes=edge_bytes,
