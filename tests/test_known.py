@@ -1,8 +1,13 @@
 """A user's model that hits a stored finding is told so."""
 
+import pytest
+
+from suite.pair import known
 from suite.records.findings import read_finding_records
 from suite.records.runs import load_run
 from tests.conftest import ROOT
+from tests.generation.tiny_generators import case_of, loaded, saved
+from tests.report.builders import result
 
 CASES = """
 import torch
@@ -28,6 +33,30 @@ def test_a_failing_model_links_to_its_finding_and_no_other_does(lowercheck, tmp_
     finding = linked["net_replicate"]
     assert "replicate" in finding.title and finding.workaround and (ROOT / finding.link).is_file()
     assert finding.link in done.stdout
+
+
+@pytest.fixture(scope="module")
+def suspects_in_llama(tmp_path_factory):
+    folder = saved(tmp_path_factory.mktemp("models"), "Llama")
+    subject = loaded(folder)
+    subject.reference(keeps_state=False)
+    subject.export()
+    return known.suspects(case_of(folder), subject.uses)
+
+
+def test_a_cast_from_integers_is_not_taken_for_a_cast_to_them(suspects_in_llama):
+    assert "mismatch-to-b20806" not in suspects_in_llama
+
+
+def test_a_llama_that_does_not_compile_links_to_its_normalization(suspects_in_llama):
+    raised = (
+        "EPFail: [ONNXRuntimeError] : 11 : EP_FAIL : Failed to finalize QNN graph. Error: "
+        "QNN_COMMON_ERROR_MEM_ALLOC: Memory allocation related error., Code: 1002"
+    )
+    failure = result(status="error", flow="ort_qnn", framework="onnxruntime", target="models", raised=raised)
+    finding = known.linked(failure, suspects_in_llama).finding
+    assert finding.link == "reports/findings/error-pow-mean-5208cf.md" and "16a8w" in finding.workaround
+    assert known.linked(failure, {}).finding is None
 
 
 def test_the_stored_index_lists_each_draft():

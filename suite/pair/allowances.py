@@ -161,8 +161,9 @@ class Allowances:
         """Yield a few trials, and then many for a small model. The judge asks for more if a check fails."""
         counts = [_FEW_TRIALS, _MANY_TRIALS] if self._is_small_model() else [_FEW_TRIALS]
         for count in counts:
-            # Moving the floats beside a token shows only a part of the noise. Many such trials would pass for
-            # all of it, so the model is held to the whole output's noise, as one that takes only tokens is.
+            # Moving a cache leaves the token's own path rounded as it was, so each such trial nearly repeats
+            # the simulation. The judge would take many for independent samples of each value's noise. With
+            # a few, it uses the whole output's noise, as it does for a model that takes only tokens.
             jittered_count = _FEW_TRIALS if self._subject.takes_tokens else count
             yield Trials(
                 rounded=rounded.first(count),

@@ -24,7 +24,7 @@ from suite.records.cost import Cost
 from suite.records.generation import DECODE, ENCODER, PREFILL, in_graph
 from suite.records.result import Stage, Status
 from suite.sources.generation import figures
-from suite.sources.generation.decoding import DecodingLoop, Reading
+from suite.sources.generation.decoding import DecodingLoop
 from suite.sources.generation.subjects import GenerationSubject, GraphSubject
 from suite.sources.tensors import copies
 
@@ -76,7 +76,8 @@ def check(request: PairRequest, flow: Flow, clock: Clock, decode: stages.LoadedC
         cause = f"{type(error).__name__}: {error}".splitlines()[0][:_MOST_ERROR_CHARS]
         reports.send(warnings=[f"the check went no further than this: {cause}"])
         fields = {}
-    # With no last fields, `reports` must go on guarding the stage that the mismatch was sent with.
+    # After an error, the result is the mismatch that an earlier graph sent. The clock then goes on sending
+    # through `reports`, which keeps the stage of the error from replacing the stage of that mismatch.
     if fields:
         clock.send = send
     return fields
@@ -96,7 +97,7 @@ def _check_all(
         try:
             checked = stages.check(graph_request, flow, job, case.reference)
         finally:
-            _estimate_one_step(clock, name, estimates)
+            _collect_deferred_estimate(clock, name, estimates)
         graphs[name] = _CheckedGraph(job, checked)
         if checked.fields["status"] is Status.MISMATCH:
             clock.send(**checked.fields)
@@ -114,8 +115,8 @@ def _check_all(
     return _check_together(request, flow, clock, graphs, GenerationSubject(decode.subject))
 
 
-def _estimate_one_step(clock: Clock, graph: str, estimates: dict[str, Callable[[], Cost]]) -> None:
-    """Take the estimate that a graph has left with the clock. Only with decode's does the pair have one."""
+def _collect_deferred_estimate(clock: Clock, graph: str, estimates: dict[str, Callable[[], Cost]]) -> None:
+    """Keep the estimate that a graph left on the clock for later. The pair has one only if decode does."""
     if clock.estimate:
         estimates[graph] = clock.estimate
     clock.estimate = partial(step_cost.cost_of_one_step, estimates) if DECODE in estimates else None
@@ -169,20 +170,23 @@ def _check_together(
             {name: _on_backend(flow, name, graph) for name, graph in graphs.items()}, generation.plan
         )
         clock.announce(Stage.RUN)
-        readings: list[Reading] = [loop.read(sample) for sample in generation.judged]
+        forced_runs = [loop.teacher_forced(sample) for sample in generation.judged]
         texts = [
-            figures.text_of(generation.tokenizer, sample, loop.own_tokens(sample, reading))
-            for sample, reading in zip(generation.judged, readings, strict=True)
+            figures.text_of(generation.tokenizer, sample, loop.free_running_tokens(sample, run))
+            for sample, run in zip(generation.judged, forced_runs, strict=True)
         ]
     clock.send(texts=texts)
 
     clock.announce(Stage.COMPARE)
-    outputs = [reading.outputs for reading in readings]
+    outputs = [run.outputs for run in forced_runs]
     answers = task_figures(job, outputs)
     assert answers
-    perplexities = figures.perplexities(generation.judged, [reading.logits for reading in readings])
+    perplexities = figures.perplexities(generation.judged, [run.logits for run in forced_runs])
     answers = replace(answers, metrics={**answers.metrics, **perplexities})
-    graph_name, verdict = _worst_verdict(graphs, lambda: job.evidence.judge(outputs))
+    alone = {name: graph.checked for name, graph in graphs.items()}
+    graph_name, verdict = worst_verdict(
+        alone, lambda: job.evidence.judge(outputs), decode_chooses=generation.decode_chooses
+    )
     fields = with_accuracy(verdict, job, outputs, request.settings.accuracy_bars, answers)
     if fields["status"] is Status.PASS and any(
         stages.fell_back(flow, graph.lowered) for graph in graphs.values()
@@ -200,11 +204,12 @@ def _add_simulation(job: PairJob, subject: GenerationSubject, graphs: Mapping[st
     generation = subject.generation
     loop = DecodingLoop({**generation.float_loop.graphs, **functions}, generation.plan)
 
-    # The judge asks again with inputs that it has moved, and a sample's number cannot be moved.
+    # The judge runs the simulation again with noise added to its float inputs. The only input here is the
+    # number of a sample, so every such run would give the same outputs.
     @cache
     def outputs_of(number: int) -> Tensors:
         with torch.no_grad():
-            return loop.read(generation.judged[number]).outputs
+            return loop.teacher_forced(generation.judged[number]).outputs
 
     job.stage(Stage.QUANTIZE)
     job.simulation(lambda calls: [outputs_of(int(inputs[0])) for inputs in calls], quantized=True)
@@ -221,18 +226,24 @@ def _on_backend(flow: Flow, name: str, graph: _CheckedGraph) -> Callable[[Tensor
     return lambda inputs: runner.run([copies(inputs)])[0]
 
 
-def _worst_verdict(
-    graphs: Mapping[str, _CheckedGraph], judge_together: Callable[[], Verdict]
+def worst_verdict(
+    graphs: Mapping[str, stages.Checked], judge_together: Callable[[], Verdict], *, decode_chooses: bool
 ) -> tuple[str, Verdict]:
-    """Return the worst verdict with the name of its graph, which is empty for all the graphs together."""
-    name = max(graphs, key=lambda name: graphs[name].checked.fields["status"].severity)
-    fields = graphs[name].checked.fields
+    """Return the worst verdict with the name of its graph, which is empty for all the graphs together.
+
+    Unless `decode_chooses` some token, the figures of the whole generation say nothing of decode.
+    """
+    if not decode_chooses and graphs[DECODE].fields["status"] is Status.INCONCLUSIVE:
+        graphs = {**graphs, DECODE: replace(graphs[DECODE], blind=True)}
+    name = max(graphs, key=lambda name: (graphs[name].fields["status"].severity, graphs[name].blind))
+    fields = graphs[name].fields
     alone = Verdict(
         fields["status"],
         fields["outputs"],
         fields["stage"],
         fields["rung"],
         in_graph(name, fields["message"]),
+        blind=graphs[name].blind,
         # A graph is in doubt for what it does to the logits, which --require measures.
         doubted=["logits"],
     )
@@ -242,4 +253,6 @@ def _worst_verdict(
     if together.status is Status.MISMATCH or alone.status.is_right:
         message = together.message and f"over the whole generation: {together.message}"
         return "", replace(together, message=message)
-    return name, replace(alone, doubted=[*alone.doubted, *together.doubted], blind=together.blind)
+    return name, replace(
+        alone, doubted=[*alone.doubted, *together.doubted], blind=alone.blind or together.blind
+    )

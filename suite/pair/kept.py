@@ -16,7 +16,7 @@ from suite.core.errors import UsageError
 from suite.flows.base import METHOD_INDEX_FILE, SETUP_FILE, Flow, Lowered, Tensors
 from suite.pair.judged_tensors import Outputs
 from suite.pair.spec import PairRequest, artifacts_folder, options_for
-from suite.records.runs import command_for
+from suite.records.runs import command_for, settings_for_one_model
 from suite.sources import npz
 from suite.sources.slots import Slot
 from suite.sources.subject import Subject
@@ -82,7 +82,7 @@ def keep_model(
     _keep_tensors(folder, "input", calls, lowered.convention.input_dim_orders)
     _keep_tensors(folder, "reference", reference, layout.judged_dim_orders)
     _keep_input_list(folder, calls)
-    _keep_device_scripts(folder, request, layout.flow, lowered)
+    _keep_device_scripts(folder, request, layout)
     _keep_setup(folder, request, layout.flow, lowered)
 
 
@@ -94,10 +94,12 @@ def _keep_input_list(folder: Path, calls: Sequence[Tensors]) -> None:
             print(" ".join(names), file=file)
 
 
-def _keep_device_scripts(folder: Path, request: PairRequest, flow: Flow, lowered: Lowered) -> None:
+def _keep_device_scripts(folder: Path, request: PairRequest, layout: Layout) -> None:
     """Write the flow's scripts that run the file on a device, and that then judge what comes back."""
-    settings = replace(request.settings, device_outputs=None)
-    command = command_for(request.pair.case.target, flow.name, request.pair.id, settings)
+    flow, lowered, target = layout.flow, layout.lowered, request.pair.case.target
+    settings = settings_for_one_model(request.settings, target, layout.subject.task_record())
+    settings = replace(settings, device_outputs=None)
+    command = command_for(target, flow.name, request.pair.id, settings)
     for name, text in flow.device_files(lowered, settings.soc, f"{command} --device-outputs").items():
         (folder / name).write_text(text)
 

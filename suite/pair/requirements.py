@@ -47,7 +47,7 @@ def with_accuracy(
             if job.subject.float_outputs and (cause := lost_signal_cause(job.subject)):
                 verdict = replace(verdict, message=f"{verdict.message}: {cause}")
         else:
-            verdict = _with_met_bars(verdict, job, rows, required)
+            verdict = _with_met_bars(verdict, job, rows, required, metrics)
     if verdict.status is Status.SKIP:
         fields["circumstance"] = verdict.circumstance
     return fields | {
@@ -57,6 +57,11 @@ def with_accuracy(
         "message": verdict.message,
         "outputs": verdict.outputs,
     }
+
+
+def is_blind(verdict: Verdict, job: PairJob, outputs: Outputs, required: Required) -> bool:
+    """Say whether these outputs are inconclusive for a reason that no bar can settle."""
+    return _with_doubts(verdict, job, job.evidence.accuracy(outputs), required).blind
 
 
 def _with_doubts(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], required: Required) -> Verdict:
@@ -125,7 +130,9 @@ def _can_apply(
     raise UsageError(f"--require {unmeasured[0]} needs {needs}. Drop it, or give --postprocess.")
 
 
-def _with_met_bars(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], required: Required) -> Verdict:
+def _with_met_bars(
+    verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], required: Required, metrics: Mapping[str, float]
+) -> Verdict:
     """Let a bar that is met settle a doubt, but only about the outputs that it measured whole.
 
     A `blind` verdict is in doubt about something that no output shows, so no bar can settle it.
@@ -133,19 +140,37 @@ def _with_met_bars(verdict: Verdict, job: PairJob, rows: Sequence[Accuracy], req
     if verdict.status is Status.MISMATCH:
         return verdict
     measured = {row.name for row in rows if required.keys() & row.backend.keys() and not row.unmeasured}
-    if AGREEMENT in required:
-        # The task's answer is all that the model is for, so that bar speaks for every output.
-        measured = {*job.evidence.names(), *verdict.doubted}
     if verdict.status is Status.INCONCLUSIVE and verdict.doubted and not verdict.blind:
         if open_doubts := [name for name in dict.fromkeys(verdict.doubted) if name not in measured]:
-            return replace(verdict, message=f"{verdict.message}. {_not_measured(open_doubts)}")
+            obstacle = (
+                _why_agreement_shows_nothing(job, metrics[AGREEMENT])
+                if AGREEMENT in required
+                else _not_measured(open_doubts)
+            )
+            if obstacle:
+                return replace(verdict, message=f"{verdict.message}. {obstacle}")
         job.warn(f"it meets --require, and without that would be inconclusive: {verdict.message}")
         verdict = replace(verdict, status=Status.PASS, stage=None, message="")
+    if AGREEMENT in required:
+        # The task's answer is all that the model is for, so that bar speaks for every output.
+        return verdict
     names = job.evidence.names()
     names_without_buffers = names[: len(names) - len(job.mutated_buffers)]
     if unmeasured := [name for name in names_without_buffers if name not in measured]:
         job.warn(_not_measured(unmeasured))
     return verdict
+
+
+def _why_agreement_shows_nothing(job: PairJob, agreement: float) -> str:
+    """Say that a model which has collapsed to one answer would agree as often, or return "" if not."""
+    floats, _ = job.evidence.float_and_simulated_outputs()
+    assert floats
+    if agreement > job.subject.constant_agreement(floats):
+        return ""
+    return (
+        f"--require {AGREEMENT} is met, but a model that always gives one answer would agree as often. "
+        "Judge more samples, whose answers differ"
+    )
 
 
 def _not_measured(names: Sequence[str]) -> str:

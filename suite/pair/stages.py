@@ -19,7 +19,7 @@ from suite.pair.edges import Edges, dequantized, follow_input_scales
 from suite.pair.evidence import Evidence, Outputs, for_judge
 from suite.pair.job import Clock, PairJob
 from suite.pair.postprocess import Postprocess, unread_warnings
-from suite.pair.requirements import with_accuracy
+from suite.pair.requirements import is_blind, with_accuracy
 from suite.pair.selected_calls import selected
 from suite.pair.spec import PairRequest
 from suite.records.generation import GENERATION
@@ -61,6 +61,8 @@ class Checked:
     fields: dict[str, Any]
     lowered: Lowered | None = None
     outputs: Outputs = ()
+    # Whether it is inconclusive for a reason that --require cannot settle.
+    blind: bool = False
 
 
 def run(request: PairRequest, send: Send) -> None:
@@ -234,7 +236,7 @@ def check(request: PairRequest, flow: Flow, job: PairJob, reference: Sequence[Te
     if request.keep_artifacts:
         kept.keep_outputs(request, layout, outputs)
     outputs = list(map(edges.reference_outputs, outputs))
-    return Checked(_judge(request, job, layout, edges, outputs, reference), lowered, outputs)
+    return _judge(request, job, layout, edges, outputs, reference)
 
 
 def _send_placement(job: PairJob, lowered: Lowered) -> None:
@@ -267,8 +269,8 @@ def _judge(
     edges: Edges,
     outputs: Outputs,
     reference: Sequence[Tensors],
-) -> dict[str, Any]:
-    """Return the result's fields for these outputs, with a hint at the cause if they are wrong."""
+) -> Checked:
+    """Judge these outputs, and add a hint at the cause if they are wrong."""
     flow, lowered, settings = layout.flow, layout.lowered, request.settings
     job.clock.announce(Stage.COMPARE)
     # The judge's runs on the CPU and its search for near ties have limits of their own, so that they cannot
@@ -282,7 +284,7 @@ def _judge(
     if fields["status"] is Status.PASS and fell_back(flow, lowered):
         fields["status"] = Status.FALLBACK
     if (fields["stage"], verdict.status) != (Stage.RUN, Status.MISMATCH):
-        return fields
+        return Checked(fields, lowered, outputs, is_blind(verdict, job, outputs, settings.accuracy_bars))
 
     if lowered.partitions and not flow.control and (hint := _dim_order_hint(lowered.convention)):
         fields["hint"] = hint
@@ -296,7 +298,7 @@ def _judge(
             keeps_buffers = any(output is None for output in outputs[0])
             fields |= {"unwritten_memory": True, "hint": _UNWRITTEN_BUFFER if keeps_buffers else _UNWRITTEN}
             fields["message"] += "; it reads uninitialised memory"
-    return fields
+    return Checked(fields, lowered, outputs)
 
 
 def fell_back(flow: Flow, lowered: Lowered) -> bool:

@@ -24,8 +24,10 @@ from suite.plugin.display import Display
 from suite.plugin.plan import Plan
 from suite.plugin.recorder import REPORTS, Recorder, refuse_to_overwrite
 from suite.plugin.summary import show_summary
+from suite.records.hub_names import PREFIX
 from suite.records.result import Result, Status
-from suite.records.runs import Manifest, Run, load_run
+from suite.records.runs import MODEL_PACKAGES, Manifest, Run, load_run
+from suite.sources.hub_source import MODEL_LIBRARIES
 from suite.toolchain import HERE
 
 if TYPE_CHECKING:
@@ -286,6 +288,8 @@ def _require_toolchain(flow_names: Sequence[str]) -> None:
 def _manifest_of(request: Request, selection: PairSelection, discovery: Discovery) -> Manifest:
     """Return the manifest of a run that starts now. It has no ids until the run begins."""
     environment = HERE.environment()
+    if any(target.startswith(PREFIX) for target in request.targets):
+        environment[MODEL_PACKAGES] = HERE.versions_of(MODEL_LIBRARIES)
     sdk = user_sdk()
     if sdk and (sdk / "lib/python").is_dir():
         # Only a child can tell whether a full SDK's Python packages load.

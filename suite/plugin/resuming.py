@@ -18,7 +18,7 @@ from suite.planning.discovery import Discovery
 from suite.records.codec import plain
 from suite.records.hub_names import revision_in
 from suite.records.result import GENERATED, Result
-from suite.records.runs import Manifest, Run, Settings, pinned_target
+from suite.records.runs import MODEL_PACKAGES, Manifest, Run, Settings, pinned_target
 from suite.sources import CaseRef
 
 # A change in one of these settings does not make a recorded result mean something else.
@@ -42,6 +42,9 @@ def resumed_manifest(run: Run, new: Manifest, pairs: Sequence[Pair], discovery: 
         _refuse_changed_builds(run, cases, new.settings, discovery)
 
     old = run.manifest
+    environment = dict(old.environment)
+    if new.model_packages:
+        environment[MODEL_PACKAGES] = new.model_packages
     return replace(
         old,
         targets=list(dict.fromkeys([*old.targets, *new.targets])),
@@ -51,12 +54,16 @@ def resumed_manifest(run: Run, new: Manifest, pairs: Sequence[Pair], discovery: 
         narrowed=old.narrowed or old.selection != new.selection,
         fail_on=new.fail_on,
         baseline=new.baseline,
+        environment=environment,
     )
 
 
 def _refuse_other_settings(run: Run, new: Manifest) -> None:
     """Refuse another setting, shard or version of the toolchain."""
     before, now = _fixed_facts(run.manifest), _fixed_facts(new)
+    # Only a command with an `hf:` target records these, and a run may gain such a target when it resumes.
+    for package in run.manifest.model_packages.keys() & new.model_packages.keys():
+        before[package], now[package] = run.manifest.model_packages[package], new.model_packages[package]
     differences = [
         f"{name} was {before.get(name)}, and is {now.get(name)}"
         for name in before | now

@@ -1,6 +1,7 @@
 """How a task's answers on the backend compare with the float model's. The fields are a stored format."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 # The name of the share of answers that are the float model's, in `metrics` and in --require.
@@ -10,6 +11,11 @@ AGREEMENT = "agreement"
 def no_agreement(obstacle: str) -> str:
     """Return the message that refuses `--require agreement`, where the obstacle leaves nothing to measure."""
     return f"--require {AGREEMENT} cannot be met: {obstacle}. Give other --data, or require cosine instead."
+
+
+def commonest_share(answers: Sequence[Hashable]) -> float:
+    """Return the share of these answers that the commonest one has, or 1 if there are none."""
+    return max(Counter(answers).values()) / len(answers) if answers else 1.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

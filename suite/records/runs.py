@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from suite.core.errors import UsageError
+from suite.records.answers import TaskRecord
 from suite.records.codec import decode
 from suite.records.cost import LATENCY, SPEED_BARS
-from suite.records.hub_names import at_revision
+from suite.records.generation import GENERATION
+from suite.records.hub_names import PREFIX, at_revision
 from suite.records.older_results import with_circumstance
 from suite.records.result import Result
 
@@ -20,6 +22,8 @@ FORMAT = 1
 DEFAULT_SOC = "SM8650"
 # The folder of a run that holds the cases that `fuzz` wrote.
 GRAPHS = "cases"
+# A key of a manifest's `environment`.
+MODEL_PACKAGES = "model_packages"
 # The settings whose values are paths.
 _PATHS = (
     "inputs", "calibration", "reference", "postprocess", "device_outputs", "recipe", "encodings", "data",
@@ -118,6 +122,7 @@ class Manifest:
     fail_on: Sequence[str] = ()
     baseline: str | None = None
     # {"packages": {name: version}, "qairt", "backend_opinfo", "python", "os", "cpu"}
+    # A run with an `hf:` target also has "model_packages", in the form of "packages".
     environment: Mapping[str, Any] = field(default_factory=dict)
     # Every pair that was selected, whether or not it has a result yet.
     ids: Sequence[str] = ()
@@ -126,6 +131,11 @@ class Manifest:
     def items(self) -> list[str]:
         """Every selected pair on every SoC, as `Settings.item` names them."""
         return [self.settings.item(pair_id, soc) for pair_id in self.ids for soc in self.settings.socs]
+
+    @property
+    def model_packages(self) -> dict[str, str]:
+        """The versions of the libraries that define the run's `hf:` models. Other results need none."""
+        return dict(self.environment.get(MODEL_PACKAGES, {}))
 
     @property
     def toolchain(self) -> dict[str, str]:
@@ -209,9 +219,20 @@ def pinned_target(result: Result) -> str:
     return at_revision(result.target, result.task.revision) if result.task else result.target
 
 
+def settings_for_one_model(settings: Settings, target: str, task: TaskRecord | None) -> Settings:
+    """Drop the options of a mixed run that are for another kind of model, which this one would refuse."""
+    if not target.startswith(PREFIX):
+        return replace(settings, data=None, generate=None)
+    settings = replace(settings, inputs=None, calibration=None, reference=None, encodings=None)
+    if task and task.name != GENERATION:
+        return replace(settings, generate=None, method=None)
+    return settings
+
+
 def rerun_command(result: Result, settings: Settings, command: str = "") -> str:
     """Return the shell command that runs this one pair again, or gives it to a `command` such as explain."""
     pair_settings = replace(settings, soc=result.soc, seed=result.seed, flow_options=result.flow_options)
+    pair_settings = settings_for_one_model(pair_settings, result.target, result.task)
     if command and result.graph:
         # Those commands work on one graph of a model that generates.
         pair_settings = replace(pair_settings, method=result.graph)

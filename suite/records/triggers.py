@@ -49,7 +49,7 @@ def holds(trigger: Trigger, uses: Sequence[Use]) -> bool:
     This is a bipartite matching, found with augmenting paths.
     """
     fitting_nodes = [
-        [node for node, (op, facts) in enumerate(uses) if op == needed_op and {*needed_facts} <= {*facts}]
+        [node for node, (op, facts) in enumerate(uses) if op == needed_op and _has(facts, needed_facts)]
         for needed_op, needed_facts in uses_in(trigger)
     ]
     need_served_by: dict[int, int] = {}
@@ -65,6 +65,18 @@ def holds(trigger: Trigger, uses: Sequence[Use]) -> bool:
         return False
 
     return all(assign(need, set()) for need in range(len(fitting_nodes)))
+
+
+def _has(facts: Sequence[str], needed: Sequence[str]) -> bool:
+    """Tell whether a node has the facts that are needed.
+
+    A cast has two facts named "dtype": its input's, and then its argument's. Their order is its direction.
+    """
+    needed_dtypes, dtypes = (
+        [fact for fact in side if fact.startswith("dtype: ")] for side in (needed, facts)
+    )
+    is_reversed = needed_dtypes != dtypes and needed_dtypes == dtypes[::-1]
+    return {*needed} <= {*facts} and not is_reversed
 
 
 def shared(triggers: Sequence[Trigger]) -> Trigger:

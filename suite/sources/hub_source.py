@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 CONFIG_FILE = "config.json"
 INSTALL_EXTRA = "Run `pip install '.[pretrained]'` in lowercheck's clone."
 _TARGET = "suite.sources.pretrained.target"
+# The libraries whose code an `hf:` model is, so that another version may export another graph.
+MODEL_LIBRARIES = ("transformers", "timm")
 # The modules of the extra that every `hf:` target needs.
 _NEEDED_MODULES = ("transformers", "huggingface_hub")
 

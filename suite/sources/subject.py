@@ -34,7 +34,7 @@ class Subject(ABC):
     output_scales: Mapping[int, EdgeScale] = {}
     # For each tensor in `calls` that was quantized from the user's floats, those floats.
     unquantized_inputs: Mapping[torch.Tensor, torch.Tensor] = {}
-    # Whether the signal enters as tokens, beside float inputs such as a cache.
+    # Whether the model takes a token beside floats that hold only its past, as a decoder with a cache does.
     takes_tokens: bool = False
 
     # --- Known after `reference`.
@@ -111,8 +111,12 @@ class Subject(ABC):
         """Compare the task's answers in another model's outputs with those in the float model's."""
         return Tally()
 
+    def constant_agreement(self, floats: Calls) -> float:
+        """Return the agreement that a model would reach if it gave one answer whatever its input."""
+        return 1.0
+
     def padding_warnings(self, floats: Calls) -> list[str]:
-        """Warn if the float model itself answers a padded sample otherwise than the sample as it is."""
+        """Warn if padding changes the float model's own answer, or cannot be left out of its outputs."""
         return []
 
     def run_module(self, module: torch.nn.Module, calls: Sequence[Tensors]) -> list[Tensors]:

@@ -64,6 +64,10 @@ class Toolchain:
         """Return the installed version of lowercheck or of one of the frameworks' packages."""
         return self._facts["versions"].get(package)
 
+    def versions_of(self, packages: Iterable[str]) -> dict[str, str]:
+        """Return the version of each of these packages that is installed."""
+        return self._facts_about(packages)["versions"]
+
     def environment(self) -> dict[str, Any]:
         """Return what a run records of its machine and its toolchain."""
         cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

@@ -20,7 +20,7 @@ from suite.probes.failure import Failure
 from suite.probes.symptom import Symptom
 from suite.records.hub_names import PREFIX
 from suite.records.result import GENERATED, REQUIREMENT, Result, Stage
-from suite.records.runs import GRAPHS, Run, pinned_target
+from suite.records.runs import GRAPHS, Run, pinned_target, settings_for_one_model
 from suite.sources import CaseRef
 from suite.toolchain import HERE
 
@@ -61,7 +61,9 @@ def failure_of(run: Run, result: Result) -> Failure:
         **absolute_paths,
     )
     log = _log_of(run, result)
-    return Failure(result, log, Symptom.of(result, log), settings)
+    return Failure(
+        result, log, Symptom.of(result, log), settings_for_one_model(settings, result.target, result.task)
+    )
 
 
 def with_cases(failures: Sequence[Failure], run: Run, launcher: Launcher) -> list[Failure]:

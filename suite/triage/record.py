@@ -21,6 +21,8 @@ _Value = TypeVar("_Value")
 
 # A trigger with more ops than this is unlikely to recur in another model.
 _MOST_TRIGGER_OPS = 4
+# A layer that models write out by hand may have a few more, as an RMS normalization has five.
+_MOST_RECOGNISED_OPS = 5
 _MOST_STORED_NODES = 20
 # A fact with one of these values chooses no algorithm.
 _PLAIN_VALUES = ("None", "False", "a number", "int64")
@@ -74,18 +76,18 @@ def _culprits(finding: Finding) -> list[PairCulprit]:
             trigger=member.trigger,
         )
         for member in finding.members
-        if _is_short(member.trigger)
+        if _is_short(member.trigger, _MOST_TRIGGER_OPS)
     ]
 
 
 def _recognised_by(finding: Finding) -> list[Trigger]:
     """List the triggers by which a user's model is suspected of this fault."""
     exact = [trigger for member in finding.members for trigger in (member.trigger, member.onnx_trigger)]
-    return _distinct(_loosened(trigger) for trigger in exact if _is_short(trigger))
+    return _distinct(_loosened(trigger) for trigger in exact if _is_short(trigger, _MOST_RECOGNISED_OPS))
 
 
-def _is_short(trigger: Trigger) -> bool:
-    return 0 < len(triggers.ops_in(trigger)) <= _MOST_TRIGGER_OPS
+def _is_short(trigger: Trigger, most_ops: int) -> bool:
+    return 0 < len(triggers.ops_in(trigger)) <= most_ops
 
 
 def _loosened(trigger: Trigger) -> Trigger:

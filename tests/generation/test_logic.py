@@ -3,17 +3,26 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 
 from suite.core.errors import UsageError
 from suite.flows.base import EdgeScale, Lowered
+from suite.judge import Verdict
 from suite.pair import cache_scales
+from suite.pair.generating import worst_verdict
 from suite.pair.graph_reports import GraphReports
+from suite.pair.stages import Checked
 from suite.records.recipe import Recipe, RecipeEntry, RecipeError
 from suite.records.result import Status
 from suite.sources.generation import cache, figures, loading
 from suite.sources.generation.decoding import DecodingLoop
+from suite.sources.pretrained.checkpoint import load_pretrained
+from suite.sources.pretrained.inputs import SoundPreprocessor
+from suite.sources.pretrained.media import read_sound
+from suite.sources.pretrained.samples import RawSample
 from tests.generation.tiny_generators import ARCHITECTURES, VOCABULARY, loaded, saved
 
 
@@ -35,8 +44,8 @@ def test_the_float_graphs_write_what_generate_writes(tmp_path, architecture):
         own = generation.model.generate(
             **sample.prompt.inputs, max_new_tokens=4, return_dict_in_generate=True
         )
-        reading = generation.float_loop.read(sample)
-        assert reading.parting is None and sample.text == own.sequences[0].tolist()
+        forced = generation.float_loop.teacher_forced(sample)
+        assert forced.divergence is None and sample.text == own.sequences[0].tolist()
 
 
 def test_a_fault_of_our_own_cache_is_refused_before_any_backend(gpt2, monkeypatch):
@@ -87,7 +96,55 @@ def test_nothing_after_the_end_of_the_text_counts(gpt2, tmp_path):
     first_token = loaded(gpt2).generation.judged[0].tokens[0]
     generation = loaded(saved(tmp_path, "GPT2", generation={"eos_token_id": first_token})).generation
     sample = generation.judged[0]
-    assert figures.tally([sample], [generation.float_loop.read(sample).logits]).compared == 1
+    assert figures.tally([sample], [generation.float_loop.teacher_forced(sample).logits]).compared == 1
+
+
+def test_a_forced_token_does_not_count(tmp_path):
+    folder = saved(tmp_path, "Bart", generation={"forced_bos_token_id": 5})
+    generation = loaded(folder, generate=3).generation
+    sample = generation.judged[0]
+    assert (sample.tokens[0], sample.tokens[-1], sample.free_positions) == (5, 3, [1])
+    tally = figures.tally([sample], [-sample.logits])
+    assert (tally.agreeing, tally.compared) == (0, 1) and figures.constant_agreement([sample]) == 1
+    assert "force every token" in refusal(folder, generate=2, require={"agreement": 1})
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_generation_in_which_decode_chooses_nothing_says_so(gpt2, count):
+    subject = loaded(gpt2, generate=count)
+    assert subject.generation.decode_chooses == (count > 1)
+    assert any("decode chooses no token" in warning for warning in subject.warnings) == (count == 1)
+
+
+@pytest.mark.parametrize(
+    ("decode_status", "blind_graph", "decode_chooses", "expected"),
+    [
+        (Status.INCONCLUSIVE, "", True, ("prefill", False)),
+        (Status.INCONCLUSIVE, "prefill", True, ("prefill", True)),
+        (Status.INCONCLUSIVE, "decode", True, ("decode", True)),
+        (Status.INCONCLUSIVE, "", False, ("decode", True)),
+        (Status.PASS, "", False, ("prefill", False)),
+    ],
+)
+def test_what_no_bar_measures_in_a_graph_stays_inconclusive(
+    decode_status, blind_graph, decode_chooses, expected
+):
+    fields = {"outputs": [], "stage": None, "rung": None, "message": "unclear"}
+    graphs = {
+        name: Checked(fields | {"status": status}, blind=name == blind_graph)
+        for name, status in {"prefill": Status.INCONCLUSIVE, "decode": decode_status}.items()
+    }
+    name, verdict = worst_verdict(graphs, lambda: Verdict(Status.PASS, []), decode_chooses=decode_chooses)
+    assert verdict.status is Status.INCONCLUSIVE and (name, verdict.blind) == expected
+
+
+@pytest.mark.parametrize("seconds", [0.5, 1, 1.5])
+def test_a_sound_that_the_extractor_cuts_gets_a_warning(tmp_path, seconds):
+    soundfile.write(tmp_path / "clip.wav", np.sin(np.arange(16000 * seconds) / 9), 16000)
+    preprocessor = SoundPreprocessor(load_pretrained(saved(tmp_path, "Whisper"), "tiny"), {})
+    clip = RawSample("clip.wav", lambda name: read_sound(tmp_path / name, 16000))
+    warnings = preprocessor.fixed([clip]).warnings
+    assert any("dropped the end of 1 of" in warning for warning in warnings) == (seconds > 1)
 
 
 def test_a_backend_goes_on_from_its_own_token_and_agreement_does_not(gpt2):
@@ -102,17 +159,17 @@ def test_a_backend_goes_on_from_its_own_token_and_agreement_does_not(gpt2):
         return logits, *tensors
 
     loop = DecodingLoop({**graphs, "decode": decode}, generation.plan)
-    reading = loop.read(sample)
-    written = loop.own_tokens(sample, reading)
+    forced = loop.teacher_forced(sample)
+    written = loop.free_running_tokens(sample, forced)
     expected = generation.model.generate(torch.tensor([[*sample.start, *written[:2]]]), max_new_tokens=2)
     assert written[:2] == [sample.tokens[0], other_token] and written[2:] == expected[0, -2:].tolist()
-    assert figures.tally([sample], [reading.logits]).share == 0.75
+    assert figures.tally([sample], [forced.logits]).share == 0.75
     difference = figures.text_of(generation.tokenizer, sample, written).first_difference
     assert (difference.position, difference.backend) == (1, "sky")
-    perplexities = figures.perplexities([sample], [reading.logits])
+    perplexities = figures.perplexities([sample], [forced.logits])
     assert perplexities["perplexity"] > 100 * perplexities["float_perplexity"]
 
-    no_numbers = [reading.logits * torch.nan]
+    no_numbers = [forced.logits * torch.nan]
     assert figures.tally([sample], no_numbers).share == 0
     assert list(figures.perplexities([sample], no_numbers)) == ["float_perplexity"]
 

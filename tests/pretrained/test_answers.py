@@ -87,6 +87,32 @@ def test_a_met_agreement_does_not_excuse_wrong_values(tagger):
     assert fields["metrics"]["agreement"] == 1 and fields["status"] == "mismatch"
 
 
+@pytest.mark.parametrize(
+    ("labels", "bar", "status"),
+    [
+        ([0, 1], 1, "pass"),
+        ([0, 0], 1, "inconclusive"),
+        ([0], 1, "inconclusive"),
+        ([0, 1], 0.5, "inconclusive"),
+    ],
+)
+def test_agreement_that_a_constant_model_reaches_settles_nothing(tmp_path, labels, bar, status):
+    subject, _ = tiny.loaded(tiny.bert(tmp_path), dims={"samples": len(labels)})
+    right = [[4 * torch.eye(2)[[label]]] for label in labels]
+    # Both have lost the signal. The first keeps each label, and the second has collapsed to one.
+    faint, collapsed = [[logits / 8] for (logits,) in right], [[right[0][0] / 8]] * len(labels)
+    outputs = faint if status == "pass" else collapsed
+    evidence = Evidence(subject, right, "8a8w", ErrorModel())
+    evidence.add_simulation(lambda _: outputs, quantized=True)
+    job = SimpleNamespace(
+        evidence=evidence, subject=subject, warn=print, is_model_file=False, mutated_buffers=()
+    )
+    verdict = evidence.judge(outputs)
+    fields = with_accuracy(verdict, job, outputs, {"agreement": bar})
+    assert verdict.status == "inconclusive" and fields["status"] == status
+    assert ("always gives one answer" in fields["message"]) == (status == "inconclusive")
+
+
 def measured(name, shape, **fields):
     figures = {"sqnr": 30.0, "cosine": 0.999, "top1": 1.0}
     usual = {"target": "model.onnx", "metrics": figures, "accuracy": [Accuracy(name=name, backend=figures)]}

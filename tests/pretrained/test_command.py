@@ -25,6 +25,7 @@ def test_a_real_model_is_checked_in_one_command(lowercheck):
     assert ran.returncode == 0, ran.stdout + ran.stderr
     result = only_result(lowercheck.folder / "run")
     assert result.status == "pass" and result.partitions == 1 and result.metrics["agreement"] >= 0.5
+    assert load_run(lowercheck.folder / "run").manifest.model_packages.keys() == {"transformers", "timm"}
     task = result.task
     assert (task.name, task.judged_samples, task.calibration_samples) == ("labels", 2, 2)
     assert len(task.revision) == 40 and task.revision[:12] in ran.stdout

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from safetensors.torch import save_file
 
@@ -61,6 +62,23 @@ def test_a_task_counts_the_one_sample_that_is_wrong(kind, tmp_path):
     assert "NaN" in disagreement.backend
 
 
+@pytest.mark.parametrize("kind", ["text labels", "token labels", "next tokens", "sentences", "transcripts"])
+def test_one_answer_for_every_sample_is_what_a_constant_model_gives(kind, tmp_path):
+    subject, floats = tiny.loaded(MODELS[kind][1](tmp_path))
+    if kind != "text labels":
+        assert subject.constant_agreement(floats) < 1
+    for outputs in floats:
+        outputs[0].values[...] = np.arange(outputs[0].values.shape[-1])
+    assert subject.constant_agreement(floats) == 1
+
+
+def test_a_sample_that_runs_only_with_its_padding_is_named(tmp_path):
+    soundfile.write(tmp_path / "click.wav", np.full(20, 0.1), 16000)
+    subject, floats = tiny.loaded(tiny.wav2vec2(tmp_path / "model"), data=str(tmp_path / "click.wav"))
+    (warning,) = subject.padding_warnings(floats)
+    assert "'click.wav'" in warning and "padding is therefore judged" in warning
+
+
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_padding_is_no_part_of_an_answer_or_of_what_is_judged(side, tmp_path):
     # The sequence is as long as an output's last axis, so that a size alone cannot say which axis is padded.
@@ -90,6 +108,7 @@ def test_a_decoder_that_has_no_padding_token_still_classifies_the_last_real_one(
     subject, floats = tiny.loaded(
         tiny.llama(tmp_path, "LlamaForSequenceClassification"), dims={"sequence": 40}
     )
+    assert any("has no pad_token_id, so it was set to" in warning for warning in subject.warnings)
     model = load_pretrained(tmp_path, "tiny").model
     for (token_ids, mask), (logits,) in zip(subject.calls, floats, strict=True):
         assert np.allclose(model(token_ids[:, : mask.sum()]).logits.detach(), logits.values, atol=1e-4)

@@ -41,14 +41,14 @@ class SelfAttentionLayer(_FixedLayer):
 
     def __init__(
         self,
-        is_kept: torch.Tensor,
+        keeps_old_value: torch.Tensor,
         length: torch.Tensor | int = 0,
         keys: torch.Tensor | None = None,
         values: torch.Tensor | None = None,
     ) -> None:
-        """`is_kept` comes from `slot_mask`, and `length` counts the tokens that the layer holds."""
-        super().__init__(is_kept.shape[_SLOT_AXIS], keys, values)
-        self._is_kept = is_kept
+        """`keeps_old_value` comes from `slot_mask`, and `length` counts the tokens that the layer holds."""
+        super().__init__(keeps_old_value.shape[_SLOT_AXIS], keys, values)
+        self._keeps_old_value = keeps_old_value
         self._length = length
         self._added_count = 0
 
@@ -59,8 +59,8 @@ class SelfAttentionLayer(_FixedLayer):
             self.keys, self.values = torch.zeros(key_states.shape), torch.zeros(value_states.shape)
         # With `index_copy`, a quantizer gives the cache the scale of the tensor that the new states were cut
         # from, and that differs between the graphs. With `where`, the cache's own range sets its scale.
-        self.keys = torch.where(self._is_kept, self.keys, key_states)
-        self.values = torch.where(self._is_kept, self.values, value_states)
+        self.keys = torch.where(self._keeps_old_value, self.keys, key_states)
+        self.values = torch.where(self._keeps_old_value, self.values, value_states)
         self._added_count = key_states.shape[_SLOT_AXIS]
         return self.keys, self.values
 
@@ -81,6 +81,6 @@ class CrossAttentionLayer(_FixedLayer):
         return 0 if self.keys is None else self.slots
 
 
-def slot_mask(is_kept: torch.Tensor) -> torch.Tensor:
+def slot_mask(keeps_old_value: torch.Tensor) -> torch.Tensor:
     """Shape one boolean for each slot so that it broadcasts over a key or a value."""
-    return is_kept.view(1, 1, -1, 1)
+    return keeps_old_value.view(1, 1, -1, 1)

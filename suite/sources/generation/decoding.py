@@ -34,14 +34,14 @@ class DecoderState:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
-    """What a decoder gives while it reads the float model's text."""
+class TeacherForcedRun:
+    """What a decoder gives under teacher forcing, which feeds it the float model's tokens."""
 
     # The logits for each token of the continuation, and the written slots of the cache at the end.
     logits: torch.Tensor
     cache: Tensors
     # The state from which it first chooses another token than the float model.
-    parting: DecoderState | None
+    divergence: DecoderState | None
 
     @property
     def outputs(self) -> list[torch.Tensor]:
@@ -79,22 +79,22 @@ class DecodingLoop:
         logits, *cache = self.graphs[DECODE](state.decode_inputs(token))
         return replace(state, length=state.length + 1, logits=logits[0, -1], cache=cache)
 
-    def read(self, sample: Continuation) -> Reading:
+    def teacher_forced(self, sample: Continuation) -> TeacherForcedRun:
         """Prefill the prompt, and then decode the float model's tokens, whatever it would choose."""
         state = self.prefilled(sample, self.prefill_inputs(sample, sample.start))
-        logits, parting = [], None
+        logits, divergence = [], None
         for position, token in enumerate(sample.tokens):
             if position:
                 state = self.stepped(state, sample.tokens[position - 1])
             logits.append(state.logits)
-            if parting is None and sample.choice(sample.tokens[:position], state.logits) != token:
-                parting = state
+            if divergence is None and sample.choice(sample.tokens[:position], state.logits) != token:
+                divergence = state
         cache = [tensor[:, :, : state.length] for tensor in state.cache]
-        return Reading(logits=torch.stack(logits), cache=cache, parting=parting)
+        return TeacherForcedRun(logits=torch.stack(logits), cache=cache, divergence=divergence)
 
-    def own_tokens(self, sample: Continuation, reading: Reading) -> list[int]:
-        """Return what this decoder writes by itself. Up to where it parts, that is the float model's text."""
-        state = reading.parting
+    def free_running_tokens(self, sample: Continuation, forced: TeacherForcedRun) -> list[int]:
+        """Generate from this decoder's own choices, which are the float model's until they diverge."""
+        state = forced.divergence
         if state is None:
             return list(sample.tokens)
         written = list(sample.tokens[: state.length - len(sample.start)])

@@ -7,28 +7,41 @@ from typing import Any
 
 import torch
 
-from suite.records.answers import Tally
+from suite.records.answers import Tally, commonest_share
 from suite.records.texts import GeneratedText, TokenDifference
 from suite.sources.generation.greedy import Continuation
 
+ALL_TOKENS_FORCED = "the model's own settings force every token that it generates"
 _NO_TOKEN = "NaN or infinity"
 _PERPLEXITY_DIGITS = 4
 
 
 def tally(samples: Sequence[Continuation], logits: Sequence[torch.Tensor]) -> Tally:
-    """Count the float model's tokens that these logits choose too. Each sample has a row for each token."""
+    """Count the float model's tokens that these logits choose too. Each sample has a row for each token.
+
+    A token that the model's rules force is left out, because any logits would choose it.
+    """
     agreements = [
-        sample.choice(sample.tokens[:position], rows[position]) == token
+        sample.choice(sample.tokens[:position], rows[position]) == sample.tokens[position]
         for sample, rows in zip(samples, logits, strict=True)
-        for position, token in enumerate(sample.tokens)
+        for position in sample.free_positions
     ]
+    if not agreements:
+        return Tally(warnings=[f"{ALL_TOKENS_FORCED}, so there is no agreement"])
     return Tally(agreeing=sum(agreements), compared=len(agreements))
+
+
+def constant_agreement(samples: Sequence[Continuation]) -> float:
+    """Return the agreement of a model that always chooses the float model's commonest token."""
+    return commonest_share(
+        [sample.tokens[position] for sample in samples for position in sample.free_positions]
+    )
 
 
 def perplexities(samples: Sequence[Continuation], logits: Sequence[torch.Tensor]) -> dict[str, float]:
     """Return the perplexity of the float model's tokens under these logits, and under its own.
 
-    A figure that is no number is left out.
+    Forced tokens do not count, and a figure that is no number is left out.
     """
     figures = {
         "perplexity": _perplexity(samples, logits),
@@ -39,11 +52,13 @@ def perplexities(samples: Sequence[Continuation], logits: Sequence[torch.Tensor]
 
 def _perplexity(samples: Sequence[Continuation], logits: Sequence[torch.Tensor]) -> float:
     surprises = [
-        -sample.scores(sample.tokens[:position], rows[position]).double().log_softmax(-1)[token]
+        -sample.scores(sample.tokens[:position], rows[position])
+        .double()
+        .log_softmax(-1)[sample.tokens[position]]
         for sample, rows in zip(samples, logits, strict=True)
-        for position, token in enumerate(sample.tokens)
+        for position in sample.free_positions
     ]
-    return float(torch.stack(surprises).mean().exp())
+    return float(torch.stack(surprises).mean().exp()) if surprises else math.nan
 
 
 def text_of(tokenizer: Any, sample: Continuation, backend_tokens: Sequence[int]) -> GeneratedText:

@@ -85,7 +85,7 @@ class GenerationGraph(Flat):
             if self.plan.takes_mask:
                 # Some models take the cache's length from the mask's.
                 arguments[ATTENTION_MASK] = torch.ones(1, self.plan.slots, dtype=torch.int64)
-        with _masks_of(self.plan):
+        with _transformers_masks_patched(self.plan):
             return self.model(**arguments, cache=cache, use_cache=True, return_dict=True).logits
 
     def _cache_of(self, layers: Sequence[Any]) -> Cache:
@@ -108,7 +108,7 @@ class EncoderGraph(GenerationGraph):
             **dict(zip(self.input_names, inputs, strict=True)),
             **(self.plan.encoder_arguments or {}),
         }
-        with _masks_of(self.plan):
+        with _transformers_masks_patched(self.plan):
             return [("hidden_states", self.model.get_encoder()(**arguments)[0].contiguous())]
 
 
@@ -124,8 +124,8 @@ class PrefillGraph(GenerationGraph):
         plan = self.plan
         tokens, length, *encoded = inputs
         positions = torch.arange(plan.slots)
-        is_kept = slot_mask(positions >= length)
-        layers: list[Any] = [SelfAttentionLayer(is_kept) for _ in range(sum(plan.cached_layers))]
+        keeps_old_value = slot_mask(positions >= length)
+        layers: list[Any] = [SelfAttentionLayer(keeps_old_value) for _ in range(sum(plan.cached_layers))]
         cache, context = self._cache_of(layers), {}
         if plan.has_encoder:
             hidden_states, *masks = encoded
@@ -148,8 +148,8 @@ class DecodeGraph(GenerationGraph):
         plan = self.plan
         token, position, *tensors = inputs
         count = len(plan.cache_names)
-        is_kept = slot_mask(torch.arange(plan.slots) != position)
-        layers = [SelfAttentionLayer(is_kept, position, *pair) for pair in _in_pairs(tensors[:count])]
+        keeps_old_value = slot_mask(torch.arange(plan.slots) != position)
+        layers = [SelfAttentionLayer(keeps_old_value, position, *pair) for pair in _in_pairs(tensors[:count])]
         cache, context = self._cache_of(layers), {}
         if plan.has_encoder:
             cross_layers = [
@@ -185,8 +185,8 @@ def _named(logits: torch.Tensor, names: Sequence[str], layers: Sequence[Any]) ->
 
 
 @contextmanager
-def _masks_of(plan: GraphPlan) -> Iterator[None]:
-    """Have transformers build every attention mask in the block with the plan's fill."""
+def _transformers_masks_patched(plan: GraphPlan) -> Iterator[None]:
+    """Patch transformers for the whole process, so that its masks use the plan's fill in the block."""
 
     def filled_mask(**arguments: Any) -> torch.Tensor | None:
         arguments["allow_is_causal_skip"] = False

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -33,6 +34,16 @@ class Continuation:
     @property
     def text(self) -> list[int]:
         return [*self.start, *self.tokens]
+
+    @cached_property
+    def free_positions(self) -> list[int]:
+        """The positions in `tokens` at which the logits decide. At any other, a rule forces one token."""
+        return [
+            position
+            for position, logits in enumerate(self.logits)
+            # A rule bars a token with minus infinity, which another rule may turn into the lowest float.
+            if (self.scores(self.tokens[:position], logits) > torch.finfo(logits.dtype).min).sum() != 1
+        ]
 
     def scores(self, written: Sequence[int], logits: torch.Tensor) -> torch.Tensor:
         """Apply the model's rules to the logits of the token that follows those `written` so far."""

@@ -15,6 +15,7 @@ from suite.records.generation import DECODE, ENCODER, GENERATION
 from suite.records.hub_names import revision_in
 from suite.records.recipe import Recipe
 from suite.records.runs import Settings
+from suite.sources.generation.figures import ALL_TOKENS_FORCED
 from suite.sources.generation.graphs import ATTENTION_MASK, GraphPlan
 from suite.sources.generation.greedy import Continuation, continuation_of
 from suite.sources.generation.prompts import SEQUENCE, Prompts, prompts_of
@@ -31,6 +32,11 @@ _MASK_FILLS = (-100.0, -1000.0, -10000.0, None)
 # The graphs add in another order than `generate` does, so their logits differ by float32's rounding.
 _LEAST_SQNR_DB = 80.0
 _KEYS_AND_VALUES = (DynamicLayer, DynamicSlidingWindowLayer)
+_DECODE_CHOOSES_NOTHING = (
+    "decode chooses no token of the judged texts, so their agreement says nothing of decode or of the cache, "
+    "and --require cannot make an inconclusive decode pass. Raise --generate, or give samples with longer "
+    "continuations"
+)
 
 
 def load(
@@ -72,8 +78,13 @@ def load(
         generation = _with_a_fill_that_is_right(generation, name)
     if settings.method and settings.method not in generation.graphs:
         raise unknown("--method", settings.method, list(generation.graphs))
+    has_free_token = any(sample.free_positions for sample in generation.judged)
+    if AGREEMENT in settings.require and not (settings.method or has_free_token):
+        raise UsageError(f"--require {AGREEMENT} cannot be met: {ALL_TOKENS_FORCED}. Raise --generate.")
     subject = generation.subject(settings.method or DECODE)
     subject.warnings = [*prompts.warnings, *_changes(generation, count, settings)]
+    if not (settings.method or settings.compile_only or generation.decode_chooses):
+        subject.warnings = [*subject.warnings, _DECODE_CHOOSES_NOTHING]
     return subject
 
 
@@ -168,7 +179,7 @@ def _with_a_fill_that_is_right(generation: Generation, name: str) -> Generation:
 
 def _sqnr_of_graphs(generation: Generation, sample: Continuation) -> float:
     """Return the SQNR of the float graphs' logits against those of `generate`, at their worst step."""
-    logits = generation.float_loop.read(sample).logits
+    logits = generation.float_loop.teacher_forced(sample).logits
     figures = []
     for row, right in zip(logits.double(), sample.logits.double(), strict=True):
         is_number = right.isfinite()

@@ -10,7 +10,7 @@ import torch
 
 from suite.flows.base import Tensors
 from suite.judge import Calls
-from suite.records.answers import Tally, TaskRecord
+from suite.records.answers import Tally, TaskRecord, commonest_share
 from suite.records.generation import DECODE, ENCODER, PREFILL
 from suite.records.triggers import Use
 from suite.sources.flat import Flat, NamedTensor
@@ -34,6 +34,11 @@ class Generation:
     judged: Sequence[Continuation]
     calibration: Sequence[Continuation]
     record: TaskRecord
+
+    @property
+    def decode_chooses(self) -> bool:
+        """Whether decode's logits choose any judged token. Prefill's choose each sample's first."""
+        return any(position > 0 for sample in self.judged for position in sample.free_positions)
 
     @cached_property
     def graphs(self) -> dict[str, GenerationGraph]:
@@ -141,9 +146,13 @@ class GraphSubject(TorchSubject):
             compared += agrees.size
         return Tally(agreeing=agreeing, compared=compared)
 
+    def constant_agreement(self, floats: Calls) -> float:
+        choices = [logits.values.argmax(-1) for logits, *_ in self.without_padding(floats)]
+        return commonest_share([token for of_call in choices for token in of_call.flat])
+
 
 class _WholeGeneration(Flat):
-    """Takes the number of a judged sample, and has the float graphs read that sample's text."""
+    """Takes the number of a judged sample, and runs the float graphs on it with teacher forcing."""
 
     def __init__(self, generation: Generation) -> None:
         super().__init__(generation.model, (), {})
@@ -151,8 +160,8 @@ class _WholeGeneration(Flat):
 
     def call(self, inputs: Tensors) -> list[NamedTensor]:
         generation = self.generation
-        reading = generation.float_loop.read(generation.judged[int(inputs[0])])
-        return list(zip(["logits", *generation.plan.cache_names], reading.outputs, strict=True))
+        run = generation.float_loop.teacher_forced(generation.judged[int(inputs[0])])
+        return list(zip(["logits", *generation.plan.cache_names], run.outputs, strict=True))
 
 
 class GenerationSubject(TorchSubject):
@@ -182,3 +191,6 @@ class GenerationSubject(TorchSubject):
 
     def tally(self, floats: Calls, others: Calls) -> Tally:
         return figures.tally(self.generation.judged, [torch.tensor(outputs[0].values) for outputs in others])
+
+    def constant_agreement(self, floats: Calls) -> float:
+        return figures.constant_agreement(self.generation.judged)

@@ -101,9 +101,7 @@ class Embeddings(Task):
         floats: Sequence[NamedOutputs],
         others: Sequence[NamedOutputs],
     ) -> Tally:
-        with np.errstate(all="ignore"):
-            runs = [[self.embedding(outputs) for outputs in run] for run in (floats, others)]
-            right, other = ([_unit_vector(vector) for vector in run if vector is not None] for run in runs)
+        right, other = self._directions(floats), self._directions(others)
         if not right:
             return super().tally(samples, floats, others)
         cosines = np.stack(other) @ np.stack(right).T
@@ -118,6 +116,17 @@ class Embeddings(Task):
             disagreements=disagreements,
             warnings=self._warnings,
         )
+
+    def constant_agreement(self, samples: Sequence[ProcessedSample], floats: Sequence[NamedOutputs]) -> float:
+        right = np.stack(self._directions(floats))
+        # An embedding agrees only with the nearest ones, which for a float embedding are those equal to it.
+        are_equal = right @ right.T >= 1 - np.finfo(np.float32).eps
+        return float(are_equal.mean(axis=1).max())
+
+    def _directions(self, run: Sequence[NamedOutputs]) -> list[np.ndarray]:
+        """Return each sample's embedding as a unit vector. The list is empty if the outputs hold none."""
+        with np.errstate(all="ignore"):
+            return [_unit_vector(vector) for vector in map(self.embedding, run) if vector is not None]
 
 
 def _difference(cosines: np.ndarray, own: int, samples: Sequence[ProcessedSample]) -> str:

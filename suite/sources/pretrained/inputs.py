@@ -22,6 +22,8 @@ _DEFAULT_MOST_SECONDS = 3
 _DEFAULT_SIDE = 320
 _LARGEST_SIDE = 4096
 _TOKEN_STEP = 8
+# An extractor may drop a sound's last frame, which is shorter than this, without cutting the sound.
+_END_SECONDS = 0.1
 # The texts that a model such as CLIP compares each image with.
 _CAPTIONS = ("a photo of a person", "a photo of an animal", "a photo of a vehicle", "a photo of food")
 
@@ -38,6 +40,8 @@ class ProcessedSample:
     unpadded: NamedInputs | None = None
     # Whether the sample was too long for the fixed size.
     is_cut: bool = False
+    # Whether the model's own extractor dropped the end of a sound, which no --dim can prevent.
+    is_cut_by_extractor: bool = False
     # For each token that is no padding: whether it is the sample's own, and not one such as [CLS].
     is_word: Sequence[bool] = ()
     # The positions of the tokens of a line's last text. For a question and a context, that is the context.
@@ -140,7 +144,8 @@ class TextPreprocessor(Preprocessor):
         self._takes_pairs = takes_pairs
         self._needs_pairs = needs_pairs
         self._masks_a_token = masks_a_token
-        # On the left, padding would move the tokens of a model that takes no positions from us.
+        # A causal model gets no `position_ids`, and numbers its tokens from the left. Padding on that side
+        # would shift every token's position, so such a model is always padded on the right.
         self.pads_on_left = self._tokenizer.padding_side == "left" and not pretrained.is_causal
         own_limit = _most_tokens(pretrained)
         self._most_tokens = dims.get("sequence", min(_DEFAULT_MOST_TOKENS, own_limit))
@@ -188,8 +193,10 @@ class TextPreprocessor(Preprocessor):
         rounded_up = _TOKEN_STEP * math.ceil(longest / _TOKEN_STEP)
         length = self._given.get("sequence", min(rounded_up, self._most_tokens))
         shapes = dict.fromkeys(processed[0].inputs, (1, length))
-        fills = {"input_ids": self._padding_id(), "token_type_ids": self._tokenizer.pad_token_type_id}
+        padding_id = self._padding_id()
+        fills = {"input_ids": padding_id, "token_type_ids": self._tokenizer.pad_token_type_id}
         warnings = list(_cut_warnings(processed, f"{length} tokens", "sequence"))
+        warnings += self._set_missing_pad_token_id(padding_id)
         pairs = sum("\t" in sample.value for sample in samples)
         if self._takes_pairs and 0 < pairs < len(samples):
             warnings.append(f"{pairs} of the {len(samples)} lines hold a tab, and were read as two texts")
@@ -201,11 +208,18 @@ class TextPreprocessor(Preprocessor):
         config = self._pretrained.model.config.get_text_config()
         own_id = getattr(config, "pad_token_id", None)
         candidates = (own_id, self._tokenizer.pad_token_id, self._tokenizer.eos_token_id, 0)
-        padding_id = next(token for token in candidates if token is not None and token >= 0)
-        if own_id is None:
-            # A decoder that classifies finds the last real token by this setting.
-            config.pad_token_id = padding_id
-        return padding_id
+        return next(token for token in candidates if token is not None and token >= 0)
+
+    def _set_missing_pad_token_id(self, padding_id: int) -> list[str]:
+        """Write the padding token into a configuration that has none, and return the warning that says so.
+
+        A decoder that classifies finds the last real token by this setting.
+        """
+        config = self._pretrained.model.config.get_text_config()
+        if getattr(config, "pad_token_id", None) is not None:
+            return []
+        config.pad_token_id = padding_id
+        return [f"the model's configuration has no pad_token_id, so it was set to {padding_id}"]
 
 
 def _most_tokens(pretrained: Pretrained) -> int:
@@ -319,7 +333,20 @@ class SoundPreprocessor(Preprocessor):
     def _process(self, sample: RawSample) -> ProcessedSample:
         sound = sample.value
         kept = sound[: self._most_seconds * self.sampling_rate]
-        return ProcessedSample(name=sample.name, inputs=self._encoded(kept), is_cut=len(kept) < len(sound))
+        inputs = self._encoded(kept)
+        return ProcessedSample(
+            name=sample.name,
+            inputs=inputs,
+            is_cut=len(kept) < len(sound),
+            is_cut_by_extractor=self._has_own_size and self._ignores_end(kept, inputs),
+        )
+
+    def _ignores_end(self, sound: Any, inputs: NamedInputs) -> bool:
+        """Say whether a sound with another end gives the same inputs. No one setting holds the limit."""
+        with_other_end = sound.copy()
+        with_other_end[-int(_END_SECONDS * self.sampling_rate) :: 2] += 1
+        others = self._encoded(with_other_end)
+        return all(torch.equal(tensor, others[name]) for name, tensor in inputs.items())
 
     def fixed(self, samples: Sequence[RawSample]) -> FixedInputs:
         longest = math.ceil(max(len(sample.value) for sample in samples) / self.sampling_rate)
@@ -328,6 +355,11 @@ class SoundPreprocessor(Preprocessor):
         fills = {self._pretrained.model.main_input_name: self._pretrained.feature_extractor.padding_value}
         padded = [self._padded(self.processed(sample), shapes, fills) for sample in samples]
         warnings = list(_cut_warnings(padded, f"{seconds} s", "seconds"))
+        if count := sum(sample.is_cut_by_extractor for sample in padded):
+            warnings.append(
+                f"the model's feature extractor takes a fixed length, and dropped the end of {count} of the "
+                f"{len(padded)} samples. Split long recordings to check all of them"
+            )
         sizes = {} if self._has_own_size else {"seconds": seconds}
         return FixedInputs(samples=padded, sizes=sizes, warnings=warnings)
 

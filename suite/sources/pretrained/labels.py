@@ -1,11 +1,12 @@
 """The tasks whose answer is a choice among classes or tokens, for a whole sample or for parts of it."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 
-from suite.records.answers import Disagreement, Tally
+from suite.records.answers import Disagreement, Tally, commonest_share
 from suite.sources.pretrained import built_in
 from suite.sources.pretrained.inputs import Preprocessor, ProcessedSample, TextPreprocessor
 from suite.sources.pretrained.samples import Modality
@@ -80,6 +81,10 @@ class Ranking(_TakesPairs):
         ]
         return Tally(agreeing=len(pairs) - len(swapped), compared=len(pairs), disagreements=disagreements)
 
+    def constant_agreement(self, samples: Sequence[ProcessedSample], floats: Sequence[NamedOutputs]) -> float:
+        # Equal scores are a tie, which agrees with no order.
+        return 0.0
+
 
 def _rank(scores: Sequence[float], position: int) -> str:
     score = scores[position]
@@ -111,6 +116,12 @@ class _ChoiceAtPositions(SampleTask):
         if len(differing) > _PARTS_SHOWN:
             parts.append(f"and {len(differing) - _PARTS_SHOWN} more")
         return ", ".join(parts)
+
+    def most_alike(self, answers: Sequence[Mapping[int, int]]) -> int:
+        # One choice at every position, such as "no name here", agrees with samples of any length.
+        choices = [frozenset(answer.values()) for answer in answers]
+        uniform = Counter(of_sample for of_sample in choices if len(of_sample) == 1)
+        return max([super().most_alike(answers), *uniform.values()])
 
     def _text(self, *token_ids: int) -> str:
         return self.pretrained.tokenizer.decode(list(token_ids))
@@ -173,6 +184,9 @@ class NextTokens(_ChoiceAtPositions):
             compared += has_numbers.size
         disagreements = super().tally(samples, floats, others).disagreements
         return Tally(agreeing=agreeing, compared=compared, disagreements=disagreements)
+
+    def constant_agreement(self, samples: Sequence[ProcessedSample], floats: Sequence[NamedOutputs]) -> float:
+        return commonest_share([token for outputs in floats for token in outputs["logits"].argmax(-1).flat])
 
 
 class AnswerSpans(SampleTask):

@@ -17,7 +17,7 @@ IMAGE_SUFFIXES = (
     ".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp",
 )  # fmt: skip
 SOUND_SUFFIXES = (".aif", ".aiff", ".flac", ".mp3", ".oga", ".ogg", ".opus", ".wav")
-# No more of a sound file is read than this.
+# No more of a sound is used than this. One more second is read, which shows that a sound was longer.
 LONGEST_SOUND_SECONDS = 120
 
 
@@ -54,7 +54,7 @@ def read_sound(file: Path, sampling_rate: int) -> np.ndarray:
     try:
         with file.open("rb") as stream, soundfile.SoundFile(stream) as sound:
             stored_rate = sound.samplerate
-            channels = sound.read(LONGEST_SOUND_SECONDS * stored_rate, dtype="float32", always_2d=True)
+            channels = sound.read((LONGEST_SOUND_SECONDS + 1) * stored_rate, dtype="float32", always_2d=True)
     except (OSError, soundfile.LibsndfileError) as error:
         cause = getattr(error, "error_string", None) or getattr(error, "strerror", "")
         raise UsageError(

@@ -68,17 +68,27 @@ class PretrainedSubject(TorchSubject):
     def tally(self, floats: Calls, others: Calls) -> Tally:
         return self._task.tally(self._judged_samples(), self._named(floats), self._named(others))
 
+    def constant_agreement(self, floats: Calls) -> float:
+        return self._task.constant_agreement(self._judged_samples(), self._named(floats))
+
     def padding_warnings(self, floats: Calls) -> list[str]:
         samples, padded = self._judged_samples(), self._named(floats)
         unpadded = [
             self._unpadded(sample) or outputs for sample, outputs in zip(samples, padded, strict=True)
         ]
+        warnings = []
         if changed := self._task.tally(samples, unpadded, padded).disagreements:
-            return [
+            warnings.append(
                 f"padding to a fixed size changes the float model's own answer for {len(changed)} of the "
                 f"{len(samples)} samples. Agreement compares the two models on the padded samples"
-            ]
-        return []
+            )
+        if kept := [sample for sample in samples if sample.unpadded and self._unpadded(sample) is None]:
+            warnings.append(
+                f"the float model does not run on {len(kept)} of the {len(samples)} samples without padding, "
+                f"such as {kept[0].name[:80]!r}. Their padding is therefore judged too, and counts in every "
+                "figure"
+            )
+        return warnings
 
     def check_runs(self) -> None:
         """Run the first call, so that a size which the model cannot take raises here."""

@@ -45,6 +45,10 @@ class Task:
         model = type(self.pretrained.model).__name__
         return Tally(warnings=[f"the task of {model} is not known, so there is no agreement of answers"])
 
+    def constant_agreement(self, samples: Sequence[ProcessedSample], floats: Sequence[NamedOutputs]) -> float:
+        """Return the agreement that a model would reach if it gave one answer whatever its input."""
+        return 1.0
+
     def has_numbers(self, outputs: NamedOutputs) -> bool:
         """Say whether an answer can be read. The largest of some values means nothing if one is NaN."""
         # A model may rule a class out with minus infinity.
@@ -91,6 +95,21 @@ class SampleTask(Task):
             compared=compared,
             disagreements=disagreements,
             warnings=self._empty_answer_warnings(len(samples) - compared, len(samples)),
+        )
+
+    def constant_agreement(self, samples: Sequence[ProcessedSample], floats: Sequence[NamedOutputs]) -> float:
+        answers = [
+            self.answer(sample, outputs)
+            for sample, outputs in zip(samples, floats, strict=True)
+            if self.has_numbers(outputs)
+        ]
+        filled = [answer for answer in answers if not self.is_empty(answer)]
+        return self.most_alike(filled) / len(samples)
+
+    def most_alike(self, answers: Sequence[Any]) -> int:
+        """Count the most of these answers that any one answer agrees with."""
+        return max(
+            (sum(self.agrees(right, constant) for right in answers) for constant in answers), default=0
         )
 
     def _disagreement(
