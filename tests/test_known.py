@@ -50,7 +50,7 @@ def test_a_cast_from_integers_is_not_taken_for_a_cast_to_them(suspects_in_llama)
 
 def test_a_llama_that_does_not_compile_links_to_its_normalization(suspects_in_llama):
     raised = (
-        "EPFail: [ONNXRuntimeError] : 11 : EP_FAIL : Failed to finalize QNN graph. Error: "
+        "EPFail: Failed to finalize QNN graph. Error: "
         "QNN_COMMON_ERROR_MEM_ALLOC: Memory allocation related error., Code: 1002"
     )
     failure = result(status="error", flow="ort_qnn", framework="onnxruntime", target="models", raised=raised)

@@ -18,7 +18,7 @@ def only_result(folder):
 
 
 def test_a_real_model_is_checked_in_one_command(lowercheck):
-    sizes = ["--dim", "image=64", "samples=2", "calibration=2", "--no-estimate"]
+    sizes = ["--dim", "image=64", "samples=2", "calibration=4", "--no-estimate"]
     ran = lowercheck(
         REAL_MODEL, "--flow", "ort_qnn_16a8w", *sizes, "--require", "agreement=0.5", "--out", "run"
     )
@@ -27,7 +27,7 @@ def test_a_real_model_is_checked_in_one_command(lowercheck):
     assert result.status == "pass" and result.partitions == 1 and result.metrics["agreement"] >= 0.5
     assert load_run(lowercheck.folder / "run").manifest.model_packages.keys() == {"transformers", "timm"}
     task = result.task
-    assert (task.name, task.judged_samples, task.calibration_samples) == ("labels", 2, 2)
+    assert (task.name, task.judged_samples, task.calibration_samples) == ("labels", 2, 4)
     assert len(task.revision) == 40 and task.revision[:12] in ran.stdout
     assert "of 2 samples" in ran.stdout and "no --data" in ran.stdout and "top-1" not in ran.stdout.lower()
 
