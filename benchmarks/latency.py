@@ -130,7 +130,7 @@ def _row(soc: str, precision: str, measurements: Sequence[Measurement], fit: lat
         f"{rates['million_cycles']:.3f}",
         f"{rates['calls']:.3f}",
         f"{statistics.median(errors[SHIPPED_TERMS]):.1%}",
-        f"{max(errors[SHIPPED_TERMS]):.0%}",
+        f"{max(max(ratio, 1 / ratio) for ratio in ratios_left_out(measurements, SHIPPED_TERMS)):.2f}",
         f"{fit.range_factor:.2f}",
         str(count_in_range(measurements)),
         ", ".join(f"{statistics.median(errors[terms]):.1%}" for terms in OTHER_TERMS),
@@ -166,8 +166,8 @@ def main() -> None:
             rows.append(_row(soc, precision, measurements, fits[soc][precision]))
 
     print(
-        "| SoC | precision | models | ms per million cycles | ms per call | median error | worst error "
-        "| range | in range | median error with traffic, with ops, with both |"
+        "| SoC | precision | models | `a`, ms per million cycles | `b`, ms | median error | worst factor "
+        "| range factor | in range | median error if traffic, the count of ops, or both were added |"
     )
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     print("\n".join(sorted(rows)))

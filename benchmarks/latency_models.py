@@ -2,6 +2,7 @@
 
 import csv
 import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,8 @@ from benchmarks.common import python_command
 from suite.flows.htp.graph_estimate import ESTIMATED_SOC, on_chip_megabytes
 from suite.records.cost import Cost
 from suite.records.result import Result
-from suite.records.runs import load_run
+from suite.records.runs import load_run, read_manifest
+from suite.toolchain import HERE
 
 TIMES_FILE = Path(__file__).with_name("data") / "device_latency.csv"
 _FLOWS = {"fp16": "ort_qnn", "8a8w": "ort_qnn_8a8w", "16a8w": "ort_qnn_16a8w"}
@@ -55,6 +57,8 @@ def estimated_costs(times: Sequence[PublishedTime], folder: Path) -> dict[str, C
         soc = ESTIMATED_SOC
     run_folder = folder / f"{precision}-{soc}"
     models = sorted({time.model for time in times})
+    if run_folder.exists() and read_manifest(run_folder).environment["qairt"] != HERE.environment()["qairt"]:
+        sys.exit(f"{run_folder} has the estimates of another QAIRT. Give another folder.")
     if not set(models) <= {result.case for result in _results_in(run_folder)}:
         files = [_onnx_file(model, folder) for model in models]
         _estimate(files, precision, soc, run_folder)

@@ -6,15 +6,9 @@ from suite.records.result import Result
 MARGIN = 0.05
 
 
-def comparable_cycles(result: Result) -> int | None:
-    """Return the cycles that a later result may be held to, if there are any.
-
-    A model takes more of HTP's cycles once an op leaves the CPU. The outcome of a failure does not record its
-    ops on the CPU, so nothing would show that reason, and such a pair's cycles are left out.
-    """
-    if result.cost is None or (result.status.fails and result.fallback_ops):
-        return None
-    return result.cost.cycles
+def cycles_of(result: Result) -> int:
+    """Return a result's estimated cycles, or 0 if it has none."""
+    return (result.cost.cycles or 0) if result.cost else 0
 
 
 def is_slower(was: int, now: int) -> bool:
@@ -23,6 +17,10 @@ def is_slower(was: int, now: int) -> bool:
 
 def is_faster(was: int, now: int) -> bool:
     return is_slower(now, was)
+
+
+def has_moved(was: int, now: int) -> bool:
+    return is_slower(was, now) or is_faster(was, now)
 
 
 def change_text(was: int, now: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from suite.baseline.cycles import comparable_cycles
+from suite.baseline.cycles import cycles_of
 from suite.baseline.expect import Kind, change_of_speed, compare
 from suite.baseline.outcome import Outcome
 from suite.core.fingerprints import differing_file
@@ -157,7 +157,7 @@ def _difference(old: Result, new: Result, drop_db: float) -> Difference | None:
     if is_still_right and (loss := _accuracy_loss(old, new, drop_db)):
         return Difference(Change.LOST_ACCURACY, new, loss)
     if not assessment.unexpected:
-        assessment = change_of_speed(Outcome.of(old), comparable_cycles(old), new) or assessment
+        assessment = change_of_speed(Outcome.of(old), cycles_of(old), new) or assessment
     if assessment.kind not in _CHANGE_OF_KIND:
         return None
     return Difference(_CHANGE_OF_KIND[assessment.kind], new, assessment.reason, assessment.background)

@@ -89,16 +89,20 @@ def assess(result: Result, baseline: Baseline | None, fail_on: Collection[str] =
 
 def change_of_speed(was: Outcome, recorded_cycles: int | None, result: Result) -> Assessment | None:
     """Say that a pair is slower or faster than was recorded, if it is, and if its work on HTP is the same."""
-    now, current_cycles = Outcome.of(result), cycles.comparable_cycles(result)
-    if not (recorded_cycles and current_cycles):
+    now, cost = Outcome.of(result), result.cost
+    if not recorded_cycles or cost is None:
         return None
-    # A pair that was mended may rightly cost more, and one that broke has worse news.
+    # A pair that was mended, or has fewer ops on the CPU, may rightly cost more. The opposite is worse news.
     if was.status.fails != now.status.fails or was.fallback_ops != now.fallback_ops:
         return None
-    if cycles.is_slower(recorded_cycles, current_cycles):
-        return Assessment(Kind.SLOWER, cycles.change_text(recorded_cycles, current_cycles))
-    if cycles.is_faster(recorded_cycles, current_cycles):
-        return Assessment(Kind.FASTER, cycles.change_text(recorded_cycles, current_cycles))
+    if not cost.cycles:
+        return Assessment(Kind.UNCHECKED, f"it had an estimate of its speed, and now {cost.why_missing}")
+    if cycles.is_slower(recorded_cycles, cost.cycles):
+        return Assessment(Kind.SLOWER, cycles.change_text(recorded_cycles, cost.cycles))
+    # Ops that the compiler has no cost for make a model seem faster.
+    counts_all_of_htp = cost.complete or bool(result.fallback_ops)
+    if counts_all_of_htp and cycles.is_faster(recorded_cycles, cost.cycles):
+        return Assessment(Kind.FASTER, cycles.change_text(recorded_cycles, cost.cycles))
     return None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
-from suite.baseline.cycles import MARGIN
+from suite.baseline.cycles import MARGIN, cycles_of
 from suite.records.precision import FP16
 from suite.records.result import Result
 
@@ -45,10 +45,6 @@ class SpeedGap:
         # Work that was not counted could close the gap only if it is the faster flow's.
         is_fair = bool(self.fast.cost and self.fast.cost.complete and cycles_of(self.fast))
         return is_fair and self.ratio >= self.least_ratio and self.extra_cycles >= LEAST_EXTRA_CYCLES
-
-
-def cycles_of(result: Result) -> int:
-    return (result.cost.cycles or 0) if result.cost else 0
 
 
 def gaps_in(results: Sequence[Result]) -> list[SpeedGap]:

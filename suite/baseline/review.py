@@ -93,11 +93,11 @@ def review_results(results: Sequence[Result], manifests: Sequence[Manifest], bas
 
 
 def _unestimated_warnings(results: Sequence[Result], baseline: Baseline) -> list[str]:
-    """Warn if some pairs have cycles in the baseline, and none in a result that was lowered."""
+    """Warn if some pairs have cycles in the baseline, and were lowered but not estimated."""
     unestimated = 0
     for result in results:
         entry = baseline.entry(result)
-        if entry and entry.cycles and result.partitions and not (result.cost and result.cost.cycles):
+        if entry and entry.cycles and result.partitions and result.cost is None:
             unestimated += 1
     if not unestimated:
         return []

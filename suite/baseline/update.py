@@ -130,11 +130,11 @@ def _updated_entry(result: Result, baseline: Baseline, *, compile_only: bool) ->
 
 def _cycles_to_record(old_entry: BaselineEntry, outcome: Outcome, result: Result) -> int | None:
     """Choose between the recorded cycles and the result's. `outcome` is the one that will be recorded."""
-    was, now = old_entry.cycles, cycles.comparable_cycles(result)
+    was, now = old_entry.cycles, cycles.cycles_of(result) or None
     if was is None or outcome != old_entry.outcome:
         return now
     # Within the margin the recorded figure stays, so that it neither churns nor creeps up.
-    if now and (cycles.is_slower(was, now) or cycles.is_faster(was, now)):
+    if now and cycles.has_moved(was, now):
         return now
     return was
 

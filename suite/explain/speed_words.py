@@ -58,14 +58,14 @@ def _where_time_goes(shares: TimeShares) -> str:
         f"Where the time goes: {listed}. Estimated apart, the parts add up to {shares.sum_over_whole:.0%} of "
         "the whole model's cycles"
     )
-    if shares.sum_over_whole > _GOOD_AGREEMENT:
-        text += ", so the shares are rough. The excess was put down to the parts' inputs and outputs"
-    elif shares.sum_over_whole < 1 / _GOOD_AGREEMENT:
-        text += ", so some of the time comes only from running the parts together"
-    text += "."
     if missing := [part for part in shares.parts if part.share is None]:
-        text += f" {plural(len(missing), 'part')} gave no estimate, such as {missing[0].name}."
-    return text
+        lacking = f"{plural(len(missing), 'part')} that gave no estimate, such as {missing[0].name}"
+        return f"{text}. The shares are of those parts alone, and leave out {lacking}."
+    if shares.sum_over_whole > _GOOD_AGREEMENT:
+        return f"{text}, so the shares are rough. The excess was put down to the parts' inputs and outputs."
+    if shares.sum_over_whole < 1 / _GOOD_AGREEMENT:
+        return f"{text}, so some of the time comes only from running the parts together."
+    return f"{text}."
 
 
 def _wastes(result: Result, cost: Cost, parts: Sequence[EstimatedPart]) -> Iterator[str]:

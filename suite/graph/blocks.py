@@ -1,6 +1,6 @@
 """Divides a graph into blocks, which are the smallest pieces whose cost on HTP means anything alone.
 
-HTP fuses a normalisation or an activation into the op before it. Estimated alone, such a node would be
+HTP fuses a batch norm or a ReLU-like clamp into the op before it. Estimated alone, such a node would be
 charged for moving a whole tensor in and out, so it stays in the block of that op. Imports no torch.
 """
 
@@ -40,7 +40,7 @@ def blocks_of(graph: Graph) -> list[Block]:
     for index in graph.nodes:
         step = graph.steps[index]
         maker = next((makers[name] for name in step.reads() if name in makers), None)
-        if _is_taken_along(step, varying):
+        if _is_constant_or_dequantize(step, varying):
             continue
         main = maker if maker is not None and step.family.lower() in _FUSED_FAMILIES else index
         members.setdefault(main, []).append(index)
@@ -54,7 +54,7 @@ def cut_of(graph: Graph, blocks: Sequence[Block]) -> Cut:
     along = {
         name: index
         for index in graph.nodes
-        if _is_taken_along(graph.steps[index], varying)
+        if _is_constant_or_dequantize(graph.steps[index], varying)
         for name in graph.steps[index].results
     }
     kept = {index for block in blocks for index in block.nodes}
@@ -68,7 +68,7 @@ def cut_of(graph: Graph, blocks: Sequence[Block]) -> Cut:
     return Cut(tuple(sorted(kept)), one_call=graph.several_calls)
 
 
-def _is_taken_along(step: Step, varying: set[str]) -> bool:
+def _is_constant_or_dequantize(step: Step, varying: set[str]) -> bool:
     is_constant = varying.isdisjoint(step.results) and not step.mutates
     return is_constant or step.family.lower() in _DEQUANTIZING_FAMILIES
 

@@ -79,7 +79,7 @@ def result_of(request: PairRequest, report: watch.ChildReport, notes: ChildNotes
         result = _with_ending(result, report, reader, log)
     if notes.is_estimating and result.cost is None:
         result = replace(
-            result, cost=Cost(uncounted=[f"the process {report.ending} while it was estimating"])
+            result, cost=Cost(why_missing=f"the process {report.ending} while it was estimating")
         )
     has_verdict = isinstance(report.ending, watch.Finished) or verdict_is_final
     if has_verdict and notes.exceptions:

@@ -12,13 +12,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from suite.flows.base import Flow, Lowered, precision_of
-from suite.flows.htp import estimator, latency, qairt
+from suite.flows.htp import PLUMBING, estimator, latency, qairt
 from suite.flows.htp.graph_estimate import ESTIMATED_SOC, GraphEstimate
 from suite.pair.job import Clock, PairJob
 from suite.pair.spec import ESTIMATE_MARK
 from suite.records.cost import Cost
 from suite.records.precision import FP16, Precision
 
+# A model's precision counts as mixed if less than this share of its values have the commonest one.
+_SHARE_OF_ONE_PRECISION = 0.8
 _MOST_OPS_NAMED = 4
 _MOST_ERROR_CHARS = 300
 
@@ -35,7 +37,7 @@ def send_cost(clock: Clock, estimate: Callable[[], Cost]) -> None:
         traceback.print_exc()
         first_line = f"{type(error).__name__}: {error}".splitlines()[0][:_MOST_ERROR_CHARS]
         cost = Cost(
-            uncounted=[f"the compile for {ESTIMATED_SOC} that gives the estimate failed: {first_line}"]
+            why_missing=f"the compile for {ESTIMATED_SOC} that gives the estimate failed: {first_line}"
         )
     clock.send(
         cost=cost, stage_seconds={**clock.seconds, "estimate": round(time.perf_counter() - started, 3)}
@@ -45,22 +47,23 @@ def send_cost(clock: Clock, estimate: Callable[[], Cost]) -> None:
 def cost_of(job: PairJob, flow: Flow, lowered: Lowered) -> Cost:
     """Compile a lowered model once more, and return what one call of it is estimated to cost."""
     if job.subject.compiled:
-        return Cost(uncounted=["a compiled file cannot be estimated. Give the model that it was made from"])
+        return Cost(why_missing="a compiled file cannot be estimated. Give the model that it was made from")
     if not lowered.partitions:
-        return Cost(uncounted=["nothing runs on HTP"])
+        return Cost(why_missing="nothing runs on HTP")
     if lowered.compile_for_estimate is None:
-        return Cost(uncounted=[f"{flow.name} has no way to estimate a model"])
+        return Cost(why_missing=f"{flow.name} has no way to estimate a model")
 
     with estimator.watching() as graphs:
         assumptions = lowered.compile_for_estimate()
     if not graphs:
         return Cost(
-            uncounted=[f"the compiler gave no estimate when it compiled the model for {ESTIMATED_SOC}"]
+            why_missing=f"the compiler gave no estimate when it compiled the model for {ESTIMATED_SOC}"
         )
     uncounted = _uncounted(lowered, graphs)
     cost = replace(_sum_of(graphs), complete=not uncounted, uncounted=uncounted, notes=assumptions)
     build = qairt.build_in(qairt.libraries(None))
-    return latency.with_latency(cost, lowered.partitions, job.soc, _precision_in_use(job, flow), build)
+    precision, is_mixed = _precision_in_use(flow, graphs)
+    return latency.with_latency(cost, lowered.partitions, job.soc, precision, build, is_mixed=is_mixed)
 
 
 def _sum_of(graphs: Sequence[GraphEstimate]) -> Cost:
@@ -106,8 +109,20 @@ def _most_common(counts: Counter[str]) -> str:
     return ", ".join(listed)
 
 
-def _precision_in_use(job: PairJob, flow: Flow) -> Precision:
-    """Return what HTP computes in. A model that came quantized keeps its own bits in any flow."""
-    if bits := job.subject.quantized_bits:
-        return Precision.named(f"{bits}a8w")
-    return precision_of(flow) if job.was_quantized else FP16
+def _precision_in_use(flow: Flow, graphs: Sequence[GraphEstimate]) -> tuple[Precision, bool]:
+    """Return the precision of most values that HTP computes, and whether many others have another.
+
+    That need not be the flow's: a model may have come quantized, or a recipe may keep layers in float.
+    """
+    values_by_bits: Counter[int | None] = Counter()
+    for graph in graphs:
+        for node in graph.nodes:
+            if node.op not in PLUMBING:
+                values_by_bits.update(node.values_by_bits)
+    precision = precision_of(flow)
+    if not values_by_bits.total():
+        return precision, False
+    ((bits, values),) = values_by_bits.most_common(1)
+    if bits != precision.activation_bits:
+        precision = Precision.named(f"{bits}a8w") if bits else FP16
+    return precision, values < _SHARE_OF_ONE_PRECISION * values_by_bits.total()

@@ -110,9 +110,6 @@ class PairJob:
         self.mutated_inputs = subject.mutated_inputs
         self.mutated_buffers = subject.mutated_buffers
 
-        # Whether the flow's quantizer changed the model.
-        self.was_quantized = False
-
         self._requested_options = options_for(flow, request.settings)
         self._options: Mapping[str, str] = self._requested_options
         self._warnings: list[str] = []
@@ -187,7 +184,6 @@ class PairJob:
         run: Callable[[Sequence[Tensors]], Sequence[Tensors]],
         quantized: bool,  # noqa: FBT001 (`suite.Job` is public, and plug-in flows pass this by position)
     ) -> None:
-        self.was_quantized = quantized
         self.clock.send(quantized=quantized)
         outputs = self.evidence.add_simulation(run, quantized=quantized)
         if outputs is not None:

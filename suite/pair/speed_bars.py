@@ -28,7 +28,7 @@ def with_speed_bars(result: Result, bars: Mapping[str, float]) -> Result:
         shortfalls[PARTITIONS] = _partitions_shortfall(result.partitions, bars[PARTITIONS])
     missed = {name: shortfall for name, shortfall in shortfalls.items() if shortfall}
     if not missed:
-        return _with_doubt_of_latency(result, bars.get(LATENCY))
+        return _with_doubts_of_latency(result, bars.get(LATENCY))
 
     message = "; ".join(filter(None, [result.message, *missed.values()]))
     result = replace(result, message=message, missed=[*result.missed, *missed])
@@ -43,8 +43,7 @@ def _latency_shortfall(cost: Cost | None, most_ms: float) -> str:
     if cost is None:
         return f"{bar}, and the pair ended before its latency was estimated"
     if cost.latency_ms is None:
-        reason = cost.uncounted[0] if cost.cycles is None else cost.notes[-1]
-        return f"{bar}, and there is no estimate of the latency: {reason}"
+        return f"{bar}, and there is no estimate of the latency: {cost.why_missing}"
     if cost.latency_ms > most_ms:
         return f"the estimated latency is {cost.latency_ms:g} ms, and {bar}"
     if not cost.complete:
@@ -65,10 +64,13 @@ def _partitions_shortfall(partitions: int, most: float) -> str:
     return ""
 
 
-def _with_doubt_of_latency(result: Result, most_ms: float | None) -> Result:
-    """Warn where the estimate meets the bar, but the upper end of its range does not."""
-    high_ms = result.cost.high_ms if result.cost else None
-    if most_ms is None or high_ms is None or high_ms <= most_ms:
+def _with_doubts_of_latency(result: Result, most_ms: float | None) -> Result:
+    """Warn of all that a latency which meets its bar rests on, since a pass is seldom read any further."""
+    cost = result.cost
+    if most_ms is None or cost is None:
         return result
-    warning = f"the estimate meets --require {LATENCY}={most_ms:g}, but its range reaches {high_ms:g} ms"
-    return replace(result, warnings=[*result.warnings, warning])
+    doubts = list(cost.notes)
+    if cost.high_ms and cost.high_ms > most_ms:
+        doubts.insert(0, f"its range reaches {cost.high_ms:g} ms")
+    warnings = [f"the estimate meets --require {LATENCY}={most_ms:g}, but {doubt}" for doubt in doubts]
+    return replace(result, warnings=[*result.warnings, *warnings]) if warnings else result

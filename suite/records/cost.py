@@ -14,10 +14,11 @@ class Cost:
     """The estimate for one call of a model. Nothing here was measured, except `measured_ms`."""
 
     # The latency on the result's SoC, and the range that it is likely to lie in.
-    # Each is None where there is no honest figure, and `notes` then says why.
+    # Each is None where there is no honest figure, and `why_missing` then says why, as a clause.
     latency_ms: float | None = None
     low_ms: float | None = None
     high_ms: float | None = None
+    why_missing: str = ""
     # Whether all of the model's work was counted. If not, `uncounted` says what is missing.
     complete: bool = False
     uncounted: Sequence[str] = ()

@@ -44,8 +44,9 @@ def speed_table(results: Sequence[Result]) -> tuple[list[list[str]], list[str]]:
 def remarks(cost: Cost) -> list[str]:
     """Return what a reader must know beside the figures, as clauses, starting with what was not counted."""
     if cost.cycles is None:
-        return [f"there is no estimate: {reason}" for reason in cost.uncounted]
-    return [*(f"the estimate does not count {work}" for work in cost.uncounted), *cost.notes]
+        return [f"there is no estimate: {cost.why_missing}"]
+    left_out = [f"the estimate does not count {work}" for work in cost.uncounted]
+    return [*left_out, *filter(None, [cost.why_missing]), *cost.notes]
 
 
 def figures(cost: Cost) -> list[str]:

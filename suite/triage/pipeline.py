@@ -259,7 +259,7 @@ class Triage:
             return self._pool
 
         triage = slowness.SlownessTriage(self._run, pool_for, self._say)
-        findings = triage.findings(gaps, limits.budget, limits.max_findings, limits.known)
+        findings = triage.run(gaps, limits.budget, limits.max_findings, limits.known)
         self.slow = slowness.write(findings, self._ledger, self.environment)
 
     def _write_draft(self, finding: Finding) -> None:

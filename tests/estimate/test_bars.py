@@ -37,9 +37,12 @@ def test_a_bar_that_is_met_changes_nothing_and_one_that_is_missed_fails(status):
         assert held.missed == list(bars)
 
 
-def test_a_range_that_crosses_the_bar_gets_a_warning():
-    held = with_speed_bars(result(cost=cost(), partitions=1), {"latency": 1.5})
+def test_a_bar_that_is_met_warns_of_the_range_and_of_what_was_assumed():
+    held = with_speed_bars(
+        result(cost=cost(notes=["it is for one decode step"]), partitions=1), {"latency": 1.5}
+    )
     assert held.status is Status.PASS and "its range reaches 1.9 ms" in held.warnings[0]
+    assert held.warnings[1].endswith("but it is for one decode step")
 
 
 @pytest.mark.parametrize(
@@ -47,8 +50,8 @@ def test_a_range_that_crosses_the_bar_gets_a_warning():
     [
         None,
         cost(complete=False, uncounted=["the ops on the CPU (Sin x1)"]),
-        cost(latency_ms=None, notes=["no times are published"]),
-        cost(latency_ms=None, cycles=None, complete=False, uncounted=["nothing runs on HTP"]),
+        cost(latency_ms=None, why_missing="no times are published"),
+        cost(latency_ms=None, cycles=None, complete=False, why_missing="nothing runs on HTP"),
     ],
 )
 def test_only_a_complete_estimate_meets_a_latency(estimate):

@@ -53,9 +53,14 @@ def test_a_gap_that_the_baseline_has_is_not_triaged_again(tmp_path):
     assert [len(select(run, None, baseline)) for run in (same, worse)] == [0, 1]
 
 
-def test_quantizing_a_cuts_own_input_is_no_gap():
-    slow = in_8_bits(0, cost=cost(cycles=300_000, qnn_op_bytes={"Quantize": 200_000}))
-    assert extra_cycles_inside(SpeedGap(slow, in_8_bits(100_000, flow="ort_qnn_8a8w"))) == 0
+def test_quantizing_a_cuts_own_input_is_no_gap_and_quantizing_inside_it_is_one():
+    def extra(edge_bytes):
+        slow = in_8_bits(
+            0, cost=cost(cycles=300_000, qnn_op_bytes={"Quantize": 200_000}, edge_bytes=edge_bytes)
+        )
+        return extra_cycles_inside(SpeedGap(slow, in_8_bits(100_000, flow="ort_qnn_8a8w")))
+
+    assert (extra(edge_bytes=800_000), extra(edge_bytes=4_000)) == (0, 199_000)
 
 
 class PricedNodes:

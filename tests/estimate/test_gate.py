@@ -8,8 +8,9 @@ from suite.baseline import Baseline, Kind, assess, review
 from suite.baseline.diff import Change, diff
 from suite.baseline.update import update
 from suite.core.errors import UsageError
+from suite.records.cost import Cost
 from suite.records.runs import load_run
-from tests.estimate.builders import taking
+from tests.estimate.builders import cost, taking
 from tests.report.builders import command, result, write_run
 
 ID = "test_add_qnn_float32"
@@ -30,6 +31,8 @@ def recorded(folder, *results):
         (taking(2_000_000, status="mismatch"), Kind.BROKE),
         (taking(500_000, status="fallback"), Kind.LOST_DELEGATION),
         (result(partitions=1), Kind.EXPECTED),
+        (taking(0, cost=Cost(why_missing="the process was killed")), Kind.UNCHECKED),
+        (taking(0, cost=cost(cycles=500_000, complete=False)), Kind.EXPECTED),
     ],
 )
 def test_a_baseline_and_diff_agree_on_what_is_slower(tmp_path, now, kind):
@@ -47,8 +50,9 @@ def test_an_op_that_leaves_the_cpu_may_add_cycles(tmp_path):
 
 
 def test_a_known_wrong_answer_is_still_held_to_its_speed(tmp_path):
-    recorded(tmp_path, taking(1_000_000, status="mismatch"))
-    assert assess(taking(2_000_000, status="mismatch"), Baseline.load(tmp_path)).kind is Kind.SLOWER
+    on_cpu = {"fallback_ops": {"aten.pad.default": 1}}
+    recorded(tmp_path, taking(1_000_000, status="mismatch", **on_cpu))
+    assert assess(taking(2_000_000, status="mismatch", **on_cpu), Baseline.load(tmp_path)).kind is Kind.SLOWER
 
 
 def test_an_update_keeps_the_cycles_until_they_move(tmp_path):

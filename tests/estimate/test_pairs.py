@@ -140,12 +140,22 @@ def test_the_users_own_optimization_level_is_the_one_that_is_estimated(estimated
 def test_an_estimate_that_goes_wrong_changes_no_status(estimated, name, reason):
     result = estimated(name, compile_only=False, timeout=10)
     assert (result.status, result.stage, result.signal, result.message) == (Status.PASS, None, None, "")
-    assert result.cost.cycles is None and not result.cost.complete and reason in result.cost.uncounted[0]
+    assert result.cost.cycles is None and not result.cost.complete and reason in result.cost.why_missing
 
 
 def test_a_crashed_estimate_satisfies_no_bar(estimated):
     result = estimated("estimate_crashes", bars=(("latency", 1000),))
     assert result.status is Status.MISMATCH and "SIGSEGV" in result.message
+
+
+def test_the_fit_is_that_of_the_precision_that_htp_computes_in(estimated, tmp_path):
+    recipe = tmp_path / "recipe.toml"
+    recipe.write_text('[[layers]]\nmodules = ["stem", "heavy"]\nprecision = "float"\n')
+    cost = estimated("one_heavy_layer", "ort_qnn_8a8w", recipe=str(recipe)).cost
+    rates = latency.shipped_fits().fits["SM8650"]["fp16"].milliseconds_per
+    assert cost.latency_ms == pytest.approx(
+        latency.milliseconds(rates, latency.quantities(cost, 1)), abs=1e-3
+    )
 
 
 def test_a_control_has_no_estimate(estimated):

@@ -8,7 +8,7 @@ QNN's functions in one table, whose layout is that of QnnInterface.h and only ev
 import ctypes
 import math
 import mmap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import CFUNCTYPE, POINTER, Structure, byref, c_char_p, c_uint32, c_uint64, c_void_p
@@ -17,7 +17,7 @@ from typing import Any
 
 from suite.flows.htp import qairt
 from suite.flows.htp.graph_estimate import GraphEstimate, QnnNode, unwrapped_cycles
-from suite.flows.htp.system import TensorStruct
+from suite.flows.htp.system import FIXED_POINT_KINDS, TensorStruct
 
 # The major version of QNN's interface whose table is described here.
 _INTERFACE_VERSION = 2
@@ -25,6 +25,7 @@ _INTERFACE_VERSION = 2
 _DETAILED = 2
 # The roles of a tensor that the caller writes, reads, or both: a graph's inputs and outputs.
 _EDGE_ROLES = (0, 1, 2)
+_FLOAT_KIND = 2
 
 
 class _Event(IntEnum):
@@ -157,7 +158,7 @@ class _CompileWatcher:
         self._edges_by_graph[graph] |= {tensor.id: _size_in_bytes(tensor) for tensor in edges}
         written = sum(map(_size_in_bytes, outputs))
         self._nodes_by_graph[graph].append(
-            QnnNode(node.name.decode(errors="replace"), node.op.decode(), written)
+            QnnNode(node.name.decode(errors="replace"), node.op.decode(), written, _values_by_bits(outputs))
         )
         return self._library["graphAddNode"](graph, node)
 
@@ -183,10 +184,29 @@ class _CompileWatcher:
             yield from self._events("profileGetSubEvents", handle)
 
 
+def _kind_and_bits(tensor: TensorStruct) -> tuple[int, int]:
+    # A dtype's high byte is its kind. Its low byte is binary-coded decimal, so 0x16 means 16 bits.
+    return tensor.dtype >> 8, int(f"{tensor.dtype & 0xFF:x}")
+
+
+def _value_count(tensor: TensorStruct) -> int:
+    return math.prod(tensor.shape[axis] for axis in range(tensor.rank))
+
+
 def _size_in_bytes(tensor: TensorStruct) -> int:
-    # A dtype's low byte is its number of bits, written in hex as if in decimal.
-    bits = int(f"{tensor.dtype & 0xFF:x}")
-    return math.prod(tensor.shape[axis] for axis in range(tensor.rank)) * bits // 8
+    _, bits = _kind_and_bits(tensor)
+    return _value_count(tensor) * bits // 8
+
+
+def _values_by_bits(tensors: list[TensorStruct]) -> Counter[int | None]:
+    counts: Counter[int | None] = Counter()
+    for tensor in tensors:
+        kind, bits = _kind_and_bits(tensor)
+        if kind == _FLOAT_KIND:
+            counts[None] += _value_count(tensor)
+        elif kind in FIXED_POINT_KINDS:
+            counts[bits] += _value_count(tensor)
+    return counts
 
 
 def _estimate_from(events: list[_EventStruct], nodes: list[QnnNode], edge_bytes: int) -> GraphEstimate:

@@ -1,6 +1,6 @@
 """What the HTP compiler estimates for one partition, and how it must be asked. Imports no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 # The compiler estimates for five SoCs only. Of those, this is the one that Qualcomm has published times for.
@@ -22,6 +22,8 @@ class QnnNode:
     name: str
     op: str
     output_bytes: int
+    # How many values it writes, by their quantized bits, or None for floats. Plain integers are left out.
+    values_by_bits: Mapping[int | None, int]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -63,17 +63,22 @@ def milliseconds(milliseconds_per: Mapping[str, float], amounts: Mapping[str, fl
     return sum(rate * amounts[name] for name, rate in milliseconds_per.items())
 
 
-def with_latency(cost: Cost, partitions: int, soc: str, precision: Precision, qairt: str | None) -> Cost:
-    """Add the latency on `soc` to an estimate that has its cycles, or else a note on why there is none."""
+def with_latency(
+    cost: Cost, partitions: int, soc: str, precision: Precision, qairt: str | None, *, is_mixed: bool = False
+) -> Cost:
+    """Add the latency on `soc` to an estimate that has its cycles, or else the reason why there is none.
+
+    `precision` is that of most of the model, and `is_mixed` says that much of it has another.
+    """
     shipped = shipped_fits()
     measured_precision = _MEASURED_PRECISIONS.get(precision.activation_bits, "")
     fit = shipped.fits.get(soc, {}).get(measured_precision)
     if fit is None:
         measured_socs = [name for name, fits in shipped.fits.items() if measured_precision in fits]
-        note = f"no times are published for {precision} on {soc}, so there are cycles but no milliseconds"
+        reason = f"no times are published for {precision} on {soc}, so there are cycles but no milliseconds"
         if measured_socs:
-            note += f". These have them: --soc {','.join(measured_socs)}"
-        return replace(cost, notes=[*cost.notes, note])
+            reason += f". These have them: --soc {','.join(measured_socs)}"
+        return replace(cost, why_missing=reason)
 
     notes = [*cost.notes, *_doubts(cost, fit)]
     if qairt and not qairt.startswith(f"{shipped.qairt}."):
@@ -81,7 +86,12 @@ def with_latency(cost: Cost, partitions: int, soc: str, precision: Precision, qa
             f"the milliseconds were fitted to the cycles of QAIRT {shipped.qairt}, and this is {qairt}"
         )
     range_factor = fit.range_factor
-    if precision.name != measured_precision:
+    if is_mixed:
+        range_factor *= _WIDENING_OF_A_BORROWED_FIT
+        notes.append(
+            f"the model mixes precisions, and the fit for {measured_precision} was used for all of it"
+        )
+    elif precision.name != measured_precision:
         range_factor *= _WIDENING_OF_A_BORROWED_FIT
         notes.append(f"no times are published for {precision}, so the fit for {measured_precision} was used")
     latency_ms = milliseconds(fit.milliseconds_per, quantities(cost, partitions))

@@ -16,7 +16,7 @@ HTP_BACKEND = 6
 _Version = c_uint32 * 3
 # QNN's numbers for the two kinds of quantization that have one scale for a whole tensor.
 _SCALE_OFFSET, _BITS_SCALE_OFFSET = 0, 2
-_FIXED_POINT_KINDS = (3, 4)
+FIXED_POINT_KINDS = (3, 4)
 # A dtype's high byte is its kind. Fixed-point tensors are passed as integers.
 _KINDS = {0: "int", 1: "uint", 2: "float", 3: "int", 4: "uint"}
 _BOOL = 0x508
@@ -228,7 +228,7 @@ def _tensor(tensor: TensorStruct) -> ContextTensor:
     dtype = "bool" if tensor.dtype == _BOOL else f"{_KINDS.get(kind, 'unknown')}{bits:x}"
     encodings = {_SCALE_OFFSET: tensor.encoding.plain, _BITS_SCALE_OFFSET: tensor.encoding.with_bits}
     scale = None
-    if kind in _FIXED_POINT_KINDS and (encoding := encodings.get(tensor.encoding_kind)):
+    if kind in FIXED_POINT_KINDS and (encoding := encodings.get(tensor.encoding_kind)):
         # QNN adds its offset, where the frameworks subtract a zero point.
         scale = EdgeScale(encoding.scale, -encoding.offset)
     return ContextTensor(tensor.name.decode(errors="replace"), dtype, tensor.shape[: tensor.rank], scale)

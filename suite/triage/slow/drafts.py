@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from suite.baseline.gaps import SpeedGap, cycles_of
+from suite.baseline.cycles import cycles_of
+from suite.baseline.gaps import SpeedGap
 from suite.flows.framework import Owner
 from suite.probes.symptom import Trace, framework_of_result
 from suite.records.findings import SLOW, FindingRecord, ReducedNode, VerifiedScript
@@ -14,6 +15,7 @@ from suite.triage import draft
 from suite.triage.markup import render
 from suite.triage.owners import QAIRT
 from suite.triage.slow.findings import SlowFinding, SlowOps
+from suite.triage.slow.search import converted_values
 from suite.triage.stored_scripts import script_digest
 
 _MOST_MODELS = 12
@@ -46,7 +48,8 @@ def owner(finding: SlowFinding) -> Owner:
     if gap.is_between_frameworks:
         reason = "The same compiler makes a faster program from the other framework's QNN graph."
         return Owner(framework.bridge or framework.name, reason)
-    if _inner_ops(gap.slow).keys() <= _inner_ops(gap.fast).keys():
+    _, converted_inside = converted_values(gap.slow)
+    if not converted_inside and _inner_ops(gap.slow).keys() <= _inner_ops(gap.fast).keys():
         return Owner(QAIRT, "The framework adds no kind of op for 8 bits, and HTP's program is still slower.")
     return Owner(
         framework.bridge or framework.name, "The QNN graph in 8 bits has ops that the one in fp16 lacks."

@@ -104,7 +104,7 @@ def reduced(
     if slow_cut and len(slow_cut.blocks) <= _MOST_BLOCKS and (model := prober.reduced(slow, slow_cut.cut)):
         finding.ops = SlowOps(origin=slow, graph=graph, slow_cut=slow_cut, model=model)
     elif search.is_finished:
-        finding.note = "no few ops show the gap by themselves, so it is spread over the model"
+        finding.note = "no few ops were found that show the gap as a model of their own"
     else:
         finding.note = "the budget ended before the gap was reduced. Raise --budget, and run triage again"
     return finding

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from suite.baseline import Baseline, Kind, assess
+from suite.baseline import Baseline, cycles
 from suite.baseline.gaps import SpeedGap, gaps_in
 from suite.isolation.launcher import Launcher
 from suite.planning.discovery import preload_for
@@ -28,13 +28,15 @@ def select(run: Run, pattern: re.Pattern[str] | None, baseline: Baseline | None)
     gaps = [gap for gap in gaps_in(run.results) if not pattern or pattern.search(gap.slow.id)]
     if baseline is None:
         return gaps
-    return [gap for gap in gaps if _is_new(gap, baseline)]
+    return [
+        gap for gap in gaps if not (_is_recorded(gap.slow, baseline) and _is_recorded(gap.fast, baseline))
+    ]
 
 
-def _is_new(gap: SpeedGap, baseline: Baseline) -> bool:
-    """Tell whether a gap is new: the baseline lacks the slower pair, or either pair's cycles have moved."""
-    slow_kind, fast_kind = assess(gap.slow, baseline).kind, assess(gap.fast, baseline).kind
-    return slow_kind in (Kind.SLOWER, Kind.UNCOVERED) or fast_kind is Kind.FASTER
+def _is_recorded(result: Result, baseline: Baseline) -> bool:
+    """Tell whether the baseline has about these cycles for this pair."""
+    entry = baseline.entry(result)
+    return bool(entry and entry.cycles and not cycles.has_moved(entry.cycles, cycles.cycles_of(result)))
 
 
 class SlownessTriage:
@@ -50,7 +52,7 @@ class SlownessTriage:
         self._open_pool = open_pool
         self._say = say
 
-    def findings(
+    def run(
         self, gaps: Sequence[SpeedGap], budget: float, most: int | None, known: Known
     ) -> list[SlowFinding]:
         """Reduce at most `most` gaps, each within `budget` seconds, and verify each cause that is new."""
@@ -61,7 +63,7 @@ class SlownessTriage:
         self._say(f"Finding the ops behind {plural(len(chosen), 'gap')} in speed.")
         with Launcher() as launcher:
             results = [result for gap in chosen for result in (gap.slow, gap.fast)]
-            pairs = with_cases([self._pair_of(result) for result in results], self._run, launcher)
+            pairs = with_cases([self._runnable(result) for result in results], self._run, launcher)
         cases = [pair.case for pair in pairs if pair.case]
         pool = self._open_pool({pair.flow for pair in pairs if pair.case}, preload_for(cases))
         slow_and_fast = list(zip(pairs[::2], pairs[1::2], strict=True))
@@ -76,8 +78,8 @@ class SlownessTriage:
         list(pool.map_unordered(new, findings.verify))
         return [*distinct, *listed]
 
-    def _pair_of(self, result: Result) -> Failure:
-        """Return a result with what it takes to run it again. Its status plays no part in a gap."""
+    def _runnable(self, result: Result) -> Failure:
+        """Return a result with what it takes to run it again, which is a `Failure` even if it passed."""
         return failure_of(self._run, replace(result, rung=None))
 
     def _reduced(

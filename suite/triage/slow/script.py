@@ -42,7 +42,7 @@ def write(gap: SpeedGap, model: ReducedModel, *, is_onnx: bool) -> str:
 
 
 def _lowering(result: Result, model: ReducedModel, *, is_onnx: bool) -> Sequence[Snippet]:
-    """Return the steps that compile the model as this result's estimate did."""
+    """Return the steps that compile the model in this result's flow, for the SoC that can be estimated."""
     flow = flow_named(result.flow)
     setup = Setup(
         soc=ESTIMATED_SOC,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from suite.baseline.cycles import cycles_of
 from suite.baseline.gaps import LEAST_EXTRA_CYCLES, SpeedGap
 from suite.graph.blocks import Block, blocks_of, cut_of
 from suite.graph.nodes import Cut, Graph
@@ -15,6 +16,8 @@ from suite.records.result import Result
 _FEW_BLOCKS = 6
 # A block is left out if the rest keeps this share of the extra cycles.
 _SHARE_TO_KEEP = 0.6
+# It is also left out if each remaining block has this share of the extra cycles that each had before.
+_SHARE_TO_KEEP_PER_BLOCK = 0.9
 # HTP takes up to about this many cycles to quantize or dequantize one value.
 _CYCLES_TO_CONVERT_A_VALUE = 1.0
 _BYTES_OF_A_FLOAT = 4
@@ -32,6 +35,12 @@ class SlowCut:
     def extra_cycles(self) -> float:
         return extra_cycles_inside(self.gap)
 
+    @property
+    def is_wide(self) -> bool:
+        """Tell whether the gap is wide enough to report even without the conversions at the cut's edges."""
+        ratio_inside = 1 + self.extra_cycles / cycles_of(self.gap.fast)
+        return self.gap.is_wide and ratio_inside >= self.gap.least_ratio
+
 
 def extra_cycles_inside(gap: SpeedGap) -> float:
     """Return a gap's extra cycles, without those that may come from converting float inputs and outputs.
@@ -39,16 +48,22 @@ def extra_cycles_inside(gap: SpeedGap) -> float:
     A cut has float edges where the whole model has none. One framework converts them on HTP and the other on
     the CPU, so any cut with large edges would seem to show a gap.
     """
-    return gap.extra_cycles - max(_cycles_of_conversions(gap.slow) - _cycles_of_conversions(gap.fast), 0)
+    slow_edges, _ = converted_values(gap.slow)
+    fast_edges, _ = converted_values(gap.fast)
+    return gap.extra_cycles - max(slow_edges - fast_edges, 0) * _CYCLES_TO_CONVERT_A_VALUE
 
 
-def _cycles_of_conversions(result: Result) -> float:
-    written = result.cost.qnn_op_bytes if result.cost else {}
+def converted_values(result: Result) -> tuple[float, float]:
+    """Return how many values a lowering quantizes or dequantizes on HTP: at its edges, and inside."""
+    if result.cost is None:
+        return 0, 0
+    written = result.cost.qnn_op_bytes
     bytes_of_an_integer = (result.number_format.activation_bits or 8) // 8
     values = (
         written.get("Quantize", 0) / bytes_of_an_integer + written.get("Dequantize", 0) / _BYTES_OF_A_FLOAT
     )
-    return values * _CYCLES_TO_CONVERT_A_VALUE
+    at_edges = min(values, (result.cost.edge_bytes or 0) / _BYTES_OF_A_FLOAT)
+    return at_edges, values - at_edges
 
 
 class GapSearch:
@@ -74,7 +89,7 @@ class GapSearch:
             while len(blocks) > _FEW_BLOCKS and (half := self._slowest(_halves(blocks), budget)):
                 # A half that is not slow enough by itself may still hold the ops that are.
                 blocks = half.blocks
-                best = half if half.gap.is_wide else best
+                best = half if half.is_wide else best
                 self._say(f"  {len(blocks)} ops take {half.extra_cycles:,.0f} extra cycles")
             if len(blocks) <= _FEW_BLOCKS:
                 best = self._without_needless_blocks(blocks, budget) or best
@@ -93,12 +108,12 @@ class GapSearch:
                 continue
             keeps_most = smaller.extra_cycles >= _SHARE_TO_KEEP * best.extra_cycles
             # Where several ops are each slow in the same way, one of them is enough for a report.
-            is_as_slow_for_each = smaller.extra_cycles / len(rest) >= 0.9 * best.extra_cycles / len(
-                best.blocks
-            )
-            if (keeps_most or is_as_slow_for_each) and (smaller.gap.is_wide or not best.gap.is_wide):
+            keeps_cost_per_block = smaller.extra_cycles / len(
+                rest
+            ) >= _SHARE_TO_KEEP_PER_BLOCK * best.extra_cycles / len(best.blocks)
+            if (keeps_most or keeps_cost_per_block) and (smaller.is_wide or not best.is_wide):
                 best = smaller
-        return best if best.gap.is_wide else None
+        return best if best.is_wide else None
 
     def _slowest(self, candidates: Sequence[Sequence[Block]], budget: ReductionBudget) -> SlowCut | None:
         """Return the candidate with the most extra cycles, if any has enough to count."""
