@@ -21,6 +21,7 @@ from suite.records.precision import FP16, Precision
 
 # A model's precision counts as mixed if less than this share of its values have the commonest one.
 _SHARE_OF_ONE_PRECISION = 0.8
+_MOST_NODES_LISTED = 24
 _MOST_OPS_NAMED = 4
 _MOST_ERROR_CHARS = 300
 
@@ -79,6 +80,7 @@ def _sum_of(graphs: Sequence[GraphEstimate]) -> Cost:
         edge_bytes=sum(graph.edge_bytes for graph in graphs),
         qnn_ops=Counter(node.op for node in nodes),
         qnn_op_bytes=bytes_by_op,
+        qnn_order=[node.op for node in nodes] if len(nodes) <= _MOST_NODES_LISTED else [],
     )
 
 

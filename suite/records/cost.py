@@ -37,6 +37,8 @@ class Cost:
     # How many nodes of each QNN op the partitions hold, and how many bytes those nodes write.
     qnn_ops: Mapping[str, int] = field(default_factory=dict)
     qnn_op_bytes: Mapping[str, int] = field(default_factory=dict)
+    # The op of each QNN node in order, for a model that has only a few.
+    qnn_order: Sequence[str] = ()
 
     # The time of one call on a real device. The simulator never gives this.
     measured_ms: float | None = None

@@ -105,7 +105,11 @@ def test_a_real_gap_becomes_a_verified_draft(lowercheck, tmp_path):
     assert "aten.adaptive_avg_pool2d.default" in [layer["op"] for layer in finding["layers"]]
     assert finding["nodes_after"] < finding["nodes_before"]
     draft = (tmp_path / f"published/{finding['dir']}.md").read_text()
-    assert "`ReduceMean` x1" in draft and "`PoolAvg2d` x1" in draft and "the slow lowering takes" in draft
+    assert (
+        "`Relu`, `ReduceMean`" in draft
+        and "`Relu`, `PoolAvg2d`" in draft
+        and "the slow lowering takes" in draft
+    )
     assert ruff_complaints(tmp_path / "run/triage" / finding["dir"]) == ""
     assert finding["title"].replace("`", "")[:30] in done.stdout.replace("`", "")
 

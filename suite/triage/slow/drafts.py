@@ -109,11 +109,12 @@ def _issue(finding: SlowFinding, ops: SlowOps, environment: Mapping[str, Any]) -
 
 def _lowering_row(name: str, result: Result) -> list[str]:
     assert result.cost
+    counted_ops = [f"{span(op)} x{count}" for op, count in result.cost.qnn_ops.items()]
     return [
         f"{name}: {framework_of_result(result).title}, {result.precision}",
         f"{cycles_of(result):,}",
         speed.size_text(result.cost.traffic_bytes),
-        ", ".join(f"{span(op)} x{count}" for op, count in result.cost.qnn_ops.items()),
+        ", ".join(map(span, result.cost.qnn_order) if result.cost.qnn_order else counted_ops),
     ]
 
 
