@@ -15,6 +15,9 @@ from suite.records.triggers import Trigger
 FINDINGS_FILE = "findings.json"
 # The status of a finding that is a gap in speed, and no failure of its pairs.
 SLOW = "slow"
+# The kinds of finding. A feature is missing where the toolchain says that it has no code for the op.
+BUG = "bug"
+MISSING_FEATURE = "missing feature"
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,17 @@ class FindingRecord:
     cause: str = ""
     owner: str = ""
     owner_reason: str = ""
+    kind: str = BUG
+    # The part at fault, and the experiment that shows it, both in Markdown. Triage names no root without
+    # evidence. Earlier releases did, so their roots are only guesses.
     root: str = ""
+    evidence: str = ""
+    # What the experiments excluded, each as a sentence of Markdown.
+    ruled_out: Sequence[str] = ()
+    # The smallest change that was seen to make the reduced model pass, in Markdown.
+    nearest_pass: str = ""
+    # The real models in which a cut was run, and failed in this finding's way.
+    real_models: Sequence[str] = ()
     workaround: str = ""
     # The workaround as data, which `pair.known.workaround` words for another model and flow.
     fix: Mapping[str, str] = field(default_factory=dict)
@@ -90,6 +103,10 @@ class FindingRecord:
     symptoms: Sequence[Fault] = ()
     # Whether a mutated buffer is to blame, and not the ops of the reduced model.
     needs_state: bool = False
+
+    @property
+    def has_proven_root(self) -> bool:
+        return bool(self.root and self.evidence)
 
     def stored(self) -> dict[str, Any]:
         """Return the finding as JSON data."""
