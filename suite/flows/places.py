@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from suite.rewrites.marks import PART_OF
+
 # A module's path, and a line of source.
 Place = tuple[str, str]
 
@@ -38,6 +40,11 @@ def origin(stack: str | None) -> str:
 def onnx_origin(node: Any) -> str:
     """Return the name of the exported node that the ONNX exporter made this node from, or nothing."""
     return origin(next((entry.value for entry in node.metadata_props if entry.key == _ONNX_STACK), ""))
+
+
+def part_of(node: Any) -> str:
+    """Return the name of a node of the user's ONNX file, or of the node that a rewrite made it from."""
+    return next((entry.value for entry in node.metadata_props if entry.key == PART_OF), node.name)
 
 
 def onnx_place(name: str, metadata: Mapping[str, str]) -> Place:

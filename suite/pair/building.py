@@ -9,12 +9,15 @@ from pathlib import Path
 
 import torch
 
+from suite.core import torch_internals
 from suite.flows import BUILT_IN
 from suite.flows.base import Flow, Lowered
-from suite.flows.lowering import BACKEND_RUNG, Setup, Snippet, lines, standalone
+from suite.flows.lowering import BACKEND_RUNG, Setup, Snippet, lines, listing, standalone
 from suite.pair.job import PairJob
 from suite.pair.spec import BUILD_SCRIPT
 from suite.records.result import Stage
+from suite.rewrites import ONNX_APPLIER, REWRITES, TORCH_APPLIER
+from suite.rewrites.source import plain_code
 
 _CALIBRATION_FILE = "calibration.pt"
 _PROGRAM_FILE = "float_model.pt2"
@@ -52,18 +55,52 @@ def build_script(flow: Flow, setup: Setup, float_model: str, artifact: str) -> s
         f"Makes {artifact} for {setup.soc} from the float model and the calibration inputs beside this file."
         "\n\nWritten by `lowercheck tune` from recipe.toml. It needs only the framework.\n"
     )
-    return standalone(docstring, [start, *steps, flow.saving(f'here / "{artifact}"')])
+    return standalone(
+        docstring, [start, _rewriting(script_setup), *steps, flow.saving(f'here / "{artifact}"')]
+    )
+
+
+def _rewriting(setup: Setup) -> Snippet:
+    """Return the step that defines the recipe's rewrites, and applies them to `program` or `model`."""
+    rewrites = [rewrite for rewrite in setup.recipe.rewrites if not REWRITES[rewrite.name].needs_quantizer]
+    if not rewrites:
+        return Snippet(stage="rewrite", code="")
+    applier = ONNX_APPLIER if setup.from_onnx else TORCH_APPLIER
+    functions = [REWRITES[rewrite.name].function(is_onnx=setup.from_onnx) for rewrite in rewrites]
+    calls = []
+    for rewrite, function in zip(rewrites, functions, strict=True):
+        nodes = "None" if rewrite.nodes is None else listing(rewrite.nodes)
+        calls.append(f"# {rewrite.name}: {REWRITES[rewrite.name].advice}.")
+        calls.append(f"{_name_in(applier)}(rewritten, {_name_in(function)}, {nodes}, calibration)")
+    if setup.from_onnx:
+        start, end = "rewritten = ir.from_proto(model)", "model = ir.to_proto(rewritten)"
+    else:
+        start, end = (
+            "rewritten = program.module(check_guards=False)",
+            f"program = {setup.export('rewritten')}",
+        )
+    definitions = plain_code([applier, *functions])
+    code = lines(f"\n{definitions.code}\n\n", start, *calls, end)
+    return Snippet(stage="rewrite", code=code, imports=definitions.imports)
+
+
+def _name_in(function: str) -> str:
+    """Return the second part of "module:function"."""
+    return function.partition(":")[2]
 
 
 def _save_float_model(job: PairJob, folder: Path) -> str:
     """Put the model in `folder`, with any files of its weights, and return its file's name."""
-    if not job.onnx_model:
-        torch.export.save(job.program(), folder / _PROGRAM_FILE)
+    # The script applies the rewrites itself, so it starts from the user's own model.
+    program, onnx_model = job.subject.program, job.subject.onnx_model
+    if not onnx_model:
+        assert program
+        torch.export.save(torch_internals.copy_program(program), folder / _PROGRAM_FILE)
         return _PROGRAM_FILE
     # The model gets a new name, since the artifact may have its old one.
-    name = f"float_{job.onnx_model.name}"
-    for file in job.onnx_model.parent.iterdir():
-        shutil.copy(file, folder / name if file == job.onnx_model else folder)
+    name = f"float_{onnx_model.name}"
+    for file in onnx_model.parent.iterdir():
+        shutil.copy(file, folder / name if file == onnx_model else folder)
     return name
 
 

@@ -93,6 +93,12 @@ class Evidence:
         """Note the outputs of a float model that this stage made."""
         self._float_rungs.append((name, stage, for_judge(outputs)))
 
+    def departure_in_float(self, name: str, outputs: Sequence[Tensors]) -> str:
+        """Judge one float model alone. Say how it departs from the reference, or nothing if it is right."""
+        rung = Rung(name, Stage.EXPORT, for_judge(outputs), self._allowance_on_cpu())
+        verdict, _ = self._judge_rungs([rung])
+        return verdict.message if verdict.status is Status.MISMATCH else ""
+
     def add_simulation(self, run: Model, *, quantized: bool) -> Sequence[Tensors] | None:
         """Note the quantizer's simulation. Return its outputs, or None if nothing was quantized."""
         self._measured = None

@@ -14,7 +14,7 @@ import torch
 from suite.core.errors import UsageError
 from suite.flows.base import Flow, Lowered, Tensors
 from suite.judge import Verdict
-from suite.pair import cache_scales, compiled, heap, stages, step_cost
+from suite.pair import cache_scales, compiled, heap, rewriting, stages, step_cost
 from suite.pair.answers import task_figures
 from suite.pair.graph_reports import GraphReports
 from suite.pair.job import Clock, PairJob
@@ -147,6 +147,7 @@ def _graph_cases(
     if decode.recipe is None:
         return cases
     recipes = decode.recipe.by_graph({name: case.subject.nodes for name, case in cases.items()})
+    recipes = rewriting.where_they_fit(recipes, {name: case.subject for name, case in cases.items()})
     return {name: replace(case, recipe=recipes[name]) for name, case in cases.items()}
 
 

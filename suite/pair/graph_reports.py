@@ -32,12 +32,17 @@ def _joined(lists: Sequence[Sequence[Any]]) -> list[Any]:
     return list(chain.from_iterable(lists))
 
 
+def _distinct(lists: Sequence[Sequence[str]]) -> list[str]:
+    return list(dict.fromkeys(_joined(lists)))
+
+
 # How the graphs' values of a field become one. Any other field is passed on as it is.
 _MERGERS: Mapping[str, Callable[[Any], Any]] = {
     "graph_ops": _added,
     "delegated_ops": _added,
     "fallback_ops": _added,
     "fallback_nodes": _joined,
+    "rewrites": _distinct,
     "op_placement": _without_disputes,
     "suspects": _united,
     "changed_options": _united,

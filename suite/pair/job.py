@@ -18,6 +18,7 @@ from suite.isolation.child import Send
 from suite.pair.dequantized_weights import dequantizing_once
 from suite.pair.evidence import Evidence
 from suite.pair.judged_tensors import Outputs
+from suite.pair.rewriting import RewrittenModel
 from suite.pair.spec import PairRequest, artifacts_folder, options_for
 from suite.records.cost import Cost
 from suite.records.recipe import AppliedRecipe
@@ -103,6 +104,8 @@ class PairJob:
         self.fixed_dimensions = subject.fixed_dimensions
         self.already_quantized = subject.quantized_bits is not None
         self.recipe = recipe
+        # What the flow lowers in place of the subject's own graph, if the recipe has rewrites.
+        self.rewritten: RewrittenModel | None = None
         self.keep_artifacts = request.keep_artifacts
         self.verbose = request.verbose
         self.inspect_in = artifacts_folder() if request.inspect else None
@@ -164,8 +167,15 @@ class PairJob:
             self.warn("--calibration has no effect: the model came quantized, and keeps its own scales")
 
     def program(self) -> torch.export.ExportedProgram:
-        assert self.subject.program, "only a flow that sets takes_onnx gets an ONNX model"
-        return torch_internals.copy_program(self.subject.program)
+        program = (self.rewritten or self.subject).program
+        assert program, "only a flow that sets takes_onnx gets an ONNX model"
+        return torch_internals.copy_program(program)
+
+    def use_rewritten(self, model: RewrittenModel) -> None:
+        """Give the flow this model to lower, and have the result say so."""
+        self.rewritten = model
+        self.onnx_model = model.onnx_model
+        self.warn(model.describe())
 
     def stage(self, name: str) -> None:
         self.clock.announce(Stage(name))

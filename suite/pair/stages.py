@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from suite.flows import flow_named
 from suite.flows.base import Built, CallingConvention, Flow, Lowered, Skip, Tensors, precision_of
 from suite.flows.runner import Runner
 from suite.isolation.child import Send
-from suite.pair import building, compiled, estimating, float_model, heap, kept, known, placement
+from suite.pair import building, compiled, estimating, float_model, heap, kept, known, placement, rewriting
 from suite.pair.brought_back import BroughtBackRunner
 from suite.pair.edges import Edges, dequantized, follow_input_scales
 from suite.pair.evidence import Evidence, Outputs, for_judge
@@ -27,6 +27,7 @@ from suite.records.origins import op_placement
 from suite.records.ran_on import RanOn
 from suite.records.recipe import AppliedRecipe, Recipe
 from suite.records.result import Stage, Status
+from suite.rewrites import check_names
 from suite.sources import dependencies
 from suite.sources.contents import contents_of
 from suite.sources.jobs import load_subject
@@ -37,6 +38,7 @@ _Job = TypeVar("_Job", bound=PairJob)
 _TRACEBACK_CHARS = 16_000
 _EXCEPTION_CHARS = 8_000
 _MOST_CHAINED_EXCEPTIONS = 10
+_REWRITTEN = "rewritten model"
 _UNWRITTEN = "The backend reads memory that nobody wrote: its answer follows what the heap held before."
 _UNWRITTEN_BUFFER = (
     "The delegate never initialises a mutated buffer that it owns, such as a KV cache. "
@@ -138,7 +140,17 @@ def job_for(request: PairRequest, flow: Flow, clock: Clock, loaded: LoadedCase, 
         raise Skip("quantization starts from a float32 model")
     if subject.program and not subject.compiled:
         job.rung("exported graph", job.run_module(subject.program.module(check_guards=False), subject.calls))
+    if job.recipe.rewrites:
+        _rewrite(job)
     return job
+
+
+def _rewrite(job: PairJob) -> None:
+    """Apply the recipe's rewrites to what the flow will lower, once they are seen to keep the answer."""
+    job.clock.send(rewrites=list(dict.fromkeys(rewrite.name for rewrite in job.recipe.rewrites)))
+    check = partial(job.evidence.departure_in_float, _REWRITTEN)
+    if model := rewriting.rewritten(job.subject, job.recipe.rewrites, check):
+        job.use_rewritten(model)
 
 
 def _export(request: PairRequest, subject: Subject, clock: Clock) -> None:
@@ -154,7 +166,10 @@ def _applied_recipe(recipe: Recipe | None, flow: Flow, subject: Subject) -> Appl
     """Match a recipe to the model's nodes. Skip the pair if the recipe asks for what the flow cannot do."""
     if recipe is None:
         return AppliedRecipe()
-    if recipe != Recipe() and (subject.compiled or not flow.takes_recipes):
+    check_names(recipe)
+    # A flow needs to know nothing of rewrites, so even one that takes no recipe can lower their result.
+    flow_objects = not flow.takes_recipes and replace(recipe, rewrites=()) != Recipe()
+    if flow_objects or (subject.compiled and recipe != Recipe()):
         raise Skip(f"a recipe does not apply to {'a compiled file' if subject.compiled else flow.name}")
     return recipe.applied_to(subject.nodes)
 

@@ -14,6 +14,7 @@ from suite.records.answers import AGREEMENT
 from suite.records.op_names import is_named
 from suite.records.recipe import Recipe
 from suite.records.runs import Settings
+from suite.rewrites import check_names
 from suite.sources import CaseRef, HubModel, Source, expand
 
 MAX_PAIRS = 200_000
@@ -101,7 +102,7 @@ def _check_file_options(request: Request) -> None:
         if not (Path(path).is_file() or is_allowed_folder):
             raise UsageError(f"--{name.replace('_', '-')} {path} is not a file. Check the path.")
     if settings.recipe:
-        Recipe.load(settings.recipe)
+        check_names(Recipe.load(settings.recipe))
 
 
 def _check_options_fit(settings: Settings, sources: Sequence[Source]) -> None:

@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
 from suite.isolation.child import Send
+from suite.pair import rewriting
+from suite.records.recipe import AppliedRewrite
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 from suite.sources.jobs import load_subject
@@ -41,6 +43,15 @@ def run_script_here(script: Path, send: Send) -> None:
         send(code=1)
     else:
         send(code=0)
+
+
+def fit_rewrites(request: tuple[CaseRef, Settings, Sequence[str]], send: Send) -> None:
+    """Send as `fits` the nodes of a model that each of the named rewrites would change."""
+    case, settings, names = request
+    subject = load_subject(case, settings)
+    subject.reference(keeps_state=True)
+    subject.export()
+    send(fits=rewriting.fitting(subject, map(AppliedRewrite, names)))
 
 
 def arbitrate(request: tuple[str, CaseRef, Settings], send: Send) -> None:

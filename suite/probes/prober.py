@@ -195,6 +195,23 @@ class Prober:
         fields = self.cache.remembered(self.cache.pair_key("arbiter", probed, cut), ask_arbiter, probed)
         return fields.get("verdict", ""), decode(Root, fields.get("root", {}))
 
+    def fitting_rewrites(
+        self, probed: Probed, cut: Cut | None, names: Sequence[str], within: float | None = None
+    ) -> dict[str, list[str]]:
+        """Return the nodes that each of the named rewrites would change, for those that fit any node.
+
+        Each is tried alone, whatever the pair's recipe. Nothing is lowered, and no answer is checked.
+        """
+
+        def fit() -> dict[str, Any]:
+            case, settings = self._cuts.runnable(probed, cut)
+            return self.children.call(
+                "suite.probes.jobs:fit_rewrites", (case, settings, names), probed, within
+            )
+
+        key = short_digest("rewrites", self.cache.model_key(probed), cut, names)
+        return dict(self.cache.remembered(key, fit, probed).get("fits", {}))
+
     def run_script(
         self,
         probed: Probed,

@@ -1,4 +1,4 @@
-"""A recipe says which parts of a model get more bits or stay on the CPU, and how the rest is quantized."""
+"""A recipe says which parts of a model are rewritten, get more bits or stay on the CPU."""
 
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
@@ -47,6 +47,30 @@ class RecipeEntry:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RewriteEntry:
+    """One of a recipe's [[rewrites]]. It selects nodes as a layer does, and with no names it selects all."""
+
+    name: str
+    modules: Sequence[str] = ()
+    nodes: Sequence[str] = ()
+    ops: Sequence[str] = ()
+    purpose: Purpose | None = None
+    reason: str = ""
+
+    @property
+    def selects_all(self) -> bool:
+        return "*" in self.nodes or not (self.modules or self.nodes or self.ops)
+
+
+@dataclass(frozen=True)
+class AppliedRewrite:
+    """A rewrite, and the nodes of one model that it may change. None stands for all of them."""
+
+    name: str
+    nodes: Sequence[str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class AppliedRecipe:
     """A recipe as it applies to one model."""
 
@@ -54,6 +78,7 @@ class AppliedRecipe:
     calibration: str = "minmax"
     # The keys are the nodes' names in the exported graph, or in the ONNX file.
     precisions: Mapping[str, str] = field(default_factory=dict)
+    rewrites: Sequence[AppliedRewrite] = ()
 
     def nodes(self, *precisions: str) -> list[str]:
         """Return the names of the nodes that have any of these precisions."""
@@ -71,6 +96,8 @@ class Recipe:
     layers: Sequence[RecipeEntry] = ()
     # For a model that generates: the graph that the entries' `nodes` are in. Each graph has the same names.
     graph: str = ""
+    # They are applied in this order, before anything else.
+    rewrites: Sequence[RewriteEntry] = ()
 
     @classmethod
     def load(cls, path: str) -> "Recipe":
@@ -79,13 +106,16 @@ class Recipe:
             data = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
             tables = decode_strictly(list[dict[str, Any]], data.get("layers", []))
             entries = [_read_entry(table) for table in tables]
-            return replace(decode_strictly(cls, data | {"layers": []}), layers=entries)
+            rewrite_tables = decode_strictly(list[dict[str, Any]], data.get("rewrites", []))
+            rewrites = [_read_rewrite(table) for table in rewrite_tables]
+            settings = decode_strictly(cls, data | {"layers": [], "rewrites": []})
+            return replace(settings, layers=entries, rewrites=rewrites)
         except (OSError, ValueError, UsageError) as error:
             raise RecipeError(f"cannot read the recipe {path}: {error}") from None
 
     @property
     def changes_nothing(self) -> bool:
-        return not self.layers and not self.per_channel and self.calibration == "minmax"
+        return not (self.layers or self.rewrites or self.per_channel) and self.calibration == "minmax"
 
     def with_reason(self, sentence: str) -> "Recipe":
         """Return the recipe with one more sentence in its reason."""
@@ -94,20 +124,22 @@ class Recipe:
     def without_notes(self) -> "Recipe":
         """Return the recipe without its reasons and purposes, which do not change the model."""
         entries = [replace(entry, purpose=None, reason="") for entry in self.layers]
-        return replace(self, reason="", layers=entries)
+        rewrites = [replace(entry, purpose=None, reason="") for entry in self.rewrites]
+        return replace(self, reason="", layers=entries, rewrites=rewrites)
 
     def to_toml(self) -> str:
         """Return the text of the recipe's file, which leaves out whatever is at its default."""
         document = tomlkit.document()
         document.add(tomlkit.comment("Apply it with `lowercheck TARGET --flow FLOW --recipe FILE`."))
         for key, value in vars(self).items():
-            if key != "layers" and value != getattr(Recipe, key):
+            if key not in ("rewrites", "layers") and value != getattr(Recipe, key):
                 document[key] = value
-        if self.layers:
+        for heading, entries in (("rewrites", self.rewrites), ("layers", self.layers)):
             tables = tomlkit.aot()
-            for entry in self.layers:
+            for entry in entries:
                 tables.append({key: _toml_item(value) for key, value in vars(entry).items() if value})
-            document["layers"] = tables
+            if entries:
+                document[heading] = tables
         return tomlkit.dumps(document)
 
     def applied_to(self, nodes: Mapping[str, tuple[str, str]]) -> AppliedRecipe:
@@ -119,21 +151,33 @@ class Recipe:
         own_names = {name: [name] for name in nodes}
         op_names = {name: _names_of_op(op) for name, (op, _) in nodes.items()}
         module_names = {name: enclosing(module) for name, (_, module) in nodes.items()}
-        precisions: dict[str, str] = {}
-        for entry in self.layers:
+
+        def selected_by(entry: RecipeEntry | RewriteEntry) -> list[str]:
             matched = [
                 *_matching_nodes("module", entry.modules, module_names),
                 *_matching_nodes("node", entry.nodes, own_names),
                 *_matching_nodes("op", entry.ops, op_names),
             ]
-            precisions |= dict.fromkeys(matched, entry.precision)
+            return list(dict.fromkeys(matched))
+
+        precisions: dict[str, str] = {}
+        for entry in self.layers:
+            precisions |= dict.fromkeys(selected_by(entry), entry.precision)
+        rewrites = [
+            AppliedRewrite(rewrite.name, None if rewrite.selects_all else selected_by(rewrite))
+            for rewrite in self.rewrites
+        ]
         return AppliedRecipe(
-            per_channel=self.per_channel, calibration=self.calibration, precisions=precisions
+            per_channel=self.per_channel,
+            calibration=self.calibration,
+            precisions=precisions,
+            rewrites=rewrites,
         )
 
     @property
     def names_nodes(self) -> bool:
-        return any(entry.nodes for entry in self.layers)
+        in_rewrites = any(entry.nodes and not entry.selects_all for entry in self.rewrites)
+        return in_rewrites or any(entry.nodes for entry in self.layers)
 
     def by_graph(self, nodes_by_graph: Mapping[str, Mapping[str, tuple[str, str]]]) -> dict[str, "Recipe"]:
         """Split the recipe among a model's graphs. A module or an op counts in every graph that has it."""
@@ -151,10 +195,27 @@ class Recipe:
         entries: dict[str, list[RecipeEntry]] = {graph: [] for graph in nodes_by_graph}
         for entry in self.layers:
             qualified = replace(entry, nodes=[f"{self.graph}/{node}" for node in entry.nodes])
-            for name in replace(self, layers=[qualified]).applied_to(all_nodes).precisions:
+            for name in Recipe(layers=[qualified]).applied_to(all_nodes).precisions:
                 graph, _, node = name.partition("/")
                 entries[graph].append(RecipeEntry(precision=entry.precision, nodes=[node]))
-        return {graph: replace(self, layers=layers) for graph, layers in entries.items()}
+        return {
+            graph: replace(self, layers=layers, rewrites=self._rewrites_in(graph, all_nodes))
+            for graph, layers in entries.items()
+        }
+
+    def _rewrites_in(self, graph: str, all_nodes: Mapping[str, tuple[str, str]]) -> list[RewriteEntry]:
+        """Return the rewrites that select any node of one graph. `all_nodes` has names like "decode/add"."""
+        rewrites = []
+        for entry in self.rewrites:
+            if entry.selects_all:
+                rewrites.append(entry)
+                continue
+            qualified = replace(entry, nodes=[f"{self.graph}/{node}" for node in entry.nodes])
+            (applied,) = Recipe(rewrites=[qualified]).applied_to(all_nodes).rewrites
+            places = [name.partition("/") for name in applied.nodes or ()]
+            if nodes := [node for owner, _, node in places if owner == graph]:
+                rewrites.append(RewriteEntry(name=entry.name, nodes=nodes))
+        return rewrites
 
 
 def enclosing(module: str) -> list[str]:
@@ -168,12 +229,25 @@ def _read_entry(table: Mapping[str, Any]) -> RecipeEntry:
     precision = str(table.get("precision"))
     if precision not in get_args(Placement):
         raise ValueError('each of [[layers]] needs a precision: "16", "float" or "cpu".')
-    lists = {key: [table[key]] for key in ("modules", "nodes", "ops") if isinstance(table.get(key), str)}
+    lists = _single_names_as_lists(table)
     purpose = table.get("purpose", older_recipes.purpose_in(table.get("reason", "")))
     entry = decode_strictly(RecipeEntry, {**table, **lists, "precision": precision, "purpose": purpose})
     if not (entry.modules or entry.nodes or entry.ops):
         raise ValueError("each of [[layers]] needs modules, nodes or ops.")
     return entry
+
+
+def _read_rewrite(table: Mapping[str, Any]) -> RewriteEntry:
+    if "name" not in table:
+        raise ValueError("each of [[rewrites]] needs a name.")
+    entry = decode_strictly(RewriteEntry, {**table, **_single_names_as_lists(table)})
+    if entry.selects_all and "*" not in entry.nodes and table.keys() & {"modules", "nodes", "ops"}:
+        raise ValueError(f"the rewrite {entry.name} has an empty list. Leave that out to select every node.")
+    return entry
+
+
+def _single_names_as_lists(table: Mapping[str, Any]) -> dict[str, list[str]]:
+    return {key: [table[key]] for key in ("modules", "nodes", "ops") if isinstance(table.get(key), str)}
 
 
 def _toml_item(value: str | Sequence[str]) -> tomlkit.items.Item:

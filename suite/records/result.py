@@ -384,6 +384,8 @@ class Result:
     texts: Sequence[GeneratedText] = ()
     # For a model that generates: the graph that a failure or a doubt is in, as --method names it.
     graph: str = ""
+    # The names of the recipe's rewrites, if what was lowered is not the model as the user gave it.
+    rewrites: Sequence[str] = ()
 
     @property
     def key(self) -> Key:

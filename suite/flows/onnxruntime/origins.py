@@ -18,11 +18,12 @@ def trace(job: Job, exported: onnx.GraphProto, prepared: onnx.GraphProto) -> Ori
     """Return the origins of the nodes in `prepared`, which fusions may have made of `exported`."""
     producers = {value: node for node in exported.node for value in node.output}
     remaining_values = {value for node in prepared.node for value in node.output}
+    origin_of = places.part_of if job.onnx_model else places.onnx_origin
     origins: dict[str, list[str]] = {}
     origins_of_reader: dict[str, list[str]] = {}
     for node in reversed(prepared.node):
         replaced = _replaced_nodes(node.output[0], producers, remaining_values)
-        names = [source.name if job.onnx_model else places.onnx_origin(source) for source in replaced]
+        names = [origin_of(source) for source in replaced]
         # A node that replaces none was added for the sake of the node that reads it.
         origins[node.name] = names or origins_of_reader.get(node.output[0], [])
         origins_of_reader |= dict.fromkeys(node.input, origins[node.name])

@@ -1,0 +1,29 @@
+"""What a row of the table of rewrites holds. Imports no torch."""
+
+from dataclasses import dataclass
+
+from suite.records.recipe import Purpose
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rewrite:
+    """A pattern of ops, and an equivalent way to write what it matches."""
+
+    # A recipe gives this name, so it never changes.
+    name: str
+    # What the rewrite does, as an order in lower case, such as "add a batch dimension".
+    advice: str
+    # The functions that rewrite an exported graph and an ONNX model, each as "module:function" in this
+    # package. One is empty where its format cannot hold the pattern.
+    in_torch: str = ""
+    in_onnx: str = ""
+    # Whether it goes round a backend's fault, or helps quantization. Triage tries only the first kind.
+    purpose: Purpose = Purpose.WORKAROUND
+    # The feature of a model that it removes. A finding's title names that, where the rewrite is its fix.
+    avoids: str = ""
+    # Such a rewrite changes the quantized model, so a flow's quantization step applies it.
+    needs_quantizer: bool = False
+
+    def function(self, *, is_onnx: bool) -> str:
+        """Return the "module:function" for one format, or nothing if the rewrite has none for it."""
+        return self.in_onnx if is_onnx else self.in_torch

@@ -1,0 +1,113 @@
+"""What every rewrite of an exported graph needs: to read a node, and to put other ops in its place."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import wraps
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.operator_schemas import get_signature_for_torch_op
+
+TorchRewrite = Callable[[GraphModule, Sequence[Node], Sequence[Any]], list[str]]
+
+
+def rewrite_module(
+    module: GraphModule, rewrite: TorchRewrite, names: Collection[str] | None, calibration: Sequence[Any]
+) -> list[str]:
+    """Apply a rewrite to the named nodes, or with None to all. Return the names of those that it changed."""
+    calls = [node for node in module.graph.nodes if node.op == "call_function"]
+    changed = rewrite(module, [node for node in calls if names is None or node.name in names], calibration)
+    if changed:
+        module.graph.eliminate_dead_code()
+        module.recompile()
+    return changed
+
+
+def each_torch_node(*ops: str) -> Callable[[Callable[[Node], bool]], TorchRewrite]:
+    """Make a rewrite of a function that is given one node of these ops, and says whether it changed it."""
+
+    def decorate(change: Callable[[Node], bool]) -> TorchRewrite:
+        @wraps(change)
+        def rewrite(module: GraphModule, nodes: Sequence[Node], calibration: Sequence[Any]) -> list[str]:
+            candidates = [node for node in nodes if aten_name(node) in ops and has_fixed_sizes(node)]
+            return [node.name for node in candidates if change(node)]
+
+        return rewrite
+
+    return decorate
+
+
+def aten_name(node: Node) -> str:
+    """Return the name of a node's op without its overload, such as "add", or nothing if it is not ATen's."""
+    return node.target.__name__.partition(".")[0] if getattr(node.target, "namespace", "") == "aten" else ""
+
+
+def has_fixed_sizes(node: Node) -> bool:
+    """Tell whether all that a node reads and gives are tensors whose sizes are not dynamic."""
+    result = node.meta.get("val")
+    values = [
+        *(result if isinstance(result, list | tuple) else [result]),
+        *map(example, node.all_input_nodes),
+    ]
+    return all(torch.is_tensor(value) and all(type(size) is int for size in value.shape) for value in values)
+
+
+def example(node: Node) -> Any:
+    """Return a tensor with the shape and dtype of a node's value, and no real contents."""
+    stored = stored_tensor(node)
+    return node.meta.get("val") if stored is None else stored
+
+
+def stored_tensor(node: Any) -> torch.Tensor | None:
+    """Return the weight, buffer or constant that a node reads from the module, or None for any other node."""
+    if not (isinstance(node, Node) and node.op == "get_attr"):
+        return None
+    path, _, name = node.target.rpartition(".")
+    stored = getattr(node.graph.owning_module.get_submodule(path), name)
+    return stored.detach() if torch.is_tensor(stored) else None
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """Return all of an ATen node's arguments by their names in its schema, with the defaults filled in."""
+    _, (schema,) = get_signature_for_torch_op(node.target, return_schemas=True)
+    arguments = {parameter.name: parameter.default_value for parameter in schema.arguments}
+    return arguments | dict(zip(arguments, node.args, strict=False)) | node.kwargs
+
+
+def constant_node(reader: Node, tensor: torch.Tensor) -> Node:
+    """Store a new tensor in the module, and return a node that gives it, placed before `reader`."""
+    module = reader.graph.owning_module
+    name = f"{reader.name}_constant"
+    while hasattr(module, name):
+        name += "_"
+    module.register_buffer(name, tensor.detach().contiguous())
+    with reader.graph.inserting_before(reader):
+        node = reader.graph.get_attr(name)
+    node.meta["val"] = tensor
+    return node
+
+
+def add_call(reader: Node, function: Callable[..., Any], *arguments: Any) -> Node:
+    """Add a call of an op or of any PyTorch code before `reader`, which the new node counts as a part of."""
+    operands = _with_constant_nodes(reader, arguments)
+    with reader.graph.inserting_before(reader):
+        node = reader.graph.call_function(function, operands)
+    node.meta = {key: reader.meta[key] for key in ("stack_trace", "nn_module_stack") if key in reader.meta}
+    return node
+
+
+def respell(node: Node, function: Callable[..., Any], *arguments: Any) -> bool:
+    """Have a node compute `function(*arguments)`, which the next export traces into. Return True."""
+    replacement = add_call(node, function, *arguments)
+    replacement.meta["val"] = node.meta["val"]
+    node.replace_all_uses_with(replacement)
+    node.graph.erase_node(node)
+    replacement.name = node.name
+    return True
+
+
+def _with_constant_nodes(reader: Node, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """Replace each real tensor among some arguments, or in a list of them, by a node that gives it."""
+    return torch.fx.node.map_aggregate(
+        tuple(arguments), lambda value: constant_node(reader, value) if torch.is_tensor(value) else value
+    )
