@@ -12,7 +12,7 @@ from suite.flows import FRAMEWORKS, log_reader
 from suite.isolation.capture import HEAD_BYTES, TAIL_BYTES, Capture
 from suite.probes.symptom import Symptom, Trace, trimmed
 from suite.report import text as report_text
-from suite.report.excerpts import log_excerpt
+from suite.report.excerpts import faulting_frames, log_excerpt, python_excerpt
 from suite.triage import draft, markup
 from tests.report import builders
 
@@ -52,7 +52,9 @@ READERS = {
     "report": lambda text: (
         report_text.clean(text),
         report_text.prose(text),
-        log_excerpt(text.encode(), text),
+        log_excerpt(text.encode()),
+        faulting_frames(text),
+        python_excerpt(f"(most recent call first)\n{text}"),
     ),
     "draft": lambda text: (markup.fence(text), draft._short(text), trimmed(text.encode())),
     "capture": captured,

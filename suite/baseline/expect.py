@@ -127,11 +127,14 @@ def compare(was: Outcome, now: Outcome) -> Assessment:
         if worsening := now.worse_than(was):
             return Assessment(Kind.DIFFERENT, f"was {was}, and is worse: {worsening}")
         is_described_alike = (was.stage, was.signature) == (now.stage, now.signature)
-        return Assessment(kind, str(was), background="" if is_described_alike else None)
+        return Assessment(kind, str(now), background="") if is_described_alike else Assessment(kind, str(was))
     if kind is Kind.LOST_DELEGATION:
         moved_ops = _added_ops(was.fallback_ops, now.fallback_ops)
         ops = ", ".join(f"{op} x{count}" for op, count in moved_ops.items()) or "some ops"
         return Assessment(kind, f"was {was.status}, now on the CPU: {ops}")
+    if kind is Kind.DIFFERENT and str(was) == str(now):
+        # The two failures have the same message, so only their signatures show how they differ.
+        return Assessment(kind, f"was {replace(was, message='')}, now {replace(now, message='')}")
     return Assessment(kind, f"was {was}, now {now}", background=f"was {was}")
 
 

@@ -18,6 +18,8 @@ from suite.records.result import (
 )
 
 _SIGNATURE_LENGTH = 400
+# A line that gives an old message and a new one must have room for both.
+_MESSAGE_LENGTH = 300
 # A known wrong answer is worse once its error has doubled. Another CPU or thread count moves it far less.
 WORSE_DB = 6.0
 _HIGHEST_RECORDED_DB = 100.0
@@ -36,21 +38,26 @@ class Outcome:
     wrong_outputs: Mapping[str, float] = field(default_factory=dict)
     # True if the quantizer found nothing in the model to take. Earlier releases recorded `inconclusive` then.
     quantizer_took_nothing: bool = field(default=False, compare=False)
+    # The cause as people read it. A baseline stores only the signature, so its outcomes have no message.
+    message: str = field(default="", compare=False)
 
     @classmethod
     def of(cls, result: Result) -> "Outcome":
         """Return the outcome of a result."""
         if result.status is Status.PASS:
             return PASSES
+        message = result.message[:_MESSAGE_LENGTH]
         if result.status.fails:
-            return cls(result.status, result.stage, _signature(result), wrong_outputs=_wrong_outputs(result))
+            signature, wrong_outputs = _signature(result), _wrong_outputs(result)
+            return cls(result.status, result.stage, signature, wrong_outputs=wrong_outputs, message=message)
         if result.status is Status.SKIP:
             nothing_to_quantize = result.circumstance == Circumstance.NOTHING_TO_QUANTIZE
-            return cls(result.status, quantizer_took_nothing=nothing_to_quantize)
+            return cls(result.status, quantizer_took_nothing=nothing_to_quantize, message=message)
         return cls(
             result.status,
             fallback_ops=dict(result.fallback_ops),
             quantizer_took_nothing=result.quantized_edges,
+            message=message if result.status is Status.INCONCLUSIVE else "",
         )
 
     def fails_like(self, recorded: "Outcome") -> bool:
@@ -83,7 +90,7 @@ class Outcome:
 
     def __str__(self) -> str:
         text = f"{self.status} at {self.stage}" if self.stage else str(self.status)
-        detail = self.signature or ", ".join(sorted(self.fallback_ops))
+        detail = self.message or self.signature or ", ".join(sorted(self.fallback_ops))
         return f"{text} ({detail})" if detail else text
 
 

@@ -110,7 +110,7 @@ def _open_runs(args: argparse.Namespace, against: "Sweep | None") -> "Sweep":
 
 
 def _print_verdict(report: "Report") -> None:
-    """Print the first unexpected results, the warnings, what is missing, and last the headline."""
+    """Print the first bad results, the warnings, what is missing, and last the headline."""
     from suite.report.text import one_line, qualified
 
     failures = []
@@ -118,6 +118,10 @@ def _print_verdict(report: "Report") -> None:
         if assessment.unexpected:
             label = assessment.kind if report.baseline else "failure"
             failures.append(f"{label}: {qualified(result.id, result)}: {assessment.reason}")
+    for difference in report.regressions:
+        result = difference.result
+        if result.key not in report.unexpected_keys:
+            failures.append(f"regression: {qualified(result.id, result)}: {difference.reason}")
     lines = failures[:_FAILURES_SHOWN]
     if len(failures) > _FAILURES_SHOWN:
         lines.append(f"and {len(failures) - _FAILURES_SHOWN} more")

@@ -11,7 +11,7 @@ from suite.baseline.gaps import gaps_in
 from suite.records.result import EXACT_DB, REQUIREMENT, Result, Status
 from suite.records.runs import Run, rerun_command
 from suite.report import advice, answers, speed
-from suite.report.accuracy import accuracy_header, accuracy_table, doubts, models_among
+from suite.report.accuracy import accuracy_header, accuracy_table, doubts, models_among, shown_sqnr
 from suite.report.simulated import lines_without_backend
 from suite.report.text import plural
 
@@ -143,7 +143,7 @@ def _status_cell(result: Result | None) -> Text:
 
 def _status_detail(result: Result) -> str:
     """Return the most telling fact to put after a status: the SQNR, a signal, or the stage of a failure."""
-    status, sqnr_db = result.status, result.sqnr_db
+    status, sqnr_db = result.status, shown_sqnr(result)
     if sqnr_db is not None:
         if not status.fails and status is not Status.INCONCLUSIVE:
             return "exact" if sqnr_db >= EXACT_DB else f"{round(sqnr_db)} dB"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from suite.records.answers import AGREEMENT
-from suite.records.result import EXACT_DB, GENERATED, Accuracy, Result, Status
+from suite.records.result import EXACT_DB, GENERATED, Accuracy, Problem, Result, Status
 from suite.report.answers import percent
 from suite.report.text import case_label, plural, qualified
 
@@ -42,16 +42,29 @@ _MOST_ROWS = 60
 _MOST_OUTPUTS_OF_A_TASK = 4
 
 
+def shown_sqnr(result: Result) -> float | None:
+    """Return the SQNR that stands for a whole pair, or None where any figure would mislead."""
+    if result.status is Status.SKIP:
+        # A pair with nothing to quantize ran in float, so its outputs say nothing of its flow.
+        return None
+    # The SQNR leaves out NaN, and outputs of a wrong shape or dtype, so it could call such a pair exact.
+    if any(output.problem not in (None, Problem.VALUES) for output in result.outputs):
+        return None
+    return result.sqnr_db
+
+
 def models_among(results: Sequence[Result]) -> list[Result]:
     """Return the results that are shown in detail, as those of models.
 
     They are the results of the user's own model files, and in a run of a few cases all that are not fuzzed.
+    A pair that was skipped has nothing to show.
     """
     has_few_cases = len({(result.case, result.dtype) for result in results}) <= _FEW_CASES
     return [
         result
         for result in results
-        if result.from_model_file or (has_few_cases and GENERATED not in result.tags)
+        if result.status is not Status.SKIP
+        and (result.from_model_file or (has_few_cases and GENERATED not in result.tags))
     ]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from suite.records.answers import AGREEMENT, TaskRecord
-from suite.records.result import Result
+from suite.records.result import Result, Status
 from suite.records.texts import GeneratedText
 from suite.report.text import case_label, clean, plural, qualified, span
 
@@ -126,7 +126,8 @@ def percent(share: float | None) -> str:
 
 
 def _in_order(results: Sequence[Result]) -> list[Result]:
-    with_answers = (result for result in results if result.task or result.texts)
+    checked = (result for result in results if result.status is not Status.SKIP)
+    with_answers = (result for result in checked if result.task or result.texts)
     return sorted(with_answers, key=lambda result: (result.case, result.flow, result.soc))
 
 

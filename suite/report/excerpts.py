@@ -1,9 +1,9 @@
-"""Finds the part of a pair's log that says why the pair failed."""
+"""Finds the parts of a pair's log and stacks that say why the pair failed."""
 
 import re
 
 from suite.flows import causes, log_reader
-from suite.report.text import clean
+from suite.report.text import clean, head, tail
 
 _TAIL_CHARS = 3000
 _ERROR_LINES = 8
@@ -12,18 +12,17 @@ _FRAMES = 12
 _FUNCTION_CHARS = 120
 # torch prints this line when a signal arrives, and then the stack of every thread.
 _START_OF_STACKS = re.compile(r"SIG[A-Z]{2,8}\(\d+\), PID")
+# Python's report of a fatal signal has this line, and then the frames of the thread that got the signal.
+_CRASHED_THREAD = re.compile(r"^Current thread .*\(most recent call first\):$", re.MULTILINE)
 
 
-def log_excerpt(log: bytes, native_stack: str | None = None) -> str:
-    """Return the end of a log without its harmless lines. For a crash, the faulting frames follow."""
+def log_excerpt(log: bytes) -> str:
+    """Return the end of a log, without its harmless lines and without the stacks of a crash."""
     text = log.decode(errors="replace")
     if stacks := _START_OF_STACKS.search(text):
         text = text[: stacks.start()]
     lines = [line for line in text.splitlines() if line.strip() and not log_reader().is_harmless(line)]
-    excerpt = _shortened("\n".join(lines))
-    if frames := faulting_frames(native_stack):
-        excerpt += f"\n\nThe faulting thread, from the faulting frame:\n{frames}"
-    return clean(excerpt).strip()
+    return clean(_shortened("\n".join(lines))).strip()
 
 
 def _shortened(text: str) -> str:
@@ -42,6 +41,22 @@ def faulting_frames(native_stack: str | None) -> str:
     """Return the top frames of a crash, one a line, each with its library and without its arguments."""
     lines = []
     for signature, offset, library in causes.native_frames(native_stack)[:_FRAMES]:
-        function = signature.partition("(")[0][:_FUNCTION_CHARS]
+        function = signature.replace("(anonymous namespace)::", "").partition("(")[0][:_FUNCTION_CHARS]
         lines.append(f"{library}  {function} + {offset}")
     return "\n".join(lines)
+
+
+def is_innermost_first(python_stack: str | None) -> bool:
+    """Tell Python's report of a crash, which starts at the innermost frame, from a traceback."""
+    return "(most recent call first)" in (python_stack or "")
+
+
+def python_excerpt(python_stack: str | None, limit: int = 5000) -> str:
+    """Return a Python stack, cut so that its innermost frames stay. Of a crash, that is its own thread."""
+    if not python_stack or not is_innermost_first(python_stack):
+        return tail(python_stack, limit)
+    crashed_thread = _CRASHED_THREAD.search(python_stack)
+    if crashed_thread is None:
+        return head(python_stack, limit)
+    # The other threads are only waiting, and Python lists them first.
+    return head(python_stack[crashed_thread.start() :], limit)

@@ -96,7 +96,8 @@ def _row(result: Result) -> dict[str, object]:
     if result.delegated_ops or result.fallback_ops:
         row |= _placement_cells("Delegated", result.delegated_ops)
         row |= _placement_cells("Undelegated", result.fallback_ops)
-    for index, output in enumerate(result.outputs[:_OUTPUTS]):
+    measured_outputs = [] if result.status is Status.SKIP else result.outputs
+    for index, output in enumerate(measured_outputs[:_OUTPUTS]):
         row[f"Output {index} Error Max"] = _number(output.max_error)
         row[f"Output {index} Error MAE"] = _number(output.mean_error)
         row[f"Output {index} SNR"] = _number(output.sqnr_db)

@@ -1,11 +1,16 @@
 """Triage's findings, as the reports show them."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from suite.records.findings import FINDINGS_FILE, SLOW, FindingRecord, read_finding_records
+from suite.records.findings import BUG, FINDINGS_FILE, SLOW, FindingRecord, read_finding_records
 from suite.records.result import Result
+from suite.report.advice import some_of
+
+DRAFT_FILE = "issue.md"
+_MODELS_NAMED = 12
 
 
 @dataclass(frozen=True)
@@ -19,13 +24,14 @@ class Blame:
 
 @dataclass(frozen=True)
 class StoredFinding:
-    """What a report shows of one finding of a triaged run."""
+    """What a report shows of one finding of a triaged run. merged.json stores these fields."""
 
     title: str
     owner: str
     status: str
     cause: str
     ids: Sequence[str]
+    # How far the finding was verified, confirmed and reduced.
     evidence: str
     # The draft and its script, as paths relative to the run.
     files: Sequence[str]
@@ -35,6 +41,44 @@ class StoredFinding:
     blames: Sequence[Blame] = ()
     # The SoCs on which its pairs failed in the run that was triaged. An empty list stands for any SoC.
     socs: Sequence[str] = ()
+    kind: str = BUG
+    # The experiment that shows the root. Earlier releases named roots without one.
+    root_evidence: str = ""
+    ruled_out: Sequence[str] = ()
+    nearest_pass: str = ""
+    real_models: Sequence[str] = ()
+    # Why triage wrote no draft, or could not verify the one that it wrote.
+    obstacle: str = ""
+
+    @property
+    def draft(self) -> str | None:
+        """Return the path of the draft, if there is one."""
+        return next((file for file in self.files if file.endswith(f"/{DRAFT_FILE}")), None)
+
+    @property
+    def name(self) -> str:
+        """Return a name that the finding keeps from night to night: its draft's folder, or else a digest."""
+        if self.draft:
+            return Path(self.draft).parent.name
+        digest = hashlib.sha256(self.title.encode(errors="replace")).hexdigest()
+        return f"{self.status or 'finding'}-{digest[:6]}"
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Return a label and a line of Markdown for each fact that is known of the finding."""
+        facts = [
+            ("Root" if self.root_evidence else "Suspected root, not proven", self.root),
+            ("Evidence", self.root_evidence),
+            ("Ruled out", " ".join(self.ruled_out)),
+            ("Nearest pass", self.nearest_pass),
+            ("Real models", some_of(self.real_models, _MODELS_NAMED)),
+            ("Workaround", self.workaround),
+            ("Versions", self.versions),
+        ]
+        if self.draft:
+            facts.append(("Not verified", self.obstacle))
+        else:
+            facts.append(("No draft", self.obstacle or "the run does not record why. Run `triage` again"))
+        return [(label, text) for label, text in facts if text]
 
     def covers(self, result: Result) -> bool:
         """Tell whether a result that has one of this finding's ids is one of its pairs."""
@@ -68,7 +112,22 @@ def _shown(record: FindingRecord, run: Path, failing: Sequence[Result]) -> Store
         versions=record.versions,
         blames=_blames(record),
         socs=sorted({result.soc for result in failing if result.id in ids}),
+        kind=record.kind,
+        root_evidence=record.evidence,
+        ruled_out=record.ruled_out,
+        nearest_pass=record.nearest_pass,
+        real_models=record.real_models,
+        obstacle=_obstacle(record, files),
     )
+
+
+def _obstacle(record: FindingRecord, files: Sequence[Path]) -> str:
+    """Say why a finding has no draft, or one that is not verified. `files` are those in its folder."""
+    if not record.dir:
+        return record.note
+    if not any(file.name == DRAFT_FILE for file in files):
+        return f"`triage/{record.dir}/{DRAFT_FILE}` is no longer in the run's folder"
+    return "" if record.verified else record.note
 
 
 def _evidence(record: FindingRecord) -> str:

@@ -1,7 +1,6 @@
 """Writes index.html: one file that works offline, and builds its views from the data embedded in it."""
 
 import base64
-import hashlib
 import json
 import zlib
 from collections.abc import Iterator
@@ -12,24 +11,23 @@ from suite.report import answers, speed
 from suite.report.accuracy import accuracy_header
 from suite.report.drafts import shown_draft
 from suite.report.model import Report
-from suite.report.page_data import DETAILS_PER_BLOCK, pair_detail, view_data
-from suite.report.text import clean, plural, shell_line, to_the_minute
+from suite.report.page import render_page
+from suite.report.page_data import DETAILS_PER_BLOCK, view_data
+from suite.report.pair_detail import pair_detail
+from suite.report.text import plural, to_the_minute
 
-_TEMPLATES = Path(__file__).parent / "templates"
-# The page holds these as one script, in this order, so they share their top-level names.
+_TEMPLATE = Path(__file__).parent / "templates/index.html"
 _SCRIPTS = (
-    "data.js",
-    "elements.js",
-    "tables.js",
-    "address.js",
-    "panel.js",
+    "pairs.js",
     "pair.js",
+    "next_step.js",
     "findings.js",
     "results.js",
+    "changes.js",
     "support.js",
     "bar_chart.js",
     "charts.js",
-    "main.js",
+    "report.js",
 )
 # zlib's low levels are much quicker than its default, and the page is only a little larger.
 _COMPRESSION_LEVEL = 2
@@ -37,15 +35,10 @@ _COMPRESSION_LEVEL = 2
 
 def write_html(report: Report, file: Path) -> None:
     """Write the page, with its style, its script and every result inside it."""
-    # Only a run that has ended needs Jinja, so the start of the command line does not pay for the import.
-    import jinja2
-
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True)
-    environment.filters["clean"] = lambda value: clean(str(value))
-    environment.filters["shell_line"] = shell_line
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    page = environment.get_template("index.html").stream(
+    pieces = render_page(
+        _TEMPLATE,
+        _SCRIPTS,
+        view_data(report),
         report=report,
         agreement_title=answers.TITLE,
         agreement=answers.agreement_table(report.sweep.results),
@@ -54,14 +47,11 @@ def write_html(report: Report, file: Path) -> None:
         speed_title=speed.TITLE,
         speed_header=speed.HEADER,
         facts=_header_facts(report),
-        data=view_data(report),
         blocks=_detail_blocks(report),
         drafts=_drafts(report),
-        script=script,
-        # The page's content security policy lets only the script with this hash run.
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    page.dump(str(file), encoding="utf-8")
+    with file.open("w", encoding="utf-8") as page:
+        page.writelines(pieces)
 
 
 def _header_facts(report: Report) -> list[str]:
@@ -91,11 +81,10 @@ def _detail_blocks(report: Report) -> Iterator[str]:
 def _drafts(report: Report) -> Iterator[tuple[int, str]]:
     """Yield the index and the compressed draft of each finding that has a draft."""
     for index, finding in enumerate(report.sweep.findings):
-        for name in finding.files:
-            if name.endswith("/issue.md") and (draft := report.sweep.files.read(name)):
-                yield index, _packed(shown_draft(draft))
+        if draft := report.sweep.files.read(finding.draft):
+            yield index, _packed(shown_draft(draft))
 
 
 def _packed(value: Any) -> str:
-    """Return JSON data as compressed base64, which `unpack` in data.js reads."""
+    """Return JSON data as compressed base64, which `unpack` in pairs.js reads."""
     return base64.b64encode(zlib.compress(json.dumps(value).encode(), _COMPRESSION_LEVEL)).decode()

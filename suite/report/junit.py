@@ -9,8 +9,9 @@ from suite.baseline import Assessment
 from suite.core.errors import Exit
 from suite.records.cost import PARTITIONS
 from suite.records.result import Result, Status
+from suite.report.excerpts import faulting_frames, python_excerpt
 from suite.report.model import Report
-from suite.report.text import head, one_line, qualified, tail
+from suite.report.text import clean, head, one_line, qualified
 
 _STACK_CHARS = 2000
 # The schemas require a timestamp, and allow no time zone in it.
@@ -121,8 +122,8 @@ def _fault(report: Report, result: Result, assessment: Assessment) -> Element:
         one_line(f"{assessment.kind}: {assessment.reason}", 1000),
         one_line(result.hint),
         report.rerun_command(result),
-        head(result.native_stack, _STACK_CHARS),
-        tail(result.python_stack, _STACK_CHARS),
+        clean(faulting_frames(result.native_stack)) or head(result.native_stack, _STACK_CHARS),
+        python_excerpt(result.python_stack, _STACK_CHARS),
     ]
     fault.text = "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
     return fault

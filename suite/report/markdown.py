@@ -29,6 +29,7 @@ def write_markdown(report: Report, file: Path) -> None:
         leading, trailing = _status_table(report), _unexpected_sections(report)
     blocks = [
         f"## {_MARKS[report.tone]} {report.headline}",
+        *([report.regression_notice] if report.regressions else []),
         *_list_section("Missing", [prose(gap, 600) for gap in report.gaps]),
         *_list_section("Warnings", [prose(warning, 600) for warning in report.warnings]),
         *leading,
@@ -146,15 +147,13 @@ def _advice_section(report: Report) -> list[str]:
 
 
 def _findings_section(report: Report) -> list[str]:
-    """List triage's findings, each with its root and its workaround where those are known."""
+    """List triage's findings, each with what was established about it."""
     items = []
     for finding in report.sweep.findings:
-        facts = f"{prose(finding.owner)}, {plural(len(finding.ids), 'pair')}, {prose(finding.evidence)}"
-        lines = [f"{prose(finding.title)} ({facts})"]
-        if finding.root:
-            lines.append(f"Root: {prose(finding.root)}")
-        if finding.workaround:
-            lines.append(f"Workaround: {prose(finding.workaround)}")
+        pairs = plural(len(finding.ids), "pair")
+        about = f"{prose(finding.kind)}, {prose(finding.owner)}, {pairs}, {prose(finding.evidence)}"
+        lines = [f"{prose(finding.title)} ({about})"]
+        lines += [f"{label}: {prose(text, 600)}" for label, text in finding.facts()]
         items.append("\n  - ".join(lines))
     return _list_section("Findings", items)
 
@@ -179,21 +178,24 @@ def _earlier_run_section(report: Report) -> list[str]:
     changed = ", ".join(span(change) for change in report.changed_versions[:_MOST_ITEMS]) or "none"
     blocks = ["### Against the earlier run", f"{prose(report.comparison, 600)} Changed: {changed}."]
     for change, differences in report.diff.groups():
-        items = [_difference_item(difference) for difference in differences[:_MOST_ITEMS]]
-        blocks += _list_section(change.capitalize(), items, len(differences), folded=True)
+        items = [_difference_item(report, difference) for difference in differences[:_MOST_ITEMS]]
+        is_listed_above = all(difference.result.key in report.unexpected_keys for difference in differences)
+        folded = is_listed_above or not change.is_regression
+        blocks += _list_section(change.capitalize(), items, len(differences), folded=folded)
     return blocks
 
 
-def _difference_item(difference: Difference) -> str:
-    """Describe how a pair changed. The cause of a failure is left out, since the failures have it already."""
+def _difference_item(report: Report, difference: Difference) -> str:
+    """Describe how a pair changed. The cause of an unexpected failure is left out, since it stands above."""
     result = difference.result
-    if not result.status.fails or difference.background is None:
+    is_listed_failure = result.status.fails and result.key in report.unexpected_keys
+    if not is_listed_failure or difference.background is None:
         reason = difference.reason
     elif difference.background:
         reason = f"{difference.background}, now {result.status}"
     else:
         reason = result.status
-    return f"{span(qualified(result.id, result))} {prose(reason)}"
+    return f"{span(qualified(result.id, result))} {prose(reason, 700)}"
 
 
 def _flow_warnings_section(report: Report) -> list[str]:

@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from suite.baseline import Assessment, Baseline, Kind, Review, assess
-from suite.baseline.diff import Change, Diff, diff
+from suite.baseline.diff import Change, Diff, Difference, diff
 from suite.baseline.review import failing_statuses, review_results, version_changes
 from suite.core.errors import Exit
-from suite.records.result import Result, Status
+from suite.records.result import Key, Result, Status
 from suite.records.runs import rerun_command
 from suite.report.accuracy import accuracy_table, doubts
 from suite.report.speed import speed_table
@@ -76,6 +76,21 @@ class Report:
     def diff(self) -> Diff | None:
         return diff(self.against.results, self.sweep.results) if self.against else None
 
+    @cached_property
+    def regressions(self) -> list[Difference]:
+        """Return what got worse since the earlier run. The exit status ignores this, but no reader should."""
+        groups = self.diff.groups() if self.diff else []
+        return [difference for change, group in groups if change.is_regression for difference in group]
+
+    @property
+    def regression_notice(self) -> str:
+        """Count the regressions by kind, or return "" if there are none."""
+        if not self.regressions:
+            return ""
+        counts = Counter(difference.change for difference in self.regressions)
+        kinds = ", ".join(f"{change} ({count:,})" for change, count in counts.items())
+        return f"Since the earlier run: {kinds}"
+
     @property
     def comparison(self) -> str:
         """Say what this run was compared with, and with what verdict. There must be an earlier run."""
@@ -117,6 +132,10 @@ class Report:
         """Return the number of unexpected results."""
         return sum(assessment.unexpected for assessment in self.assessments)
 
+    @cached_property
+    def unexpected_keys(self) -> set[Key]:
+        return {result.key for result, assessment in self.assessed() if assessment.unexpected}
+
     @property
     def out_of_date(self) -> bool:
         """Tell whether the baseline is out of date, and --strict makes that a failure."""
@@ -150,6 +169,9 @@ class Report:
             return failures
         if self.out_of_date:
             return "The baseline is out of date"
+        if self.regressions:
+            regressions = f"{plural(len(self.regressions), 'regression')} since the earlier run"
+            return f"{regressions}, though no {noun} in {pairs}"
         if self.doubts:
             return self.doubts
         known_failures = sum(
@@ -168,7 +190,7 @@ class Report:
     def tone(self) -> Tone:
         if self.exit is not Exit.OK:
             return Tone.BAD
-        if self.doubts:
+        if self.doubts or self.regressions:
             return Tone.DOUBT
         return Tone.GOOD if self.gate else Tone.PLAIN
 
@@ -224,6 +246,9 @@ class Report:
             return [ResultColumn(result.flow, "") for result in results]
         return [ResultColumn(result.flow, text) for result, text in zip(results, all_conditions, strict=True)]
 
-    def rerun_command(self, result: Result) -> str:
-        """Return the shell command that runs one pair again, without this machine's paths."""
-        return shell_line(shlex.split(rerun_command(result, self.sweep.settings_of(result))))
+    def rerun_command(self, result: Result, command: str = "") -> str:
+        """Return the shell command that runs one pair again, or gives it to a `command` such as explain.
+
+        The command holds none of this machine's paths.
+        """
+        return shell_line(shlex.split(rerun_command(result, self.sweep.settings_of(result), command)))

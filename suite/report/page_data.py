@@ -4,49 +4,22 @@ A sweep may have tens of thousands of results, so the records that repeat are li
 shows every string as text, so strings are scrubbed and shortened here, but never escaped.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from suite.baseline import Assessment, Kind
 from suite.baseline.diff import Diff
 from suite.records.codec import plain
 from suite.records.precision import Precision
-from suite.records.result import EXACT_DB, REQUIREMENT, Output, Problem, Result, Stage, Status
-from suite.report import speed
-from suite.report.excerpts import log_excerpt
+from suite.records.result import Problem, Result, Stage, Status
+from suite.report.accuracy import shown_sqnr
 from suite.report.model import Report, ResultColumn
-from suite.report.support import Support, SupportMatrix
-from suite.report.text import (
-    case_label,
-    clean,
-    conditions,
-    failure_cause,
-    head,
-    one_line,
-    plural,
-    qualified,
-    tail,
-)
+from suite.report.support import Support, SupportColumn, SupportMatrix
+from suite.report.text import case_label, conditions, failure_cause, head, one_line, plural, qualified
 
 DETAILS_PER_BLOCK = 200
-_OUTPUTS_SHOWN = 64
-_FALLBACK_NODES_SHOWN = 64
-_REASON_CHARS = 700
-_STATUS_MEANINGS = {
-    Status.PASS: "The outputs are right, and every op ran on the backend.",
-    Status.FALLBACK: "The outputs are right, but some or all ops ran on the CPU.",
-    Status.COMPILED: "It was lowered and loaded, and not run.",
-    Status.SKIP: "The flow does not apply to this case.",
-    Status.INCONCLUSIVE: "It ran, but the comparison cannot tell right from wrong.",
-    Status.INVALID: "The case itself raises, before any backend is involved.",
-    Status.ERROR: "The toolchain raised an error.",
-    Status.TIMEOUT: "It passed its time limit, or deadlocked.",
-    Status.OOM: "It passed its memory limit.",
-    Status.MISMATCH: "The outputs are wrong, or miss a requirement.",
-    Status.CRASH: "A signal killed the process.",
-}
+_REASON_CHARS = 800
 
 
 class _StringTable:
@@ -67,6 +40,7 @@ def view_data(report: Report) -> dict[str, Any]:
     strings = _StringTable()
     columns = _columns_in_order(report)
     column_indices = {column: index for index, column in enumerate(columns)}
+    result_in_column = dict(zip(report.columns, report.sweep.results, strict=True))
     pairs = [
         _pair_record(result, assessment, column_indices[column], strings)
         for (result, assessment), column in zip(report.assessed(), report.columns, strict=True)
@@ -77,20 +51,16 @@ def view_data(report: Report) -> dict[str, Any]:
     if report.diff:
         comparisons.append(_earlier_run_comparison(report, report.diff))
     return {
-        "statuses": [[status, status.fails, _STATUS_MEANINGS[status]] for status in Status],
         "stages": list(Stage),
-        "exactDb": EXACT_DB,
         "detailsPerBlock": DETAILS_PER_BLOCK,
         "hasBaseline": report.baseline is not None,
-        "columns": [
-            {"flow": one_line(column.flow), "conditions": one_line(column.conditions)} for column in columns
-        ],
+        "columns": [_column_data(column, result_in_column[column]) for column in columns],
         "pairs": pairs,
         "strings": strings.texts(),
         "comparisons": comparisons,
         "support": _support_data(report.support),
         "findings": _findings_data(report),
-        "trend": _scrubbed(plain(report.sweep.trend)),
+        "trend": scrubbed(plain(report.sweep.trend)),
     }
 
 
@@ -104,9 +74,15 @@ def _columns_in_order(report: Report) -> list[ResultColumn]:
     return sorted(set(report.columns), key=position)
 
 
+def _column_data(column: ResultColumn, result: Result) -> dict[str, str]:
+    """Return a column's heading, and its names in an address, which do not depend on the other columns."""
+    flow, setup = one_line(column.flow), one_line(conditions(result, name_default_soc=True))
+    return {"flow": flow, "conditions": one_line(column.conditions), "setup": setup, "key": f"{flow} {setup}"}
+
+
 def _pair_record(result: Result, assessment: Assessment, column: int, strings: _StringTable) -> list[Any]:
-    """Return what a result's cell and the search need. `readPair` in data.js names the items, in order."""
-    sqnr_db = result.sqnr_db
+    """Return what a result's cell and the search need. `readPair` in pairs.js names the items, in order."""
+    sqnr_db = shown_sqnr(result)
     return [
         one_line(result.id, 1000),
         strings.index(case_label(result)),
@@ -166,6 +142,7 @@ def _baseline_comparison(report: Report) -> dict[str, Any]:
     verdict = plural(report.unexpected, "unexpected result") if report.unexpected else "nothing broke"
     return {
         "title": "Against the baseline",
+        "isWithEarlierRun": False,
         "summary": f"{plural(len(report.assessments), 'pair')} held to the baseline, and {verdict}.",
         "versions": [],
         "groups": groups,
@@ -186,6 +163,7 @@ def _earlier_run_comparison(report: Report, diff: Diff) -> dict[str, Any]:
         groups.append(_change_group(change, items, is_worse=change.is_regression))
     return {
         "title": "Against the earlier run",
+        "isWithEarlierRun": True,
         "summary": one_line(report.comparison, _REASON_CHARS),
         "versions": [one_line(change) for change in report.changed_versions],
         "groups": groups,
@@ -209,12 +187,16 @@ def _support_data(matrix: SupportMatrix) -> dict[str, Any]:
             "cases": {support: cell.cases[support] for support in Support if support in cell.cases},
         }
     return {
-        "columns": [
-            _scrubbed(column._asdict()) | {"words": _precision_words(Precision.named(column.precision))}
-            for column in columns
-        ],
+        "columns": [_support_column_data(column) for column in columns],
         "rows": [{"op": one_line(op), "cells": cells} for op, cells in cells_by_op.items()],
     }
+
+
+def _support_column_data(column: SupportColumn) -> dict[str, str]:
+    """Return a column's fields, other words for its precision, and its name in an address."""
+    key = one_line(f"{column.flow} {column.soc} {column.options}")
+    words = _precision_words(Precision.named(column.precision))
+    return {**scrubbed(column._asdict()), "words": words, "key": key}
 
 
 def _findings_data(report: Report) -> list[dict[str, Any]]:
@@ -225,95 +207,36 @@ def _findings_data(report: Report) -> list[dict[str, Any]]:
         indices_by_id[result.id].append(index)
 
     findings = []
+    uses_of_name: Counter[str] = Counter()
     for finding in report.sweep.findings:
         candidates = [index for pair_id in finding.ids for index in indices_by_id[pair_id]]
         covered = [index for index in candidates if finding.covers(results[index])]
-        fields = _scrubbed(plain(replace(finding, ids=(), blames=())))
-        findings.append(fields | {"pairIndices": covered})
+        # Several runs of a merge may each have found the same fault.
+        uses_of_name[finding.name] += 1
+        uses = uses_of_name[finding.name]
+        fields = {
+            "name": finding.name if uses == 1 else f"{finding.name}~{uses}",
+            "title": finding.title,
+            "kind": finding.kind,
+            "status": finding.status,
+            "owner": finding.owner,
+            "progress": finding.evidence,
+            "cause": finding.cause,
+            "facts": finding.facts(),
+            "realModels": finding.real_models,
+            "otherFiles": [file for file in finding.files if file != finding.draft],
+        }
+        findings.append(scrubbed(fields) | {"pairIndices": covered})
     return findings
 
 
-def pair_detail(report: Report, result: Result, assessment: Assessment) -> dict[str, Any]:
-    """Return what the side panel shows of one result, which pair.js reads. Empty fields are left out."""
-    files = report.sweep.files
-    wrong_outputs_first = sorted(result.outputs, key=lambda output: not output.problem)
-    misses_requirement = result.rung == REQUIREMENT
-    detail = {
-        "soc": result.soc,
-        "seed": result.seed,
-        "stage": result.stage,
-        "signal": result.signal,
-        "firstWrongIn": None if misses_requirement else result.rung,
-        "missesRequirement": misses_requirement,
-        "seconds": result.seconds,
-        "stageSeconds": {stage: round(seconds or 0, 2) for stage, seconds in result.stage_seconds.items()},
-        "memoryMb": result.peak_rss_mb,
-        "partitions": result.partitions,
-        "delegatedOps": result.delegated_ops,
-        "fallbackOps": result.fallback_ops,
-        "outputs": [_output_record(output) for output in wrong_outputs_first[:_OUTPUTS_SHOWN]],
-        "moreOutputs": max(0, len(result.outputs) - _OUTPUTS_SHOWN),
-        "log": result.log if result.log in files else None,
-        "rerunCommand": report.rerun_command(result),
-        "nativeStack": head(result.native_stack),
-        "pythonStack": tail(result.python_stack),
-    }
-    if (result.status.fails or assessment.unexpected) and (log := files.read(result.log)):
-        detail["logExcerpt"] = log_excerpt(log, result.native_stack)
-    for name, value in _free_text_fields(report, result, assessment).items():
-        if value:
-            detail[name] = _scrubbed(value)
-    return {name: value for name, value in detail.items() if value}
-
-
-def _free_text_fields(report: Report, result: Result, assessment: Assessment) -> dict[str, Any]:
-    """Return the fields of a pair's detail that may hold a local path, or be of any length."""
-    fallback_nodes = result.fallback_nodes[:_FALLBACK_NODES_SHOWN]
-    fields: dict[str, Any] = {
-        "flowOptions": result.flow_options,
-        "message": result.message,
-        "hint": result.hint,
-        "baselineReason": assessment.reason,
-        "warnings": result.warnings,
-        "fallbackReasons": result.fallback_reasons,
-        "fallbackNodes": [[node.op, node.place, node.remedy] for node in fallback_nodes],
-        "source": result.source,
-    }
-    if report.baseline and (entry := report.baseline.entry(result)):
-        fields["baselineNotes"] = {key: str(note) for key, note in entry.notes.items()}
-    if result.cost:
-        fields["speed"] = list(zip(speed.FIGURE_NAMES, speed.figures(result.cost), strict=True))
-        fields["speedRemarks"] = speed.remarks(result.cost)
-    if len(result.attempts) > 1:
-        fields["attempts"] = [
-            [attempt.status, attempt.stage, attempt.isolation, attempt.signal, attempt.message]
-            for attempt in result.attempts
-        ]
-    return fields
-
-
-def _output_record(output: Output) -> list[Any]:
-    """Return one output's figures. `outputRows` in pair.js names the items, in order."""
-    return [
-        clean(output.name),
-        output.dtype,
-        output.shape,
-        output.sqnr_db,
-        output.required_db,
-        output.simulation_db,
-        output.max_error,
-        output.problem,
-        clean(output.detail),
-    ]
-
-
-def _scrubbed(value: Any) -> Any:
+def scrubbed(value: Any) -> Any:
     """Return JSON data with the local paths taken out of its strings, and the longest strings cut."""
     if isinstance(value, str):
         # Most strings are short and hold no path, and skipping those saves time in a large sweep.
         return head(value) if "/" in value or len(value) > 1000 else value
     if isinstance(value, dict):
-        return {key: _scrubbed(item) for key, item in value.items()}
+        return {key: scrubbed(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_scrubbed(item) for item in value]
+        return [scrubbed(item) for item in value]
     return value

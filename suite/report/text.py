@@ -44,7 +44,11 @@ def clean(text: str) -> str:
     """Return text without local paths, colour codes or control characters. Tabs and newlines stay."""
     if text.isprintable():
         return scrub(text)
-    text = scrub(_COLOUR.sub("", text)).replace("\r\n", "\n")
+    return without_controls(scrub(_COLOUR.sub("", text)).replace("\r\n", "\n"))
+
+
+def without_controls(text: str) -> str:
+    """Return text without control characters. This is for a name that may look like a path, and is none."""
     return _UNFIT.sub("\ufffd", text)
 
 

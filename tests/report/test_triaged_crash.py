@@ -53,9 +53,11 @@ def test_op_support_takes_a_reduced_finding_as_evidence(page):
 
 
 def test_a_crashs_excerpt_has_the_lines_before_it_and_the_faulting_frames(page):
-    excerpt = open_the_crash(page).locator("details:has(summary:text('Log excerpt')) pre")
-    for text in ("stage lower", "libQnnHtp.so  "):
-        expect(excerpt).to_contain_text(text)
+    panel = open_the_crash(page)
+    excerpt = panel.locator("details:has(summary:text('Log excerpt')) pre")
+    expect(excerpt).to_contain_text("stage lower")
+    expect(panel.locator("pre.frames")).to_contain_text("libQnnHtp.so  ")
+    expect(panel.locator("pre.frames")).not_to_contain_text("FatalSignalHandler")
     for text in ("GraphHtpSettings", "cpuinfo", "Thread ", "FatalSignalHandler"):
         expect(excerpt).not_to_contain_text(text)
 

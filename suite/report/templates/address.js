@@ -1,16 +1,7 @@
 // Keeps all that is open or chosen in the address's hash, so that Back, a reload and a shared link restore it.
 // A control never changes the page itself: it changes the address, and `render` in main.js follows that.
 
-// These keys of the address open the side panel. Applying this change closes it.
-const NO_PANEL = { list: null, pair: null, column: null, finding: null, draft: null };
-
 const address = () => new URLSearchParams(location.hash.slice(1));
-
-// The changes that open a pair. A list or a finding stays open beneath it, for the Back button.
-const addressOfPair = (pair) => ({ pair: pair.id, column: pair.column, draft: null });
-
-// The changes that open a finding, in place of whatever the panel shows.
-const addressOfFinding = (finding) => ({ ...NO_PANEL, finding: finding.index });
 
 // Returns the hash of an address after some changes. A value of null or "" removes its key.
 function hashWith(changes, parameters = address()) {
@@ -56,12 +47,6 @@ function chipFilter(key) {
   return (value) => values.length === 0 || values.includes(value);
 }
 
-// Returns the words in the search box, in lower case.
-function searchTerms() {
-  const query = address().get("q") ?? "";
-  return query.toLowerCase().split(/\s+/).filter(Boolean);
-}
-
 // Returns a button that adds `value` to the address's list `key`, or takes it out. `status` gives it a colour.
 function chip({ key, value, count, status = null, label = value }) {
   function toggle() {
@@ -82,6 +67,13 @@ function searchBox(label) {
     "aria-label": label,
     oninput: (event) => navigate({ q: event.target.value }, { typing: true }),
   });
+}
+
+// Returns a menu for the address's key "order". A choice is [value, label], and the default has the value "".
+function orderMenu(choices) {
+  const options = choices.map(([value, label]) => html("option", { value }, label));
+  const onchange = (event) => navigate({ order: event.target.value });
+  return html("select", { "aria-label": "Order", name: "order", onchange }, options);
 }
 
 // Makes the chips, search boxes and menus inside an element show what the address says.

@@ -12,19 +12,7 @@ const LABEL_CHARACTER_WIDTH = 7;
 const LABEL_GAP = 4;
 const MOST_GRID_STEPS = 4;
 
-// Returns a box that draws the chart again whenever its width changes. Scaling one drawing would shrink its text.
-function barChart(name, bars, height) {
-  const box = html("div", { style: `height: ${height}px` });
-  let drawnWidth = 0;
-  const observer = new ResizeObserver(() => {
-    const width = box.clientWidth;
-    if (width === 0 || width === drawnWidth) return;
-    drawnWidth = width;
-    box.replaceChildren(drawBarChart(name, bars, width, height));
-  });
-  observer.observe(box);
-  return box;
-}
+const barChart = (name, bars, height) => drawnToFit(height, (width) => drawBarChart(name, bars, width, height));
 
 function drawBarChart(name, bars, width, height) {
   const layout = chartLayout(bars, width, height);

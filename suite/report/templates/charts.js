@@ -34,7 +34,8 @@ function binLabel(bin) {
 const measuredPairs = () => pairs.filter((pair) => pair.sqnr !== null).sort((a, b) => a.sqnr - b.sqnr);
 
 // Returns the pairs behind one bar for the side panel, or null if the bar is empty.
-function accuracyList(column, bin) {
+function accuracyList(columnKey, bin) {
+  const column = data.columns.findIndex(({ key }) => key === columnKey);
   const listedPairs = measuredPairs().filter((pair) => pair.column === column && binOf(pair) === bin);
   if (listedPairs.length === 0) return null;
   return { title: columnName(column), note: `SQNR ${binRange(bin)}, lowest first.`, listedPairs };
@@ -47,7 +48,7 @@ function accuracyView() {
   const content = [
     explanation(
       "These charts count the pairs by the SQNR of their worst output against eager PyTorch, in dB. " +
-      "Higher is better. A bar opens its pairs."),
+      "Higher is better. A bar opens its pairs. Skipped pairs are left out, and so are those with a wrong shape, dtype or NaN."),
     colourKey(statusCounts(measured).map(([status]) => status)),
     html("div", { class: "plots" }, columns.map((column) => sqnrHistogram(column, pairsByColumn.get(column)))),
     lowestPasses(measured),
@@ -64,7 +65,7 @@ function sqnrHistogram(column, sortedPairs) {
       parts: statusCounts(binPairs),
       title: `${binRange(bin)}: ${plural(binPairs.length, "pair")}`,
       label: binLabel(bin),
-      action: () => navigate({ ...NO_PANEL, list: `sqnr:${column}:${bin}` }),
+      action: () => navigate({ ...NO_PANEL, bar: bin, in: data.columns[column].key }),
     };
   });
   const medianPair = sortedPairs[Math.floor(sortedPairs.length / 2)];

@@ -21,7 +21,7 @@ function svg(tag, attributes = {}, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// Returns a copy of a <template> that index.html filled in.
+// Returns a copy of a <template> that the page's own template filled in.
 const copyOfTemplate = (id) => document.getElementById(id).content.cloneNode(true);
 
 // Returns the attributes by which style.css colours an element for a status, along with any other classes.
@@ -42,6 +42,20 @@ const labelledLine = (label, content) => html("p", {}, html("span", { class: "mu
 // Returns a section under a heading, or nothing if it has no content.
 function section(title, content) {
   return content ? html("section", {}, html("h3", {}, title), content) : null;
+}
+
+// Returns a box that calls `draw` with its width, again whenever that changes. Scaling one drawing would shrink its text.
+function drawnToFit(height, draw) {
+  const box = html("div", { style: `height: ${height}px` });
+  let drawnWidth = 0;
+  const observer = new ResizeObserver(() => {
+    const width = box.clientWidth;
+    if (width === 0 || width === drawnWidth) return;
+    drawnWidth = width;
+    box.replaceChildren(draw(width));
+  });
+  observer.observe(box);
+  return box;
 }
 
 // Returns a link to a file of the run. The leading "./" keeps any name from being read as a URL's scheme.
@@ -68,14 +82,4 @@ function withCodeSpans(text) {
   }
   parts.push(text.slice(position));
   return parts;
-}
-
-// Returns a button that copies a text. It also selects `shownIn`, in case the clipboard is not available.
-function copyButton(text, shownIn = null) {
-  async function copy(event) {
-    if (shownIn) getSelection().selectAllChildren(shownIn);
-    await navigator.clipboard.writeText(text);
-    event.target.textContent = "Copied";
-  }
-  return html("button", { class: "plain-button", onclick: copy }, "Copy");
 }

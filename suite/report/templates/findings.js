@@ -1,28 +1,45 @@
 // Shows triage's findings: their view, and the side panels of a finding and of its draft.
 
 function findingsView() {
-  const countsByOwner = countBy(findings, (finding) => finding.owner);
-  const ownerChips = [...countsByOwner].map(([owner, count]) => chip({ key: "owner", value: owner, count }));
   const listArea = html("div");
 
   function applyFilters() {
-    const terms = searchTerms();
-    const allowsOwner = chipFilter("owner");
-    const listed = findings.filter(
-      (finding) => allowsOwner(finding.owner) && terms.every((term) => findingSearchText(finding).includes(term)),
-    );
+    const filters = [searchFilter(findingSearchTexts), findingChipFilter()];
+    const listed = findings.filter((finding) => filters.every((passes) => passes(finding)));
     const cards = html("div");
     const footer = listed.length > 0 ? fillByPages(cards, listed, findingCard) : explanation("Nothing matches.");
     listArea.replaceChildren(cards, footer);
   }
 
-  const controls = html("div", { class: "controls" }, searchBox("Search findings"), ownerChips);
+  const controls = html("div", { class: "controls" }, searchBox("Search findings"), findingChips());
   return { content: [controls, listArea], applyFilters };
 }
 
-function findingSearchText(finding) {
-  const pairWords = finding.pairs.map((pair) => `${pair.id} ${pair.setup}`);
-  return [finding.title, finding.status, finding.owner, finding.root, finding.cause, ...pairWords].join(" ").toLowerCase();
+const hitsRealModels = (finding) => finding.realModels.length > 0;
+
+// Returns a chip for each owner, one for each kind if there are several, and one for the findings of real models.
+function findingChips() {
+  const chipsOf = (key) => [...countBy(findings, (finding) => finding[key])].map(([value, count]) => chip({ key, value, count }));
+  const kindChips = chipsOf("kind");
+  const realCount = findings.filter(hitsRealModels).length;
+  return [
+    chipsOf("owner"),
+    kindChips.length > 1 && kindChips,
+    realCount > 0 && chip({ key: "only", value: "real", count: realCount, label: "hit by real models" }),
+  ];
+}
+
+function findingChipFilter() {
+  const [allowsOwner, allowsKind] = [chipFilter("owner"), chipFilter("kind")];
+  const onlyReal = chosenValues("only").includes("real");
+  return (finding) => allowsOwner(finding.owner) && allowsKind(finding.kind) && (!onlyReal || hitsRealModels(finding));
+}
+
+function findingSearchTexts(finding) {
+  const names = [finding.name, finding.title, ...finding.realModels, ...finding.pairs.map((pair) => pair.id)];
+  const facts = finding.facts.map(([, text]) => text);
+  const prose = [finding.status, finding.kind, finding.owner, finding.cause, ...facts, ...finding.pairs.map((pair) => pair.setup)];
+  return { names: names.join(" "), prose: prose.join(" ") };
 }
 
 function findingCard(finding) {
@@ -34,22 +51,19 @@ function findingCard(finding) {
     findingLinks(finding, pairsLink));
 }
 
-// Returns a finding's owner and evidence, and a line for each further fact that triage established.
+// Returns a finding's kind and owner, and a line for each fact that `StoredFinding.facts` in findings.py gave.
 function findingFacts(finding) {
   return [
-    html("p", { class: "muted" }, "Owner: ", html("b", {}, finding.owner), ` · ${finding.evidence}`),
-    finding.root && labelledLine("Root", withCodeSpans(finding.root)),
-    finding.workaround && labelledLine("Workaround", withCodeSpans(finding.workaround)),
-    finding.versions && labelledLine("Versions", withCodeSpans(finding.versions)),
+    html("p", { class: "muted" }, "Owner: ", html("b", {}, finding.owner), ` · ${finding.kind} · ${finding.progress}`),
+    finding.facts.map(([label, text]) => labelledLine(label, withCodeSpans(text))),
   ];
 }
 
 // Returns a row of links to a finding's files. The draft opens in the panel, and the others as plain files.
 function findingLinks(finding, lastLink = null) {
-  const otherFiles = finding.files.filter((path) => !path.endsWith("/issue.md"));
   return html("p", { class: "row" },
-    hasDraft(finding) && internalLink({ draft: finding.index }, "Draft"),
-    otherFiles.map((path) => fileLink(path, path.split("/").at(-1))),
+    hasDraft(finding) && internalLink({ draft: finding.name }, "Draft"),
+    finding.otherFiles.map((path) => fileLink(path, path.split("/").at(-1))),
     lastLink);
 }
 

@@ -1,17 +1,15 @@
 // Starts the page: its tabs, its keys and its theme. `render` makes the page show what the address says.
+//
+// A page's own scripts define these four names:
+// - ALL_VIEWS lists { name, build, hasData }. `build` returns { content, applyFilters }, and a view with filters
+//   redraws its list in `applyFilters`.
+// - NO_PANEL is the change of address that closes the side panel, so it has every key that opens the panel.
+// - panelLayers(parameters) lists { key, otherKeys, find, build }, the top layer first. `find` turns the value of
+//   `key` into an item, and `build` turns that item into { toolbar, body }.
+// - changesForOlderAddress(parameters) gives the changes that bring an earlier release's address up to date.
 
 const main = document.getElementById("view");
 
-// `build` returns { content, applyFilters }. A view with filters redraws its list in `applyFilters`.
-const ALL_VIEWS = [
-  { name: "Results", build: resultsView, hasData: true },
-  { name: "Changes", build: changesView, hasData: data.comparisons.length > 0 },
-  { name: "Op support", build: supportView, hasData: data.support.rows.length > 0 },
-  { name: "Findings", build: findingsView, hasData: findings.length > 0 },
-  { name: "Accuracy", build: accuracyView, hasData: pairs.some((pair) => pair.sqnr !== null) },
-  { name: "Trend", build: trendView, hasData: data.trend.length > 1 },
-  { name: "Environment", build: () => ({ content: copyOfTemplate("environment") }), hasData: true },
-];
 const views = ALL_VIEWS.filter((view) => view.hasData).map(createView);
 let currentView = null;
 
@@ -34,6 +32,8 @@ function createView({ name, build }, index) {
 }
 
 function render() {
+  const updates = changesForOlderAddress(address());
+  if (Object.keys(updates).length > 0) history.replaceState(null, "", hashWith(updates));
   const view = views.find(({ name }) => name === address().get("view")) ?? views[0];
   const isSwitch = view !== currentView;
   if (isSwitch) switchTo(view);

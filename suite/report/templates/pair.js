@@ -1,31 +1,41 @@
-// Builds the side panel for one pair. `detail` is from `pair_detail` in page_data.py, which leaves out empty fields.
+// Builds the side panel for one pair. `detail` is from pair_detail.py, which leaves out empty fields.
 
 async function pairPanel(pair) {
   const detail = await loadDetail(pair);
   const failed = isFailure(pair.status);
   const toolbar = [badge(pair.status), failed && html("b", {}, whereItFailed(detail))];
   const body = [
+    otherSetupNotice(pair),
     html("h2", {}, pair.id),
     html("p", { class: "muted" }, runFacts(pair, detail)),
     html("p", {}, STATUS_MEANINGS.get(pair.status)),
     section(failed ? "Cause" : "Reason", detail.message && html("pre", { class: "wrap" }, detail.message)),
+    section("Faulting frames", detail.faultingFrames && html("pre", { class: "wrap frames" }, detail.faultingFrames)),
     detail.hint && html("p", {}, withCodeSpans(detail.hint)),
     detail.warnings?.map((warning) => html("p", { class: "notice" }, warning)),
     section("Baseline", baselineLines(pair, detail)),
-    section("Finding", findingsOfPair(pair)),
+    section("Since the earlier run", regressionLine(pair)),
+    findingSection(pair, detail),
     section("Stages", stageList(pair, detail)),
     section("Outputs", outputTable(detail)),
     section("Estimated speed", speedTable(detail)),
     section("Op placement", placementTable(detail)),
     section("Attempts", attemptTable(detail)),
     section("Run it again", commandWithCopyButton(detail.rerunCommand)),
-    foldedText("Log excerpt", detail.logExcerpt, { open: true }),
-    foldedText("Native stack", detail.nativeStack, { open: !detail.logExcerpt }),
-    foldedText("Python stack", detail.pythonStack, { open: !detail.nativeStack }),
+    foldedText("Log excerpt", detail.logExcerpt, { open: true, fromEnd: true }),
+    foldedText("Native stack", detail.nativeStack, { open: !detail.faultingFrames }),
+    foldedText("Python stack", detail.pythonStack, { open: !detail.faultingFrames, fromEnd: !detail.pythonStackIsInnermostFirst }),
     detail.log && html("p", {}, fileLink(detail.log, "Whole log")),
     detail.source && html("p", {}, "Source: ", linkIfWebAddress(detail.source)),
   ];
   return { toolbar, body };
+}
+
+// Warns if the address asks for a SoC, a seed or options with which this report does not have the pair.
+function otherSetupNotice(pair) {
+  const [wanted, shown] = [address().get("on"), data.columns[pair.column].setup];
+  if (!wanted || wanted === shown) return null;
+  return html("p", { class: "notice" }, `The link is to this pair on ${wanted}. This report shows it on ${shown}.`);
 }
 
 // Returns a phrase such as "SIGFPE at lower", or "at run (first wrong in the backend)".
@@ -58,13 +68,8 @@ function baselineLines(pair, detail) {
   ];
 }
 
-function findingsOfPair(pair) {
-  if (pair.findings.length === 0) return null;
-  return pair.findings.map((finding) => [
-    html("p", {}, internalLink(addressOfFinding(finding), withCodeSpans(finding.title))),
-    findingFacts(finding),
-    findingLinks(finding),
-  ]);
+function regressionLine({ regression }) {
+  return regression && html("p", {}, html("b", { class: "worse" }, regression.name), `: ${regression.reason}`);
 }
 
 // Lists the stages that a pair reached, with their times. Only the one that failed is coloured.
@@ -92,7 +97,7 @@ function outputTable(detail) {
   ];
 }
 
-// Returns the row for a list from `_output_record` in page_data.py, and a second row if the output has a remark.
+// Returns the row for a list from `_output_record` in pair_detail.py, and a second row if the output has a remark.
 function outputRows([name, dtype, shape, sqnr, requiredSqnr, simulationSqnr, maxError, problem, note]) {
   const figures = [
     tableCell([name, mutedLine(`${dtype} [${shape.join(", ")}]`)], "text"),
@@ -110,8 +115,7 @@ function outputRows([name, dtype, shape, sqnr, requiredSqnr, simulationSqnr, max
 // Shows the figures of the pair's estimate, and under them what the estimate leaves out or assumes.
 function speedTable(detail) {
   if (!detail.speed) return null;
-  const rows = detail.speed.map(([name, figure]) => html("tr", {}, html("th", { scope: "row" }, name), tableCell(figure)));
-  return [html("table", { class: "list narrow" }, rows), detail.speedRemarks?.map(mutedLine)];
+  return [factTable(detail.speed), detail.speedRemarks?.map(mutedLine)];
 }
 
 // Lists where each op ran, starting with the ops that fell back to the CPU.
@@ -154,14 +158,13 @@ function attemptTable(detail) {
   return plainTable(["status", "stage", "process", "cause"], rows);
 }
 
-function commandWithCopyButton(command) {
-  const box = html("pre", { class: "wrap" }, command);
-  return [box, copyButton(command, box)];
-}
-
 // Returns a long text that can be folded away, or nothing if there is no text.
-function foldedText(title, text, { open }) {
+// Where its last lines are the ones that matter, `fromEnd` scrolls to them.
+function foldedText(title, text, { open, fromEnd = false }) {
   if (!text) return null;
   // The tabindex lets the keyboard scroll the text.
-  return html("details", { open }, html("summary", {}, title), html("pre", { tabindex: 0 }, text));
+  const box = html("pre", { tabindex: 0 }, text);
+  // A folded text cannot be scrolled. The event also comes for a text that starts unfolded.
+  const ontoggle = () => (box.scrollTop = fromEnd ? box.scrollHeight : 0);
+  return html("details", { open, ontoggle }, html("summary", {}, title), box);
 }

@@ -1,5 +1,5 @@
-// Runs the side panel, which shows a list of pairs, a finding, one pair in full, or a finding's draft.
-// The address may name several of these at once. The top one is shown, and the Back button takes it off.
+// Runs the side panel, which shows one thing in full, such as a pair or a finding.
+// The address may name several such layers at once. The top one is shown, and the Back button takes it off.
 
 const panel = document.getElementById("detail");
 // The element that opened the panel. It is marked while the panel is open, and gets the focus back afterwards.
@@ -26,43 +26,21 @@ async function renderPanel() {
   showPanel(topLayer, content, { canGoBack: layers.length > 1 });
 }
 
-// Returns the layers that the address names and that exist, the top one first.
-// `build` turns the `item` into { toolbar, body }, and `closing` is the change of address that removes the layer.
+// Returns the layers that the address names, the top one first, each with the item that it shows.
+// If this page has none of those items, the one layer says so.
 function openLayers(parameters) {
-  const layers = [
-    { name: "draft", item: draftAt(parameters.get("draft")), build: draftPanel, closing: { draft: null } },
-    { name: "pair", item: pairAt(parameters), build: pairPanel, closing: { pair: null, column: null } },
-    { name: "finding", item: findingAt(parameters.get("finding")), build: findingPanel, closing: { finding: null } },
-    { name: "list", item: listAt(parameters.get("list") ?? ""), build: listPanel, closing: { list: null } },
-  ];
-  return layers.filter((layer) => layer.item);
+  const named = panelLayers(parameters).filter(({ key }) => parameters.has(key));
+  const layers = named.map((layer) => ({ ...layer, item: layer.find(parameters.get(layer.key)) }));
+  const present = layers.filter((layer) => layer.item);
+  if (present.length > 0 || named.length === 0) return present;
+  const [{ key, otherKeys = [] }] = named;
+  const names = [key, ...otherKeys].map((name) => parameters.get(name));
+  return [{ key: "absent", item: `${key} ${joinPresent(names, ", ")}`, build: absentPanel }];
 }
 
-const findingAt = (indexText) => findings.find((finding) => String(finding.index) === indexText);
-
-// Finds the finding with this index, but only if it has a draft.
-function draftAt(indexText) {
-  const finding = findingAt(indexText);
-  return finding && hasDraft(finding) ? finding : null;
-}
-
-// Finds the pair that the address names. Results on different SoCs share an id, and the column tells them apart.
-function pairAt(parameters) {
-  const withId = pairs.filter((pair) => pair.id === parameters.get("pair"));
-  return withId.find((pair) => String(pair.column) === parameters.get("column")) ?? withId[0];
-}
-
-// Finds the list that is named "op:COLUMN:OP" or "sqnr:COLUMN:BIN". An op's name may itself hold colons.
-function listAt(listName) {
-  const [kind, column, ...rest] = listName.split(":");
-  if (kind === "op") return supportList(Number(column), rest.join(":"));
-  if (kind === "sqnr") return accuracyList(Number(column), Number(rest[0]));
-  return null;
-}
-
-function listPanel({ toolbar, title, note, listedPairs }) {
-  const items = listedPairs.map((pair) => ({ pair, text: briefOutcome(pair) }));
-  return { toolbar, body: [html("h2", {}, title), explanation(note), pairList(items)] };
+function absentPanel(description) {
+  const text = `This page does not have the ${description}. The link may be from another run.`;
+  return { body: html("p", { class: "notice" }, text) };
 }
 
 // Notes which element of the view opened the panel. A click inside the panel keeps the earlier opener.
@@ -74,10 +52,11 @@ function rememberOpener() {
 }
 
 function showPanel(layer, { toolbar, body }, { canGoBack }) {
-  const backButton = html("button", { class: "plain-button", onclick: () => navigate(layer.closing) }, "← Back");
+  const closing = Object.fromEntries([layer.key, ...(layer.otherKeys ?? [])].map((key) => [key, null]));
+  const backButton = html("button", { class: "plain-button", onclick: () => navigate(closing) }, "← Back");
   const closeButton = html("button", { class: "plain-button push", onclick: () => navigate(NO_PANEL) }, "Close (Esc)");
   panel.replaceChildren(html("div", { class: "row" }, canGoBack && backButton, toolbar, closeButton), html("div", {}, body));
-  panel.className = `of-${layer.name}`;
+  panel.className = `of-${layer.key}`;
   panel.hidden = false;
   panel.scrollTop = 0;
   panel.focus({ preventScroll: true });

@@ -1,8 +1,9 @@
-// Builds the Results view, which has a row for each case and a column for each flow, and the Changes view.
+// Builds the Results view, which has a row for each case and a column for each flow.
 
 // The chips of the address's key "only". A pair must pass every one of them that is pressed.
 const ONLY_FILTERS = {
   unexpected: (pair) => pair.isUnexpected,
+  regressions: (pair) => pair.regression !== null,
   warnings: (pair) => pair.hasWarnings,
 };
 
@@ -11,16 +12,13 @@ function resultsView() {
   const rowsByName = caseRows();
   const rowsWorstFirst = rowsByName.toSorted((a, b) => b.urgency - a.urgency);
   const pairsByColumn = Map.groupBy(pairs, (pair) => pair.column);
-  const orderMenu = html("select",
-    { "aria-label": "Order", name: "order", onchange: (event) => navigate({ order: event.target.value }) },
-    html("option", { value: "" }, "Worst first"),
-    html("option", { value: "name" }, "By name"));
+  const order = orderMenu([["", "Worst first"], ["name", "By name"]]);
   const countLabel = html("span", { class: "muted", role: "status" });
   const gridArea = html("div");
 
   function applyFilters() {
     const matches = pairFilter();
-    const rows = orderMenu.value === "name" ? rowsByName : rowsWorstFirst;
+    const rows = order.value === "name" ? rowsByName : rowsWorstFirst;
     const listedRows = rows.filter((row) => row.pairs.some(matches));
     countLabel.textContent = `${formatCount(listedRows.length)} of ${plural(rows.length, "case")}`;
     const headings = data.columns.map((column, index) => resultHeading(column, pairsByColumn.get(index)));
@@ -28,7 +26,7 @@ function resultsView() {
   }
 
   const content = [
-    html("div", { class: "controls" }, searchBox("Search cases, ops and causes"), orderMenu, countLabel),
+    html("div", { class: "controls" }, searchBox("Search cases, ops and causes"), order, countLabel),
     resultChips(),
     statusGlossary(),
     gridArea,
@@ -47,36 +45,37 @@ function caseRows() {
   });
 }
 
-// Ranks a pair by its status, with any unexpected result above every expected one.
+// Ranks a pair by its status, with unexpected results above all others, and regressions next.
 function urgencyOf(pair) {
-  return pair.isUnexpected ? STATUSES.length + severity(pair.status) : severity(pair.status);
+  let urgency = severity(pair.status);
+  if (pair.regression) urgency += STATUSES.length;
+  if (pair.isUnexpected) urgency += 2 * STATUSES.length;
+  return urgency;
 }
 
 // Returns a test of whether a pair passes the chips and the search that the address holds.
 function pairFilter() {
-  const terms = searchTerms();
+  const matchesSearch = searchFilter(pairSearchTexts);
   const allowsStatus = chipFilter("status");
   const onlyNames = chosenValues("only");
-  return (pair) =>
-    allowsStatus(pair.status) &&
-    onlyNames.every((name) => ONLY_FILTERS[name]?.(pair)) &&
-    terms.every((term) => pairSearchText(pair).includes(term));
+  return (pair) => allowsStatus(pair.status) && onlyNames.every((name) => ONLY_FILTERS[name]?.(pair)) && matchesSearch(pair);
 }
 
 // Returns all the words by which a search finds a pair. They are kept on the pair, since every key searches again.
-function pairSearchText(pair) {
-  if (pair.searchText === undefined) {
-    const words = [pair.id, pair.status, pair.setup, pair.cause, pair.ops];
-    if (data.hasBaseline) words.push(pair.kind);
-    words.push(...pair.findings.map((finding) => finding.title));
-    pair.searchText = words.join(" ").toLowerCase();
+function pairSearchTexts(pair) {
+  if (pair.searchTexts === undefined) {
+    const prose = [pair.status, pair.setup, pair.cause, pair.regression?.name, ...pair.findings.map((finding) => finding.title)];
+    // Nearly every pair is as expected, and a search for the op "exp" would find them all.
+    if (data.hasBaseline && pair.kind !== "as expected") prose.push(pair.kind);
+    pair.searchTexts = { names: `${pair.id} ${pair.ops}`, prose: joinPresent(prose, " ") };
   }
-  return pair.searchText;
+  return pair.searchTexts;
 }
 
 function resultChips() {
   return html("div", { class: "controls", role: "group", "aria-label": "Filter by status" },
     data.hasBaseline && onlyChip("unexpected", "unexpected"),
+    onlyChip("regressions", "worse than the earlier run"),
     statusCounts(pairs).map(([status, count]) => chip({ key: "status", value: status, count, status })),
     onlyChip("warnings", "⚠ with warnings"));
 }
@@ -124,30 +123,11 @@ function resultButton(pair, { isMatch }) {
   return html("button", attributes, pair.hasWarnings ? `${pair.status} ⚠` : pair.status, html("span", {}, note));
 }
 
-// Returns the text beside a cell's status, and the class for it. News about the baseline comes before the SQNR.
+// Returns the text beside a cell's status, and the class for it. News of a change comes before the SQNR.
 function resultNote(pair) {
   if (data.hasBaseline && pair.isUnexpected) return { note: "NEW", noteClass: "new" };
+  if (pair.regression) return { note: "WORSE", noteClass: "new" };
   if (data.hasBaseline && isFailure(pair.status)) return { note: "known", noteClass: "known" };
   if (pair.kind === "fixed") return { note: "fixed" };
   return { note: briefOutcome(pair) };
-}
-
-// Shows a section for the baseline and one for the earlier run, whichever the report was given.
-function changesView() {
-  const content = data.comparisons.map(({ title, summary, versions, groups }) => [
-    html("h2", {}, title),
-    html("p", {}, summary),
-    versions.length > 0 && html("p", { class: "mono" }, versions.join(", ")),
-    groups.length > 0 ? groups.map(changeGroup) : explanation("No result changed."),
-  ]);
-  return { content };
-}
-
-// Lists the pairs with one kind of change. Regressions and fixes start unfolded.
-function changeGroup({ name, isWorse, items }) {
-  const listItems = items.map(([indexOrId, text]) =>
-    (typeof indexOrId === "number" ? { pair: pairs[indexOrId], text } : { id: indexOrId, text }));
-  return html("details", { open: isWorse || name === "fixed" },
-    html("summary", { class: isWorse ? "worse" : null }, `${name} (${formatCount(items.length)})`),
-    pairList(listItems));
 }

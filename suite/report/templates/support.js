@@ -43,16 +43,13 @@ function supportChips() {
 
 // Returns a test of whether any cell of a row passes the chips and the search that the address holds.
 function supportRowFilter() {
-  const terms = searchTerms();
   const allowsSupport = chipFilter("support");
-
-  function cellMatches(op, cell, { framework, precision, soc, flow, words }) {
-    if (cell === null || !allowsSupport(cell.support)) return false;
-    const text = [op, cell.support, framework, precision, soc, flow, words].join(" ").toLowerCase();
-    return terms.every((term) => text.includes(term));
-  }
-
-  return ({ op, cells }) => cells.some((cell, column) => cellMatches(op, cell, data.support.columns[column]));
+  const matchesSearch = searchFilter(({ op, cell, column: { framework, precision, soc, flow, words } }) => ({
+    names: op,
+    prose: [cell.support, framework, precision, soc, flow, words].join(" "),
+  }));
+  const cellMatches = (op, cell, column) => cell !== null && allowsSupport(cell.support) && matchesSearch({ op, cell, column });
+  return ({ op, cells }) => cells.some((cell, index) => cellMatches(op, cell, data.support.columns[index]));
 }
 
 function supportHeading({ framework, precision, flow, soc, options }) {
@@ -71,7 +68,7 @@ function supportButton(op, cell, column) {
     tabindex: -1,
     title: supportNote(cell, column),
     "aria-label": `${op}, ${supportColumnName(column)}: ${cell.support}`,
-    onclick: () => navigate({ ...NO_PANEL, list: `op:${column}:${op}` }),
+    onclick: () => navigate({ ...NO_PANEL, op, in: data.support.columns[column].key }),
   };
   const word = cell.support === RUNS_ON_HTP ? "runs" : cell.support;
   const share = `${cell.cases[cell.support].length}/${pairsOfCell(cell).length}`;
@@ -92,7 +89,8 @@ function supportNote(cell, column) {
 }
 
 // Returns the pairs behind one cell for the side panel, or null if there is no such cell.
-function supportList(column, op) {
+function supportList(columnKey, op) {
+  const column = data.support.columns.findIndex(({ key }) => key === columnKey);
   const cell = data.support.rows.find((row) => row.op === op)?.cells[column];
   if (!cell) return null;
   return {

@@ -10,6 +10,12 @@ function plainTable(headings, rows) {
   return html("table", { class: "list" }, headingRow, rows.map((cells) => html("tr", {}, cells)));
 }
 
+// Returns a table with a row for each [name, value].
+function factTable(facts) {
+  const rows = facts.map(([name, value]) => html("tr", {}, html("th", { scope: "row" }, name), tableCell(value, "text")));
+  return html("table", { class: "list narrow" }, rows);
+}
+
 // Adds the first page of items to `container`, and returns the button that adds the next page.
 // Scrolling near the button does that too. Only the rows that were reached exist, which keeps a large page quick.
 function fillByPages(container, items, elementOf) {
@@ -35,15 +41,15 @@ function fillByPages(container, items, elementOf) {
   return moreButton;
 }
 
-// Returns a table whose cells are buttons. The Tab key stops in it once, and the arrow keys move within it.
-function grid(label, headings, items, rowOf) {
+// Returns a table with a button in each row, or several. The Tab key stops in it once, and the arrow keys move within it.
+function grid(label, headings, items, rowOf, classes = "grid") {
   if (items.length === 0) return html("p", { class: "muted" }, "Nothing matches.");
   const body = html("tbody");
   const moreButton = fillByPages(body, items, rowOf);
   keepOneTabStop(body);
   body.addEventListener("keydown", (event) => moveFocusInGrid(event, body, moreButton));
   const head = html("thead", {}, html("tr", {}, headings.map((heading) => html("th", { scope: "col" }, heading))));
-  return html("div", { class: "wide" }, html("table", { class: "grid", "aria-label": label }, head, body), moreButton);
+  return html("div", { class: "wide" }, html("table", { class: classes, "aria-label": label }, head, body), moreButton);
 }
 
 // Lets the Tab key reach one button of a grid: the first, and later the one that last had the focus.
@@ -82,21 +88,4 @@ function moveFocusInGrid(event, body, moreButton) {
   if (step.columns !== 0) buttons = buttons.filter((button) => Math.sign(columnOffset(button)) === step.columns);
   buttons.sort((a, b) => Math.abs(columnOffset(a)) - Math.abs(columnOffset(b)));
   buttons[0]?.focus();
-}
-
-// Returns a list of pairs. An item is { pair, text }, or { id, text } for a pair that has no result here.
-function pairList(items) {
-  const body = html("tbody");
-  const moreButton = fillByPages(body, items, pairListRow);
-  return html("div", {}, html("table", { class: "list pairs" }, body), moreButton);
-}
-
-function pairListRow({ pair, id, text }) {
-  if (!pair) return html("tr", {}, tableCell(""), tableCell(id, "mono"), tableCell(text, "text"));
-  const openButton = html("button", { class: "link mono", onclick: () => navigate(addressOfPair(pair)) }, pair.id);
-  const { conditions } = data.columns[pair.column];
-  return html("tr", {},
-    tableCell(badge(pair.status)),
-    tableCell([openButton, conditions && mutedLine(conditions)]),
-    tableCell(text, "text"));
 }
