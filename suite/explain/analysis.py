@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -53,7 +54,8 @@ def analyse(tapping: Tapping, send: Send) -> None:
 
     bits = Precision.named(flow_named(tapping.request.pair.flow).precision).activation_bits
     calibrated_peaks = _calibrated_peaks(job, taps) if bits else {}
-    diagnosis = Diagnosis(taps, exact, calibrated_peaks, bits, simulation.own_db.keys())
+    float_nodes = job.recipe.nodes("float", "cpu")
+    diagnosis = Diagnosis(taps, exact, calibrated_peaks, bits, simulation.own_db.keys(), float_nodes)
     diagnosed = {
         step.name: diagnosis.of(step, errors_of[step.name].own_db[step.name], on_backend=step.name in faulty)
         for step in _steps_to_blame(taps.steps, effects)
@@ -161,9 +163,7 @@ def _grouped(
         nodes = list(dict.fromkeys(name for node in harmed for name in diagnosed[node].nodes))
         reach = [layer.name for layer in layers if layer.name in nodes or set(nodes) & set(layer.reads)]
         effect_db = _joint_effect([effects[node] for node in harmed])
-        culprits.append(
-            Culprit(cause=worst.cause, nodes=nodes, effect_db=effect_db, detail=worst.detail, reach=reach)
-        )
+        culprits.append(replace(worst, nodes=nodes, effect_db=effect_db, reach=reach))
     return sorted(culprits, key=lambda culprit: culprit.effect_db or 0.0)[:_MOST_CULPRITS]
 
 

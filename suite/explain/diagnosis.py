@@ -52,6 +52,11 @@ def is_fill(tensor: torch.Tensor, fill: float) -> torch.Tensor:
     return tensor <= _FILL_SHARE * fill
 
 
+def _peak_beside_fill(tensor: torch.Tensor) -> float:
+    fill = fill_of(tensor)
+    return peak(tensor if fill is None else tensor[~is_fill(tensor, fill)])
+
+
 class _LargestChannel(NamedTuple):
     """A channel, and how many times as large it is as the median channel of its axis."""
 
@@ -89,13 +94,18 @@ class Diagnosis:
         calibrated_peaks: Mapping[str, float],
         bits: int | None,
         simulated_nodes: Collection[str],
+        float_nodes: Collection[str] = (),
     ) -> None:
-        """`bits` is the width of the flow's activations, and None in a float flow."""
+        """`bits` is the width of the flow's activations, and None in a float flow.
+
+        `float_nodes` are those that a recipe keeps from being quantized.
+        """
         self._taps = taps
         self._exact = exact
         self._calibrated_peaks = calibrated_peaks
         self._bits = bits
         self._simulated_nodes = simulated_nodes
+        self._float_nodes = set(float_nodes)
         self._makers = {name: step for step in taps.steps for name in step.results}
 
     def makers_of(self, step: Step) -> list[Step]:
@@ -109,6 +119,8 @@ class Diagnosis:
         ]
         result = max(floats, key=self._peak)
         culprit = self._mask(step, result, self._bits) if self._bits else None
+        if self._bits and not (culprit or on_backend):
+            culprit = self._mask_inside(step)
         if culprit:
             return culprit
         if on_backend or not self._bits:
@@ -133,6 +145,30 @@ class Diagnosis:
         detail = f"a mask's fill is {-size:.3g}, so the values beside it get {share}"
         return _culprit(Cause.MASK, carriers, detail)
 
+    def _mask_inside(self, step: Step) -> Culprit | None:
+        """Blame a mask's fill that shares a quantized range with other values inside a composite op."""
+        if step.name in self._float_nodes:
+            return None
+        for tensor in self._taps.inside(step, self._exact):
+            fill = fill_of(tensor)
+            # The mask itself holds only its fill and zeros, and loses nothing.
+            if fill is not None and (rest := peak(tensor[~is_fill(tensor, fill)])):
+                detail = (
+                    f"inside it, a mask's fill of {fill:.3g} sets the quantized range of values that reach "
+                    f"only {rest:.3g}"
+                )
+                return Culprit(cause=Cause.MASK, nodes=[step.name], detail=detail, is_inside=True)
+        return None
+
+    def _overflow_inside(self, step: Step) -> Culprit | None:
+        """Blame values past the range of fp16 inside a composite op. A mask's fill does no harm there."""
+        inside = self._taps.inside(step, self._exact)
+        largest = max(map(_peak_beside_fill, inside), default=0.0)
+        if largest <= FP16_MAX:
+            return None
+        detail = f"values inside it reach {largest:.3g}, and fp16 holds {FP16_MAX:.0f}"
+        return Culprit(cause=Cause.OVERFLOW, nodes=[step.name], detail=detail, is_inside=True)
+
     def _overflow_or_fault(self, step: Step, result: str, own_db: float) -> Culprit | None:
         """Blame values past the range of fp16, or else the backend if rounding cannot explain the error."""
         largest = max(self._peak(name) for name in (result, *step.reads()))
@@ -142,6 +178,8 @@ class Diagnosis:
             return _culprit(Cause.OVERFLOW, carriers, detail)
         if own_db > _ROUNDING_DB:
             return None
+        if culprit := self._overflow_inside(step):
+            return culprit
         detail = f"the backend computes it at {own_db:.0f} dB from the values it is given"
         if largest**2 > FP16_MAX:
             detail += f". Its inputs reach {largest:.3g}, so a sum of squares in it may overflow"

@@ -57,6 +57,8 @@ class Culprit:
     reach: Sequence[str] = ()
     # Whether a cut of these nodes fails as the model does, with nothing tapped.
     reproduced: bool = False
+    # Whether the cause lies among the ops that the first node decomposes into, as an attention's mask does.
+    is_inside: bool = False
 
 
 @dataclass(frozen=True)

@@ -68,4 +68,6 @@ def _tapped_job(
     subject.export()
     evidence = Evidence(subject, reference, flow.precision, flow.error_model)
     request = replace(tapping.request, keep_artifacts=False)
-    return PairJob(request, flow, subject, evidence, whole_job.clock, whole_job.recipe)
+    # Tapping drops the nodes after the last float value, and an entry for those is no mistake.
+    recipe = replace(whole_job.recipe, entries=())
+    return PairJob(request, flow, subject, evidence, whole_job.clock, recipe)

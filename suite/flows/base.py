@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from suite.flows.framework import Framework, Speedup
 from suite.flows.lowering import Setup, Snippet
 from suite.records.error_model import ErrorModel
+from suite.records.idle_entries import IdleCause
 from suite.records.precision import Precision
 from suite.records.recipe import AppliedRecipe
 
@@ -195,6 +196,9 @@ class Job(Protocol):
     def quantizes_edges(self) -> bool:
         """Tell whether to quantize the inputs and outputs. Ask only if the quantizer took no op at all."""
 
+    def recipe_misses(self, causes: Mapping[str, IdleCause]) -> None:
+        """Name the nodes on which the recipe has no effect. This may refuse an entry of the user's."""
+
     def warn(self, message: str) -> None:
         """Add a message to the result's warnings."""
 
@@ -229,6 +233,8 @@ class Flow(ABC):
     bfloat16_option: str = ""
     uses_qairt: bool = False
     takes_recipes: bool = False
+    # The values of a recipe's `weights` that the flow applies, other than the default.
+    weight_methods: Sequence[str] = ()
     # The warm parent installs these before it forks any pair.
     speedups: Sequence[Speedup] = ()
     # The warm parent calls each "module:function" with a tiny exported program, to fill caches.

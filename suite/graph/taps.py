@@ -10,7 +10,7 @@ import torch
 
 from suite.flows import onnx_on_cpu
 from suite.flows.base import Tensors
-from suite.graph import onnx_graph, torch_graph
+from suite.graph import composites, onnx_graph, torch_graph
 from suite.graph.nodes import Step, values_that_vary
 from suite.sources.onnx_subject import OnnxSubject, save
 from suite.sources.subject import Subject
@@ -44,6 +44,10 @@ class Taps(ABC):
     @abstractmethod
     def constant(self, name: str) -> torch.Tensor | None:
         """Return a weight or another stored tensor, or None if the value is not stored."""
+
+    def inside(self, step: Step, values: Values) -> list[torch.Tensor]:
+        """Return the float values inside a step whose op is lowered as several. ONNX's ops have none."""
+        return []
 
     def tappable(self, values: Values) -> list[str]:
         """Return the names of the float tensors, other than empty ones, that depend on the inputs."""
@@ -133,6 +137,10 @@ class _TorchTaps(Taps):
             return None
         stored = operator.attrgetter(self._attributes[name])(self._module)
         return stored.detach() if isinstance(stored, torch.Tensor) else None
+
+    def inside(self, step: Step, values: Values) -> list[torch.Tensor]:
+        (node,) = (node for node in self._module.graph.nodes if node.name == step.name)
+        return composites.values_inside(node, lambda name: values.get(name, self.constant(name)))
 
     def _record(self, inputs: Tensors, replacements: Values) -> tuple[_RecordingInterpreter, Tensors]:
         """Run one call, and leave the model's state as it was."""

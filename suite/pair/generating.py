@@ -18,6 +18,7 @@ from suite.pair import cache_scales, compiled, heap, rewriting, stages, step_cos
 from suite.pair.answers import task_figures
 from suite.pair.graph_reports import GraphReports
 from suite.pair.job import Clock, PairJob
+from suite.pair.recipe_effects import idle_in_every_graph
 from suite.pair.requirements import with_accuracy
 from suite.pair.spec import PairRequest
 from suite.records.cost import Cost
@@ -34,6 +35,7 @@ _MOST_ERROR_CHARS = 300
 class _GraphJob(PairJob):
     """A job that keeps its quantizer's simulation, so that the simulation can generate too."""
 
+    is_whole_model = False
     simulate_call: Callable[[Tensors], Tensors] | None = None
 
     def simulation(
@@ -105,6 +107,9 @@ def _check_all(
             return _verdict_fields(checked.fields)
 
     reports.enter("")
+    graphs[DECODE].job.report_idle(
+        idle_in_every_graph([graph.job.recipe_effects for graph in graphs.values()])
+    )
     assert isinstance(decode.subject, GraphSubject)
     plan = decode.subject.generation.plan
     cache_names = [*plan.cache_names, *plan.cross_names]

@@ -18,9 +18,11 @@ from suite.isolation.child import Send
 from suite.pair.dequantized_weights import dequantizing_once
 from suite.pair.evidence import Evidence
 from suite.pair.judged_tensors import Outputs
+from suite.pair.recipe_effects import RecipeEffects
 from suite.pair.rewriting import RewrittenModel
 from suite.pair.spec import PairRequest, artifacts_folder, options_for
 from suite.records.cost import Cost
+from suite.records.idle_entries import IdleCause, IdleEntry
 from suite.records.recipe import AppliedRecipe
 from suite.records.result import Stage
 from suite.records.runs import Settings
@@ -80,6 +82,9 @@ class _SimulationGiven(BaseException):
 class PairJob:
     """The `suite.Job` of one pair. That protocol describes the attributes and methods that a flow may use."""
 
+    # Whether this job has the whole model, so that a recipe's entry that is idle here is idle everywhere.
+    is_whole_model = True
+
     def __init__(
         self,
         request: PairRequest,
@@ -120,6 +125,8 @@ class PairJob:
 
         evidence.on_measurable = self._send_accuracy
         self._send_ops_kept_on_cpu()
+        self.recipe_effects = RecipeEffects(recipe, flow, came_quantized=self.already_quantized)
+        self.recipe_misses({})
         if self.already_quantized and precision_of(flow).is_quantized and not subject.compiled:
             self._warn_of_own_quantization(flow, request.settings)
 
@@ -211,6 +218,20 @@ class PairJob:
             "before it in a network would have them"
         )
         return True
+
+    def recipe_misses(self, causes: Mapping[str, IdleCause]) -> None:
+        effects = self.recipe_effects
+        effects.add_unreached(causes)
+        if self.is_whole_model:
+            self.report_idle(effects.idle)
+
+    def report_idle(self, idle_entries: Sequence[IdleEntry]) -> None:
+        """Stop the run for an idle entry that is the user's mistake, and record any other in the result."""
+        if idle_entries:
+            self.recipe_effects.refuse(idle_entries)
+            self.clock.send(idle_entries=idle_entries)
+        for idle in idle_entries:
+            self.warn(self.recipe_effects.describe(idle))
 
     def warn(self, message: str) -> None:
         if message not in self._warnings:

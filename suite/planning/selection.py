@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from suite.core.errors import UsageError, nearest, unknown
+from suite.flows import flow_named
+from suite.flows.recipe_fit import refuse_unused_parts
 from suite.pair.spec import Pair
 from suite.planning.discovery import Discovery, case_key
 from suite.planning.options import Request
@@ -102,7 +104,9 @@ def _check_file_options(request: Request) -> None:
         if not (Path(path).is_file() or is_allowed_folder):
             raise UsageError(f"--{name.replace('_', '-')} {path} is not a file. Check the path.")
     if settings.recipe:
-        check_names(Recipe.load(settings.recipe))
+        recipe = Recipe.load(settings.recipe)
+        check_names(recipe)
+        refuse_unused_parts(recipe, [flow_named(name) for name in request.flows])
 
 
 def _check_options_fit(settings: Settings, sources: Sequence[Source]) -> None:

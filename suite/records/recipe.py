@@ -13,8 +13,10 @@ import tomlkit
 from suite.core.errors import Refusal, UsageError, nearest
 from suite.records import older_recipes
 from suite.records.codec import decode_strictly
+from suite.records.idle_entries import MatchedEntry
 
 Placement = Literal["16", "float", "cpu"]
+SEQUENTIAL_MSE = "sequential_mse"
 # A list of names that is longer than this gets a line for each.
 _ONE_LINE_CHARS = 90
 
@@ -44,6 +46,12 @@ class RecipeEntry:
     purpose: Purpose | None = None
     # The reason is for people.
     reason: str = ""
+
+    @property
+    def label(self) -> str:
+        """Return the words by which a message tells this entry from the others."""
+        names = [*self.modules, *self.nodes, *self.ops]
+        return ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +84,9 @@ class AppliedRecipe:
 
     per_channel: bool = False
     calibration: str = "minmax"
+    weights: str = "minmax"
+    # The recipe's [[layers]] in order, from which `precisions` was made.
+    entries: Sequence[MatchedEntry] = ()
     # The keys are the nodes' names in the exported graph, or in the ONNX file.
     precisions: Mapping[str, str] = field(default_factory=dict)
     rewrites: Sequence[AppliedRewrite] = ()
@@ -91,7 +102,9 @@ class Recipe:
 
     per_channel: bool = False
     calibration: Literal["minmax", "histogram"] = "minmax"
-    # This tells people why the two settings above are as they are.
+    # How the range of each weight is chosen.
+    weights: Literal["minmax", "sequential_mse"] = "minmax"
+    # This tells people why the settings above are as they are.
     reason: str = ""
     layers: Sequence[RecipeEntry] = ()
     # For a model that generates: the graph that the entries' `nodes` are in. Each graph has the same names.
@@ -115,7 +128,8 @@ class Recipe:
 
     @property
     def changes_nothing(self) -> bool:
-        return not (self.layers or self.rewrites or self.per_channel) and self.calibration == "minmax"
+        has_settings = self.per_channel or self.calibration != "minmax" or self.weights != "minmax"
+        return not (self.layers or self.rewrites or has_settings)
 
     def with_reason(self, sentence: str) -> "Recipe":
         """Return the recipe with one more sentence in its reason."""
@@ -160,9 +174,15 @@ class Recipe:
             ]
             return list(dict.fromkeys(matched))
 
-        precisions: dict[str, str] = {}
-        for entry in self.layers:
-            precisions |= dict.fromkeys(selected_by(entry), entry.precision)
+        entries = [
+            MatchedEntry(
+                precision=entry.precision,
+                nodes=selected_by(entry),
+                label=entry.label,
+                is_users=entry.purpose is None,
+            )
+            for entry in self.layers
+        ]
         rewrites = [
             AppliedRewrite(rewrite.name, None if rewrite.selects_all else selected_by(rewrite))
             for rewrite in self.rewrites
@@ -170,7 +190,9 @@ class Recipe:
         return AppliedRecipe(
             per_channel=self.per_channel,
             calibration=self.calibration,
-            precisions=precisions,
+            weights=self.weights,
+            entries=entries,
+            precisions={node: entry.precision for entry in entries for node in entry.nodes},
             rewrites=rewrites,
         )
 
@@ -195,9 +217,13 @@ class Recipe:
         entries: dict[str, list[RecipeEntry]] = {graph: [] for graph in nodes_by_graph}
         for entry in self.layers:
             qualified = replace(entry, nodes=[f"{self.graph}/{node}" for node in entry.nodes])
-            for name in Recipe(layers=[qualified]).applied_to(all_nodes).precisions:
-                graph, _, node = name.partition("/")
-                entries[graph].append(RecipeEntry(precision=entry.precision, nodes=[node]))
+            places = [
+                name.partition("/") for name in Recipe(layers=[qualified]).applied_to(all_nodes).precisions
+            ]
+            # Every graph gets every entry, even with no nodes, so that an entry has one position in all.
+            for graph, layers in entries.items():
+                nodes = [node for owner, _, node in places if owner == graph]
+                layers.append(replace(entry, modules=(), nodes=nodes, ops=()))
         return {
             graph: replace(self, layers=layers, rewrites=self._rewrites_in(graph, all_nodes))
             for graph, layers in entries.items()

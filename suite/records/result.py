@@ -19,6 +19,7 @@ from pathlib import Path
 from suite.records.answers import TaskRecord
 from suite.records.codec import plain
 from suite.records.cost import Cost
+from suite.records.idle_entries import IdleEntry
 from suite.records.origins import Processor
 from suite.records.precision import Precision
 from suite.records.texts import GeneratedText
@@ -315,6 +316,8 @@ class Result:
     flow_options: Mapping[str, str] = field(default_factory=dict)
     # The options that the flow had to set by itself, on top of the user's.
     changed_options: Mapping[str, str] = field(default_factory=dict)
+    # The entries of the recipe that change nothing in this model and flow.
+    idle_entries: Sequence[IdleEntry] = ()
     # What the user should know, even of a pass.
     warnings: Sequence[str] = ()
     # Each time that the pair was run: --repeat gives several, and so does a failure that is checked again.

@@ -1,4 +1,4 @@
-"""Gathers the source of some of this package's functions, with all that they use. Imports no torch."""
+"""Gathers the source of some functions of one package, with all that they use. Imports no torch."""
 
 import ast
 import symtable
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-_PACKAGE = "suite.rewrites."
+_ROOT = Path(__file__).parents[2]
 
 
 @dataclass(frozen=True)
@@ -18,19 +18,20 @@ class PlainCode:
     imports: Sequence[str]
 
 
-def plain_code(functions: Iterable[str]) -> PlainCode:
+def plain_code(functions: Iterable[str], package: str = "suite.rewrites") -> PlainCode:
     """Return the source of each "module:function", and of every function, class and constant that it uses."""
-    gatherer = _SourceGatherer()
+    gatherer = _SourceGatherer(package)
     for function in functions:
         module, _, name = function.partition(":")
-        gatherer.add(module, name)
+        gatherer.add(f"{package}.{module}", name)
     return PlainCode("\n\n\n".join(gatherer.definitions), gatherer.imports())
 
 
 class _SourceGatherer:
     """Follows names from one definition to the next, and keeps each definition after those that it uses."""
 
-    def __init__(self) -> None:
+    def __init__(self, package: str) -> None:
+        self._package = package
         self.definitions: list[str] = []
         self._module_of: dict[str, str] = {}
         self._imports: set[str] = set()
@@ -41,8 +42,8 @@ class _SourceGatherer:
         match _statements_by_name(module).get(name):
             case None:
                 pass
-            case ast.ImportFrom(module=str(origin)) if origin.startswith(_PACKAGE):
-                self.add(origin.removeprefix(_PACKAGE), name)
+            case ast.ImportFrom(module=str(origin)) if origin.startswith(f"{self._package}."):
+                self.add(origin, name)
             case ast.ImportFrom(module=str(origin), names=aliases):
                 (alias,) = [alias for alias in aliases if _bound_by(alias) == name]
                 self._imported_names.setdefault(origin, set()).add(ast.unparse(alias))
@@ -72,7 +73,7 @@ class _SourceGatherer:
 
 @cache
 def _module_lines(module: str) -> list[str]:
-    return Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8").splitlines()
+    return _ROOT.joinpath(*module.split(".")).with_suffix(".py").read_text(encoding="utf-8").splitlines()
 
 
 @cache

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from suite.core.errors import UsageError
 from suite.flows import arithmetic, flow_named
 from suite.flows.onnxruntime import arithmetic as onnx_arithmetic
 from suite.flows.onnxruntime import changes
@@ -102,22 +103,22 @@ def test_weights_of_other_bits_are_named():
     assert "16-bit weights" in warning
 
 
-def test_fusions_and_per_tensor_weights_are_named(attempt, tmp_path):
+def test_fusions_and_weights_that_keep_one_scale_are_named(attempt, tmp_path):
     file = onnx_files.write(
         tmp_path,
         """net (float[4,8] x) => (float[4,8] y) {
-            h = MatMul(x, w) a = Div(h, root) b = Erf(a) c = Add(b, one) d = Mul(h, c) e = Mul(d, half)
+            h = MatMul(w, x) a = Div(h, root) b = Erf(a) c = Add(b, one) d = Mul(h, c) e = Mul(d, half)
             y = Tanh(e)
         }""",
         opset=17,
-        w=normal(8, 8),
+        w=normal(4, 4),
         root=np.array(1.4142135381698608, "float32"),
         one=np.array(1, "float32"),
         half=np.array(0.5, "float32"),
     )
     result = attempt(file, "net", "ort_qnn_8a8w", flow_options={"per_channel": "1"}).result
     assert warned(result, "Mul x2, Div x1, Erf x1, Add x1, and added Gelu x1"), result.warnings
-    assert warned(result, "per_channel does not reach the weights of MatMul")
+    assert warned(result, "per_channel leaves one scale for the MatMul weight w")
 
 
 def test_quantized_inputs_that_the_quantizer_did_not_ask_for_are_named(attempt):
@@ -136,8 +137,8 @@ def test_a_recipe_says_that_it_does_not_reach_into_a_branch(attempt, tmp_path):
         }""",
     )
     (tmp_path / "recipe.toml").write_text('[[layers]]\nprecision = "cpu"\nops = ["Tanh"]')
-    result = attempt(file, "net", "ort_qnn", recipe=str(tmp_path / "recipe.toml")).result
-    assert warned(result, "the recipe has no effect on inner"), result
+    with pytest.raises(UsageError, match=r'"cpu" for Tanh.*does not reach inside a loop or a branch'):
+        attempt(file, "net", "ort_qnn", recipe=str(tmp_path / "recipe.toml"))
 
 
 @pytest.mark.full

@@ -40,6 +40,8 @@ SETUPS = {
     "recipe": replace(PLAIN, recipe=EVERY_PLACEMENT, cpu_ops=["Softmax"]),
     "long_recipe": replace(PLAIN, recipe=AppliedRecipe(precisions={f"add_{n}": "float" for n in range(20)})),
     "histogram": replace(PLAIN, recipe=AppliedRecipe(calibration="histogram", per_channel=True)),
+    "sequential_mse": replace(PLAIN, recipe=replace(EVERY_PLACEMENT, weights="sequential_mse")),
+    "only_16_bits": replace(PLAIN, recipe=AppliedRecipe(precisions={"conv": "16"})),
     "options": replace(PLAIN, options={**EVERY_SWITCH, "skip_ops": "aten.relu.default", "vtcm_mb": "4"}),
     "no_context": replace(PLAIN, options={"context_enable": "0"}, recipe=EVERY_PLACEMENT),
     "in_flow": replace(PLAIN, in_flow=True, verbose=True, dump_in="/graphs"),

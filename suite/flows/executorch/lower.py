@@ -15,7 +15,7 @@ from torch.export.graph_signature import OutputKind
 
 from suite.core import torch_internals
 from suite.core.errors import nearest
-from suite.flows import arithmetic, graphs, htp, places
+from suite.flows import arithmetic, graphs, htp
 from suite.flows.base import (
     CallingConvention,
     Flow,
@@ -28,7 +28,7 @@ from suite.flows.base import (
     precision_of,
 )
 from suite.flows.custom_ops import qnn_lowerings
-from suite.flows.executorch import float_edges, internals, source
+from suite.flows.executorch import float_edges, internals, origins, reach, source
 from suite.flows.executorch.dim_orders import with_dim_orders
 from suite.flows.executorch.inspection import Inspector
 from suite.flows.executorch.runner import has_kernel
@@ -62,7 +62,7 @@ class _WarningForwarder(logging.Handler):
 
 def lower(flow: Flow, job: Job) -> Lowered:
     """Quantize the job's model if the flow does so, lower it, and write it to a .pte file."""
-    program, setup = job.program(), Setup.of(job)
+    program, setup = _program(job), Setup.of(job)
     inputs, shapes = torch_internals.inputs_of(program)
     lowering = Lowering(flow.snippets(setup), job, program=program, inputs=inputs, dynamic_shapes=shapes)
     lowering.run("recipe", announce=False)
@@ -87,6 +87,7 @@ def lower(flow: Flow, job: Job) -> Lowered:
     edge_module = lowering.run("lower")["edge"].exported_program().graph_module
     # Serializing changes the graph in place, so the placement is read first.
     counts, nodes = _placement(flow, job, edge_module)
+    job.recipe_misses(reach.unreached_by_partitioner(job.recipe, nodes))
     compile_for_estimate = None if flow.control else _compiler_for_estimate(job, edge_module, lowering)
 
     if inspector:
@@ -108,6 +109,13 @@ def lower(flow: Flow, job: Job) -> Lowered:
         output_scales=output_scales,
         **counts,
     )
+
+
+def _program(job: Job) -> torch.export.ExportedProgram:
+    """Return a copy of the job's program, whose nodes can be followed through the ops' decompositions."""
+    program = job.program()
+    origins.note_origins(program.graph)
+    return program
 
 
 def _compiler_for_estimate(
@@ -144,6 +152,8 @@ def _quantize(flow: Flow, job: Job, lowering: Lowering) -> None:
         job.warn(_OBSERVES_ALL_INPUTS)
     _skip_unquantizable(flow, job, variables["quantizer"], variables["module"])
     _insert_observers(flow, job, lowering)
+    annotated_ops = variables["quantizer"].get_supported_ops()
+    job.recipe_misses(reach.unreached_by_quantizer(job.recipe, variables["prepared"], annotated_ops))
 
     def judge_prepared(module: Any, calls: Sequence[Tensors]) -> None:
         job.rung(PREPARED_RUNG, job.run_module(module, calls))
@@ -155,7 +165,7 @@ def _quantize(flow: Flow, job: Job, lowering: Lowering) -> None:
         # The observers must see the calibration inputs alone, and a prepared graph cannot always be copied.
         # So this graph is judged, and a new one is prepared for calibration.
         judge_prepared(variables["prepared"], job.calls)
-        variables.update(module=job.program().module(check_guards=False), run=job.run_module)
+        variables.update(module=_program(job).module(check_guards=False), run=job.run_module)
         lowering.run("prepare")
 
     converted = lowering.run("convert")["converted"]
@@ -170,7 +180,7 @@ def _skip_unquantizable(flow: Flow, job: Job, quantizer: Any, module: torch.fx.G
     """Skip a model with a custom op that the quantizer does not know, or with no weight that fits a block."""
     annotated = quantizer.get_supported_ops()
     graphs.skip_custom(module, lambda op: op in annotated or has_kernel(op), "annotation in QnnQuantizer")
-    if precision_of(flow).has_block_scales and not quantizer.block_size_map:
+    if precision_of(flow).has_block_scales and not (quantizer.block_size_map or job.recipe.precisions):
         size = job.options.get("block_size", source.BLOCK_SIZE)
         raise Skip(f"no linear or conv2d weight has input channels in whole blocks of {size}")
 
@@ -181,7 +191,7 @@ def _insert_observers(flow: Flow, job: Job, lowering: Lowering) -> None:
     has_observers = any(node.op == "call_module" for node in prepared.graph.nodes)
     if not has_observers and job.quantizes_edges():
         lowering.snippets = flow.snippets(replace(Setup.of(job), quantized_edges=True))
-        lowering.names["program"] = job.program()
+        lowering.names["program"] = _program(job)
         lowering.run("quantizer")
         lowering.run("prepare")
 
@@ -230,7 +240,7 @@ def _placement(
         {op: count for op, count in graphs.count_ops(module).items() if "executorch_call_delegate" not in op}
     )
     _warn_of_unmatched_skip_ops(job, on_cpu, delegated)
-    counts = graphs.count_placement(delegated, on_cpu, len(partitions), graphs.is_quantization)
+    counts = graphs.count_placement(delegated, on_cpu, len(partitions), partial(_converts, job))
     if flow.name == "portable":
         # The CPU is this flow's backend, so nothing has fallen back.
         return graphs.OpCounts(delegated_ops=counts["fallback_ops"], fallback_ops={}, partitions=0), []
@@ -238,6 +248,11 @@ def _placement(
     nodes = [node for number, partition in enumerate(partitions) for node in _placed_nodes(partition, number)]
     nodes += _placed_nodes(module, None)
     return counts, nodes
+
+
+def _converts(job: Job, op: str) -> bool:
+    """Tell whether an op only changes a number format. A recipe's conversions are spelled as `alias_copy`."""
+    return graphs.is_quantization(op) or (bool(job.recipe.precisions) and op == "aten.alias_copy.default")
 
 
 def _warn_of_unmatched_skip_ops(job: Job, on_cpu: Counter[str], delegated: Counter[str]) -> None:
@@ -255,7 +270,7 @@ def _placed_nodes(module: torch.fx.GraphModule, partition: int | None) -> Iterat
         leaves = torch_internals.pytree.tree_leaves(values)
         yield PlacedNode(
             op=graphs.op_name(node.target),
-            origin=places.origin(node.meta.get("stack_trace")),
+            origin=origins.origin(node),
             partition=partition,
             tensors=[_slot(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)],
         )

@@ -14,6 +14,8 @@ from suite.flows.lowering import (
     listing,
 )
 from suite.records.precision import Precision
+from suite.records.recipe import SEQUENTIAL_MSE
+from suite.rewrites.source import plain_code
 
 # The default number of input channels that share one scale, in a precision with block scales.
 BLOCK_SIZE = "16"
@@ -28,22 +30,6 @@ if "QNN_SDK_ROOT" not in os.environ:
     wheel = Path(importlib.util.find_spec("onnxruntime_qnn").origin).parent
     (sdk / "lib/x86_64-linux-clang").symlink_to(wheel)
     os.environ["QNN_SDK_ROOT"] = str(sdk)"""
-_KEEP_ON_CPU = """
-class KeepOnCpu(ExportPass):
-    def call(self, module):
-        for node in module.graph.nodes:
-            if origin(node) in on_cpu:
-                node.meta["fallback_node"] = True
-        return PassResult(module, True)
-
-
-passes = QnnPassManager.get_capture_program_passes()
-passes[KeepOnCpu] = {"activate": True, "args_kwargs_defaults": {}}
-# An op that ExecuTorch keeps whole for HTP has no kernel on the CPU.
-whole = {node.target for node in program.graph.nodes if origin(node) in on_cpu}
-table = torch.export.default_decompositions()
-program = program.run_decompositions({op: table[op] for op in whole if op in table})
-"""
 _QUANTIZE_EDGES = """
 
 def quantize_edges(module):
@@ -56,13 +42,6 @@ def quantize_edges(module):
 
 
 quantizer.add_custom_quant_annotations([quantize_edges])"""
-_ORIGIN = """
-
-def origin(node):
-    \"""Each node's stack trace ends in the name of the float model's node that it was made from.\"""
-    return (node.meta.get("stack_trace") or "").rpartition(" in ")[2].strip()
-
-"""
 # The imports that _FIND_SDK needs.
 _FOR_SDK = ["import importlib.util", "import os", "import tempfile", "from pathlib import Path"]
 
@@ -70,8 +49,8 @@ _FOR_SDK = ["import importlib.util", "import os", "import tempfile", "from pathl
 def snippets(flow: Flow, setup: Setup) -> dict[str, Snippet]:
     """Return the steps of a flow's lowering, in order. They start from `program` and `inputs`."""
     precision = precision_of(flow)
-    steps = {"recipe": _recipe(setup)}
-    if precision.is_quantized and not setup.already_quantized:
+    steps = {"recipe": _recipe(precision, setup)}
+    if _quantizes(precision, setup):
         steps |= _quantize(precision, setup)
     steps["lower"] = _lower_for_cpu(flow) if flow.control else _lower_for_htp(precision, setup)
     steps["serialize"] = _serialize(setup)
@@ -90,21 +69,47 @@ def modules(flow: Flow) -> list[str]:
     return [imported_module(statement) for snippet in steps for statement in snippet.imports]
 
 
-def _recipe(setup: Setup) -> Snippet:
-    """List the recipe's nodes for the later snippets, and define how those recognise a node."""
+def _recipe(precision: Precision, setup: Setup) -> Snippet:
+    """List the recipe's nodes, and define the functions with which the later snippets apply the recipe."""
     nodes_by_variable = {
         "in_16_bits": setup.recipe.nodes("16"),
         # A node for the CPU is not quantized either.
         "in_float": setup.recipe.nodes("float", "cpu"),
         "on_cpu": setup.recipe.nodes("cpu"),
     }
-    lists = [f"{variable} = {listing(nodes)}" for variable, nodes in nodes_by_variable.items() if nodes]
-    return Snippet(stage="export", code=lines(*lists, _ORIGIN) if lists else "")
+    statements = [f"{variable} = {listing(nodes)}" for variable, nodes in nodes_by_variable.items() if nodes]
+    functions = []
+    if statements:
+        statements.append("note_origins(program.graph)")
+        functions += ["origins:note_origins", "origins:origin"]
+    if _mixes_precisions(precision, setup):
+        functions += ["mixing:default_passes", "mixing:add_conversions"]
+    if setup.recipe.nodes("cpu"):
+        functions += ["mixing:default_passes", "mixing:add_cpu_nodes", "mixing:decomposed_for_cpu"]
+    if _quantizes(precision, setup) and setup.recipe.weights == SEQUENTIAL_MSE:
+        functions.append("sequential_mse:sequential_mse")
+    if not functions:
+        return Snippet(stage="export", code="")
+    held = plain_code(functions, __package__)
+    code = lines(f"\n\n{held.code}\n\n", *statements)
+    return Snippet(stage="export", code=code, imports=[*_FOR_SDK, *held.imports], preamble=_FIND_SDK)
+
+
+def _quantizes(precision: Precision, setup: Setup) -> bool:
+    return precision.is_quantized and not setup.already_quantized
+
+
+def _mixes_precisions(precision: Precision, setup: Setup) -> bool:
+    """Tell whether the recipe gives some nodes of a quantized graph another number format than the rest."""
+    raised = ("16", "float", "cpu") if precision.activation_bits == 8 else ("float", "cpu")
+    return _quantizes(precision, setup) and bool(setup.recipe.nodes(*raised))
 
 
 def _quantize(precision: Precision, setup: Setup) -> dict[str, Snippet]:
     """Return the steps that replace `program` with its quantized form."""
     calibrate = f"run(prepared, {setup.calibration})" if setup.calibration else "prepared(*inputs)"
+    if setup.recipe.weights == SEQUENTIAL_MSE:
+        calibrate = f"with sequential_mse(prepared):\n    {calibrate}"
     return {
         "quantizer": _quantizer(precision, setup),
         "prepare": Snippet(
@@ -157,9 +162,11 @@ def _observer(setup: Setup) -> str:
 
 def _config_arguments(precision_name: str, setup: Setup) -> str:
     """Write the arguments of a quantization config, which the default and a `ModuleQConfig` take alike."""
-    per_channel_conv = setup.recipe.per_channel or setup.is_on("per_channel_conv", default=True)
+    # Sequential MSE works only on weights that have a scale for each channel.
+    per_channel = setup.recipe.per_channel or setup.recipe.weights == SEQUENTIAL_MSE
+    per_channel_conv = per_channel or setup.is_on("per_channel_conv", default=True)
     arguments = [f"QuantDtype.use_{precision_name}", f"is_conv_per_channel={per_channel_conv}"]
-    if setup.recipe.per_channel or setup.is_on("per_channel_linear"):
+    if per_channel or setup.is_on("per_channel_linear"):
         arguments.append("is_linear_per_channel=True")
     if observer := _observer(setup):
         arguments.append(f"act_observer={observer}")
@@ -188,12 +195,14 @@ def _node_configs(precision: Precision, setup: Setup) -> list[str]:
 def _block_sizes(precision: Precision, setup: Setup) -> str:
     """Write the statements that give block scales to each weight whose input channels fill whole blocks."""
     size = int(setup.options.get("block_size", BLOCK_SIZE))
+    # A block size would override the node's config.
+    unless_in_float = "\n    and origin(node) not in in_float" if setup.recipe.nodes("float", "cpu") else ""
     return f"""\
 linear, conv2d = torch.ops.aten.linear.default, torch.ops.aten.conv2d.default
 quantizer.set_block_size_map({{
     node.name: (1, {size}) if node.target is linear else (1, {size}, 1, 1)
     for node in module.graph.nodes
-    if node.target in (linear, conv2d) and node.args[1].meta["val"].shape[1] % {size} == 0
+    if node.target in (linear, conv2d) and node.args[1].meta["val"].shape[1] % {size} == 0{unless_in_float}
 }})
 # A config holds one block shape, the last one set, so weights of another rank need their own.
 linear_config = ModuleQConfig(quant_dtype={_config_arguments(precision.name, setup)})"""
@@ -220,11 +229,18 @@ edge = to_edge_transform_and_lower_to_qnn({", ".join(_lowering_arguments(precisi
         "generate_qnn_executorch_compiler_spec, to_edge_transform_and_lower_to_qnn",
         "from executorch.version import __version__",
     ]
-    if setup.recipe.nodes("cpu"):
-        code = _KEEP_ON_CPU + code
-        imports.append(f"{_QUALCOMM}._passes.qnn_pass_manager import QnnPassManager")
-        imports.append("from executorch.exir.pass_base import ExportPass, PassResult")
+    code = lines(*_recipe_passes(precision, setup), code)
     return Snippet(stage="lower", code=code, imports=imports, preamble=_FIND_SDK)
+
+
+def _recipe_passes(precision: Precision, setup: Setup) -> list[str]:
+    """Write the statements that make the lowering's `passes`, if the recipe needs any of its own."""
+    code = []
+    if _mixes_precisions(precision, setup):
+        code.append(f"add_conversions(passes, {'in_float' if setup.recipe.nodes('float', 'cpu') else '[]'})")
+    if setup.recipe.nodes("cpu"):
+        code += ["add_cpu_nodes(passes, on_cpu)", "program = decomposed_for_cpu(program, on_cpu)"]
+    return ["passes = default_passes()", *code] if code else []
 
 
 def _lowering_arguments(precision: Precision, setup: Setup) -> Sequence[str]:
@@ -240,8 +256,8 @@ def _lowering_arguments(precision: Precision, setup: Setup) -> Sequence[str]:
     # In a quantized graph, it is the quantizer that converts linear layers.
     if setup.is_on("convert_linear_to_conv2d") and precision.is_float and not setup.already_quantized:
         arguments.append("convert_linear_to_conv2d=True")
-    if setup.recipe.nodes("cpu"):
-        arguments.append("passes_job=passes")
+    if _recipe_passes(precision, setup):
+        arguments.append("**passes")
     return arguments
 
 

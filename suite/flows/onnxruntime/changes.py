@@ -1,14 +1,13 @@
 """Warns where a lowering departs from the model or the settings that the user gave. Runs in the child."""
 
 from collections import Counter
-from collections.abc import Collection
 
 import onnx
 
 from suite.flows import htp
 from suite.flows.base import Flow, Job, precision_of
+from suite.flows.onnxruntime import channels
 
-_NODES_NAMED = 3
 _OPS_NAMED = 4
 _WEIGHTS_OF_OTHER_BITS = {
     onnx.TensorProto.INT4: 4,
@@ -49,14 +48,15 @@ def warn_of_fusions(job: Job, given: onnx.GraphProto, prepared: onnx.GraphProto)
 
 
 def warn_of_per_tensor_weights(job: Job, graph: onnx.GraphProto) -> None:
-    """Say that per-channel weights, where the user asked for them, leave out every MatMul."""
+    """Say so if per-channel weights, where the user asked for them, leave out some MatMul's weights."""
     if not (job.recipe.per_channel or job.options.get("per_channel") == "1"):
         return
-    weights = {weight.name for weight in graph.initializer}
-    if any(node.op_type == "MatMul" and weights.intersection(node.input) for node in graph.node):
+    weights = {weight.name for weight in graph.initializer if weight.data_type == onnx.TensorProto.FLOAT}
+    operands = {name for node in graph.node if node.op_type == "MatMul" for name in node.input}
+    if left_out := weights.intersection(operands).difference(channels.matmul_weights(graph)):
         job.warn(
-            "per_channel does not reach the weights of MatMul: ONNX Runtime keeps one scale for each, "
-            "and only makes them symmetric int8"
+            f"per_channel leaves one scale for the MatMul weight {min(left_out)}. It reaches only a matrix "
+            "that is MatMul's second operand, and that no other op reads"
         )
 
 
@@ -74,14 +74,6 @@ def warn_of_weight_bits(flow: Flow, job: Job, graph: onnx.GraphProto) -> None:
         job.warn(
             f"the model came with {other}-bit weights, and kept them: it was not run as {flow.precision}"
         )
-
-
-def warn_of_unreached_nodes(job: Job, names: Collection[str], reason: str) -> None:
-    """Say which of the recipe's nodes the lowering could not change."""
-    if names:
-        first = ", ".join(sorted(names)[:_NODES_NAMED])
-        rest = f" and {len(names) - _NODES_NAMED} more" if len(names) > _NODES_NAMED else ""
-        job.warn(f"the recipe has no effect on {first}{rest}: {reason}")
 
 
 def _listed(ops: Counter[str]) -> str:

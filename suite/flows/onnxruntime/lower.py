@@ -31,6 +31,7 @@ from suite.flows.onnxruntime import (
     options,
     origins,
     placement,
+    recipes,
     sessions,
     source,
 )
@@ -58,7 +59,7 @@ def lower(flow: Flow, job: Job) -> Lowered:
     if job.onnx_model:
         changes.warn_of_fusions(job, exported, graph)
     node_origins = origins.trace(job, exported, graph)
-    setup = origins.setup_with_recipe(job, graph, node_origins)
+    setup = recipes.setup_with_recipe(flow, job, graph, node_origins)
     lowering.snippets = flow.snippets(setup)
     if quantizes:
         changes.warn_of_per_tensor_weights(job, graph)

@@ -14,6 +14,7 @@ from suite.flows.lowering import (
 )
 from suite.flows.onnxruntime import options as provider_options
 from suite.records.precision import Precision
+from suite.rewrites.source import plain_code
 
 PROVIDER = "QNNExecutionProvider"
 CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
@@ -40,6 +41,12 @@ for name in [value.name for value in edged.graph.input if value.type.tensor_type
         node.input[:] = [f"{name}_in" if operand == name else operand for operand in node.input]
     edged.graph.node.insert(0, onnx.helper.make_node("Identity", [name], [f"{name}_in"], f"{name}_edge"))
 onnx.save(edged, path := f"{folder}/edged.onnx")"""
+_MATMUL_OVERRIDES = """\
+for name in matmul_weights(onnx.load(path, load_external_data=False).graph):
+    overrides[name] = [{"quant_type": QuantType.QInt8, "symmetric": True, "axis": 1}]"""
+_WIDE_OVERRIDES = """\
+for name in wide_tensors:
+    overrides[name] = [{"quant_type": QuantType.QUInt16}]"""
 _KEEP_FLOAT_WEIGHTS = """\
 # Or it would quantize the weights of a float node that lies between quantized ones.
 options.add_session_config_entry("optimization.disable_specified_optimizers", "WeightBiasQuantization")"""
@@ -121,12 +128,40 @@ def _export(setup: Setup) -> Snippet:
 def _quantization_steps(precision: Precision, setup: Setup) -> dict[str, Snippet]:
     """Return the steps that prepare and quantize the model at `path`, each followed by its check."""
     imports = _quantizer_imports(setup)
+    held = plain_code(_held_functions(precision, setup), __package__)
+    definitions = f"\n\n{held.code}\n\n" if held.code else ""
     return {
         "prepare": Snippet(stage="quantize", code=_PREPARE, imports=imports, preamble=_NO_TELEMETRY),
         "check prepared": _check_on_cpu("quantize", PREPARED_RUNG, setup),
-        "quantize": Snippet(stage="quantize", code=_quantize(precision, setup), imports=imports),
+        "quantize": Snippet(
+            stage="quantize",
+            code=lines(definitions, _quantize(precision, setup)),
+            imports=[*imports, *held.imports],
+        ),
         "simulate": _check_on_cpu("quantize", SIMULATION_RUNG, setup),
     }
+
+
+def _held_functions(precision: Precision, setup: Setup) -> list[str]:
+    """Return the functions of this package that the quantization calls, and that a script must so hold."""
+    functions = []
+    if _mixes_precisions(precision, setup):
+        functions += ["mixing:split_by_precision", "mixing:join_precisions"]
+    if _is_per_channel(setup):
+        functions.append("channels:matmul_weights")
+    return functions
+
+
+def _nodes_in_16_bits(precision: Precision, setup: Setup) -> list[str]:
+    return setup.recipe.nodes("16") if precision.activation_bits == 8 else []
+
+
+def _mixes_precisions(precision: Precision, setup: Setup) -> bool:
+    return bool(_nodes_in_16_bits(precision, setup) or setup.recipe.nodes("float"))
+
+
+def _is_per_channel(setup: Setup) -> bool:
+    return setup.recipe.per_channel or setup.is_on("per_channel")
 
 
 def _quantizer_imports(setup: Setup) -> list[str]:
@@ -148,7 +183,7 @@ def _quantize(precision: Precision, setup: Setup) -> str:
     """Write the statements that calibrate and quantize the model at `path`."""
     edges = _QUANTIZE_EDGES if setup.quantized_edges else ""
     feeds = f"{_FEED} for inputs in {setup.calibration}" if setup.calibration else _FEED
-    return f"""{edges}
+    code = f"""{edges}
 
 class Calibration(CalibrationDataReader):
     remaining = iter([{feeds}])
@@ -157,34 +192,50 @@ class Calibration(CalibrationDataReader):
         return next(self.remaining, None)
 
 
-{_quantizer_config(precision, setup)}
+{lines(*_split_by_precision(precision, setup), _quantizer_config(precision, setup))}
 quantize(path, f"{{folder}}/model_qdq.onnx", config)
 path = f"{{folder}}/model_qdq.onnx\""""
+    if _mixes_precisions(precision, setup):
+        code = lines(code, f"join_precisions(path, in_float, cpu_ops={listing(setup.cpu_ops)})")
+    return code
+
+
+def _split_by_precision(precision: Precision, setup: Setup) -> list[str]:
+    """Write the statements that list the recipe's nodes, and give each precision its own tensors."""
+    if not _mixes_precisions(precision, setup):
+        return []
+    return [
+        f"in_16_bits = {listing(_nodes_in_16_bits(precision, setup))}",
+        f"in_float = {listing(setup.recipe.nodes('float'))}",
+        'split = f"{folder}/split.onnx"',
+        "wide_tensors, unquantized = split_by_precision(path, split, in_16_bits, in_float)",
+        "path = split",
+    ]
 
 
 def _quantizer_config(precision: Precision, setup: Setup) -> str:
     """Write the statements that make the quantizer's `config` from the options and the recipe."""
-    recipe = setup.recipe
-    # Here the recipe's entries for 16 bits name tensors, and its entries for float name nodes.
-    in_16_bits = recipe.nodes("16") if precision.activation_bits == 8 else []
-    in_float = recipe.nodes("float")
-    lists = {"in_16_bits": in_16_bits, "in_float": in_float}
-
     activations = f"activation_type=QuantType.QUInt{precision.activation_bits}"
     weights = "weight_type=QuantType.QUInt8"
-    if recipe.per_channel or setup.is_on("per_channel"):
+    overrides = []
+    if _is_per_channel(setup):
         weights = "weight_type=QuantType.QInt8, per_channel=True"
+        overrides.append(_MATMUL_OVERRIDES)
+    if _nodes_in_16_bits(precision, setup):
+        overrides.append(_WIDE_OVERRIDES)
+
     arguments = [f"path, Calibration(), {activations}, {weights}"]
-    if recipe.calibration == "histogram":
+    if setup.recipe.calibration == "histogram":
         arguments.append("calibrate_method=CalibrationMethod.Percentile")
-    if in_float:
-        arguments.append("nodes_to_exclude=in_float")
+    if _mixes_precisions(precision, setup):
+        arguments.append("nodes_to_exclude=unquantized")
     if setup.quantized_edges:
         arguments.append("keep_removable_activations=True")
-    if in_16_bits:
-        arguments.append('init_overrides={name: [{"quant_type": QuantType.QUInt16}] for name in in_16_bits}')
+    if overrides:
+        arguments.append("init_overrides=overrides, add_qtype_converts=False")
     return lines(
-        *(f"{variable} = {listing(names)}" for variable, names in lists.items() if names),
+        "overrides = {}" if overrides else "",
+        *overrides,
         "config = get_qnn_qdq_config(",
         *(f"    {argument}," for argument in arguments),
         ")",
