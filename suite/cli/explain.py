@@ -43,18 +43,17 @@ def explain_pair(
         explanation = Explainer(prober, say).explain(target, run, budget)
         if not explanation.layers:
             raise Stop(f"{result.id} gives no graph to explain. It is {result.status}: {result.message}")
-        output.write(explanation, folder)
+        output.write(explanation, target.settings, folder)
     return explanation, target.settings, folder
 
 
 def main(args: argparse.Namespace) -> int:
     """Explain the pair. The exit status does not depend on the pair's status."""
     from suite.explain import output
-    from suite.records.runs import rerun_command
 
     explanation, settings, folder = explain_pair(args, one_pair.say)
     print("\n" + "\n\n".join(output.sentences(explanation)))
     print(f"\npage: {folder / 'index.html'}")
-    if explanation.culprits:
-        print(f"tune: {rerun_command(explanation.result, settings, 'tune')}")
+    if explanation.culprits and (tune_command := output.tune_command(explanation.result, settings)):
+        print(f"tune: {tune_command}")
     return Exit.OK

@@ -1,25 +1,23 @@
 """Writes an explanation as sentences, as layers.json, and as a page."""
 
 import json
-import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
-
-import jinja2
 
 from suite.core.files import write_whole
 from suite.explain.explainer import Explanation
 from suite.explain.layers import Cause, Culprit, Layer
+from suite.explain.page import page_text
 from suite.explain.speed_words import speed_sentences
+from suite.flows import flow_named
 from suite.records.answers import AGREEMENT
 from suite.records.codec import plain
 from suite.records.cost import SPEED_BARS
-from suite.records.result import EXACT_DB, Result
+from suite.records.result import Result
+from suite.records.runs import Settings, rerun_command
 from suite.report.answers import percent
-from suite.report.speed import size_text
-from suite.report.text import clean, one_line, plural
+from suite.report.text import one_line, plural
 
 _CULPRITS_SHOWN = 3
 _LONGEST_PARAGRAPH = 900
@@ -32,32 +30,6 @@ _REMEDIES = {
     Cause.BACKEND: "That is a fault of the toolchain: keep it on the CPU, and `triage` a run for a report.",
     Cause.ROUNDING: "",
 }
-
-
-class _PlotAxis(NamedTuple):
-    """The vertical axis of a plot. Heights on it go from 0 to 1."""
-
-    bottom: float
-    top: float
-    marked_values: Sequence[int]
-    label_format: str
-
-    def height(self, value: float) -> float:
-        """Return a value's height. One that is off the axis lies on its edge."""
-        clamped = min(max(value, self.bottom), self.top)
-        return round((clamped - self.bottom) / (self.top - self.bottom), 4)
-
-    def points(self, values: Sequence[float | None]) -> list[tuple[int, float]]:
-        """Return the position and the height of each value that is known."""
-        return [(position, self.height(value)) for position, value in enumerate(values) if value is not None]
-
-    def ticks(self) -> list[tuple[str, float]]:
-        """Return the label and the height of each grid line."""
-        return [(self.label_format.format(value), self.height(value)) for value in self.marked_values]
-
-
-_DECIBELS = _PlotAxis(-20.0, 80.0, [0, 20, 40, 60, 80], "{} dB")
-_POWERS_OF_TEN = _PlotAxis(-3.0, 6.0, [-2, 0, 2, 4, 6], "1e{}")
 
 
 def sentences(explanation: Explanation) -> list[str]:
@@ -79,11 +51,20 @@ def sentences(explanation: Explanation) -> list[str]:
     return [one_line(line, _LONGEST_PARAGRAPH) for line in lines]
 
 
-def write(explanation: Explanation, folder: Path) -> None:
+def tune_command(result: Result, settings: Settings) -> str:
+    """Return the shell command that tunes the explained pair, or "" if its flow takes no recipe."""
+    if not flow_named(result.flow).takes_recipes:
+        return ""
+    # explain can work on a model's speed without running the model, and tune cannot.
+    return rerun_command(result, replace(settings, compile_only=False), "tune")
+
+
+def write(explanation: Explanation, settings: Settings, folder: Path) -> None:
     """Write layers.json, with one layer a line, and index.html."""
     rows = ",\n".join(json.dumps(plain(layer)) for layer in explanation.layers)
     write_whole(folder / "layers.json", f"[\n{rows}\n]\n")
-    write_whole(folder / "index.html", _page(explanation))
+    page = page_text(explanation, sentences(explanation), tune_command(explanation.result, settings))
+    write_whole(folder / "index.html", page)
 
 
 def _outcome(result: Result) -> str:
@@ -122,55 +103,3 @@ def _described(culprit: Culprit, layers: Mapping[str, Layer]) -> str:
     else:
         parts.append(_REMEDIES[culprit.cause])
     return " ".join(parts).rstrip()
-
-
-def _page(explanation: Explanation) -> str:
-    here = Path(__file__).parent
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([here / "templates", here.parent / "report/templates"]),
-        autoescape=True,
-        # Markup is a subclass of str, and would be escaped a second time if it were cleaned.
-        finalize=lambda value: clean(value) if type(value) is str else value,
-    )
-    environment.filters["db"] = _level_text
-    environment.filters["size"] = size_text
-    layers = explanation.layers
-    return environment.get_template("explain.html").render(
-        result=explanation.result,
-        sentences=sentences(explanation),
-        layers=layers,
-        numbers={layer.name: number for number, layer in enumerate(layers)},
-        modules=_by_module(layers),
-        parts=explanation.shares.parts if explanation.shares else (),
-        errors={
-            "simulation": _DECIBELS.points([layer.simulation_db for layer in layers]),
-            "backend": _DECIBELS.points([layer.backend_db for layer in layers]),
-        },
-        ranges=_POWERS_OF_TEN.points([_power_of_ten(layer) for layer in layers]),
-        ticks={"errors": _DECIBELS.ticks(), "ranges": _POWERS_OF_TEN.ticks()},
-    )
-
-
-def _level_text(level: float | None) -> str:
-    if level is None:
-        return ""
-    return "exact" if level >= EXACT_DB else f"{level:.0f}"
-
-
-def _by_module(layers: Sequence[Layer]) -> list[tuple[str, list[Layer], int | None]]:
-    """Return each module's name, its layers, and the first rank that any of them has in the blame."""
-    modules = defaultdict(list)
-    for layer in layers:
-        modules[layer.module].append(layer)
-    return [
-        (name, members, min((layer.blame for layer in members if layer.blame), default=None))
-        for name, members in modules.items()
-    ]
-
-
-def _power_of_ten(layer: Layer) -> float | None:
-    """Return the logarithm of a node's largest value, or None if the plot should leave the node out."""
-    if layer.placement == "folded" or not layer.range:
-        return None
-    size = max(abs(bound) for bound in layer.range)
-    return math.log10(size) if size else None
