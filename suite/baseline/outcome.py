@@ -90,7 +90,8 @@ class Outcome:
 
     def __str__(self) -> str:
         text = f"{self.status} at {self.stage}" if self.stage else str(self.status)
-        detail = self.message or self.signature or ", ".join(sorted(self.fallback_ops))
+        signature = f"signature: {self.signature}" if self.signature else ""
+        detail = self.message or signature or ", ".join(sorted(self.fallback_ops))
         return f"{text} ({detail})" if detail else text
 
 

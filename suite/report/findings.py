@@ -112,7 +112,7 @@ def _shown(record: FindingRecord, run: Path, failing: Sequence[Result]) -> Store
         versions=record.versions,
         blames=_blames(record),
         socs=sorted({result.soc for result in failing if result.id in ids}),
-        kind=record.kind,
+        kind=record.kind if record.is_bug else "no bug",
         root_evidence=record.evidence,
         ruled_out=record.ruled_out,
         nearest_pass=record.nearest_pass,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from suite.baseline import Assessment, Baseline, Kind, Review, assess
 from suite.baseline.diff import Change, Diff, Difference, diff
+from suite.baseline.outcome import Outcome
 from suite.baseline.review import failing_statuses, review_results, version_changes
 from suite.core.errors import Exit
 from suite.records.result import Key, Result, Status
@@ -75,6 +76,23 @@ class Report:
     @cached_property
     def diff(self) -> Diff | None:
         return diff(self.against.results, self.sweep.results) if self.against else None
+
+    def change_from_baseline(self, result: Result, assessment: Assessment) -> str:
+        """Say how a result differs from the baseline.
+
+        A baseline has only the signature of a failure. If the earlier run failed in that way, its message is
+        given instead.
+        """
+        entry = self.baseline.entry(result) if self.baseline else None
+        earlier = self._earlier_failures.get(result.key)
+        if entry and earlier and assessment.background and Outcome.of(earlier).fails_like(entry.outcome):
+            return f"was {Outcome.of(earlier)}, now {Outcome.of(result)}"
+        return assessment.reason
+
+    @cached_property
+    def _earlier_failures(self) -> dict[Key, Result]:
+        results = self.against.results if self.against else []
+        return {result.key: result for result in results if result.status.fails}
 
     @cached_property
     def regressions(self) -> list[Difference]:
@@ -169,11 +187,11 @@ class Report:
             return failures
         if self.out_of_date:
             return "The baseline is out of date"
+        if self.doubts:
+            return self.doubts
         if self.regressions:
             regressions = f"{plural(len(self.regressions), 'regression')} since the earlier run"
             return f"{regressions}, though no {noun} in {pairs}"
-        if self.doubts:
-            return self.doubts
         known_failures = sum(
             assessment.kind in (Kind.KNOWN, Kind.FLAKY) and result.status.fails
             for result, assessment in self.assessed()

@@ -128,9 +128,10 @@ def _failure_word(result: Result) -> str:
 def _baseline_comparison(report: Report) -> dict[str, Any]:
     """Return the section of the Changes view that compares the results with the baseline."""
     items_by_kind: dict[Kind, list[Any]] = defaultdict(list)
-    for index, assessment in enumerate(report.assessments):
+    for index, (result, assessment) in enumerate(report.assessed()):
         if assessment.kind not in (Kind.EXPECTED, Kind.KNOWN):
-            items_by_kind[assessment.kind].append([index, one_line(assessment.reason, _REASON_CHARS)])
+            reason = report.change_from_baseline(result, assessment)
+            items_by_kind[assessment.kind].append([index, one_line(reason, _REASON_CHARS)])
     groups = [
         _change_group(kind, items_by_kind[kind], is_worse=kind.is_unexpected)
         for kind in Kind

@@ -136,16 +136,16 @@ def test_the_plots_the_modules_and_an_older_address_open_a_node(page, report):
 
     modules = tab(page, "Modules")
     modules.get_by_label("Order").select_option(label="Slowest first")
-    expect(modules.locator("tbody tr").first.locator("td")).to_have_text(
-        ["encoder.layer.29", "", "10", "", "42.0%"]
-    )
-    modules.locator(".link").first.click()
+    rows = [row.split() for row in modules.locator("tbody tr").all_inner_texts()]
+    assert rows[0] == ["encoder", "1", "mask", "300", "1", "100.0%"]
+    assert rows[2] == ["encoder.layer.29", "10", "42.0%"]
+    modules.locator(".link").nth(2).click()
     panel.locator(".link").last.click()
     expect(panel).to_contain_text("node 300 of 300")
 
     parts = tab(page, "Where the time goes")
     expect(parts.locator("td")).to_have_text(
-        ["encoder", "75.0%", "4,000,000", "2.0 MB", "pooler", "no estimate"]
+        ["encoder", "75.0%", "4,000,000", "2.0 MB", "pooler", "no estimate", "", ""]
     )
     page.goto(f"{report.as_uri()}#node-250")
     expect(panel.locator("h2")).to_have_text(MARKUP)

@@ -122,6 +122,19 @@ def test_regressions_head_the_page_and_their_messages_are_in_changes(page, repor
     assert "### Fails differently (1)" in summary and "9437184 bytes" in summary
 
 
+def test_a_change_from_the_baseline_has_messages_wherever_a_run_recorded_them(page, report, tmp_path):
+    runs = report.parent.parent
+    mended = write_run(tmp_path / "mended", [result("pad")])
+    for earlier, was in [
+        (["--against", runs / "first"], NEW_MESSAGE),
+        ([], "signature: tensor NODE needs N bytes of TCM"),
+    ]:
+        command("report", mended, "--baseline", runs / "base", *earlier)
+        page.goto("about:blank")
+        visit(page, mended / "index.html", "view=Changes")
+        expect(page.locator("main .pairs").first).to_contain_text(f"was error at lower ({was}), now pass")
+
+
 def test_a_failure_leads_to_a_finding_on_another_soc_and_to_triage(page, report):
     panel = open_cell(page, "addmm on qnn · SM8750")
     expect(panel).to_contain_text("The same case has a finding on qnn · SM8650")

@@ -9,8 +9,14 @@ const NODE_CHIPS = [
 const hasTimeShares = nodes.some((node) => node.costShare !== null);
 const byTime = (a, b) => (b.costShare ?? 0) - (a.costShare ?? 0);
 
-// A module has the best rank of its nodes, and the sum of their shares. The modules come in the graph's order.
-const modules = [...Map.groupBy(nodes, (node) => node.module)].map(([name, members]) => {
+// Returns "a", "a.b" and "a.b.c" for "a.b.c".
+const withEnclosingModules = (name) => name.split(".").map((_, index, words) => words.slice(0, index + 1).join("."));
+
+// As in a recipe, a module holds the nodes of its submodules too.
+// It has the first rank of its nodes, and the sum of their shares. The modules come in the graph's order.
+const memberships = nodes.flatMap((node) => withEnclosingModules(node.module).map((name) => ({ name, node })));
+const modules = [...Map.groupBy(memberships, ({ name }) => name)].map(([name, entries]) => {
+  const members = entries.map(({ node }) => node);
   const { blame, cause } = members.toSorted(byHarm)[0];
   const costShare = hasTimeShares ? members.reduce((sum, node) => sum + (node.costShare ?? 0), 0) : null;
   return { name: moduleLabel(name), members, blame, cause, costShare };
@@ -40,7 +46,7 @@ function nodesView() {
     content: [
       html("div", { class: "paragraphs" }, data.paragraphs.map((text) => html("p", {}, withCodeSpans(text)))),
       tuneInstructions(),
-      plots.length > 0 && [plotLegend(), html("div", { class: "plots" }, plots.map(plotCard))],
+      plots.length > 0 && [plotLegend(), plots.map(plotCard)],
       controls,
       figureGlossary(),
       table,
@@ -94,15 +100,19 @@ function modulesView() {
 
 const modulePanel = (module) => ({ body: [html("h2", {}, module.name), nodeTable(module.members)] });
 
+const PART_FIGURES = [
+  { label: "share of the time on HTP", of: ({ share }) => (share === null ? "no estimate" : [html("meter", { value: share }), percent(share)]) },
+  { label: "cycles alone", of: ({ share, cycles }) => share !== null && formatCount(cycles ?? 0) },
+  { label: "spills alone", of: ({ spills }) => spills },
+];
+
 function timeView() {
-  const rows = data.parts.map(({ name, share, cycles, spills }) => {
-    if (share === null) return [tableCell(name, "mono"), html("td", { colspan: 3 }, "no estimate")];
-    const shareCell = tableCell([html("meter", { value: share }), percent(share)]);
-    return [tableCell(name, "mono"), shareCell, tableCell(formatCount(cycles ?? 0)), tableCell(spills, "nowrap")];
-  });
+  const headings = figureHeadings("part", PART_FIGURES).map((heading) => html("th", { scope: "col" }, heading));
+  const rows = data.parts.map((part) => figureRow(part, html("span", { class: "mono" }, part.name), PART_FIGURES));
+  const table = html("table", { class: "list figures" }, html("thead", {}, html("tr", {}, headings)), html("tbody", {}, rows));
   const content = [
     explanation("Each part was estimated as a model of its own. Its cycles include moving its inputs and outputs, and its share does not."),
-    plainTable(["part", "share of the time on HTP", "cycles alone", "spills alone"], rows),
+    html("div", { class: "fitted" }, table),
   ];
   return { content };
 }
@@ -128,10 +138,14 @@ function searchableList({ noun, items, worstFirst, textsOf, tableOf, chips = [],
 
 // Returns a table with each item's name and its figures, which explain.css fits to any width.
 function figureTable(noun, items, nameOf, figures) {
-  const rowOf = (item) =>
-    html("tr", {}, tableCell(nameOf(item)), figures.map(({ label, of }) => html("td", { "data-label": label }, of(item))));
-  const headings = [noun, ...figures.map(({ label }) => label)];
-  return html("div", { class: "fitted" }, grid(`Figures by ${noun}`, headings, items, rowOf, "list figures"));
+  const rowOf = (item) => figureRow(item, nameOf(item), figures);
+  return html("div", { class: "fitted" }, grid(`Figures by ${noun}`, figureHeadings(noun, figures), items, rowOf, "list figures"));
+}
+
+const figureHeadings = (noun, figures) => [noun, ...figures.map(({ label }) => label)];
+
+function figureRow(item, name, figures) {
+  return html("tr", {}, tableCell(name), figures.map(({ label, of }) => html("td", { "data-label": label }, of(item))));
 }
 
 const rowButton = (text, changes) => html("button", { class: "link mono", tabindex: -1, onclick: () => navigate(changes) }, text);
