@@ -21,7 +21,7 @@ from suite.api.results import CheckResult
 
 
 def check(model: Any, inputs: Any = None, **options: Any) -> CheckResult:
-    """Lower a model, run it on the simulator, and compare its outputs with the float model's.
+    """Lower a model, run it on the simulator or on `device`, and compare its outputs with the float model's.
 
     The model runs in another process, so a crash or a hang is a result, and `model` is left as it was.
 
@@ -35,7 +35,7 @@ def check(model: Any, inputs: Any = None, **options: Any) -> CheckResult:
     Raises:
         TypeError: A keyword is unknown, or an argument is of the wrong kind.
         ValueError: An option, the inputs or the model cannot be used.
-        RuntimeError: The toolchain is missing or broken, or a disk is full.
+        RuntimeError: The toolchain is missing or broken, the device is lost, or a disk is full.
     """
     return _commands().check(model, inputs, options)
 

@@ -1,7 +1,7 @@
 """Finds what changed between two sets of results."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from suite.baseline.cycles import cycles_of
@@ -26,6 +26,8 @@ class Change(StrEnum):
     LOST_ACCURACY = "lost accuracy"
     SLOWER = "slower"
     FIXED = "fixed"
+    # Only where a device is compared with the simulator, or with another device.
+    MORE_ACCURATE = "more accurate"
     FASTER = "faster"
     NOT_RUN = "only compiled"
     ADDED_FAILING = "only in the new run, failing"
@@ -122,12 +124,19 @@ def _index_for_matching(
     """Index both sides by what matches an old result with a new one.
 
     Where no id is repeated the id is enough, so that one SoC, seed or option can be compared with another.
+    Likewise, where each side is from one machine, a device's result is matched with the simulator's.
     """
     old_by_id: dict[Hashable, Result] = {result.id: result for result in old}
     new_by_id: dict[Hashable, Result] = {result.id: result for result in new}
     if len(old_by_id) == len(old) and len(new_by_id) == len(new):
         return old_by_id, new_by_id
+    if all(len({result.device for result in side}) <= 1 for side in (old, new)):
+        return _by_key_without_device(old), _by_key_without_device(new)
     return {result.key: result for result in old}, {result.key: result for result in new}
+
+
+def _by_key_without_device(results: Sequence[Result]) -> dict[Hashable, Result]:
+    return {replace(result, device="").key: result for result in results}
 
 
 def _changed_settings(old: Result, new: Result) -> list[str]:
@@ -146,7 +155,8 @@ def _changed_settings(old: Result, new: Result) -> list[str]:
 
 def _settings_of(result: Result) -> dict[str, object]:
     requirements = {f"require {metric}": bound for metric, bound in result.require.items()}
-    return {"soc": result.soc, "seed": result.seed, **result.flow_options, **requirements}
+    device = result.device or "none"
+    return {"soc": result.soc, "seed": result.seed, "device": device, **result.flow_options, **requirements}
 
 
 def _difference(old: Result, new: Result, drop_db: float) -> Difference | None:
@@ -154,8 +164,11 @@ def _difference(old: Result, new: Result, drop_db: float) -> Difference | None:
     assessment = compare(Outcome.of(old), Outcome.of(new))
     # EXPECTED implies the same placement. An op that moves from the CPU to the backend may lose accuracy.
     is_still_right = assessment.kind is Kind.EXPECTED and new.status.is_right
-    if is_still_right and (loss := _accuracy_loss(old, new, drop_db)):
+    if is_still_right and (loss := _change_of_accuracy(old, new, drop_db)):
         return Difference(Change.LOST_ACCURACY, new, loss)
+    # Two machines disagree whichever of them is the better one.
+    if is_still_right and old.device != new.device and (gain := _change_of_accuracy(old, new, -drop_db)):
+        return Difference(Change.MORE_ACCURATE, new, gain)
     if not assessment.unexpected:
         assessment = change_of_speed(Outcome.of(old), cycles_of(old), new) or assessment
     if assessment.kind not in _CHANGE_OF_KIND:
@@ -163,13 +176,17 @@ def _difference(old: Result, new: Result, drop_db: float) -> Difference | None:
     return Difference(_CHANGE_OF_KIND[assessment.kind], new, assessment.reason, assessment.background)
 
 
-def _accuracy_loss(old: Result, new: Result, drop_db: float) -> str:
-    """Describe the output whose SQNR fell most, if it fell by `drop_db` or more. Otherwise return ""."""
+def _change_of_accuracy(old: Result, new: Result, drop_db: float) -> str:
+    """Describe the output whose SQNR fell most, if it fell by `drop_db` or more. Otherwise return "".
+
+    A negative `drop_db` asks for the largest rise instead.
+    """
     # Every output is compared, since the worst output's SQNR would hide a fall in the others.
     falls = []
     for was, now in zip(old.outputs, new.outputs, strict=False):
         if was.sqnr_db is not None and now.sqnr_db is not None:
-            fall_db = min(was.sqnr_db, _CEILING_DB) - now.sqnr_db
+            higher, lower = (was.sqnr_db, now.sqnr_db) if drop_db > 0 else (now.sqnr_db, was.sqnr_db)
+            fall_db = min(higher, _CEILING_DB) - lower
             falls.append((fall_db, f"{now.name}: {was.sqnr_db:.1f} dB -> {now.sqnr_db:.1f} dB"))
     largest_fall_db, description = max(falls, default=(0.0, ""))
-    return description if largest_fall_db >= drop_db else ""
+    return description if largest_fall_db >= abs(drop_db) else ""

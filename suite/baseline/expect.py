@@ -89,7 +89,7 @@ def assess(result: Result, baseline: Baseline | None, fail_on: Collection[str] =
 
 def change_of_speed(was: Outcome, recorded_cycles: int | None, result: Result) -> Assessment | None:
     """Say that a pair is slower or faster than was recorded, if it is, and if its work on HTP is the same."""
-    now, cost = Outcome.of(result), result.cost
+    now, cost = Outcome.of(result), result.estimate
     if not recorded_cycles or cost is None:
         return None
     # A pair that was mended, or has fewer ops on the CPU, may rightly cost more. The opposite is worse news.

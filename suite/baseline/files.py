@@ -28,6 +28,7 @@ class _StoredFile:
     soc: str
     flow: str
     seed: int
+    device: str = ""
     note: str = ""
     flow_options: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -58,13 +59,18 @@ class Scope(NamedTuple):
     flow: str
     seed: int
     flow_options: tuple[tuple[str, str], ...]
+    # The platform of --device, as `Result.device` has it.
+    device: str = ""
 
     @classmethod
     def of(cls, result: Result) -> "Scope":
-        return cls(result.soc, result.flow, result.seed, tuple(sorted(result.flow_options.items())))
+        flow_options = tuple(sorted(result.flow_options.items()))
+        return cls(result.soc, result.flow, result.seed, flow_options, result.device)
 
     def __str__(self) -> str:
         details = [f"seed {self.seed}", *(f"{key}={value}" for key, value in self.flow_options)]
+        if self.device:
+            details.append(f"device {self.device}")
         return f"{self.flow} on {self.soc} ({', '.join(details)})"
 
 
@@ -211,7 +217,8 @@ def _decode_file(path: Path, document: Mapping[str, Any]) -> BaselineFile:
             raise UsageError(f"the cycles of {pair_id} must be more than 0. Delete the line to allow any.")
         entries[pair_id] = replace(entries[pair_id], cycles=stored.cycles[pair_id])
 
-    scope = Scope(stored.soc, stored.flow, stored.seed, tuple(sorted(stored.flow_options.items())))
+    flow_options = tuple(sorted(stored.flow_options.items()))
+    scope = Scope(stored.soc, stored.flow, stored.seed, flow_options, stored.device)
     return BaselineFile(path, scope, stored.toolchain, stored.settings, entries, stored.note)
 
 

@@ -52,7 +52,8 @@ def gaps_in(results: Sequence[Result]) -> list[SpeedGap]:
     results_by_model = defaultdict(list)
     for result in results:
         if cycles_of(result):
-            results_by_model[result.target, result.case, result.dtype, result.soc, result.seed].append(result)
+            model = (result.target, result.case, result.dtype, result.soc, result.seed, result.device)
+            results_by_model[model].append(result)
     gaps = [
         SpeedGap(slow, fast)
         for same_model in results_by_model.values()

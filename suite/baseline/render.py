@@ -59,6 +59,8 @@ def _file_lines(file: BaselineFile) -> Iterator[_AnchoredLine]:
     """Yield every line of a file, in order and without comments."""
     scope = file.scope
     top_level = {"format": FORMAT, "soc": scope.soc, "flow": scope.flow, "seed": scope.seed}
+    if scope.device:
+        top_level["device"] = scope.device
     if file.note:
         top_level["note"] = file.note
     yield from _assignments("", top_level)

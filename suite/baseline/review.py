@@ -97,7 +97,7 @@ def _unestimated_warnings(results: Sequence[Result], baseline: Baseline) -> list
     unestimated = 0
     for result in results:
         entry = baseline.entry(result)
-        if entry and entry.cycles and result.partitions and result.cost is None:
+        if entry and entry.cycles and result.partitions and result.estimate is None:
             unestimated += 1
     if not unestimated:
         return []
@@ -153,6 +153,7 @@ def manifests_for(scope: Scope, manifests: Iterable[Manifest]) -> list[Manifest]
         for manifest in manifests
         if scope.soc in manifest.settings.socs
         and manifest.settings.seed == scope.seed
+        and manifest.settings.device_name == scope.device
         and scope.flow in manifest.flows
         # A flow records only the options that it knows, so the run may have had more.
         and set(scope.flow_options) <= manifest.settings.flow_options.items()

@@ -215,6 +215,8 @@ def _common_toolchain(file: BaselineFile, manifests: Sequence[Manifest]) -> Mapp
 def _path_for_new_file(folder: Path, scope: Scope) -> Path:
     """Name a file after its scope, and raise UsageError if a file for another scope has that name."""
     words = [scope.soc, scope.flow]
+    if scope.device:
+        words.append(scope.device)
     if scope.seed:
         words.append(f"seed{scope.seed}")
     if scope.flow_options:

@@ -43,6 +43,8 @@ def main(args: argparse.Namespace) -> int:
     from suite.report.text import clean
 
     request = options.request_from(args, args.targets, args.command)
+    if request.settings.device:
+        raise UsageError("bisect cannot change a device's toolchain along with this one. Drop --device.")
     candidates = toolchains.candidates(args)
     if len(candidates) < 2:
         raise UsageError(

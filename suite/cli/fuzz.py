@@ -98,6 +98,11 @@ def _refuse_bad_options(args: argparse.Namespace) -> None:
         raise UsageError("fuzz needs to know when to stop. Give --pairs N or --minutes M.")
     if args.pairs and args.pairs > MAX_PAIRS:
         raise UsageError(f"that is {args.pairs} pairs, and the limit is {MAX_PAIRS}. Use several seeds.")
+    if args.device is not None:
+        raise UsageError(
+            "fuzz reduces each failure on the simulator, so drop --device. "
+            "To try its models on a device, give the files in its run's cases/ folder to `run`."
+        )
     for name in _OPTIONS_WITHOUT_MEANING:
         if getattr(args, name):
             flag = f"--{name.replace('_', '-')}"

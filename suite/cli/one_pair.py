@@ -88,6 +88,7 @@ def first_run(
     `claim` refuses a folder in which the command would overwrite the user's files, and `say` takes progress.
     """
     from suite.isolation.launcher import Launcher
+    from suite.planning.device import with_device_facts
     from suite.planning.discovery import Discovery, preload_for
     from suite.planning.selection import select
     from suite.probes.prober import Prober
@@ -97,10 +98,9 @@ def first_run(
     request = options.request_from(args, args.targets, args.command)
     only_explains_speed = command == "explain" and request.settings.asks_for_estimate
     if (request.settings.compile_only and not only_explains_speed) or request.settings.device_outputs:
-        raise UsageError(
-            f"{command} runs the model on the simulator. Drop --compile-only and --device-outputs."
-        )
+        raise UsageError(f"{command} must run the model itself. Drop --compile-only and --device-outputs.")
     _check_flows(request.flows, command)
+    request = with_device_facts(request)
     with Launcher() as launcher, ExitStack() as cleanup:
         pair = only_pair(select(request, Discovery(launcher, request.settings)).pairs, command)
         folder = args.out or Path("reports", f"{command}-{pair.id[:_LONGEST_ID_IN_A_NAME]}")

@@ -14,6 +14,7 @@ from suite.graph.taps import Taps, taps_of
 from suite.isolation.child import Send
 from suite.pair.evidence import Evidence
 from suite.pair.job import Clock, PairJob
+from suite.pair.running import device_if_any
 from suite.pair.stages import prepare
 from suite.sources.subject import Subject
 from suite.sources.tensors import copies
@@ -54,7 +55,9 @@ def tap(tapping: Tapping, send: Send) -> None:
         if not tapping.on_backend:
             job.simulate(flow)
     if tapping.on_backend:
-        (outputs,) = load_runner(flow, job, flow.lower(job)).run([copies(inputs)])
+        lowered = flow.lower(job)
+        with device_if_any(tapping.request, flow, job.clock) as device:
+            (outputs,) = load_runner(flow, job, lowered, device).run([copies(inputs)])
         save(BACKEND, outputs)
 
 

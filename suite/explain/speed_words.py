@@ -34,6 +34,8 @@ def estimate_sentences(result: Result) -> list[str]:
         return []
     headline = [] if cost.cycles is None else [_headline(result, cost)]
     remarks = [f"{remark[0].upper()}{remark[1:]}." for remark in speed.remarks(cost)]
+    if cost.measured_ms is not None:
+        headline.append(f"On the device, one call took {speed.measured_text(cost)}.")
     return [" ".join([*headline, *remarks])]
 
 

@@ -33,6 +33,8 @@ PACKAGES = (
 )
 # The child's job that reports what a full QAIRT SDK adds to those packages.
 SDK_FACTS = executorch.SDK_FACTS
+# The source that loads and runs models on the machine of --device.
+DEVICE_PROGRAM = Path(onnxruntime.__file__).with_name("device_program.py")
 
 
 @cache
@@ -80,6 +82,16 @@ def _flows_of_backend(backend: str) -> list[Flow]:
     if backend not in known_backends:
         raise unknown("backend", backend, known_backends)
     return [flow for flow in all_flows if flow.backend == backend]
+
+
+def check_run_on_devices(flows: Sequence[Flow]) -> None:
+    """Refuse the flows that --device cannot take."""
+    if refused := [flow.name for flow in flows if not flow.runs_on_devices]:
+        taken = [flow.name for flow in BUILT_IN.values() if flow.runs_on_devices]
+        raise UsageError(
+            f"--device cannot run {', '.join(refused)}. Give --flow with any of {', '.join(taken)}. "
+            "For another flow, --keep-artifacts saves the model with a script that runs it on a device."
+        )
 
 
 def check_options(flows: Sequence[Flow], options: Mapping[str, str]) -> None:

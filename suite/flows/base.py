@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from suite.flows.framework import Framework, Speedup
 from suite.flows.lowering import Setup, Snippet
+from suite.records.devices import DeviceFacts
 from suite.records.error_model import ErrorModel
 from suite.records.idle_entries import IdleCause
 from suite.records.precision import Precision
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch.export import ExportedProgram
 
-    from suite.flows.runner import Runner
+    from suite.flows.runner import DeviceLink, Runner
 
 Tensors = Sequence["Tensor"]
 # Makes one call of a model. None stands for a mutated buffer that cannot be read.
@@ -29,9 +30,13 @@ Slot = tuple[str, Sequence[int | None]]
 
 # The pattern for the values of a flow option that is either off or on.
 SWITCH = r"0|1"
-# These kept files tell a device script how the pair was run.
+# These kept files say how the pair was run.
 SETUP_FILE = "setup.json"
 METHOD_INDEX_FILE = "method_index.txt"
+# A device script that has seen HTP run the model signs its outputs with a text that starts like this. The
+# text is the comment of an .npz file, or else a file beside the raw outputs.
+RECEIPT_MARK = "ran on a device:"
+RECEIPT_FILE = "ran_on.txt"
 
 
 class Skip(Exception):
@@ -166,6 +171,8 @@ class Job(Protocol):
     # The recipe is empty unless the flow sets `takes_recipes`.
     recipe: AppliedRecipe
     keep_artifacts: bool
+    # What the machine of --device said of itself, or None if the model is to run on this one.
+    device: DeviceFacts | None
     verbose: bool
     # Where to leave the files for `Framework.inspection`, and whether to run the graph after each pass.
     inspect_in: Path | None
@@ -233,6 +240,8 @@ class Flow(ABC):
     bfloat16_option: str = ""
     uses_qairt: bool = False
     takes_recipes: bool = False
+    # Whether it takes --device, for which it needs `load_on_device`. Only built-in flows can.
+    runs_on_devices: bool = False
     # The values of a recipe's `weights` that the flow applies, other than the default.
     weight_methods: Sequence[str] = ()
     # The warm parent installs these before it forks any pair.
@@ -269,6 +278,10 @@ class Flow(ABC):
         `judging` is the command that judges the device's outputs, once their path is added to its end.
         """
         return {}
+
+    def load_on_device(self, job: Job, lowered: Lowered, device: DeviceLink) -> Runner:
+        """Copy the lowered model to the machine of --device, load it there, and return its runner."""
+        raise NotImplementedError
 
     @abstractmethod
     def lower(self, job: Job) -> Lowered:

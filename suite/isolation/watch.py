@@ -224,6 +224,9 @@ class _LimitGuard:
         # Why the guard killed the child, once it has.
         self.killed_for: Ending | None = None
         self._faulted_at: float | None = None
+        # The time that does not count toward the limit, as of the last check.
+        self._uncounted_seconds = 0.0
+        self._checked_at = self.started_at
         self._deadlock_checked_at = self.started_at
         self._waiting_checks_in_a_row = 0
 
@@ -242,13 +245,20 @@ class _LimitGuard:
                 self._faulted_at = now
             return Crashed("SIGKILL") if now - self._faulted_at > _STACK_PRINTING_SECONDS else None
         # A child asks for more time by sending `extra_seconds`, as the judge does for its own work.
-        if now - self.started_at > self._limits.seconds + output.fields.get("extra_seconds", 0):
+        if self._counted_seconds(output, now) > self._limits.seconds + output.fields.get("extra_seconds", 0):
             return TimedOut(self._limits.seconds)
         if self.memory.poll(now) > self._limits.memory_mb:
             return OutOfMemory(self._limits.memory_mb)
         if self._is_deadlocked(now):
             return TimedOut(self._limits.seconds, deadlocked=True)
         return None
+
+    def _counted_seconds(self, output: _ChildOutput, now: float) -> float:
+        """Return how long the child has run, without its waits for a device, which keeps its own limits."""
+        if output.fields.get("clock_is_stopped"):
+            self._uncounted_seconds += now - self._checked_at
+        self._checked_at = now
+        return now - self.started_at - self._uncounted_seconds
 
     def _is_deadlocked(self, now: float) -> bool:
         """Look at the child's threads once a second, and say whether they have all waited for too long."""

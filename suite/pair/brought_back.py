@@ -17,7 +17,8 @@ class BroughtBackRunner(Runner):
         self._outputs = kept.read_device_outputs(path, layout, reference)
         # Why the outputs cannot be those of a device's HTP. It is empty if they can be.
         self.doubt = kept.why_not_from_device(Path(path), layout.flow, layout.lowered)
-        self.ran_on = RanOn.BROUGHT_BACK if self.doubt else RanOn.DEVICE
+        # Without a script's receipt, there is only the user's word for where the outputs came from.
+        self.ran_on = RanOn.DEVICE if not self.doubt and kept.has_receipt(Path(path)) else None
 
     def run(self, calls: Iterable[Tensors]) -> Sequence[CallOutputs]:
         """Return the outputs that were read. The calls were already made elsewhere."""

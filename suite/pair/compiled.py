@@ -7,11 +7,11 @@ from functools import partial
 
 import torch
 
-from suite.core.errors import UsageError
+from suite.core.errors import Refusal, UsageError
 from suite.flows import siblings
 from suite.flows.base import Built, Chip, Flow, Lowered, Skip, Tensors, precision_of
 from suite.flows.htp import chips, qairt
-from suite.flows.runner import Runner, load_runner
+from suite.flows.runner import DeviceLink, Runner, load_runner
 from suite.judge import Verdict
 from suite.pair import methods
 from suite.pair.edges import Edges, fit
@@ -75,30 +75,33 @@ def size_of(lowered: Lowered) -> int:
     return sum(file.stat().st_size for file in files)
 
 
-def load(job: PairJob, flow: Flow, lowered: Lowered) -> Runner:
-    """Load a model on this machine, with any other methods that are to be loaded, and return its runner."""
+def load(job: PairJob, flow: Flow, lowered: Lowered, device: DeviceLink | None) -> Runner:
+    """Load a model on `device` or on this machine, with any other methods to load, and return its runner."""
     for other in lowered.loaded_with:
-        _load_method(job, flow, other, name_it=True)
-    return _load_method(job, flow, lowered, name_it=bool(lowered.loaded_with))
+        _load_method(job, flow, other, device, name_it=True)
+    return _load_method(job, flow, lowered, device, name_it=bool(lowered.loaded_with))
 
 
-def _load_method(job: PairJob, flow: Flow, lowered: Lowered, *, name_it: bool) -> Runner:
+def _load_method(
+    job: PairJob, flow: Flow, lowered: Lowered, device: DeviceLink | None, *, name_it: bool
+) -> Runner:
     """Load one method. With `name_it`, a failure gets a warning that says which method it was."""
     built, file = lowered.built, job.subject.compiled
     if not built or not file:
-        return load_runner(flow, job, lowered)
-    if built.simulator_obstacle:
+        return load_runner(flow, job, lowered, device)
+    on_simulator = not (device and device.facts.is_hardware)
+    if built.simulator_obstacle and on_simulator:
         raise Skip(built.simulator_obstacle)
-    if built.for_simulator:
+    if built.for_simulator and on_simulator:
         job.warn(f"{file.name} holds contexts for several SoCs, and only the one for {job.soc} was checked")
         lowered = replace(lowered, artifact=built.for_simulator)
     try:
-        return load_runner(flow, job, lowered)
+        return load_runner(flow, job, lowered, device)
     except Exception as error:
         if name_it:
             job.warn(f"the method that does not load is {built.method}")
         # QNN reads the contexts of earlier releases, so an older build is not taken for the cause.
-        if qairt.is_newer(built.qairt):
+        if not device and qairt.is_newer(built.qairt):
             raise UsageError(
                 f"{file.name} does not load: it {qairt.other_build(built.qairt)}. The error was: {error}"
             ) from None
@@ -121,6 +124,11 @@ def _check_origin(job: PairJob, file: str, built: Built) -> None:
     for choices in [asked_for, *built.chips]:
         if choices and (warning := chips.check(file, job.soc, choices)):
             job.warn(warning)
+    if job.device and qairt.release_of(built.qairt or "") > qairt.release_of(job.device.qairt):
+        raise Refusal(
+            f"{file} was built with QAIRT {built.qairt}, which the device's older {job.device.qairt} cannot "
+            f"load. Build it again, or give the device a newer {qairt.WHEEL}."
+        )
     if other := qairt.other_build(built.qairt):
         job.warn(f"{file} {other}")
 

@@ -12,7 +12,7 @@ from suite.flows.base import framework_of
 from suite.flows.causes import LogReader
 from suite.flows.htp import decode_dtypes
 from suite.isolation import watch
-from suite.pair.spec import ESTIMATE_MARK, PairRequest, options_for
+from suite.pair.spec import ESTIMATE_MARK, PairRequest, device_for, options_for
 from suite.pair.speed_bars import with_speed_bars
 from suite.records.codec import decode
 from suite.records.cost import Cost
@@ -43,6 +43,8 @@ class ChildNotes:
     dynamic_sizes: str = ""
     # Whether the outputs that were judged are a device's.
     from_device: bool = False
+    # The time of one call, if real hardware ran the model.
+    measured_ms: float | None = None
     # For each lowered node: the exported node that it was made from, and its partition.
     placement: Sequence[tuple[str, int | None]] = ()
     # The stored findings whose triggers the model holds, each with those ops.
@@ -81,6 +83,9 @@ def result_of(request: PairRequest, report: watch.ChildReport, notes: ChildNotes
         result = replace(
             result, cost=Cost(why_missing=f"the process {report.ending} while it was estimating")
         )
+    if notes.measured_ms is not None:
+        cost = result.cost or Cost(why_missing="none was made", was_estimated=False)
+        result = replace(result, cost=replace(cost, measured_ms=notes.measured_ms))
     has_verdict = isinstance(report.ending, watch.Finished) or verdict_is_final
     if has_verdict and notes.exceptions:
         result = _with_exception(result, notes, reader, log)
@@ -103,6 +108,7 @@ def _decoded(request: PairRequest, sent_fields: Mapping[str, Any]) -> Result:
     case = request.pair.case
     flow = flow_named(request.pair.flow)
     settings = request.settings
+    device = device_for(flow, settings)
     request_fields = {
         "id": request.pair.id,
         "case": case.name,
@@ -110,6 +116,7 @@ def _decoded(request: PairRequest, sent_fields: Mapping[str, Any]) -> Result:
         "dtype": case.dtype,
         "soc": settings.soc,
         "seed": settings.seed,
+        "device": device.name if device else "",
         "flow_options": options_for(flow, settings),
         "target": case.target,
         "framework": framework_of(flow).name,

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from suite.core import machine
 from suite.core.errors import ToolchainError, UsageError, disk_full
+from suite.devices.spec import doctor_command
+from suite.devices.turns import run_job
 from suite.flows import float_flow, flow_named
 from suite.flows.base import Flow, framework_of
 from suite.isolation import watch
@@ -19,7 +21,8 @@ from suite.pair.endings import ChildNotes, result_of, result_without_report
 from suite.pair.spec import ARTIFACTS_FOLDER, Pair, PairRequest, options_for
 from suite.records.codec import decode
 from suite.records.inspection import INSPECTION_FILE, Inspection
-from suite.records.result import Result, Status
+from suite.records.ran_on import RanOn
+from suite.records.result import Result, Stage, Status
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 from suite.toolchain import HERE, INSTALL, Toolchain
@@ -92,6 +95,8 @@ class Executor:
         flow = request.pair.flow
         if result.status is Status.PASS and result.delegated_ops:
             self._checked.add((flow, result.soc))
+        elif _may_be_devices_fault(result):
+            self._check_device(flow, request.settings, after=result)
         elif self._needs_health_check(flow, result):
             self.check(flow, request.settings)
         return record
@@ -107,6 +112,16 @@ class Executor:
             return False
         return has_health_check and not is_checked and result.status not in (Status.SKIP, Status.INVALID)
 
+    def _check_device(self, flow: str, settings: Settings, after: Result) -> None:
+        """Run the tiny model on the device again. Unlike a toolchain, a device can break during a run."""
+        try:
+            self.check(flow, settings)
+        except ToolchainError as error:
+            raise ToolchainError(
+                f"{error} So the {after.status} of {after.id} is not recorded. Restart the device, and "
+                "continue with --resume. If that pair stops the device again, leave it out with --filter."
+            ) from None
+
     def check(self, flow: str, settings: Settings) -> Result:
         """Run the tiny model, which tells a broken toolchain from a case that fails or falls back.
 
@@ -114,7 +129,11 @@ class Executor:
         """
         defaults = Settings(isolation=settings.isolation)
         requested = replace(
-            defaults, soc=settings.soc, flow_options=_general_options(flow_named(flow), settings)
+            defaults,
+            soc=settings.soc,
+            flow_options=_general_options(flow_named(flow), settings),
+            device=settings.device,
+            device_facts=settings.device_facts,
         )
         request = PairRequest(Pair(CANARY, flow), requested)
         result = self.attempt(request).result
@@ -129,15 +148,13 @@ class Executor:
         if result.status is Status.MISMATCH and result.quantized:
             # The flow lowers and runs. If its float flow is right, this is one precision's fault to report.
             if in_float := float_flow(flow_named(flow)):
-                self.check(in_float, defaults)
+                self.check(in_float, replace(requested, flow_options={}) if settings.device else defaults)
         elif result.status is not Status.PASS:
             if requested == defaults:
                 raise _toolchain_error(result, self._version_advice(flow_named(flow)))
             # This raises its own error if the default settings fail too.
             self.check(flow, defaults)
-            raise _toolchain_error(
-                result, f"It can with the default settings, so change {_as_flags(requested)}."
-            )
+            raise _toolchain_error(result, _advice_on_settings(requested))
         self._checked.add((flow, settings.soc))
         return result
 
@@ -146,6 +163,25 @@ class Executor:
         if not flow.uses_qairt:
             return None
         return framework_of(flow).version_advice(self._launcher.toolchain.environment())
+
+
+def _may_be_devices_fault(result: Result) -> bool:
+    """Say whether a device whose NPU has stopped working could have given this result."""
+    if not result.device:
+        return False
+    # Where the provider cannot start HTP, it leaves the whole model to the CPU.
+    lost_htp = result.ran_on is RanOn.CPU and not result.control
+    return lost_htp or (result.status.fails and result.stage in (Stage.LOAD, Stage.RUN))
+
+
+def _advice_on_settings(settings: Settings) -> str:
+    """Say what to change, where the tiny model fails with these settings and passes with the default ones."""
+    if not settings.device:
+        return f"It can with the default settings, so change {_as_flags(settings)}."
+    return (
+        f"It can on this machine's simulator, so the fault is in {_as_flags(settings)} or in the device, "
+        f"which `{doctor_command(settings.device)}` checks."
+    )
 
 
 def _general_options(flow: Flow, settings: Settings) -> dict[str, str]:
@@ -177,7 +213,8 @@ def _run_child(launcher: Launcher, request: PairRequest) -> Record:
     memory_mb = request.settings.memory_limit or machine.default_memory_limit_mb()
     limits = watch.Limits(request.seconds, memory_mb)
     try:
-        with launcher.run("suite.pair.stages:run", request, limits) as (report, folder):
+        job = run_job(launcher, "suite.pair.stages:run", request, limits, request.settings, request.pair.id)
+        with job as (report, folder):
             notes = decode(ChildNotes, report.fields)
             if notes.status is not Status.PASS and out_of_room(folder, report):
                 raise disk_full()

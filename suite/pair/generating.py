@@ -13,6 +13,7 @@ import torch
 
 from suite.core.errors import UsageError
 from suite.flows.base import Flow, Lowered, Tensors
+from suite.flows.runner import DeviceLink
 from suite.judge import Verdict
 from suite.pair import cache_scales, compiled, heap, rewriting, stages, step_cost
 from suite.pair.answers import task_figures
@@ -20,6 +21,7 @@ from suite.pair.graph_reports import GraphReports
 from suite.pair.job import Clock, PairJob
 from suite.pair.recipe_effects import idle_in_every_graph
 from suite.pair.requirements import with_accuracy
+from suite.pair.running import device_if_any
 from suite.pair.spec import PairRequest
 from suite.records.cost import Cost
 from suite.records.generation import DECODE, ENCODER, PREFILL, in_graph
@@ -171,9 +173,9 @@ def _check_together(
     _add_simulation(job, subject, graphs)
 
     clock.announce(Stage.LOAD)
-    with heap.filled(heap.POISON):
+    with device_if_any(request, flow, clock, heap.POISON) as device:
         loop = DecodingLoop(
-            {name: _on_backend(flow, name, graph) for name, graph in graphs.items()}, generation.plan
+            {name: _on_backend(flow, name, graph, device) for name, graph in graphs.items()}, generation.plan
         )
         clock.announce(Stage.RUN)
         forced_runs = [loop.teacher_forced(sample) for sample in generation.judged]
@@ -221,14 +223,16 @@ def _add_simulation(job: PairJob, subject: GenerationSubject, graphs: Mapping[st
     job.simulation(lambda calls: [outputs_of(int(inputs[0])) for inputs in calls], quantized=True)
 
 
-def _on_backend(flow: Flow, name: str, graph: _CheckedGraph) -> Callable[[Tensors], Any]:
+def _on_backend(
+    flow: Flow, name: str, graph: _CheckedGraph, device: DeviceLink | None
+) -> Callable[[Tensors], Any]:
     """Return the function that makes one call of a lowered graph."""
     if name == ENCODER:
         # The encoder has run on these very inputs, and it is the slowest graph on the simulator.
         calls = zip(graph.job.calls, graph.checked.outputs, strict=True)
         outputs_by_input = {inputs[0]: outputs for inputs, outputs in calls}
         return lambda inputs: outputs_by_input[inputs[0]]
-    runner = compiled.load(graph.job, flow, graph.lowered)
+    runner = compiled.load(graph.job, flow, graph.lowered, device)
     return lambda inputs: runner.run([copies(inputs)])[0]
 
 

@@ -6,7 +6,8 @@ from itertools import chain
 from typing import Any
 
 from suite.isolation.child import Send
-from suite.records.generation import in_graph
+from suite.records.generation import DECODE, in_graph
+from suite.records.ran_on import RanOn
 from suite.records.result import Status
 
 _MOST_WARNINGS = 20
@@ -36,6 +37,10 @@ def _distinct(lists: Sequence[Sequence[str]]) -> list[str]:
     return list(dict.fromkeys(_joined(lists)))
 
 
+def _htp_if_any(places: Sequence[RanOn | None]) -> RanOn | None:
+    return next((place for place in places if place is not RanOn.CPU), RanOn.CPU)
+
+
 # How the graphs' values of a field become one. Any other field is passed on as it is.
 _MERGERS: Mapping[str, Callable[[Any], Any]] = {
     "graph_ops": _added,
@@ -50,6 +55,8 @@ _MERGERS: Mapping[str, Callable[[Any], Any]] = {
     "partitions": max,
     "artifact_bytes": sum,
     "quantized": any,
+    "ran_on": _htp_if_any,
+    "from_device": any,
 }
 # One graph's figures would pass for those of the whole generation.
 _OF_THE_WHOLE_ALONE = ("task", "metrics", "accuracy", "simulated", "calls")
@@ -83,6 +90,9 @@ class GraphReports:
             fields = {name: value for name, value in fields.items() if name not in _OF_THE_WHOLE_ALONE}
         else:
             fields.pop("graph_ops", None)
+        if self._graph != DECODE:
+            # As with the estimate, the time is that of one decode step.
+            fields.pop("measured_ms", None)
         for name in fields.keys() & _MERGERS.keys():
             by_graph = self._values.setdefault(name, {})
             by_graph[self._graph] = fields[name]

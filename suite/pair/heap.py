@@ -9,14 +9,15 @@ _M_PERTURB = -6
 # glibc fills with the complement of its setting. 0xFEFE is NaN in fp16, and 0xFEFEFEFE is -1.7e38 in fp32.
 POISON = 0x01
 ZEROS = 0xFF
+UNFILLED = 0
 
 
 @contextmanager
 def filled(setting: int) -> Iterator[None]:
-    """Have malloc fill all that it hands out during the block. `setting` is `POISON` or `ZEROS`."""
+    """Have malloc fill what it hands out in the block. `setting` is `POISON`, `ZEROS` or `UNFILLED`."""
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_PERTURB, setting)
     try:
         yield
     finally:
-        libc.mallopt(_M_PERTURB, 0)
+        libc.mallopt(_M_PERTURB, UNFILLED)

@@ -20,7 +20,7 @@ from suite.pair.evidence import Evidence
 from suite.pair.judged_tensors import Outputs
 from suite.pair.recipe_effects import RecipeEffects
 from suite.pair.rewriting import RewrittenModel
-from suite.pair.spec import PairRequest, artifacts_folder, options_for
+from suite.pair.spec import PairRequest, artifacts_folder, device_for, options_for
 from suite.records.cost import Cost
 from suite.records.idle_entries import IdleCause, IdleEntry
 from suite.records.recipe import AppliedRecipe
@@ -112,6 +112,7 @@ class PairJob:
         # What the flow lowers in place of the subject's own graph, if the recipe has rewrites.
         self.rewritten: RewrittenModel | None = None
         self.keep_artifacts = request.keep_artifacts
+        self.device = device_for(flow, request.settings)
         self.verbose = request.verbose
         self.inspect_in = artifacts_folder() if request.inspect else None
         self.inspects_values = request.inspect == "values"

@@ -13,7 +13,8 @@ import torch
 
 from suite.core import layouts
 from suite.core.errors import UsageError
-from suite.flows.base import METHOD_INDEX_FILE, SETUP_FILE, Flow, Lowered, Tensors
+from suite.flows.base import METHOD_INDEX_FILE, RECEIPT_FILE, RECEIPT_MARK, SETUP_FILE, Flow, Lowered, Tensors
+from suite.flows.lowering import Setup
 from suite.pair.judged_tensors import Outputs
 from suite.pair.spec import PairRequest, artifacts_folder, options_for
 from suite.records.runs import command_for, settings_for_one_model
@@ -82,6 +83,8 @@ def keep_model(
     _keep_tensors(folder, "input", calls, lowered.convention.input_dim_orders)
     _keep_tensors(folder, "reference", reference, layout.judged_dim_orders)
     _keep_input_list(folder, calls)
+    if _has_dynamic_shapes(layout):
+        _keep_shapes(folder, layout, calls, reference)
     _keep_device_scripts(folder, request, layout)
     _keep_setup(folder, request, layout.flow, lowered)
 
@@ -94,11 +97,41 @@ def _keep_input_list(folder: Path, calls: Sequence[Tensors]) -> None:
             print(" ".join(names), file=file)
 
 
+def _has_dynamic_shapes(layout: Layout) -> bool:
+    built = layout.lowered.built
+    return any(None in shape for _, shape in built.inputs) if built else bool(layout.subject.dynamic_sizes)
+
+
+def _keep_shapes(
+    folder: Path, layout: Layout, calls: Sequence[Tensors], reference: Sequence[Tensors]
+) -> None:
+    """Write each call's shapes as `qnn_executor_runner` reads them, or only the first's if all are alike."""
+    returned_inputs = layout.lowered.convention.inputs_returned_first
+    texts = []
+    for inputs, outputs in zip(calls, reference, strict=True):
+        returned = [inputs[number] for number in returned_inputs]
+        returned += [
+            outputs[position] for position in layout.positions[len(returned) :] if position is not None
+        ]
+        texts.append((_shape_lines(inputs), _shape_lines(returned)))
+    for call, (input_lines, output_lines) in enumerate(texts if len(set(texts)) > 1 else texts[:1]):
+        (folder / f"input_shape_{call}.txt").write_text(input_lines)
+        (folder / f"output_shape_{call}.txt").write_text(output_lines)
+
+
+def _shape_lines(tensors: Tensors) -> str:
+    # The runner cannot parse an empty line. It takes each rank from the model, so 1 serves for a scalar.
+    return "".join(", ".join(map(str, tensor.shape or [1])) + "\n" for tensor in tensors)
+
+
 def _keep_device_scripts(folder: Path, request: PairRequest, layout: Layout) -> None:
     """Write the flow's scripts that run the file on a device, and that then judge what comes back."""
     flow, lowered, target = layout.flow, layout.lowered, request.pair.case.target
     settings = settings_for_one_model(request.settings, target, layout.subject.task_record())
-    settings = replace(settings, device_outputs=None)
+    settings = replace(settings.without_device(), device_outputs=None)
+    # A file that came compiled has no setup of its own, and is loaded with the run's options.
+    setup = lowered.setup or Setup(soc=settings.soc, options=options_for(flow, settings))
+    lowered = replace(lowered, setup=setup)
     command = command_for(target, flow.name, request.pair.id, settings)
     for name, text in flow.device_files(lowered, settings.soc, f"{command} --device-outputs").items():
         (folder / name).write_text(text)
@@ -116,7 +149,7 @@ def _keep_tensors(
 
 
 def _keep_setup(folder: Path, request: PairRequest, flow: Flow, lowered: Lowered) -> None:
-    """Write what a device script needs in order to run the model as this pair did."""
+    """Write what any runner needs in order to run the model as this pair did."""
     setup = lowered.setup
     facts = {
         "flow_options": options_for(flow, request.settings),
@@ -129,7 +162,7 @@ def _keep_setup(folder: Path, request: PairRequest, flow: Flow, lowered: Lowered
 
 
 def keep_outputs(request: PairRequest, layout: Layout, outputs: Outputs) -> None:
-    """Save the simulator's outputs in the file's own order, and under the names that a device's have."""
+    """Save the run's outputs in the file's own order, and under the names that a device script's have."""
     folder = artifacts_folder(request.artifacts_subfolder)
     arrays = {}
     for call, tensors in enumerate(outputs):
@@ -164,6 +197,17 @@ def why_not_from_device(outputs: Path, flow: Flow, lowered: Lowered) -> str:
     if _was_kept_by_lowercheck(outputs):
         return "--keep-artifacts wrote them. The device script writes device_outputs, so give that"
     return ""
+
+
+def has_receipt(outputs: Path) -> bool:
+    """Say whether a device script signed a folder of raw files or an .npz file, which shows that HTP ran."""
+    if outputs.is_dir():
+        receipt_file = outputs / RECEIPT_FILE
+        receipt = receipt_file.read_bytes() if receipt_file.is_file() else b""
+    else:
+        with zipfile.ZipFile(outputs) as archive:
+            receipt = archive.comment
+    return receipt.startswith(RECEIPT_MARK.encode())
 
 
 def _was_kept_by_lowercheck(outputs: Path) -> bool:

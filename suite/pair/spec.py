@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from suite.flows.base import Flow
+from suite.records.devices import DeviceFacts
 from suite.records.result import GENERATED, is_own_target, pair_id
 from suite.records.runs import Settings
 from suite.sources import CaseRef
@@ -78,6 +79,14 @@ def wants_estimate(case: CaseRef, settings: Settings) -> bool:
 def options_for(flow: Flow, settings: Settings) -> dict[str, str]:
     """Return those of a run's --flow-option values that this flow knows."""
     return {name: value for name, value in settings.flow_options.items() if name in flow.options}
+
+
+def device_for(flow: Flow, settings: Settings) -> DeviceFacts | None:
+    """Return the device that runs this flow's models, or None if this machine does.
+
+    A run's own flows all take its device. Another flow that `explain` tries for comparison may not.
+    """
+    return settings.device_facts if flow.runs_on_devices else None
 
 
 def artifacts_folder(subfolder: str = "") -> Path:

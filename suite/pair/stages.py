@@ -1,19 +1,25 @@
 """Runs in the child: takes one pair through its stages, and sends what it learns as it goes."""
 
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from suite.core import layouts
 from suite.core.errors import Refusal, UsageError
 from suite.flows import flow_named
 from suite.flows.base import Built, CallingConvention, Flow, Lowered, Skip, Tensors, precision_of
-from suite.flows.runner import Runner
 from suite.isolation.child import Send
-from suite.pair import building, compiled, estimating, float_model, heap, kept, known, placement, rewriting
+from suite.pair import (
+    building,
+    compiled,
+    estimating,
+    float_model,
+    kept,
+    known,
+    rewriting,
+    running,
+)
 from suite.pair.brought_back import BroughtBackRunner
 from suite.pair.edges import Edges, dequantized, follow_input_scales
 from suite.pair.evidence import Evidence, Outputs, for_judge
@@ -23,8 +29,6 @@ from suite.pair.requirements import is_blind, with_accuracy
 from suite.pair.selected_calls import selected
 from suite.pair.spec import PairRequest
 from suite.records.generation import GENERATION
-from suite.records.origins import op_placement
-from suite.records.ran_on import RanOn
 from suite.records.recipe import AppliedRecipe, Recipe
 from suite.records.result import Stage, Status
 from suite.rewrites import check_names
@@ -32,7 +36,6 @@ from suite.sources import dependencies
 from suite.sources.contents import contents_of
 from suite.sources.jobs import load_subject
 from suite.sources.subject import Subject
-from suite.sources.tensors import copies, tensors_of
 
 _Job = TypeVar("_Job", bound=PairJob)
 _TRACEBACK_CHARS = 16_000
@@ -229,7 +232,7 @@ def check(request: PairRequest, flow: Flow, job: PairJob, reference: Sequence[Te
         lowered, edges = flow.lower(job), Edges()
     if request.build_in:
         lowered = building.built(job, flow, lowered, request.build_in)
-    _send_placement(job, lowered)
+    running.send_placement(job, lowered)
     if not flow.control:
         clock.estimate = partial(estimating.cost_of, job, flow, lowered)
 
@@ -239,35 +242,19 @@ def check(request: PairRequest, flow: Flow, job: PairJob, reference: Sequence[Te
     if request.keep_artifacts:
         kept.keep_model(request, layout, file_calls, file_reference)
     if settings.compile_only or request.pair.case.compile_only or not file_calls:
-        clock.announce(Stage.LOAD)
-        compiled.load(job, flow, lowered)
+        lowered = running.load_only(request, job, flow, lowered)
         return Checked(compiled_fields(request), lowered)
 
     if settings.device_outputs:
         runner = BroughtBackRunner(settings.device_outputs, layout, file_reference)
-        outputs = _brought_back_outputs(job, runner, file_calls)
+        outputs = running.brought_back_outputs(job, runner, file_calls)
     else:
-        outputs = _local_outputs(job, flow, lowered, file_calls)
+        lowered, outputs = running.load_and_run(request, job, flow, lowered, file_calls)
+        layout = replace(layout, lowered=lowered)
     if request.keep_artifacts:
         kept.keep_outputs(request, layout, outputs)
     outputs = list(map(edges.reference_outputs, outputs))
     return _judge(request, job, layout, edges, outputs, reference)
-
-
-def _send_placement(job: PairJob, lowered: Lowered) -> None:
-    """Send where the model's ops went, so that the result has it even if running the model crashes."""
-    subject = job.subject
-    job.clock.send(
-        placement=[
-            (node.origin, node.partition) for node in lowered.nodes if placement.counts(node, lowered)
-        ],
-        delegated_ops=lowered.delegated_ops,
-        fallback_ops=lowered.fallback_ops,
-        fallback_nodes=placement.fallback_nodes(lowered, subject, job.recipe.nodes("cpu")),
-        op_placement=op_placement(lowered.nodes, lowered.fallback_ops, subject.nodes, subject.ops),
-        partitions=lowered.partitions,
-        artifact_bytes=compiled.size_of(lowered),
-    )
 
 
 def compiled_fields(request: PairRequest) -> dict[str, Any]:
@@ -309,7 +296,8 @@ def _judge(
         # The calls after the first wrong one cannot have caused it, and each one takes long.
         wrong_calls = [output.violation.call for output in verdict.outputs if output.violation]
         count = min(wrong_calls, default=len(outputs)) + 1
-        if _reads_unwritten_memory(lambda: _run_again(job, flow, lowered, edges, count), outputs[:count]):
+        run_again = partial(running.run_on_zeros, request, job, layout, edges, count)
+        if running.reads_unwritten_memory(run_again, outputs[:count]):
             keeps_buffers = any(output is None for output in outputs[0])
             fields |= {"unwritten_memory": True, "hint": _UNWRITTEN_BUFFER if keeps_buffers else _UNWRITTEN}
             fields["message"] += "; it reads uninitialised memory"
@@ -336,48 +324,6 @@ def _dim_order_hint(convention: CallingConvention) -> str:
         "row-major. Export again from x.contiguous() and model.to(memory_format=torch.contiguous_format), "
         "and return output.contiguous()."
     )
-
-
-def _outputs_of(job: PairJob, runner: Runner, calls: Sequence[Tensors]) -> Outputs:
-    """Run an artifact on copies of these calls, and send whether a device ran it."""
-    outputs = runner.run(copies(inputs) for inputs in calls)
-    job.clock.send(from_device=runner.ran_on is RanOn.DEVICE)
-    return outputs
-
-
-def _brought_back_outputs(job: PairJob, runner: BroughtBackRunner, calls: Sequence[Tensors]) -> Outputs:
-    """Return the outputs that the user gave, with a warning if they cannot be a device's."""
-    if runner.doubt:
-        job.warn(f"the outputs were judged, but are not recorded as a device's: {runner.doubt}")
-    return _outputs_of(job, runner, calls)
-
-
-def _local_outputs(job: PairJob, flow: Flow, lowered: Lowered, calls: Sequence[Tensors]) -> Outputs:
-    """Load and run the artifact on this machine, on a heap where unwritten memory cannot pass for zeros."""
-    job.clock.announce(Stage.LOAD)
-    with heap.filled(heap.POISON):
-        runner = compiled.load(job, flow, lowered)
-        job.clock.announce(Stage.RUN)
-        return _outputs_of(job, runner, calls)
-
-
-def _run_again(job: PairJob, flow: Flow, lowered: Lowered, edges: Edges, count: int) -> Outputs:
-    """Load the artifact anew and make the first `count` calls. Return the outputs in the reference's form."""
-    runner = compiled.load(job, flow, lowered)
-    outputs = runner.run(edges.file_inputs(copies(inputs)) for inputs in job.subject.calls[:count])
-    return [edges.reference_outputs(call_outputs) for call_outputs in outputs]
-
-
-def _reads_unwritten_memory(run: Callable[[], Outputs], on_poison: Outputs) -> bool:
-    """Tell whether the answer is steady on a heap of zeros, and differs from that on the poisoned heap."""
-    with suppress(Exception), heap.filled(heap.ZEROS):
-        on_zeros = _as_bytes(run())
-        return on_zeros != _as_bytes(on_poison) and on_zeros == _as_bytes(run())
-    return False
-
-
-def _as_bytes(outputs: Outputs) -> list[bytes]:
-    return [layouts.to_bytes(output, None) for output in tensors_of(outputs)]
 
 
 def _chain(error: BaseException | None) -> list[str]:

@@ -169,6 +169,11 @@ _SETTINGS: _OptionTable = {
     ("--recipe",): _one_value(
         "FILE", "give some layers more bits, or keep them on the CPU, as this file says. `tune` writes one"
     ),
+    ("--device",): _one_value(
+        "SPEC",
+        "run each lowered model on another machine, as in ssh=USER@HOST//python=PATH. "
+        "That needs Python, NumPy and onnxruntime-qnn, and takes the ort_* flows",
+    ),
     ("--device-outputs",): _one_value(
         "DIR|FILE.npz", "check these outputs from a real device, in place of the simulator's"
     ),

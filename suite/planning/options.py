@@ -19,7 +19,7 @@ from suite.records.runs import Settings, load_run
 from suite.sources import SUITE_ALIASES, expand
 
 # A command needs only this module, both to declare its options and to read them.
-__all__ = ["GROUPS", "Request", "add_to", "compile_filter", "count", "positive", "request_from"]
+__all__ = ["GROUPS", "Request", "add_to", "compile_filter", "count", "positive", "request_from", "socs_from"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +51,8 @@ class Request:
     max_fail: int | None = None
     # Whether the targets have more cases than any one run holds, as the graphs of `fuzz` do.
     is_sample: bool = False
+    # Whether --soc was given. Without it, a device's own SoC takes the place of the default.
+    has_chosen_soc: bool = False
 
     @property
     def narrowed(self) -> bool:
@@ -86,6 +88,8 @@ def request_from(args: argparse.Namespace, targets: Sequence[str], command: Sequ
         raise UsageError("--require needs outputs, and --compile-only gives none. Drop one of them.")
     if LATENCY in settings.require and settings.estimate is False:
         raise UsageError("--require latency needs the estimate. Drop --no-estimate.")
+    if settings.device is not None:
+        _check_device(settings, chosen_flows)
     if options.get("strict") and "baseline" not in options:
         raise UsageError("--strict needs --baseline DIR.")
 
@@ -95,10 +99,23 @@ def request_from(args: argparse.Namespace, targets: Sequence[str], command: Sequ
         targets=targets,
         flows=[flow.name for flow in chosen_flows],
         settings=settings,
+        has_chosen_soc="soc" in options,
         filter=compile_filter(options["filter"]) if "filter" in options else None,
         only=frozenset(result.id for result in earlier_failures) if earlier_failures else None,
     )
     return Request(**request_fields)
+
+
+def _check_device(settings: Settings, chosen_flows: Sequence[Flow]) -> None:
+    """Refuse what is wrong with --device, as far as that shows without a connection."""
+    from suite.devices import spec
+
+    spec.parse(settings.device or "")
+    if settings.device_outputs:
+        raise UsageError(
+            "--device runs the model, and --device-outputs stands in for that. Drop one of them."
+        )
+    flows.check_run_on_devices(chosen_flows)
 
 
 def _options_named_as_fields(record_class: type, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,7 +128,8 @@ def _settings_and_failures_of(run_folder: Path) -> tuple[Settings, list[Result]]
     failures = [result for result in run.results if result.status.fails]
     if not failures:
         raise UsageError(f"nothing failed in {run_folder}, so there is nothing to rerun.")
-    return run.manifest.settings, failures
+    # A device is asked again what it is.
+    return replace(run.manifest.settings, device_facts=None), failures
 
 
 def _distinct_targets(targets: Sequence[str]) -> list[str]:
@@ -142,7 +160,7 @@ def _override(base: Settings, options: Mapping[str, Any]) -> Settings:
     """Return `base` with each setting that the options give. NAME=VALUE options add to those of `base`."""
     overrides = _options_named_as_fields(Settings, options)
     overrides.update(
-        soc=",".join(_socs_from(options.get("soc", [base.soc]))),
+        soc=",".join(socs_from(options.get("soc", [base.soc]))),
         flow_options={**base.flow_options, **dict(options.get("flow_option", []))},
         dims={**base.dims, **dict(options.get("dim", []))},
         require={**base.require, **requirements_by_name(options.get("require", []))},
@@ -154,7 +172,7 @@ def _override(base: Settings, options: Mapping[str, Any]) -> Settings:
     return replace(base, **overrides)
 
 
-def _socs_from(soc_options: Sequence[str]) -> list[str]:
+def socs_from(soc_options: Sequence[str]) -> list[str]:
     """Return the distinct SoCs that the last --soc lists, and refuse any that is unknown."""
     if len(soc_options) > 1:
         all_together = ",".join(soc_options)

@@ -17,6 +17,7 @@ from suite.flows.htp.qairt import user_sdk
 from suite.isolation.launcher import Launcher
 from suite.pair.execute import Executor, Record
 from suite.pair.spec import Pair
+from suite.planning.device import with_device_facts
 from suite.planning.discovery import Discovery, preload_for
 from suite.planning.options import Request
 from suite.planning.selection import PairSelection, in_running_order, select
@@ -97,6 +98,8 @@ class Controller:
         out = self._checked_output_folder()
         baseline = Baseline.load(request.baseline) if request.baseline else None
         _require_toolchain(request.flows)
+        if record:
+            request = self.request = with_device_facts(request)
 
         scratch = cleanup.enter_context(scratch_folder())
         cleanup.enter_context(self.display.heartbeat(scratch))

@@ -58,7 +58,9 @@ class Display:
         if already_done:
             pairs += f", {already_done} already done"
         qairt = manifest.environment.get("qairt") or "not found"
-        self.note(f"{pairs} | {manifest.settings.soc} | QAIRT {qairt} | {plural(jobs, 'job')}")
+        settings = manifest.settings
+        place = f"{settings.soc} on {settings.device_name}" if settings.device_name else settings.soc
+        self.note(f"{pairs} | {place} | QAIRT {qairt} | {plural(jobs, 'job')}")
         if self.console.is_terminal:
             self._start_bar()
 

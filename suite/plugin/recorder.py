@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import stat
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -141,7 +142,10 @@ class Recorder:
             path = Path(name)
             subfolder = folder / path.parent if str(path.parent) in GRAPH_NAMES else folder
             subfolder.mkdir(exist_ok=True)
-            (subfolder / path.name).write_bytes(content)
+            file = subfolder / path.name
+            file.write_bytes(content)
+            if file.suffix == ".sh":
+                file.chmod(file.stat().st_mode | stat.S_IXUSR)
         return relative_folder
 
     def _append(self, line: bytes) -> None:

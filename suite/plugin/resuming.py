@@ -22,7 +22,7 @@ from suite.records.runs import MODEL_PACKAGES, Manifest, Run, Settings, pinned_t
 from suite.sources import CaseRef
 
 # A change in one of these settings does not make a recorded result mean something else.
-_SETTINGS_THAT_MAY_CHANGE = ("timeout", "memory_limit", "isolation", "all_samples")
+_SETTINGS_THAT_MAY_CHANGE = ("timeout", "memory_limit", "isolation", "all_samples", "device", "device_facts")
 
 # The cases that are selected now, by their name and dtype.
 _CasesByName = Mapping[tuple[str, str], CaseRef]
@@ -80,6 +80,8 @@ def _fixed_facts(manifest: Manifest) -> dict[str, object]:
     settings = asdict(manifest.settings)
     for name in _SETTINGS_THAT_MAY_CHANGE:
         del settings[name]
+    # A device may have a new address or kernel. Its platform, its SoC and its versions must be the same.
+    settings["device"] = manifest.settings.device_name or None
     return plain({**settings, "shard": manifest.shard, **manifest.toolchain})
 
 

@@ -176,7 +176,7 @@ def _print_speed(console: Console, results: Sequence[Result]) -> None:
     """Print the table of each model's estimated speed, and the widest gaps between its flows."""
     rows, lines = speed.speed_table(results)
     if rows:
-        _print_models_table(console, speed.HEADER, rows)
+        _print_models_table(console, speed.header(results), rows)
         console.print("\n".join(map(printable, lines)), style="dim")
     gap_lines = [
         f"slow: {gap.slow.id} takes {gap.ratio:.1f} times the cycles of {gap.fast.flow}"
@@ -277,13 +277,15 @@ def _next_steps(run: Run, unexpected: Sequence[Result]) -> Iterator[str]:
     if explainable := _first_explainable(run.results):
         yield f"why:    {rerun_command(explainable, settings, 'explain')}"
     # A missed --require is no bug of the toolchain, so triage would have nothing to report.
-    if any(result.rung != REQUIREMENT for result in failures) or gaps_in(run.results):
+    has_bugs = any(result.rung != REQUIREMENT and not result.needs_hardware for result in failures)
+    if has_bugs or gaps_in(run.results):
         yield f"triage: lowercheck triage {folder}"
 
 
 def _first_explainable(results: Sequence[Result]) -> Result | None:
-    """Return a model that went wrong, and that `explain` can lower and run again on the simulator."""
+    """Return a model that went wrong, and that `explain` can lower and run again."""
     for result in models_among(results):
-        if result.status in _EXPLAINABLE and not result.on_device and not result.was_compiled:
+        was_brought_back = result.on_device and not result.device
+        if result.status in _EXPLAINABLE and not was_brought_back and not result.was_compiled:
             return result
     return None

@@ -149,7 +149,7 @@ class PairItem(pytest.Item):
 
 def _refuse_other_toolchain(plan: Plan) -> None:
     """Raise ToolchainError if this machine's versions are not the controller's, which the run records."""
-    versions_here = Manifest(environment=HERE.environment()).toolchain
+    versions_here = Manifest(environment=HERE.environment(), settings=plan.settings).toolchain
     # Only a child can find out `backend_opinfo`, and only the controller has asked one.
     for name in plan.toolchain.keys() - {"backend_opinfo"}:
         if versions_here.get(name) != plan.toolchain[name]:

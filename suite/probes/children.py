@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from suite.devices.turns import run_job
 from suite.isolation import watch
 from suite.isolation.launcher import ParentKeepsDying
 from suite.pair.execute import Executor
@@ -33,7 +34,8 @@ class ProbeChildren:
         full_limits = limits_for(probed, DEFAULT_SECONDS)
         limits = replace(full_limits, seconds=seconds_within(within, full_limits.seconds))
         try:
-            with self._executor.warm().run(function, argument, limits) as (report, _):
+            job = run_job(self._executor.warm(), function, argument, limits, probed.settings, "a measurement")
+            with job as (report, _):
                 ending, fields = report.ending, report.fields
         except ParentKeepsDying:
             self._cache.note_limited_outcome()

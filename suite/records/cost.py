@@ -42,3 +42,5 @@ class Cost:
 
     # The time of one call on a real device. The simulator never gives this.
     measured_ms: float | None = None
+    # False where no estimate was made, and the record is there only to hold `measured_ms`.
+    was_estimated: bool = True

@@ -8,8 +8,7 @@ class RanOn(StrEnum):
 
     # HTP's x86 simulator ran at least one partition.
     SIMULATOR = "simulator"
-    # This machine's CPU ran the whole model.
+    # A CPU ran the whole model: this machine's, or that of --device.
     CPU = "cpu"
+    # A real HTP ran at least one partition.
     DEVICE = "device"
-    # The outputs were read from a file, and cannot be those of a device's HTP.
-    BROUGHT_BACK = "brought_back"

@@ -22,6 +22,7 @@ from suite.records.cost import Cost
 from suite.records.idle_entries import IdleEntry
 from suite.records.origins import Processor
 from suite.records.precision import Precision
+from suite.records.ran_on import RanOn
 from suite.records.texts import GeneratedText
 
 
@@ -254,8 +255,9 @@ class Attempt:
     log: str | None = None
 
 
-# What makes two results the same pair under the same conditions: the id, SoC, seed and sorted flow options.
-Key = tuple[str, str, int, tuple[tuple[str, str], ...]]
+# What makes two results the same pair under the same conditions: the id, SoC, seed, sorted flow options
+# and device.
+Key = tuple[str, str, int, tuple[tuple[str, str], ...], str]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -371,6 +373,10 @@ class Result:
 
     # Whether the outputs came from a real device, and not from the simulator.
     on_device: bool = False
+    # Where the model ran, as its runner found. None if it was never loaded, or nothing shows where it ran.
+    ran_on: RanOn | None = None
+    # The platform of --device, such as "linux-aarch64", even for a pair that failed before it got there.
+    device: str = ""
     # How many calls were judged.
     calls: int = 0
     # Whether the quantizer left the whole model alone, so that the flow had to quantize the model's inputs
@@ -392,7 +398,21 @@ class Result:
 
     @property
     def key(self) -> Key:
-        return (self.id, self.soc, self.seed, tuple(sorted(self.flow_options.items())))
+        return (self.id, self.soc, self.seed, tuple(sorted(self.flow_options.items())), self.device)
+
+    @property
+    def estimate(self) -> Cost | None:
+        """The pair's cost, unless that holds nothing but a device's measured time."""
+        return self.cost if self.cost and self.cost.was_estimated else None
+
+    @property
+    def needs_hardware(self) -> bool:
+        """Whether a real device had a part in the outcome, so that this machine cannot repeat it."""
+        if self.on_device or self.ran_on is RanOn.DEVICE:
+            return True
+        return (
+            bool(self.device) and self.stage in (Stage.LOAD, Stage.RUN) and self.ran_on is not RanOn.SIMULATOR
+        )
 
     @property
     def number_format(self) -> Precision:

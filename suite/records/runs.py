@@ -12,6 +12,7 @@ from suite.core.errors import UsageError
 from suite.records.answers import TaskRecord
 from suite.records.codec import decode
 from suite.records.cost import LATENCY, SPEED_BARS
+from suite.records.devices import DeviceFacts
 from suite.records.generation import GENERATION
 from suite.records.hub_names import PREFIX, at_revision
 from suite.records.older_results import with_circumstance
@@ -63,6 +64,9 @@ class Settings:
     estimate: bool | None = None
     data: str | None = None
     generate: int | None = None
+    device: str | None = None
+    # No option gives these: the device does, before the first pair is lowered.
+    device_facts: DeviceFacts | None = None
 
     @property
     def accuracy_bars(self) -> dict[str, float]:
@@ -82,6 +86,15 @@ class Settings:
     def without_speed_bars(self) -> "Settings":
         """Return the settings for a run that asks only whether the model is right."""
         return replace(self, require=self.accuracy_bars)
+
+    def without_device(self) -> "Settings":
+        """Return the settings for a run on this machine."""
+        return replace(self, device=None, device_facts=None)
+
+    @property
+    def device_name(self) -> str:
+        """The platform of --device, as `Result.device` has it. It is empty for this machine."""
+        return self.device_facts.name if self.device_facts else ""
 
     @property
     def socs(self) -> list[str]:
@@ -145,6 +158,8 @@ class Manifest:
         for name in ("qairt", "backend_opinfo"):
             if name in self.environment:
                 versions[name] = str(self.environment[name])
+        if self.settings.device_facts:
+            versions |= self.settings.device_facts.versions
         return versions
 
 
@@ -260,7 +275,7 @@ def _option_words(settings: Settings) -> list[str]:
     for flag, values_by_name in assignments.items():
         for name, value in values_by_name.items():
             words += [flag, f"{name}={value}"]
-    for name in (*settings.paths, "method", "generate", "timeout", "memory_limit"):
+    for name in (*settings.paths, "method", "generate", "device", "timeout", "memory_limit"):
         value = getattr(settings, name)
         if value is not None:
             words += [f"--{name.replace('_', '-')}", str(value)]

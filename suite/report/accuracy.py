@@ -171,7 +171,7 @@ def _low_agreements(results: Sequence[Result]) -> list[float]:
 def _row(result: Result, accuracy: Accuracy) -> list[str]:
     """Return the cells for one output of one result, in the order of `HEADER`."""
     flow = qualified(result.flow, result)
-    if result.on_device:
+    if result.on_device and not result.device:
         flow += " on a device"
     output = accuracy.name
     if accuracy.unmeasured:

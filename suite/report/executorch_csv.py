@@ -57,7 +57,7 @@ _SKIP_DETAILS = {Status.SKIP: "", Status.INCONCLUSIVE: "Inconclusive", Status.CO
 
 def write_csv(results: Sequence[Result], file: Path) -> None:
     """Write one row for each result, and raise UsageError if the file cannot be written."""
-    has_speed = any(result.cost or result.require.keys() & SPEED_BARS for result in results)
+    has_speed = any(result.estimate or result.require.keys() & SPEED_BARS for result in results)
     columns = (*COLUMNS, *SPEED_COLUMNS) if has_speed else COLUMNS
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -87,8 +87,8 @@ def _row(result: Result) -> dict[str, object]:
         "Lower Time (s)": _number(result.stage_seconds.get(Stage.LOWER)),
         "Partitions": result.partitions,
     }
-    if result.cost:
-        row |= _estimate_cells(result.cost)
+    if result.estimate:
+        row |= _estimate_cells(result.estimate)
     if result.artifact_bytes is not None:
         row["PTE Size (Kb)"] = _number(result.artifact_bytes / 1000)
     if not result.status.is_right:

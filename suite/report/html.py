@@ -45,7 +45,7 @@ def write_html(report: Report, file: Path) -> None:
         sample_lists=answers.sample_lists(report.sweep.results, most_samples=100, longest=1000),
         accuracy_header=accuracy_header(report.sweep.results),
         speed_title=speed.TITLE,
-        speed_header=speed.HEADER,
+        speed_header=speed.header(report.sweep.results),
         facts=_header_facts(report),
         blocks=_detail_blocks(report),
         drafts=_drafts(report),

@@ -39,7 +39,9 @@ def write_junit(report: Report, file: Path) -> None:
 def _speed_figures(result: Result) -> dict[str, object]:
     """Return a pair's speed as properties of its suite, since Ant's schema gives a test case none."""
     figures: dict[str, object] = {}
-    if cost := result.cost:
+    if result.cost:
+        figures["measured_ms"] = result.cost.measured_ms
+    if cost := result.estimate:
         figures["estimated_latency_ms"] = cost.latency_ms
         figures["estimated_cycles"] = cost.cycles
         figures["estimate_complete"] = str(cost.complete).lower()

@@ -125,7 +125,8 @@ def _speed_section(report: Report) -> list[str]:
     names = speed.NAME_COLUMNS
     safe_rows = [[*map(_name_cell, row[:names]), *row[names:]] for row in rows]
     legend, *remarks = lines
-    blocks = [f"### {speed.TITLE}", _table(speed.HEADER, safe_rows, name_columns=names), legend]
+    header = speed.header(report.sweep.results)
+    blocks = [f"### {speed.TITLE}", _table(header, safe_rows, name_columns=names), legend]
     return [
         *blocks,
         *_list_section("Remarks on the estimates", [prose(line, 600) for line in remarks], folded=True),

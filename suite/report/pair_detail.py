@@ -78,7 +78,10 @@ def _free_text_fields(report: Report, result: Result, assessment: Assessment) ->
     if report.baseline and (entry := report.baseline.entry(result)):
         fields["baselineNotes"] = {key: str(note) for key, note in entry.notes.items()}
     if result.cost:
-        fields["speed"] = list(zip(speed.FIGURE_NAMES, speed.figures(result.cost), strict=True))
+        figures = list(zip(speed.FIGURE_NAMES, speed.figures(result.cost), strict=True))
+        if result.cost.measured_ms is not None:
+            figures.insert(0, (speed.MEASURED, speed.measured_text(result.cost)))
+        fields["speed"] = figures
         fields["speedRemarks"] = speed.remarks(result.cost)
     if len(result.attempts) > 1:
         fields["attempts"] = [

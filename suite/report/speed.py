@@ -10,12 +10,24 @@ from suite.report.text import case_label, qualified
 
 TITLE = "Estimated speed"
 FIGURE_NAMES = ("estimated latency", "likely range", "cycles", "DDR traffic", "spills")
-HEADER = ("model", "flow", *FIGURE_NAMES, "partitions")
+MEASURED = "measured"
 # The first columns hold names that a user chose, and the rest hold figures.
 NAME_COLUMNS = 2
-LEGEND = "The latency is an estimate for one call on the SoC, from HTP's compiler. No device was measured."
+LEGEND = "The latency is an estimate for one call on the SoC, from HTP's compiler."
+_NOTHING_MEASURED = "No device was measured."
+_HOW_MEASURED = "The measured time is the median of one call on the device, after a warm-up."
 _MOST_ROWS = 80
 _MOST_REMARKS = 10
+
+
+def header(results: Sequence[Result]) -> list[str]:
+    """Return the headings of the table. It has a column of measured times only if some result has one."""
+    measured = [MEASURED] if _has_measured_time(results) else []
+    return ["model", "flow", *measured, *FIGURE_NAMES, "partitions"]
+
+
+def _has_measured_time(results: Sequence[Result]) -> bool:
+    return any(result.cost and result.cost.measured_ms is not None for result in results)
 
 
 def speed_table(results: Sequence[Result]) -> tuple[list[list[str]], list[str]]:
@@ -23,9 +35,11 @@ def speed_table(results: Sequence[Result]) -> tuple[list[list[str]], list[str]]:
     costs = [(result, result.cost) for result in results if result.cost]
     if not costs:
         return [], []
-    slowest = sorted(costs, key=lambda pair: -(pair[1].cycles or 0))[:_MOST_ROWS]
-    slowest.sort(key=lambda pair: (pair[0].case, pair[0].flow, pair[0].soc))
-    legend = LEGEND
+    slowest = sorted(costs, key=lambda pair: (-(pair[1].cycles or 0), -(pair[1].measured_ms or 0)))
+    del slowest[_MOST_ROWS:]
+    slowest.sort(key=lambda pair: (pair[0].case, pair[0].flow, pair[0].soc, pair[0].device))
+    with_measured = _has_measured_time(results)
+    legend = f"{LEGEND} {_HOW_MEASURED if with_measured else _NOTHING_MEASURED}"
     if len(slowest) < len(costs):
         legend += f" These are the slowest {len(slowest)} of {len(costs)}."
 
@@ -38,11 +52,13 @@ def speed_table(results: Sequence[Result]) -> tuple[list[list[str]], list[str]]:
         lines[_MOST_REMARKS:] = [
             f"The report has {len(lines) - _MOST_REMARKS} more remarks, beside each pair."
         ]
-    return [_row(result, cost) for result, cost in slowest], [legend, *lines]
+    return [_row(result, cost, with_measured=with_measured) for result, cost in slowest], [legend, *lines]
 
 
 def remarks(cost: Cost) -> list[str]:
     """Return what a reader must know beside the figures, as clauses, starting with what was not counted."""
+    if not cost.was_estimated:
+        return []
     if cost.cycles is None:
         return [f"there is no estimate: {cost.why_missing}"]
     left_out = [f"the estimate does not count {work}" for work in cost.uncounted]
@@ -68,6 +84,10 @@ def latency_text(cost: Cost) -> str:
     return text if cost.complete else f"{text} (incomplete)"
 
 
+def measured_text(cost: Cost) -> str:
+    return "-" if cost.measured_ms is None else f"{milliseconds_text(cost.measured_ms)} ms"
+
+
 def range_text(cost: Cost) -> str:
     if cost.low_ms is None or cost.high_ms is None:
         return "-"
@@ -89,5 +109,12 @@ def size_text(size_bytes: int | None) -> str:
     return f"{size_bytes / 1e6:,.1f} MB" if size_bytes >= 1e5 else f"{size_bytes / 1e3:.1f} kB"
 
 
-def _row(result: Result, cost: Cost) -> list[str]:
-    return [case_label(result), qualified(result.flow, result), *figures(cost), str(result.partitions)]
+def _row(result: Result, cost: Cost, *, with_measured: bool) -> list[str]:
+    measured = [measured_text(cost)] if with_measured else []
+    return [
+        case_label(result),
+        qualified(result.flow, result),
+        *measured,
+        *figures(cost),
+        str(result.partitions),
+    ]

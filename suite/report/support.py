@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from suite.records.origins import Processor
+from suite.records.ran_on import RanOn
 from suite.records.result import Result, Status
 from suite.report.findings import StoredFinding
 from suite.report.op_placement import placement_of
@@ -29,6 +30,7 @@ class Support(StrEnum):
     FAILS = "fails"
     FALLS_BACK = "falls back"
     RUNS = "runs on the HTP simulator"
+    RUNS_ON_DEVICE = "runs on a device"
     COMPILES = "compiles"
     UNCLEAR = "unclear"
 
@@ -59,7 +61,9 @@ class SupportColumn(NamedTuple):
 
     @classmethod
     def of(cls, result: Result) -> "SupportColumn":
-        return cls(result.framework, result.precision, result.soc, result.flow, flow_options_text(result))
+        place = f"on {result.device}" if result.device else ""
+        options = ", ".join(filter(None, [place, flow_options_text(result)]))
+        return cls(result.framework, result.precision, result.soc, result.flow, options)
 
 
 @dataclass
@@ -81,7 +85,7 @@ class SupportCell:
         worst = next(support for support in Support if support in self.cases)
         if self.tested_alone:
             return worst
-        claims_htp = worst in (Support.RUNS, Support.COMPILES)
+        claims_htp = worst in (Support.RUNS, Support.RUNS_ON_DEVICE, Support.COMPILES)
         if self.is_suspect or (self.may_fall_back and claims_htp):
             return Support.UNCLEAR
         return worst
@@ -148,7 +152,11 @@ def _support_of_whole_case(result: Result) -> Support:
     """Return what a result shows about its case as a whole."""
     if result.status is Status.COMPILED and result.fallback_ops:
         return Support.FALLS_BACK
-    return _SUPPORT_OF_STATUS[result.status]
+    return _runs(result) if result.status is Status.PASS else _SUPPORT_OF_STATUS[result.status]
+
+
+def _runs(result: Result) -> Support:
+    return Support.RUNS_ON_DEVICE if result.ran_on is RanOn.DEVICE else Support.RUNS
 
 
 def _faults_found_by_triage(
@@ -190,18 +198,21 @@ def _support_of_one_op(result: Result, case_support: Support, processor: Process
     if case_support is not Support.FALLS_BACK:
         return case_support
     if processor is Processor.HTP:
-        return Support.COMPILES if result.status is Status.COMPILED else Support.RUNS
+        return Support.COMPILES if result.status is Status.COMPILED else _runs(result)
     return Support.FALLS_BACK if processor is Processor.CPU else Support.UNCLEAR
 
 
 def write_support(matrix: SupportMatrix, results: Sequence[Result], file: Path) -> None:
     """Write support.csv, with a row for each cell. `results` are those that the matrix was built from."""
+    # A count of the device's runs would move the columns after it, so only a run that needs one has it.
+    has_device = any(Support.RUNS_ON_DEVICE in cell.cases for cell in matrix.values())
+    counted = [support for support in Support if has_device or support is not Support.RUNS_ON_DEVICE]
     with file.open("w", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream)
-        writer.writerow(["op", *SupportColumn._fields, "support", "tested alone", *Support, "cases"])
+        writer.writerow(["op", *SupportColumn._fields, "support", "tested alone", *counted, "cases"])
         for (op, column), cell in matrix.items():
             texts = [op, *column, cell.support, "yes" if cell.tested_alone else "no"]
-            counts = [len(cell.cases.get(support, ())) for support in Support]
+            counts = [len(cell.cases.get(support, ())) for support in counted]
             pair_ids = " ".join(results[index].id for index in cell.indices[:_CASES_IN_CSV])
             writer.writerow([*map(csv_cell, texts), *counts, csv_cell(pair_ids)])
 

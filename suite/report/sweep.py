@@ -29,13 +29,16 @@ class _RunSetup(NamedTuple):
     compile_only: bool
     flow_options: tuple[tuple[str, str], ...]
     toolchain: tuple[tuple[str, str], ...]
+    device: str
 
     @classmethod
     def of(cls, manifest: Manifest) -> "_RunSetup":
         settings = manifest.settings
         flow_options = tuple(sorted(settings.flow_options.items()))
         toolchain = tuple(sorted(manifest.toolchain.items()))
-        return cls(settings.soc, settings.seed, settings.compile_only, flow_options, toolchain)
+        return cls(
+            settings.soc, settings.seed, settings.compile_only, flow_options, toolchain, settings.device_name
+        )
 
 
 class _ShardedRun(NamedTuple):

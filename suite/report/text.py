@@ -106,13 +106,15 @@ def flow_options_text(result: Result) -> str:
 
 
 def conditions(result: Result, *, name_default_soc: bool = False) -> str:
-    """Return the SoC, seed and flow options that set a result apart from others with its id.
+    """Return the SoC, device, seed and flow options that set a result apart from others with its id.
 
     Defaults are left out, so the text is usually empty.
     """
     parts = []
     if name_default_soc or result.soc != DEFAULT_SOC:
         parts.append(result.soc)
+    if result.device:
+        parts.append(f"on {result.device}")
     if result.seed:
         parts.append(f"seed {result.seed}")
     if result.flow_options:

@@ -46,7 +46,7 @@ def failure_of(run: Run, result: Result) -> Failure:
     if GENERATED in result.tags and not (_base_folder(run, result.target) / result.target).is_file():
         # The run has moved, and the fuzzer's graphs have moved with it.
         result = replace(result, target=str((run.path / GRAPHS / Path(result.target).name).absolute()))
-    run_settings = run.manifest.settings
+    run_settings = run.manifest.settings.without_device()
     absolute_paths: dict[str, Any] = {
         option: str(_base_folder(run, path) / path) for option, path in run_settings.paths.items()
     }
@@ -170,8 +170,8 @@ def _why_not_runnable(failure: Failure) -> str:
     result = failure.result
     if result.rung == REQUIREMENT:
         return "it misses --require, which is no bug. Run `explain` or `tune` on it"
-    if result.on_device or failure.settings.device_outputs:
-        return "its outputs came from a device, and triage runs the simulator"
+    if result.needs_hardware or failure.settings.device_outputs:
+        return "it failed on a device, and triage runs the simulator"
     try:
         flow_named(result.flow)
     except UsageError:

@@ -1,6 +1,5 @@
 """The kept scripts give only a real HTP's outputs, and only such outputs are recorded as a device's."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -8,7 +7,6 @@ import sys
 import onnx
 import pytest
 
-from suite.flows.executorch import device
 from tests.pair.test_shipping import unpack
 
 # Runs run_on_device.py as if this were an Arm machine, and with "npu" as if its CPU were an NPU.
@@ -23,14 +21,6 @@ if "no_backend" in sys.argv:
     import onnxruntime_qnn
     onnxruntime_qnn.get_qnn_htp_path = lambda: "missing.so"
 print(runpy.run_path("run_on_device.py")["provider"])
-"""
-ADB = """#!/bin/sh
-echo "$*" >> adb.log
-case "$*" in
-  *cpu.abi) echo "$ABI" ;;
-  *soc.model) echo SM8650 ;;
-  pull*) mkdir -p device_outputs; [ -z "$OUTPUT" ] || echo new > "device_outputs/$OUTPUT" ;;
-esac
 """
 
 
@@ -56,14 +46,17 @@ def run_script(folder, *pretence):
     return subprocess.run([sys.executable, *command], cwd=folder, text=True, capture_output=True)
 
 
-def test_the_script_runs_only_on_an_npu_and_keeps_the_options(keep):
-    folder, run = keep(htp_performance_mode="burst")
+def test_the_script_runs_only_on_an_npu_and_keeps_the_options(keep, tmp_path):
+    (tmp_path / "affinity.json").write_text('{"op_type": {"Relu": "CPU"}}')
+    options = {"op_affinity": str(tmp_path / "affinity.json"), "htp_reused_io_limit_mb": "0"}
+    folder, run = keep(htp_performance_mode="burst", **options)
     outputs = folder / "device_outputs.npz"
     done = run_script(folder, "npu")
     assert "--device-outputs device_outputs.npz\n" in done.stdout, done.stderr
-    assert "'htp_performance_mode': 'burst'" in done.stdout
+    assert "'htp_performance_mode': 'burst'" in done.stdout and "htp_reused_io_limit_mb" in done.stdout
+    assert (folder / "op_affinity.json").read_text() == (tmp_path / "affinity.json").read_text()
     result = run(device_outputs=str(outputs)).result
-    assert (result.status, result.on_device) == ("pass", True)
+    assert (result.status, result.on_device, result.ran_on) == ("pass", True, "device")
 
     for pretence, reason in (((), "only simulates HTP"), (("arm",), "no NPU")):
         refused = run_script(folder, *pretence)
@@ -90,41 +83,10 @@ def test_a_copy_of_the_simulators_outputs_is_judged_but_is_no_devices(keep, tmp_
     folder, run = keep()
     copy = shutil.copy(folder / "outputs.npz", tmp_path / "device_outputs.npz")
     result = run(device_outputs=str(copy)).result
-    assert (result.status, result.on_device) == ("pass", False)
+    assert (result.status, result.on_device, result.ran_on) == ("pass", False, None)
 
-
-@pytest.mark.parametrize(
-    ("model", "abi", "output", "refusal"),
-    [
-        ("QnnBackend", "arm64-v8a", "output_0_0.raw", ""),
-        ("QnnBackend", "arm64-v8a", "", "did not finish"),
-        ("QnnBackend", "x86_64", "output_0_0.raw", "has no HTP"),
-        ("portable", "arm64-v8a", "output_0_0.raw", "nothing in this model runs on HTP"),
-    ],
-)
-def test_the_shell_script_leaves_no_stale_outputs(tmp_path, model, abi, output, refusal):
-    (tmp_path / "device_outputs").mkdir()
-    texts = {
-        **device.files("model.pte", "SM8650", "lowercheck"),
-        "adb": ADB,
-        "model.pte": model,
-        "input_list.txt": "input_0.raw\n",
-        "method_index.txt": "2",
-        "device_outputs/output_0_0.raw": "stale",
-    }
-    for name, text in texts.items():
-        (tmp_path / name).write_text(text)
-    (tmp_path / "adb").chmod(0o755)
-    environment = {"PATH": f"{tmp_path}:{os.defpath}", "QNN_SDK_ROOT": "sdk", "EXECUTORCH_BUILD": "build"}
-    done = subprocess.run(
-        ["sh", tmp_path / "run_on_device.sh"],
-        env=environment | {"ABI": abi, "OUTPUT": output},
-        text=True,
-        capture_output=True,
-    )
-    returned = [file.read_text() for file in (tmp_path / "device_outputs").iterdir()]
-    if refusal:
-        assert (done.returncode, returned) == (1, []) and refusal in done.stderr
-    else:
-        assert (done.returncode, returned) == (0, ["new\n"]), done.stderr
-        assert "--method_index 2" in (tmp_path / "adb.log").read_text()
+    # Raw files carry no mark, so only a script's receipt shows where they are from.
+    (tmp_path / "raw").mkdir()
+    shutil.copy(folder / "output_0_0.raw", tmp_path / "raw")
+    result = run(device_outputs=str(tmp_path / "raw")).result
+    assert (result.status, result.ran_on) == ("pass", None) and "on your word" in result.warnings[-1]

@@ -98,7 +98,7 @@ class BuiltInFlow(Flow):
     def device_files(self, lowered: Lowered, soc: str, judging: str) -> Mapping[str, str]:
         if self.control:
             return {}
-        return self._module("device").files(lowered.artifact.name, soc, judging)
+        return self._module("device").files(lowered, soc, judging)
 
     def lower(self, job: Job) -> Lowered:
         return self._module("lower").lower(self, job)

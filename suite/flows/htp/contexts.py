@@ -104,7 +104,7 @@ def simulator_obstacle(contexts: Sequence[QnnContext]) -> str:
         sharers, remedy = "the graphs of its context", "without weight sharing"
     return (
         f"{sharers} share weights, which HTP's simulator cannot load. Build it {remedy} to check it here, "
-        "or run it on a device and give --device-outputs"
+        "or run it on a device, with --device or --device-outputs"
     )
 
 

@@ -60,7 +60,7 @@ def build_named_in(data: bytes | mmap.mmap) -> str | None:
 def other_build(build: str | None) -> str:
     """End a sentence about a file that `build` compiled, or return "" if that is the release in use."""
     build_in_use = build_in(libraries(None))
-    if not build or not build_in_use or _release(build) == _release(build_in_use):
+    if not build or not build_in_use or release_of(build) == release_of(build_in_use):
         return ""
     return f"was built with QAIRT {build}, and this is {build_in_use}. Build it again, or set QNN_SDK_ROOT"
 
@@ -68,10 +68,11 @@ def other_build(build: str | None) -> str:
 def is_newer(build: str | None) -> bool:
     """Say whether `build` is a later release than the one in use. Call it only in the child."""
     build_in_use = build_in(libraries(None))
-    return bool(build and build_in_use and _release(build) > _release(build_in_use))
+    return bool(build and build_in_use and release_of(build) > release_of(build_in_use))
 
 
-def _release(build: str) -> list[int]:
+def release_of(build: str) -> list[int]:
+    """Return the first three numbers of a build or a version, in a form that can be compared."""
     return [int(number) for number in re.findall(r"\d+", build)[:3]]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from suite.flows import htp
 from suite.flows.base import SWITCH, Job, Lowered, precision_of
@@ -13,6 +13,9 @@ from suite.flows.onnxruntime.logs import CONTEXT_FAULTS
 from suite.records.inspection import Inspection
 from suite.records.precision import FP32
 from suite.records.result import Result, Stage, Status
+
+if TYPE_CHECKING:
+    from suite.flows.runner import DeviceLink, Runner
 
 # The arbiter's verdicts that put the fault in the exporter, each with the reason to give.
 _EXPORTER_IS_WRONG = {
@@ -134,6 +137,7 @@ class OnnxRuntimeFlow(htp.BuiltInFlow):
     saving = source.saving
     framework = OnnxRuntime()
     takes_onnx = True
+    runs_on_devices = True
     speedups = (
         Speedup("suite.flows.speedups:build_onnx_registry_once", {"torch": "2.15", "onnxscript": "0.7"}),
     )
@@ -170,6 +174,9 @@ class OnnxRuntimeFlow(htp.BuiltInFlow):
         lowered = super().adopt(job, file, outputs)
         provider_options.check(job, came_compiled=True)
         return lowered
+
+    def load_on_device(self, job: Job, lowered: Lowered, device: "DeviceLink") -> "Runner":
+        return self._module("device_runner").load(self, job, lowered, device)
 
     def options_for_estimate(self, options: Mapping[str, str], soc: str) -> Mapping[str, str]:
         return provider_options.for_estimate(options, soc)

@@ -13,6 +13,7 @@ from suite.core.errors import UsageError, unknown
 from suite.flows import htp
 from suite.flows.base import SWITCH, Job, Skip
 from suite.flows.htp.graph_estimate import on_chip_megabytes
+from suite.records.devices import DeviceFacts
 
 _NUMBER = r"\d{1,9}"
 _TEXT = r"[^\x00-\x1f]+"
@@ -24,6 +25,7 @@ _HTP_LIBRARIES = ("libQnnHtp.so", "QnnHtp.dll")
 # The provider refuses every SoC whose number is below 88, and HTP refuses a convolution on the others.
 SOCS_WITH_BF16 = ("SC8480XP",)
 _DEVICE_ONLY = "it acts on a device, and the simulator has nothing like it"
+_ONE_DEVICE = "the simulator is the only device"
 _WINDOWS_ONLY = "the provider has it only on Windows"
 NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
 OPTIMIZATION = "htp_graph_finalization_optimization_mode"
@@ -52,6 +54,11 @@ class ProviderOption:
     # Whether it names the model's ops or writes files, which the health check's tiny model must not do.
     for_the_model: bool = False
 
+    @property
+    def acts_on_hardware(self) -> bool:
+        """Whether it does something on a real device, though it does nothing on the simulator."""
+        return self.no_effect in (_DEVICE_ONLY, _ONE_DEVICE)
+
 
 OPTIONS = {
     "backend_path": ProviderOption(
@@ -60,7 +67,7 @@ OPTIONS = {
         passed_on=False,
     ),
     "backend_type": ProviderOption(_TEXT, passed_on=False),
-    "device_id": ProviderOption(_NUMBER, no_effect="the simulator is the only device", passed_on=False),
+    "device_id": ProviderOption(_NUMBER, no_effect=_ONE_DEVICE, passed_on=False),
     "disable_file_mapped_weights": ProviderOption(no_effect=_WINDOWS_ONLY),
     "dump_json_qnn_graph": ProviderOption(compiles=True, for_the_model=True),
     "dump_qnn_ep_input_graph": ProviderOption(for_the_model=True),
@@ -143,6 +150,12 @@ def _names_another_backend(key: str, value: str) -> bool:
     return key == "backend_path" and PureWindowsPath(value).name not in _HTP_LIBRARIES
 
 
+def writes_files(key: str) -> bool:
+    """Say whether an option has the provider write files, or names their place."""
+    option = OPTIONS.get(key)
+    return bool(option and option.for_the_model and option.passed_on)
+
+
 def op_affinity(options: Mapping[str, str]) -> dict[str, Any]:
     """Read the backend that the user's `op_affinity` file gives to each op type."""
     if "op_affinity" not in options:
@@ -167,8 +180,23 @@ def check(job: Job, *, came_compiled: bool) -> None:
             f"Drop --flow-option htp_bf16_enable=1, or give --soc {','.join(SOCS_WITH_BF16)}"
         )
     for key in job.options:
-        if reason := _why_no_effect(key, job.options, came_compiled=came_compiled):
+        reason = _why_no_effect(key, job.options, came_compiled=came_compiled)
+        if job.device:
+            reason = _why_no_effect_on(job.device, key, job.options[key], reason)
+        if reason:
             htp.warn_of_option(job, key, reason)
+
+
+def _why_no_effect_on(device: DeviceFacts, key: str, value: str, reason_on_host: str) -> str:
+    """Say why an option does nothing with --device, or return nothing if it has an effect there."""
+    if key == "profiling_level" and value != "off":
+        return "--device does not profile its calls. The script of --keep-artifacts does"
+    acts_there = {
+        _DEVICE_ONLY: device.is_hardware,
+        _ONE_DEVICE: device.is_hardware,
+        _WINDOWS_ONLY: device.system == "Windows",
+    }
+    return "" if acts_there.get(reason_on_host) else reason_on_host
 
 
 def _check_soc_model(job: Job) -> None:

@@ -44,7 +44,7 @@ def feed(names: Sequence[str], inputs: Tensors) -> dict[str, Any]:
 def call(session: ort.InferenceSession, inputs: Tensors) -> list[torch.Tensor]:
     """Make one call of a session, and return its outputs."""
     names = [value.name for value in session.get_inputs()]
-    return [_to_tensor(output) for output in session.run(None, feed(names, inputs))]
+    return [to_tensor(output) for output in session.run(None, feed(names, inputs))]
 
 
 def cpu_function(model: Path | bytes, *, optimize: bool = False) -> Callable[[Tensors], Tensors]:
@@ -53,7 +53,8 @@ def cpu_function(model: Path | bytes, *, optimize: bool = False) -> Callable[[Te
     return lambda inputs: call(session, inputs)
 
 
-def _to_tensor(output: Any) -> torch.Tensor:
+def to_tensor(output: Any) -> torch.Tensor:
+    """Return a copy of one of a session's outputs as a tensor."""
     array = np.array(output)
     # NumPy has two 64-bit unsigned types, and torch takes only the one that the dtype's name gives.
     return torch.from_numpy(array.view(array.dtype.name))

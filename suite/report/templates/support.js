@@ -2,9 +2,11 @@
 // A cell is { support, testedAlone, cases }, where `cases` holds the indices of its pairs by what each shows.
 
 const RUNS_ON_HTP = "runs on the HTP simulator";
+const RUNS_ON_DEVICE = "runs on a device";
 // Each value of `Support` in support.py borrows the colour of a status.
 const SUPPORT_COLOURS = {
   [RUNS_ON_HTP]: "pass",
+  [RUNS_ON_DEVICE]: "pass",
   "falls back": "fallback",
   compiles: "compiled",
   unclear: "skip",
@@ -24,7 +26,7 @@ function supportView() {
 
   const content = [
     explanation(
-      "Each cell shows the worst that an op's cases proved on the HTP simulator, and in how many of them. A failing case " +
+      "Each cell shows the worst that an op's cases proved on the HTP simulator or its column's device, and in how many of them. A failing case " +
       "with several ops blames the op that triage reduced it to, or none. * marks an op that no case could judge alone."),
     html("div", { class: "controls" }, searchBox("Search ops"), supportChips()),
     gridArea,
