@@ -69,7 +69,7 @@ def _free_text_fields(report: Report, result: Result, assessment: Assessment) ->
         "flowOptions": result.flow_options,
         "message": result.message,
         "hint": result.hint,
-        "baselineReason": assessment.reason,
+        "baselineReason": assessment.reason_beside(result),
         "warnings": result.warnings,
         "fallbackReasons": result.fallback_reasons,
         "fallbackNodes": [[node.op, node.place, node.remedy] for node in fallback_nodes],

@@ -152,6 +152,11 @@ def test_a_failure_leads_to_a_finding_on_another_soc_and_to_triage(page, report)
     expect(open_cell(page, "addmm on qnn · SM8650")).to_contain_text("Nearest pass")
     expect(panel).not_to_contain_text("lowercheck triage")
 
+    # A page that was not opened from a file cannot know its folder.
+    page.goto("about:blank")
+    page.set_content(report.read_text())
+    expect(open_cell(page, "raises on qnn")).to_contain_text("lowercheck triage RUN --filter")
+
 
 def test_a_finding_shows_its_evidence_and_why_it_has_no_draft(page):
     cards = tab(page, "Findings").locator(".card")
