@@ -20,6 +20,7 @@ torchao.quantization.pt2e.quantize_pt2e:_fuse_conv_bn_
 torchao.quantization.pt2e.qat_utils:_fold_conv_bn_qat_helper
 torchao.quantization.pt2e.qat_utils:itertools.product
 executorch.backends.qualcomm.qnn_preprocess:QnnBackend._build_op_wrappers
+executorch.backends.qualcomm.quantizer.quantizer:QnnQuantizer._get_quant_config
 torch.fx:GraphModule._recompile_submodules
 executorch.exir.program._program:_pybind_schema_to_native_schema
 torch.utils._python_dispatch:TorchDispatchMode

@@ -3,7 +3,6 @@
 import pytest
 
 from suite.pair import known
-from suite.records.findings import read_finding_records
 from suite.records.runs import load_run
 from tests.conftest import ROOT
 from tests.generation.tiny_generators import case_of, loaded, saved
@@ -59,7 +58,10 @@ def test_a_llama_that_does_not_compile_links_to_its_normalization(suspects_in_ll
     assert known.linked(failure, {}).finding is None
 
 
-def test_the_stored_index_lists_each_draft():
-    folder = ROOT / "reports/findings"
-    listed = [record.dir for record in read_finding_records(folder / "findings.json")]
-    assert sorted(listed) == sorted(draft.stem for draft in folder.glob("*-*.md"))
+def test_a_form_of_a_merged_finding_links_to_that_finding():
+    lead = next(finding for finding in known.findings() if finding.dir == "error-matmul-a4505b")
+    form = next(form for form in lead.merged if form.dir == "error-hardswish-aea029")
+    failure = result(
+        status="error", flow="qnn", framework="executorch", target="models", raised=form.symptoms[0].cause
+    )
+    assert known.linked(failure, {}).finding.link == "reports/findings/error-matmul-a4505b.md"

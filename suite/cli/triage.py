@@ -162,7 +162,10 @@ def show(findings: Sequence["Finding"], folder: Path, slow: Sequence["FindingRec
     for number, finding in enumerate(findings, 1):
         print(f"{number:3}. {finding.status:9}{finding.owner.name:16}{one_line(title(finding))}")
         details = {
+            "missing": finding.missing_feature,
             "root": finding.root_text,
+            "evidence": finding.root.evidence if finding.root else "",
+            "nearest pass": finding.nearest_pass.sentence if finding.nearest_pass else "",
             "workaround": finding.workaround.text,
             "versions": finding.versions,
         }
@@ -188,7 +191,9 @@ def _recheck(args: argparse.Namespace, candidates: Sequence[toolchains.Candidate
 
     pattern = compile_filter(args.filter or "")
     scripts = [
-        script for script in scripts_in(args.run) if pattern.search(f"{script.folder.name} {script.title}")
+        script
+        for script in scripts_in(args.run)
+        if pattern.search(" ".join([script.folder.name, script.title, *script.former_names]))
     ]
     if not scripts:
         raise UsageError(f"--filter {args.filter!r} is in no draft's name or title. Loosen it.")

@@ -177,6 +177,8 @@ class Job(Protocol):
     # Where to leave the files for `Framework.inspection`, and whether to run the graph after each pass.
     inspect_in: Path | None
     inspects_values: bool
+    # The name of one of the inspection's `optional_parts`, which the lowering is to do without.
+    leave_out: str
     # The positions of the inputs, and the names of the buffers, that the model mutates.
     mutated_inputs: Sequence[int]
     mutated_buffers: Sequence[str]

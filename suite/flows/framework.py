@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from suite.flows import versions
-from suite.records.inspection import Inspection
+from suite.records.inspection import Inspection, OptionalPart
 from suite.records.result import Result
 
 
@@ -86,9 +86,12 @@ class Framework:
     # The kind of part, such as "pass" or "builder", that a source file is, by a pattern for the file's path.
     # A traceback through such a file names the root.
     parts: Mapping[str, str] = {}
-    # The root of a failure whose message fits a pattern. It may use the pattern's groups. Its owner is the
-    # bridge, unless it starts with the framework's title.
+    # The part that a message points at, by a pattern, whose groups it may use. Its owner is the
+    # bridge, unless it starts with the framework's title. A message is no experiment, so the part is only a
+    # suspect, but all failures with one suspect are one finding.
     roots: Mapping[str, str] = {}
+    # What the framework lacks, by a pattern for the message that says so. It may use the pattern's groups.
+    missing_features: Mapping[str, str] = {}
     # The root of a fault that needs a mutated buffer, and no particular op.
     state_root: str = ""
 
@@ -122,6 +125,10 @@ class Framework:
     def inspection(self, files: Mapping[str, bytes]) -> Inspection:
         """Read what happened inside a lowering from the files that the flow left in `Job.inspect_in`."""
         return Inspection()
+
+    def steps_to_leave_out(self, result: Result) -> Sequence[OptionalPart]:
+        """Return the steps of the lowering that this failure's message points at, if they can be left out."""
+        return ()
 
     def remedies(self, result: Result) -> Sequence[Mapping[str, str]]:
         """Return the sets of flow options that are worth trying against this failure."""

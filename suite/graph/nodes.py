@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
+from suite.graph.variations import Variation, VariationKind
 from suite.records.triggers import Use, trigger_from
 
 # A step's code refers to a value as `${name}`.
@@ -68,6 +69,8 @@ class Step:
     # Empty where the one argument is the whole expression, as in `x + y`.
     function: str = ""
     arguments: Sequence[str] = ()
+    # The names of the op's required parameters. A method's call has no argument for the first one.
+    parameters: Sequence[str] = ()
     # The optional arguments that are not at their defaults.
     keywords: Mapping[str, str] = field(default_factory=dict)
     # For each value read, the name of the parameter that takes it.
@@ -102,6 +105,24 @@ class Step:
             keywords={**keywords, **edit.keywords},
             suffix=edit.suffix,
         )
+
+    @property
+    def named_arguments(self) -> dict[str, str]:
+        """Return the source of each argument of a call, by its parameter's name."""
+        required = zip(
+            reversed(self.parameters), reversed(self.arguments if self.function else ()), strict=False
+        )
+        named = {name: code.removeprefix(f"{name}=") for name, code in reversed(list(required))}
+        return {**named, **self.keywords}
+
+    def with_argument(self, name: str, code: str) -> "Step":
+        """Return the step with this source in place of one of its `named_arguments`."""
+        if name in self.keywords:
+            return replace(self, keywords={**self.keywords, name: code})
+        arguments = list(self.arguments)
+        from_end = self.parameters.index(name) - len(self.parameters)
+        arguments[from_end] = f"{name}={code}" if arguments[from_end].startswith(f"{name}=") else code
+        return replace(self, arguments=arguments)
 
     def code(self, without: Collection[str] = ()) -> str:
         """Return the step as an expression, leaving out the keyword arguments named in `without`."""
@@ -177,6 +198,20 @@ class Cut:
     rewrite: RewriteChoice | None = None
     # Negative indices are made positive. A cut that has none gets inputs that are finite and near 1.
     ordinary: bool = False
+    variation: Variation | None = None
+
+    def step(self, graph: Graph, index: int) -> Step:
+        """Return one of the graph's steps, with this cut's rewrite and variation."""
+        step, variation = graph.steps[index].rewritten(self.rewrite), self.variation
+        if variation and variation.kind is VariationKind.ARGUMENT and variation.position == index:
+            return step.with_argument(variation.name, variation.value)
+        return step
+
+    def inputs(self, graph: Graph) -> list[str]:
+        """Return the values from outside that become the cut's inputs. The others become its constants."""
+        varying = set(graph.varying).difference(graph.state)
+        inputs = [name for name in boundary(graph, self).needs if name in varying]
+        return [name for name in inputs if not (self.variation and self.variation.makes_constant(name))]
 
     def dropped(self, index: int) -> list[str]:
         """Return the names of the optional arguments that are left out of one step."""

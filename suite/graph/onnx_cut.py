@@ -33,7 +33,7 @@ def cut_out(request: CutRequest, stored: StoredTensors) -> ReducedModel:
     indices = indices_in(graph, border)
     # Stored indices are read with the computed values, since the cut may simplify them too.
     crossing = [key for key in border.needs if key not in graph.state or key in indices]
-    inputs = [key for key in crossing if key in graph.varying]
+    inputs = request.cut.inputs(graph)
     if not inputs:
         raise ValueError("the cut is a constant")
     values_by_call = _simplified_values(request, stored, crossing, inputs, indices)
@@ -91,7 +91,9 @@ def _simplified_values(
     simplified = []
     for values in computed_values(request.source / ONNX_FILE, crossing, [*stored.calls, *stored.calibration]):
         sized = {key: tensors.shrunk(tensor, cut.sizes) for key, tensor in values.items()}
-        simplified.append(tensors.made_ordinary(sized, inputs, indices) if cut.ordinary else sized)
+        if cut.ordinary:
+            sized = tensors.made_ordinary(sized, inputs, indices)
+        simplified.append(tensors.varied(sized, inputs, cut.variation))
     return simplified
 
 
@@ -126,7 +128,7 @@ def _keep_only_the_cut(
     kept = set(border.steps)
     graph.remove([node for index, node in enumerate(nodes) if index not in kept])
     graph.outputs.extend(values[key] for key in border.outputs)
-    if cut.sizes or cut.without:
+    if cut.sizes or cut.without or cut.variation:
         # The shapes that the model recorded no longer hold.
         for value in _node_outputs(graph):
             value.shape = None

@@ -9,6 +9,7 @@ import torch
 
 from suite.graph.literals import significant
 from suite.graph.nodes import MAGNITUDE, NEGATIVE_INDEX, Trait
+from suite.graph.variations import Variation, VariationKind
 
 _UNUSUAL_RANKS = (0, 5, 6, 7, 8)
 # The largest value of ordinary data lies between these two.
@@ -63,6 +64,43 @@ def made_ordinary(
             low = -1.5 if (tensors[name] < 0).any() else 0.5
             ordinary[name] = torch.empty_like(tensors[name]).uniform_(low, 1.5, generator=generator)
     return ordinary
+
+
+def varied(
+    tensors: Mapping[str, torch.Tensor], inputs: Sequence[str], variation: Variation | None
+) -> dict[str, torch.Tensor]:
+    """Return the tensors of one call, as a variation changes them."""
+    if variation is None or not inputs:
+        return dict(tensors)
+    if variation.kind is VariationKind.CONTIGUOUS:
+        return {name: tensor.contiguous() for name, tensor in tensors.items()}
+    if variation.kind is VariationKind.NOT_EMPTY:
+        return {name: tensor if tensor.numel() else _filled(tensor) for name, tensor in tensors.items()}
+    first = tensors[inputs[0]]
+    alike = [
+        name for name in inputs if (tensors[name].ndim, tensors[name].dtype) == (first.ndim, first.dtype)
+    ]
+    return {**tensors, **{name: _varied_input(tensors[name], variation) for name in alike}}
+
+
+def _filled(empty: torch.Tensor) -> torch.Tensor:
+    """Return a tensor of small positive values, with a length of 2 where an empty one has a length of 0."""
+    shape = [size or 2 for size in empty.shape]
+    return (torch.rand(shape, generator=torch.Generator().manual_seed(0)) + 0.5).to(empty.dtype)
+
+
+def _varied_input(tensor: torch.Tensor, variation: Variation) -> torch.Tensor:
+    match variation.kind:
+        case VariationKind.FLOAT_INPUT:
+            return tensor.float()
+        case VariationKind.LOWER_RANK:
+            return tensor[0].clone()
+        case VariationKind.HIGHER_RANK:
+            return tensor[None].clone()
+        case VariationKind.LONGER_AXIS if tensor.shape[variation.position] == 1:
+            # Two equal slices could hide a mix-up between them.
+            return torch.cat([tensor, (tensor / 2).to(tensor.dtype)], variation.position)
+    return tensor
 
 
 def all_finite(calls: Iterable[Sequence[torch.Tensor]]) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from suite.flows.base import Tensors
 from suite.flows.graphs import is_quantization
@@ -29,6 +30,8 @@ from suite.sources.torch_subject import TorchSubject
 
 # An op of any other namespace is a custom op.
 _KNOWN_NAMESPACES = ("aten", "prims", "higher_order", "torchvision", "quantized_decomposed", "torchao")
+# Each op that returns memory without writing to it has this in its name.
+_ALLOCATES = "empty"
 
 
 def cut_out(request: CutRequest, stored: StoredTensors) -> ReducedModel | None:
@@ -59,10 +62,7 @@ def _register_ops(request: CutRequest) -> None:
 
 def _feed(graph: Graph, cut: Cut, border: Boundary, stored: StoredTensors) -> CutFeed:
     """Run the whole model for the values that the cut needs, and simplify them as the cut asks."""
-    # Of the values that the cut needs, those that depend on the model's inputs become inputs of its own.
-    # The others become its weights and buffers.
-    varying = set(graph.varying)
-    inputs = [name for name in border.needs if name in varying and name not in graph.state]
+    inputs = cut.inputs(graph)
     if cut.one_call:
         stored = stored.first_call_only()
     calls = values_before(graph, border.needs, stored.state, stored.calls)
@@ -82,11 +82,18 @@ def _feed(graph: Graph, cut: Cut, border: Boundary, stored: StoredTensors) -> Cu
         is_inner = name not in graph.inputs and name not in graph.state
         return tensors.shrunk(values[name].contiguous() if is_inner else values[name], cut.sizes)
 
+    def as_fed(values: Mapping[str, torch.Tensor], names: Iterable[str]) -> dict[str, torch.Tensor]:
+        return tensors.varied({name: sized(name, values) for name in names}, inputs, cut.variation)
+
+    def inputs_of(values: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
+        return list(as_fed(values, inputs).values())
+
+    at_the_start = as_fed(initial_values, border.needs)
     return CutFeed(
         inputs=inputs,
-        state={name: sized(name, initial_values) for name in border.needs if name not in inputs},
-        calls=[[sized(name, values) for name in inputs] for values in calls],
-        calibration=[[sized(name, values) for name in inputs] for values in calibration],
+        state={name: tensor for name, tensor in at_the_start.items() if name not in inputs},
+        calls=[inputs_of(values) for values in calls],
+        calibration=[inputs_of(values) for values in calibration],
     )
 
 
@@ -114,6 +121,8 @@ def _write_model(
     registration = _registration(request) if custom_op else ""
     (request.folder / CASE_FILE).write_text(_case_file_text(source, feed, imports, registration))
     subject, outputs = _run_eagerly(request, source, imports)
+    if any(_ALLOCATES in step.op for step in steps) and _reads_unwritten_memory(subject):
+        raise ValueError("the cut has lost the op that filled a tensor, so it has no right answer")
 
     mutated_buffers = [name.removeprefix("model.") for name in subject.mutated_buffers]
     # A flow that keeps no state can show a mutation only as one more output.
@@ -173,6 +182,28 @@ def _run_eagerly(
     outputs = subject.reference(keeps_state=True)
     subject.run(scope.get("calibration", []))
     return subject, outputs
+
+
+class _FilledAllocations(TorchFunctionMode):
+    """Writes one value to all the memory that `torch.empty` and its like return."""
+
+    def __init__(self, value: int) -> None:
+        super().__init__()
+        self._value = value
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        is_allocation = _ALLOCATES in getattr(function, "__name__", "") and torch.is_tensor(result)
+        return result.fill_(self._value) if is_allocation else result
+
+
+def _reads_unwritten_memory(subject: TorchSubject) -> bool:
+    """Tell whether a model's outputs depend on what its memory held beforehand."""
+    with _FilledAllocations(0):
+        on_zeros = subject.reference(keeps_state=True)
+    with _FilledAllocations(1):
+        on_ones = subject.reference(keeps_state=True)
+    return not gives_same_outputs(on_ones, on_zeros)
 
 
 def _first_custom_op(steps: Iterable[Step]) -> str:

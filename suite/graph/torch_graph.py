@@ -206,6 +206,7 @@ def _with_source(
         outlined,
         function=with_helpers_by_name(call.function),
         arguments=[with_helpers_by_name(code) for code in call.arguments],
+        parameters=list(required),
         keywords=call.keywords,
         roles={
             name: parameter

@@ -118,7 +118,7 @@ class CutSource:
         smaller = {str(old): str(new) for old, new in sizes}
         statements = []
         for index in self._border.steps:
-            step = graph.steps[index].rewritten(cut.rewrite)
+            step = cut.step(graph, index)
             code = step.code(cut.dropped(index))
             code = _WHOLE_NUMBER.sub(lambda match: smaller.get(match[0], match[0]), code)
             code = REFERENCE.sub(lambda match: self._expressions[match[1]], code)

@@ -23,6 +23,7 @@ from suite.pair.rewriting import RewrittenModel
 from suite.pair.spec import PairRequest, artifacts_folder, device_for, options_for
 from suite.records.cost import Cost
 from suite.records.idle_entries import IdleCause, IdleEntry
+from suite.records.inspection import LEAVE_OUT
 from suite.records.recipe import AppliedRecipe
 from suite.records.result import Stage
 from suite.records.runs import Settings
@@ -116,6 +117,7 @@ class PairJob:
         self.verbose = request.verbose
         self.inspect_in = artifacts_folder() if request.inspect else None
         self.inspects_values = request.inspect == "values"
+        self.leave_out = request.settings.flow_options.get(LEAVE_OUT, "") if request.inspect else ""
         self.mutated_inputs = subject.mutated_inputs
         self.mutated_buffers = subject.mutated_buffers
 

@@ -39,13 +39,14 @@ def suspects(
     is_model = Path(case.location).is_absolute() or case.location.startswith("suite.models")
     if not is_model or GENERATED in case.tags:
         return {}
-    all_triggers = [trigger for finding in findings() for trigger in finding.recognised_by]
+    forms = [form for finding in findings() for form in finding.forms]
+    all_triggers = [trigger for form in forms for trigger in form.recognised_by]
     uses = uses_of({op for trigger in all_triggers for op in trigger})
     suspected = {}
-    for finding in findings():
-        held = [trigger for trigger in finding.recognised_by if triggers.holds(trigger, uses)]
+    for form in forms:
+        held = [trigger for trigger in form.recognised_by if triggers.holds(trigger, uses)]
         if held:
-            suspected[finding.dir] = list(dict.fromkeys(op for trigger in held for op in trigger))
+            suspected[form.dir] = list(dict.fromkeys(op for trigger in held for op in trigger))
     return suspected
 
 
@@ -56,13 +57,18 @@ def linked(result: Result, suspected: Mapping[str, Sequence[str]], *, is_onnx_fi
         return result
     observed = symptom_of(result)
     fitting = [
-        finding for finding in findings() if any(symptom.covers(observed) for symptom in finding.symptoms)
+        (finding, form)
+        for finding in findings()
+        # A merged form is more exact than its finding, which may hold the triggers of all its forms.
+        for form in reversed(finding.forms)
+        if any(symptom.covers(observed) for symptom in form.symptoms)
     ]
-    is_sure = len(fitting) == 1 and _is_telling(result)
-    finding = next((finding for finding in fitting if is_sure or finding.dir in suspected), None)
-    if finding is None:
+    is_sure = len({finding.dir for finding, _ in fitting}) == 1 and _is_telling(result)
+    held = [(finding, form) for finding, form in fitting if form.dir in suspected]
+    if not (held or is_sure):
         return result
-    advice = workaround(finding.fix, result, suspected.get(finding.dir, ()), is_onnx_file=is_onnx_file)
+    finding, form = (held or fitting)[0]
+    advice = workaround(form.fix, result, suspected.get(form.dir, ()), is_onnx_file=is_onnx_file)
     link = KnownFinding(finding.title, f"{_FOLDER}/{finding.dir}.md", advice)
     return replace(result, finding=link, hint=f"{result.hint} {_hint(link, is_sure=is_sure)}".strip())
 

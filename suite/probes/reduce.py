@@ -11,7 +11,7 @@ from suite.probes.failure import Failure
 from suite.probes.outcome import OutOfTime, ProbeResult
 from suite.probes.prober import Prober
 from suite.probes.symptom import is_marginal, wrong_output
-from suite.records.result import Status
+from suite.records.result import Stage, Status
 
 # Positions of steps in a graph.
 Nodes = tuple[int, ...]
@@ -219,8 +219,25 @@ class Reduction:
         for index in self.cut.nodes:
             for name in reversed(list(self.graph.steps[index].keywords)):
                 cut = replace(self.cut, without=(*self.cut.without, (index, name)))
-                if (index, name) not in self.cut.without and not has_dead_node(self.graph, cut):
+                if (index, name) in self.cut.without or has_dead_node(self.graph, cut):
+                    continue
+                is_mode = self.graph.steps[index].keywords[name].startswith('"')
+                if not (is_mode and self._gives_other_qnn_ops(prober, cut)):
                     self._accept(prober, cut)
+
+    def _gives_other_qnn_ops(self, prober: Prober, cut: Cut) -> bool:
+        """Tell whether a cut of a wrong model has other QNN ops, whose failure would be another fault."""
+        symptom = self.failing_run.symptom
+        is_wrong_on_backend = symptom.status is Status.MISMATCH and symptom.stage is Stage.RUN
+        if not (is_wrong_on_backend and prober.reduced(self.failure, cut, self.budget.left)):
+            return False
+        op_types = []
+        for compared in (self.cut, cut):
+            inspection = prober.probe(
+                self.failure, compared, inspect=True, within=self.budget.left
+            ).inspection
+            op_types.append({op.type for op in inspection.qnn} if inspection else set())
+        return op_types[0] != op_types[1]
 
     def _drop_outputs(self, prober: Prober) -> None:
         """Return only the wrong output, or only the first if the failure is not a wrong answer."""

@@ -22,6 +22,8 @@ _TOP_FRAMES = 3
 _MOST_LOG_CHARS = 60_000
 # Right answers come this close to the judge's bound, so a miss by less proves no fault.
 MARGIN_DB = 6.0
+# A whole output with this SQNR is as near as a few roundings to fp16 leave it.
+_FP16_ROUNDING_DB = 66.0
 
 # The lines that Python prints at the start of a traceback, and between an exception and the one it caused.
 _TRACEBACK_START = "Traceback (most recent call last):\n"
@@ -216,14 +218,18 @@ def kind_of(dtype: str) -> str:
 
 
 def _is_near_its_bound(output: Output) -> bool:
-    """Tell whether a wrong output misses only its bound on SQNR, and by less than the margin."""
+    """Tell whether a wrong output misses only its bound on SQNR, by so little that rounding may be why."""
     violation = output.violation
     if violation is None:
         # A result of format 1 has only the figures of the whole output.
         shortfall = (output.required_db or 0.0) - (output.sqnr_db or 0.0)
         return output.problem is Problem.VALUES and 0 < shortfall < MARGIN_DB
     shortfall = (violation.bound or 0.0) - (violation.measured or 0.0)
-    return violation.kind is Check.SQNR and shortfall < MARGIN_DB
+    if violation.kind is not Check.SQNR:
+        return False
+    # Where an op's large terms cancel, their rounding lands in a band of small values that may hold just one.
+    is_in_one_band = bool(violation.region.least) and (violation.measured or 0.0) > 0
+    return shortfall < MARGIN_DB or (is_in_one_band and (output.sqnr_db or 0.0) >= _FP16_ROUNDING_DB)
 
 
 def _is_packed(output: Output) -> bool:

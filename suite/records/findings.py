@@ -58,7 +58,11 @@ class FindingRecord:
     cause: str = ""
     owner: str = ""
     owner_reason: str = ""
+    # The GitHub repository in which to file it.
+    tracker: str = ""
     kind: str = BUG
+    # For a missing feature, what is missing, in Markdown.
+    missing: str = ""
     # The part at fault, and the experiment that shows it, both in Markdown. Triage names no root without
     # evidence. Earlier releases did, so their roots are only guesses.
     root: str = ""
@@ -67,8 +71,16 @@ class FindingRecord:
     ruled_out: Sequence[str] = ()
     # The smallest change that was seen to make the reduced model pass, in Markdown.
     nearest_pass: str = ""
+    # Whether triage varied the model and left out parts of the lowering. Earlier releases did neither.
+    was_varied: bool = False
     # The real models in which a cut was run, and failed in this finding's way.
     real_models: Sequence[str] = ()
+    # The reduced model's tensors and statements, without any values.
+    model: str = ""
+    # Findings with one owner are one fault if they have the same text here, and it is not empty.
+    shared_cause: str = ""
+    # The findings that were merged into this one. Each keeps its own name, title, triggers and workaround.
+    merged: Sequence["FindingRecord"] = ()
     workaround: str = ""
     # The workaround as data, which `pair.known.workaround` words for another model and flow.
     fix: Mapping[str, str] = field(default_factory=dict)
@@ -108,9 +120,15 @@ class FindingRecord:
     def has_proven_root(self) -> bool:
         return bool(self.root and self.evidence)
 
+    @property
+    def forms(self) -> list["FindingRecord"]:
+        """Return each way in which the fault shows: this finding alone, and then those merged into it."""
+        return [replace(self, merged=()), *self.merged]
+
     def stored(self) -> dict[str, Any]:
         """Return the finding as JSON data."""
         row = plain(self)
+        row["merged"] = [record.stored() for record in self.merged]
         row["faults"] = [fault.stored() for fault in self.faults]
         row["symptoms"] = [symptom.stored() for symptom in self.symptoms]
         if self.script:

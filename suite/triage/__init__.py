@@ -5,7 +5,8 @@
 1. `failures` finds each failing pair's case again, and `locate` reduces its graph to a culprit.
 2. `group` joins the failures that `identity` shows to be one fault. Each group becomes a `Finding`.
 3. `investigate` has `examine` run experiments on a finding's reduced model, and `rules` judge them.
-4. `merge` joins the findings that have one root.
+   Among the experiments, `leave_out` drops parts of the lowering, and `nearest` varies the model.
+4. `merge` splits the findings that hold several faults, and joins those that one fix would close.
 5. `confirm` looks for a workaround, and writes and verifies a repro script.
 6. `draft` writes the issue, and `index` writes README.md and findings.json.
 

@@ -1,15 +1,17 @@
 """Gets a finding ready for its draft: a workaround, a tidy model, a verified script and a failure rate."""
 
 import signal
+from contextlib import suppress
 from itertools import count
 
 from suite.graph.nodes import Cut, ReducedModel
+from suite.probes.outcome import OutOfTime
 from suite.probes.prober import Prober
 from suite.probes.reduce import Reduction
 from suite.probes.scripts import ScriptRun
 from suite.probes.symptom import Trace
 from suite.records.result import Stage, Status
-from suite.triage import script
+from suite.triage import nearest, script
 from suite.triage.finding import Finding
 from suite.triage.locate import Locator, read_verbose_log
 from suite.triage.titles import title
@@ -28,6 +30,7 @@ def confirm(prober: Prober, locator: Locator, finding: Finding) -> None:
     if reduction and reduction.proven:
         finding.workaround = find_workaround(prober, reduction, finding.evidence, locator.comparison_seconds)
         _polish_and_verify(prober, finding, reduction)
+        _repeat_on_the_drafts_model(prober, finding, reduction, locator.comparison_seconds)
         cut = reduction.cut
     _count_reproductions(prober, finding, cut)
     finding.drafted = True
@@ -43,6 +46,26 @@ def _polish_and_verify(prober: Prober, finding: Finding, reduction: Reduction) -
     if finding.script and not finding.verified and reduction.cut != unpolished_cut:
         reduction.cut, reduction.failing_run = unpolished_cut, unpolished_run
         _write_and_verify(prober, finding, reduction)
+
+
+def _repeat_on_the_drafts_model(
+    prober: Prober, finding: Finding, reduction: Reduction, seconds: float
+) -> None:
+    """Repeat the experiments that a draft shows beside its model, since polishing has changed that model."""
+    assert finding.evidence
+    if finding.nearest_pass:
+        shown = finding.nearest_pass.change
+        finding.is_nearest_pass_confirmed = any(
+            nearest.passes_with(prober, reduction, change, seconds)
+            for change in nearest.changes(prober, reduction)
+            if (change.instead, change.trait) == (shown.instead, shown.trait)
+        )
+    other_run = finding.evidence.other_framework_run
+    if other_run and other_run.inspection and other_run.inspection.qnn:
+        with suppress(OutOfTime):
+            flow = other_run.result.flow
+            run = prober.probe(reduction.failure, reduction.cut, flow=flow, inspect=True, within=seconds)
+            finding.other_framework_run = run
 
 
 def _write_and_verify(prober: Prober, finding: Finding, reduction: Reduction) -> None:

@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from suite.flows import FRAMEWORKS, flow_named, log_reader
+from suite.flows import flow_named, log_reader
 from suite.flows.htp import qairt
+from suite.flows.upstream import threads_on
 from suite.graph.nodes import Step
 from suite.probes.symptom import Trace, framework_of_result, trace_of, wrong_output
+from suite.records.findings import FindingRecord
 from suite.records.inspection import QnnOp
 from suite.records.result import Problem, Result, Stage, Status
 from suite.records.runs import Settings, rerun_command
@@ -17,18 +19,22 @@ from suite.report.excerpts import faulting_frames
 from suite.report.text import plural, span
 from suite.triage.finding import Finding
 from suite.triage.markup import cell, fence, render
-from suite.triage.owners import PYTORCH, QAIRT
-from suite.triage.titles import BEFORE_BACKEND, title
+from suite.triage.record import record_of
+from suite.triage.titles import BEFORE_BACKEND
 
 # GitHub refuses an issue of over 65,536 characters.
 SCRIPT_CHARS = 30_000
 _EXCERPT_CHARS = 5000
 _LINE_CHARS = 400
 _MOST_ROWS = 12
+_MOST_QNN_OPS = 24
 # A long excerpt keeps this many of its first lines, and then as many of its last lines as fit.
 _FIRST_LINES = 3
 # An answer with an SQNR above this level is called exact.
 _EXACT_ABOVE_DB = 200
+
+# The rows that `head` writes, which come before those on the versions, the tracker and the rate.
+_HEAD_ROWS = re.compile(r"^\| Owner \|.*\n(?:\| (?!Versions|File at|Rate).*\n)*", re.MULTILINE)
 
 # A block of quoted text, after the line that introduces it.
 _Quotation = tuple[str, str]
@@ -37,15 +43,17 @@ _Quotation = tuple[str, str]
 def issue(finding: Finding, settings: Settings, environment: Mapping[str, Any]) -> str:
     """Return the Markdown of a finding's draft. `settings` are those of the run that was triaged."""
     result, original, reduced = finding.shown_run.result, finding.lead.failure, finding.reduced
-    framework, tracker = framework_of_result(result), _tracker(finding)
+    framework, tracker = framework_of_result(result), finding.tracker
     form = framework.issue_form(tracker, environment) if tracker in framework.trackers.values() else {}
     form_fields = [(name, span(value)) for name, value in form.items()]
-    layers = _layers(finding)
+    layers, record = _layers(finding), record_of(finding)
     return render(
         "issue.md.jinja",
         finding=finding,
         holds_private_values=original.private and bool(finding.script and reduced and reduced.real_values),
-        title=title(finding),
+        title=record.title,
+        head=head(record),
+        about_the_model=about_the_model(record, finding.attribution.suspect),
         tracker=tracker,
         has_form=bool(form),
         rate=_rate(finding),
@@ -65,21 +73,43 @@ def issue(finding: Finding, settings: Settings, environment: Mapping[str, Any]) 
         flows=_flow_rows(finding),
         other_failures=_other_failures(finding),
         most_rows=_MOST_ROWS,
-        rerun=rerun_command(original.result, settings),
+        # The reader has the built-in cases, and no file of the user's or the fuzzer's.
+        rerun="" if original.result.from_own_file else rerun_command(original.result, settings),
         form_fields=form_fields or [("Versions", _versions(result, environment))],
     )
 
 
-def _tracker(finding: Finding) -> str:
-    """Return the GitHub repository in which to file a finding, or nothing if none is known."""
-    result = finding.shown_run.result
-    framework = framework_of_result(result)
-    trackers = {PYTORCH: "pytorch/pytorch"}
-    for known_framework in (*FRAMEWORKS.values(), framework):
-        trackers.update(known_framework.trackers)
-    # QAIRT has no public tracker. Qualcomm's engineers read the trackers of the frameworks' QNN parts.
-    substitute = PYTORCH if result.stage is Stage.EXPORT else framework.bridge or framework.name
-    return trackers.get(finding.owner.name) or trackers.get(substitute, "")
+def head(record: FindingRecord) -> str:
+    """Return the rows of a draft's table that give the finding's owner, root and remedies."""
+    threads = threads_on(form.dir for form in record.forms)
+    return render("head.md.jinja", record=record, remedy=_remedy(record), upstream=threads)
+
+
+def with_head(draft: str, record: FindingRecord) -> str:
+    """Return a draft with the rows of `head` written anew."""
+    return _HEAD_ROWS.sub(lambda _: head(record), draft, count=1)
+
+
+def about_the_model(record: FindingRecord, suspect: str) -> str:
+    """Return the part of a draft with the reduced model, what was ruled out, and the merged findings."""
+    return render("model.md.jinja", record=record, suspect=suspect)
+
+
+def _remedy(record: FindingRecord) -> tuple[str, ...]:
+    """Return the cells of the row that says how to avoid the fault, for a reader who has no lowercheck.
+
+    Only a change to the model is called a workaround.
+    """
+    match record.fix:
+        case {"kind": "rewrite"}:
+            return "Workaround", record.workaround
+        case {"kind": "option", "key": key, "value": value}:
+            return "Avoided by", f"The setting {span(f'{key}={value}')}."
+        case {"kind": "precision", "precision": precision}:
+            return "Avoided by", f"Running these ops in {span(precision)}."
+        case {"kind": "cpu"}:
+            return "Avoided by", "Keeping these ops on the CPU."
+    return ()
 
 
 def _layers(finding: Finding) -> list[Step]:
@@ -233,32 +263,29 @@ def _short(text: str) -> str:
 
 
 def _graphs(finding: Finding) -> Iterator[_Quotation]:
-    """Yield the graph that QNN was given, and the other framework's graph where there is one."""
-    if finding.owner.name != QAIRT and finding.root and finding.root.is_one_fault:
-        # The fault is in a pass, so the QNN graph would add nothing.
+    """Yield the graph that QNN was given for the draft's model, and the other framework's graph."""
+    if not finding.qnn_graph:
         return
-    evidence, our_title = finding.evidence, framework_of_result(finding.shown_run.result).title
-    other_run = evidence.other_framework_run if evidence else None
-    if not (evidence and other_run and other_run.inspection and other_run.inspection.qnn):
-        if finding.qnn_graph:
-            yield f"The graph that {our_title} gives QNN:", _listing(finding.qnn_graph)
-        return
-    # The other framework's graph is of the model before it was polished, so ours must be that one too.
-    our_graph = evidence.inspection.qnn
-    if not our_graph:
-        return
-    which_model = "" if our_graph == finding.qnn_graph else " for a model of the same ops"
-    yield f"The graph that {our_title} gives QNN{which_model}:", _listing(our_graph)
+    our_title = framework_of_result(finding.shown_run.result).title
+    yield f"The graph that {our_title} gives QNN:", _listing(finding.qnn_graph)
 
-    heading = f"{framework_of_result(other_run.result).title}'s"
-    if evidence.change_for_delegation:
-        heading += f" (to have it delegated: {evidence.change_for_delegation})"
-    outcome = "which is right" if other_run.result.status.is_right else "which fails too"
-    yield f"{heading}, {outcome}:", _listing(other_run.inspection.qnn)
+    evidence, other_run, which_model = finding.evidence, finding.other_framework_run, ""
+    if evidence and not (other_run and other_run.inspection and other_run.inspection.qnn):
+        other_run, change = evidence.other_framework_run, evidence.change_for_delegation
+        which_model = " for a model of the same ops" + (
+            f" (to have it delegated: {change})" if change else ""
+        )
+    if other_run and other_run.inspection and other_run.inspection.qnn:
+        outcome = "which is right" if other_run.result.status.is_right else "which fails too"
+        heading = f"{framework_of_result(other_run.result).title}'s{which_model}, {outcome}:"
+        yield heading, _listing(other_run.inspection.qnn)
 
 
 def _listing(graph: Sequence[QnnOp]) -> str:
-    return "\n".join(str(op) for op in graph[:_MOST_ROWS])
+    lines = [str(op) for op in graph[:_MOST_QNN_OPS]]
+    if len(graph) > _MOST_QNN_OPS:
+        lines.append(f"... and {len(graph) - _MOST_QNN_OPS} more")
+    return "\n".join(lines)
 
 
 def _flow_rows(finding: Finding) -> list[list[str]]:

@@ -1,18 +1,20 @@
 """What the experiments on one reduced model showed. `examine` gathers it, and `rules` judges it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from suite.flows.framework import Framework
+from suite.graph.nodes import Trait
 from suite.probes.outcome import ProbeResult
 from suite.probes.symptom import MARGIN_DB, framework_of_result
-from suite.records.inspection import Inspection, PassChange, QnnOp, Root
+from suite.records.inspection import Inspection, OptionalPart, PassChange, QnnOp, Root
 from suite.records.precision import FP16
 from suite.records.result import Problem, Result, Stage, Status, stable_problem
 from suite.triage.comparisons import FlowRole
 from suite.triage.culprit import CulpritOps
-from suite.triage.qnn_graphs import differences, main_ops, same_ops
+from suite.triage.nearest import ModelChange, NearestPass
+from suite.triage.qnn_graphs import differences, main_ops, same_graph, same_ops
 
 # A pass explains a wrong answer if it leaves the graph at most this much nearer than the backend was.
 _EXPLAINS_DB = 15.0
@@ -38,10 +40,18 @@ class RootEvidence:
     # What the framework's arbiter makes of the exported model, and the part of the exporter that it blames.
     arbiter_verdict: str = ""
     faulty_exporter_part: Root | None = None
+    # The part without which the fault is gone, with that run, and the parts without which it stays.
+    faulty_part: OptionalPart | None = None
+    run_without_part: ProbeResult | None = None
+    innocent_parts: Sequence[OptionalPart] = ()
+    # The first change of the model with which it passes, and those with which it fails as before.
+    nearest_pass: NearestPass | None = None
+    failed_changes: Sequence[ModelChange] = ()
     # An argument that changes the right answer, and not the graph that QNN is given.
     ignored_argument: str = ""
     culprit: CulpritOps | None = None
     culprit_is_onnx: bool = False
+    nodes: int = 0
     # Whether the same ops are right on a copy of the buffer that they mutate.
     needs_state: bool = False
     corrupts_heap: bool = False
@@ -52,6 +62,9 @@ class RootEvidence:
     has_wide_integers: bool = False
     has_extreme_values: bool = False
     has_negative_index: bool = False
+    has_nonfinite_values: bool = False
+    has_empty_tensor: bool = False
+    has_unusual_rank: bool = False
     # Whether HTP is right, with the same QNN ops and parameters, in the cut's `ordinary` form.
     right_if_ordinary: bool = False
 
@@ -64,6 +77,18 @@ class RootEvidence:
         kept = dict(self.comparisons)
         kept.pop(FlowRole.OTHER_FRAMEWORK, None)
         return replace(self, comparisons=kept, case_fails_in_both=False)
+
+    def fails_without(self, trait: Trait) -> bool:
+        """Tell whether the model was seen to fail as before once its tensors no longer had this trait."""
+        return any(change.trait is trait for change in self.failed_changes)
+
+    @property
+    def unseen_change(self) -> ModelChange | None:
+        """Return the change that makes the model pass, if it leaves no trace in the QNN graph."""
+        nearest = self.nearest_pass
+        if not (self.is_wrong_answer and nearest and nearest.run.inspection):
+            return None
+        return nearest.change if same_graph(self.inspection, nearest.run.inspection) else None
 
     @property
     def result(self) -> Result:
@@ -108,19 +133,23 @@ class RootEvidence:
         return next((change.root for change in self.inspection.changes if self._explains(change)), None)
 
     @property
-    def faulty_pass(self) -> Root | None:
-        """Return the first pass that spoils the graph, or else the pass that was at work at the failure."""
+    def raising_pass(self) -> Root | None:
+        """Return the pass that was at work at the failure."""
         unfinished = self.inspection.unfinished
         # torch's own passes raise on a graph that an earlier pass spoilt, and they are never `whole`.
-        raising_pass = unfinished if unfinished and unfinished.whole else None
-        return self.pass_that_changes_the_answer or raising_pass
+        return unfinished if unfinished and unfinished.whole else None
+
+    @property
+    def has_spoilt_graph(self) -> bool:
+        """Tell whether any pass left a graph that fails on the CPU, in whatever way."""
+        return any(change.spoils_the_graph for change in self.inspection.changes)
 
     @property
     def within_fp16(self) -> bool:
         """Tell whether the graph that QNN was given is as wrong on the CPU, in fp16."""
         cpu_db = self.inspection.half_db
         is_wrong_in_fp16 = self.is_wrong_answer and self.result.number_format == FP16
-        if cpu_db is None or not is_wrong_in_fp16 or self.faulty_pass:
+        if cpu_db is None or not is_wrong_in_fp16 or self.pass_that_changes_the_answer:
             return False
         return self._has_wrong_values and cpu_db <= min(self._backend_db, _ORDINARY_FP16_DB) + MARGIN_DB
 

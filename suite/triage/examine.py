@@ -13,11 +13,13 @@ from suite.probes.outcome import OutOfTime, ProbeResult
 from suite.probes.prober import Prober
 from suite.probes.reduce import Reduction
 from suite.probes.symptom import framework_of_result, has_generic_error
-from suite.records.result import Stage, Status
-from suite.triage import rules
+from suite.records.inspection import LEAVE_OUT, OptionalPart
+from suite.records.result import Stage
+from suite.triage import nearest, python_stack, rules
 from suite.triage.comparisons import FlowRole, comparisons
 from suite.triage.evidence import RootEvidence, needs_arbiter
 from suite.triage.finding import Finding
+from suite.triage.leave_out import with_parts_left_out
 from suite.triage.owners import UNKNOWN
 from suite.triage.qnn_graphs import main_ops, same_graph, same_ops_and_parameters
 
@@ -45,21 +47,35 @@ def examine(prober: Prober, finding: Finding, reduction: Reduction | None, secon
     flows = comparisons(flow_named(failure.flow), onnx=is_onnx_file)
     # The control flow runs even where the owner is settled, since the reader of a draft will ask about it.
     evidence = experiments.compare(evidence, flows, FlowRole.CONTROL, inspect=False)
-    if rules.is_seen_directly(evidence) or stage is Stage.EXPORT:
-        return evidence
-    for role in (FlowRole.FLOAT, FlowRole.OTHER_FRAMEWORK):
-        evidence = experiments.compare(evidence, flows, role, inspect=is_small)
-    if not (reduction and is_small):
+    needs_other_flows = not rules.is_seen_directly(evidence) and stage is not Stage.EXPORT
+    if needs_other_flows:
+        for role in (FlowRole.FLOAT, FlowRole.OTHER_FRAMEWORK):
+            evidence = experiments.compare(evidence, flows, role, inspect=is_small)
+    if not (reduction and is_small) or evidence.within_fp16:
         return evidence
 
+    if needs_other_flows:
+        with suppress(OutOfTime):
+            evidence = experiments.get_other_framework_onto_htp(evidence, reduction)
+    if not rules.is_settled(evidence):
+        evidence = with_parts_left_out(evidence, experiments.run_without)
+    evidence = experiments.vary(evidence, reduction)
+    if needs_other_flows and not evidence.faulty_part:
+        evidence = _with_weaker_signs(evidence, experiments, reduction, flows)
+    return evidence
+
+
+def _with_weaker_signs(
+    evidence: RootEvidence, experiments: "_Experiments", reduction: Reduction, flows: dict[FlowRole, str]
+) -> RootEvidence:
+    """Run the experiments that tell the bridge from QAIRT, where no part of the framework is seen to fail."""
     with suppress(OutOfTime):
-        evidence = experiments.get_other_framework_onto_htp(evidence, reduction)
-        if finding.status is Status.MISMATCH:
+        if evidence.is_wrong_answer:
             evidence = experiments.drop_arguments(evidence, reduction)
-            if evidence.has_negative_index or _has_no_owner(evidence):
+            if evidence.has_negative_index or evidence.has_nonfinite_values or _has_no_owner(evidence):
                 evidence = experiments.use_ordinary_values(evidence, reduction)
         if FlowRole.QUANTIZED in flows and _has_no_owner(evidence):
-            quantized_run = experiments.run(cut, flow=flows[FlowRole.QUANTIZED], inspect=True)
+            quantized_run = experiments.run(reduction.cut, flow=flows[FlowRole.QUANTIZED], inspect=True)
             evidence = evidence.with_comparison(FlowRole.QUANTIZED, quantized_run)
     return evidence
 
@@ -76,11 +92,15 @@ def _initial_evidence(finding: Finding, reduction: Reduction | None, *, is_onnx_
         failing_run=finding.shown_run,
         culprit=lead.onnx_culprit.ops if lead.onnx_culprit else lead.culprit_ops,
         culprit_is_onnx=is_onnx_file or lead.onnx_culprit is not None,
+        nodes=finding.nodes_after,
         needs_state=bool(reduction and reduction.needs_state),
         corrupts_heap=lead.corrupts_heap,
         case_fails_in_both=len(frameworks) > 1,
         has_wide_integers=Trait.PAST_INT32 in traits,
         has_negative_index=Trait.NEGATIVE_INDEX in traits,
+        has_nonfinite_values=Trait.NOT_FINITE in traits,
+        has_empty_tensor=Trait.EMPTY in traits,
+        has_unusual_rank=Trait.RANK in traits,
         has_extreme_values=bool(lead.reduced and lead.reduced.extreme),
     )
 
@@ -104,6 +124,25 @@ class _Experiments:
         """Run a cut, by default in the failing flow. Raises OutOfTime if the run takes too long."""
         return self.prober.probe(
             self.failure, cut, flow=flow, inspect=inspect, verbose=verbose, within=self.seconds
+        )
+
+    def run_without(self, part: OptionalPart) -> ProbeResult:
+        """Run the model in the failing flow, with one part of the lowering left out."""
+        options = part.options or {LEAVE_OUT: part.name}
+        return self.prober.probe(self.failure, self.cut, inspect=True, options=options, within=self.seconds)
+
+    def vary(self, evidence: RootEvidence, reduction: Reduction) -> RootEvidence:
+        """Look for the nearest model that passes."""
+        # No op is to blame for lost state, and a corrupt heap lets any model pass by chance.
+        comes_and_goes = evidence.corrupts_heap or reduction.tries > 1
+        if evidence.needs_state or comes_and_goes or python_stack.missing_feature(evidence.failing_run):
+            return evidence
+        nearest_pass, failed_changes = nearest.search(self.prober, reduction, self.seconds)
+        evidence = replace(evidence, nearest_pass=nearest_pass, failed_changes=failed_changes)
+        return (
+            replace(evidence, ignored_argument=evidence.unseen_change.argument)
+            if evidence.unseen_change
+            else evidence
         )
 
     def ask_arbiter(self, evidence: RootEvidence) -> RootEvidence:
@@ -157,6 +196,8 @@ class _Experiments:
 
     def drop_arguments(self, evidence: RootEvidence, reduction: Reduction) -> RootEvidence:
         """Look for an argument without which the model is right, though QNN is given the very same graph."""
+        if evidence.ignored_argument:
+            return evidence
         cut = reduction.cut
         for index in cut.nodes:
             for name in reduction.graph.steps[index].keywords:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ from suite.core.errors import UsageError
 from suite.core.files import write_whole
 from suite.records.findings import FINDINGS_FILE, SLOW, FindingRecord, read_finding_records
 from suite.report.text import plural
+from suite.triage.draft import with_head
 from suite.triage.finding import Finding
-from suite.triage.index import README_FILE, exported_readme
+from suite.triage.index import README_FILE, exported_pages
 from suite.triage.ledger import LEDGER_FILE, Ledger
+from suite.triage.markup import render
 from suite.triage.record import record_of
 from suite.triage.stored import EarlierFinding, Known, identities_of
 
@@ -52,22 +55,65 @@ class Export:
         verified = [finding for finding in findings if finding.verified]
         verified_slow = [record for record in slow if record.verified]
         carried = self._still_standing(findings, slow, known)
+        taken = {*(finding.folder for finding in verified), *(record.dir for record in carried)}
+        former = [form for record in self.records for form in record.forms if form.dir not in taken]
+        records = [_with_former_names(finding, former) for finding in verified]
         for finding in verified:
-            self._ledger.write(finding.folder, self._files_of(finding), finding.ids)
+            self.write_draft(finding)
         for record in verified_slow:
             self._ledger.write(record.dir, self._files_of_slow(record.dir), record.ids)
-        records = [*(record_of(finding) for finding in verified), *verified_slow, *carried]
-        current = {*_INDEX_FILES, *(record.dir for record in records)}
-        removed = self._ledger.remove(self._ledger.records.keys() - current)
-
-        self._write_index_file(README_FILE, exported_readme(verified, verified_slow, carried, environment))
-        # Each finding gets one line, so that a diff shows which findings have changed.
-        lines = ",\n".join(json.dumps(record.stored()) for record in records)
-        self._write_index_file(FINDINGS_FILE, f"[\n{lines}\n]\n")
+        removed = self.write_index([*records, *verified_slow], environment, carried)
         cleared = f", and removed {plural(removed, 'stale draft')}" if removed else ""
         self._say(f"Exported {len(verified) + len(verified_slow)} to {self._folder / README_FILE}{cleared}")
         if self._ledger.warning:
             self._say(self._ledger.warning)
+
+    @property
+    def records(self) -> list[FindingRecord]:
+        """Return the findings that the folder's index now lists."""
+        listing = self._folder / FINDINGS_FILE
+        return read_finding_records(listing) if listing.exists() else []
+
+    def write_draft(self, finding: Finding) -> None:
+        """Copy a finding's draft from the run, unless the user has edited the exported one."""
+        self._ledger.write(finding.folder, self._files_of(finding), finding.ids)
+
+    def is_edited(self, name: str) -> bool:
+        """Tell whether a finding's draft may hold something that triage did not write."""
+        return self._ledger.holds_edits(name)
+
+    def write_head(self, record: FindingRecord) -> None:
+        """Bring the rows on a finding's owner, root and remedies up to date in its exported draft."""
+        paths = [path for path in self._ledger.records[record.dir].files if (self._folder / path).is_file()]
+        files = {path: (self._folder / path).read_bytes() for path in paths}
+        if draft := files.get(f"{record.dir}.md"):
+            files[f"{record.dir}.md"] = with_head(draft.decode(), record).encode(errors="replace")
+            self._ledger.write(record.dir, files, record.ids)
+
+    def write_index(
+        self,
+        records: Sequence[FindingRecord],
+        environment: Mapping[str, Any],
+        carried: Sequence[FindingRecord] = (),
+    ) -> int:
+        """List exactly these findings, and return how many other drafts were removed.
+
+        The draft of a finding that is now merged into another becomes a pointer to that one.
+        """
+        everything = [*records, *carried]
+        for lead in everything:
+            for form in lead.merged:
+                if form.dir in self._ledger.records:
+                    pointer = render("merged.md.jinja", record=form, lead=lead).encode(errors="replace")
+                    self._ledger.write(form.dir, {f"{form.dir}.md": pointer}, form.ids)
+        pages = exported_pages(records, carried, environment)
+        current = {FINDINGS_FILE, *pages, *(form.dir for record in everything for form in record.forms)}
+        removed = self._ledger.remove(self._ledger.records.keys() - current)
+        # Each finding gets one line, so that a diff shows which findings have changed.
+        lines = ",\n".join(json.dumps(record.stored()) for record in everything)
+        for name, text in {**pages, FINDINGS_FILE: f"[\n{lines}\n]\n"}.items():
+            self._write_index_file(name, text)
+        return removed
 
     def _refuse_foreign_index(self) -> None:
         """Raise UsageError if the folder has an index that triage did not write, or that is damaged."""
@@ -86,9 +132,6 @@ class Export:
         self, findings: Sequence[Finding], slow: Sequence[FindingRecord], known: Known
     ) -> list[FindingRecord]:
         """Return the earlier export's findings that still hold, though they got no draft this time."""
-        listing = self._folder / FINDINGS_FILE
-        if not listing.exists():
-            return []
         drafted = {finding.folder for finding in findings if finding.verified}
         drafted |= {record.dir for record in slow if record.verified}
         still_slow = {pair for record in slow if not record.verified for pair in record.ids}
@@ -100,7 +143,7 @@ class Export:
         ]
         given_as_known = {earlier.record.dir for earlier in known.findings}
         standing = []
-        for record in read_finding_records(listing):
+        for record in self.records:
             if record.dir in drafted or not (self._folder / f"{record.dir}.md").is_file():
                 continue
             earlier = EarlierFinding(record)
@@ -147,3 +190,17 @@ class Export:
             self._say(f"warning: {file} is written anew by each export. Your edited one is now {backup}")
         write_whole(file, text)
         self._ledger.record(name, [name])
+
+
+def _with_former_names(finding: Finding, former: Sequence[FindingRecord]) -> FindingRecord:
+    """Return a finding's record, with the earlier findings of other names that had its failures."""
+    record = record_of(finding)
+    failures = [identities_of(member) for member in finding.members]
+    listed = {form.dir for form in record.forms}
+    same_fault = [
+        form
+        for form in former
+        if form.dir not in listed and any(EarlierFinding(form).covers(failure) for failure in failures)
+    ]
+    # Only the names are taken over, since the earlier findings' other pairs may no longer fail.
+    return replace(record, merged=[*record.merged, *same_fault])

@@ -4,21 +4,22 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum, auto
 
+from suite.flows import FRAMEWORKS
 from suite.flows.framework import Owner
 from suite.graph.nodes import ReducedModel, Step
 from suite.probes.outcome import ProbeResult
 from suite.probes.scripts import ScriptRun
-from suite.probes.symptom import MARGIN_DB
+from suite.probes.symptom import framework_of_result
+from suite.records.findings import FindingRecord
 from suite.records.inspection import QnnOp
-from suite.records.result import Result, Status
-from suite.triage import rules
-from suite.triage.common import is_common
+from suite.records.result import Result, Stage, Status
+from suite.triage import python_stack, rules
 from suite.triage.evidence import RootEvidence
 from suite.triage.identity import signature
 from suite.triage.member import Member, plainest_first
-from suite.triage.owners import UNKNOWN
+from suite.triage.nearest import NearestPass
+from suite.triage.owners import PYTORCH, UNKNOWN
 from suite.triage.root_cause import RootCause, root_sentence
 from suite.triage.rules import Attribution
 from suite.triage.workaround import Workaround
@@ -27,14 +28,6 @@ _WORST_FIRST = (Status.CRASH, Status.MISMATCH, Status.ERROR, Status.TIMEOUT, Sta
 _DRAFTED_STATUSES = (Status.CRASH, Status.MISMATCH, Status.ERROR)
 _UNATTRIBUTED = Attribution(Owner(UNKNOWN, "No other flow was run to compare with."))
 _SLUG_CHARS = 60
-
-
-class Likelihood(IntEnum):
-    """How likely a real model is to hit a fault. The likeliest sorts first."""
-
-    HIT_BY_A_MODEL = auto()
-    COMMON_OPS = auto()
-    RARE = auto()
 
 
 @dataclass(eq=False)
@@ -50,6 +43,12 @@ class Finding:
     known_as: str = ""
     # Whether the other framework fails alike for a reason of its own, so that its failure is no evidence.
     stands_apart: bool = False
+    # The trigger of a finding with the same signature, from which these failures were parted for lack of it.
+    lacks_trigger: str = ""
+    # The findings that were merged into this one. Their failures are among its members.
+    merged: Sequence[FindingRecord] = ()
+    # The name under which the finding has been published, if it is to keep that.
+    published_as: str = ""
 
     evidence: RootEvidence | None = None
     attribution: Attribution = _UNATTRIBUTED
@@ -58,6 +57,9 @@ class Finding:
     # The model in the draft, and the graph that QNN is given for it. Not every failure can be written out.
     reduced: ReducedModel | None = None
     qnn_graph: Sequence[QnnOp] = ()
+    # The other framework's run of that very model, and whether that model passes with the nearest change.
+    other_framework_run: ProbeResult | None = None
+    is_nearest_pass_confirmed: bool = False
     workaround: Workaround = field(default_factory=Workaround)
     script: str = ""
     # The run in which the script failed as the finding does.
@@ -102,15 +104,31 @@ class Finding:
         return not (self.lead.marginal or self.within_fp16)
 
     @property
-    def likelihood(self) -> Likelihood:
-        """Tell how likely a real model is to hit this fault."""
-        if any(result.target == "models" or result.from_model_file for result in self.results):
-            return Likelihood.HIT_BY_A_MODEL
-        reduced = self.lead.reduced
-        if not reduced or reduced.unusual or self.status is Status.INVALID:
-            return Likelihood.RARE
-        has_only_common_ops = all(is_common(step.op, step.facts) for step in self.steps)
-        return Likelihood.COMMON_OPS if has_only_common_ops else Likelihood.RARE
+    def missing_feature(self) -> str:
+        """Return what the framework says that it lacks, or nothing if the finding is a bug."""
+        return python_stack.missing_feature(self.shown_run)
+
+    @property
+    def real_models(self) -> list[str]:
+        """Return the names of the whole models among the failing cases."""
+        models = [result for result in self.results if result.target == "models" or result.from_model_file]
+        return sorted({result.case for result in models})
+
+    @property
+    def nearest_pass(self) -> NearestPass | None:
+        return self.evidence.nearest_pass if self.evidence else None
+
+    @property
+    def tracker(self) -> str:
+        """Return the GitHub repository in which to file the finding, or nothing if none is known."""
+        result = self.shown_run.result
+        framework = framework_of_result(result)
+        trackers = {PYTORCH: "pytorch/pytorch"}
+        for known_framework in (*FRAMEWORKS.values(), framework):
+            trackers.update(known_framework.trackers)
+        # QAIRT has no public tracker. Qualcomm's engineers read the trackers of the frameworks' QNN parts.
+        substitute = PYTORCH if result.stage is Stage.EXPORT else framework.bridge or framework.name
+        return trackers.get(self.owner.name) or trackers.get(substitute, "")
 
     @property
     def shown_run(self) -> ProbeResult:
@@ -128,7 +146,8 @@ class Finding:
 
     @property
     def ids(self) -> list[str]:
-        return sorted({result.id for result in self.results})
+        merged_ids = [pair for record in self.merged for pair in record.ids]
+        return sorted({*merged_ids, *(result.id for result in self.results)})
 
     @property
     def flows(self) -> list[str]:
@@ -151,13 +170,15 @@ class Finding:
     @property
     def folder(self) -> str:
         """Return the name of the draft's folder, which is the same for the same fault in every run."""
+        if self.published_as:
+            return self.published_as
         if self.lead.needs_state:
             words = ["state"]
         else:
             words = [step.family for step in self.steps[:2]] or [self.lead.failure.result.case]
         name = "-".join([self.status, *dict.fromkeys(words)])
         slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:_SLUG_CHARS].strip("-")
-        digest = hashlib.sha256(self.signature.encode(errors="replace")).hexdigest()
+        digest = hashlib.sha256((self.signature + self.lacks_trigger).encode(errors="replace")).hexdigest()
         return f"{slug}-{digest[:6]}"
 
     @property
@@ -187,7 +208,7 @@ def obstacle(finding: Finding) -> str:
     if finding.status not in _DRAFTED_STATUSES:
         return "each attempt at a smaller model would take the whole limit, so it is not reduced"
     if finding.lead.marginal and finding.lead.located:
-        return f"it misses its bound by under {MARGIN_DB:.0f} dB, which the precision may explain"
+        return "it misses its bound by so little that the precision may explain it"
     if finding.within_fp16:
         return "it is no bug: the same decomposition is as wrong in fp16 on the CPU"
     if finding.known_as:

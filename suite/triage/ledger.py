@@ -81,6 +81,10 @@ class Ledger:
         files = self.records.get(name, DraftRecord()).files
         return self._is_changed({path: digest for path, digest in files.items() if digest}, {})
 
+    def holds_edits(self, name: str) -> bool:
+        """Tell whether a finding's files would be left alone, as those without a recorded digest are too."""
+        return self._is_changed(self.records.get(name, DraftRecord()).files, {})
+
     def record(self, name: str, paths: Sequence[str]) -> None:
         """Record files that the caller has just written."""
         self.records[name] = DraftRecord(

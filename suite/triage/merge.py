@@ -3,14 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from suite.graph.nodes import Trait
+from suite.graph.variations import VariationKind
+from suite.probes.prober import Prober
 from suite.probes.symptom import same_wrong_answer
+from suite.records.findings import FindingRecord
 from suite.records.result import Status
+from suite.triage import nearest, older_findings
 from suite.triage.finding import Finding, listed
 from suite.triage.identity import fault_of
-from suite.triage.member import plainest_first
+from suite.triage.member import Member, plainest_first
 from suite.triage.owners import PYTORCH, QAIRT, UNKNOWN
 from suite.triage.qnn_graphs import same_ops_and_parameters
+from suite.triage.record import record_of
 
+# A signature holds an op's arguments and dtypes, but none of these triggers, so it may join two faults.
+_TRAITS_OUTSIDE_SIGNATURES = (Trait.PERMUTED, Trait.EMPTY, Trait.NEGATIVE_INDEX, Trait.NOT_FINITE)
+_VARIATIONS_OUTSIDE_SIGNATURES = (VariationKind.LONGER_AXIS, VariationKind.CONSTANT_INPUT)
 # A fault of one of these owners may show through both frameworks.
 _SHARED_OWNERS = (QAIRT, PYTORCH, UNKNOWN)
 
@@ -25,48 +34,110 @@ def split_off(finding: Finding) -> Finding | None:
     return replace(listed(elsewhere, finding.note), stands_apart=True)
 
 
+def split_by_trigger(prober: Prober, finding: Finding, seconds: float) -> Finding | None:
+    """Move the wrong answers that the lead's nearest pass does not mend to a new finding."""
+    if not finding.nearest_pass or finding.status is not Status.MISMATCH:
+        return None
+    change = finding.nearest_pass.change
+    if change.trait not in _TRAITS_OUTSIDE_SIGNATURES and change.kind not in _VARIATIONS_OUTSIDE_SIGNATURES:
+        return None
+    lead_case = finding.lead.failure.result.case
+    unmended = [
+        member
+        for member in finding.members
+        if member.failure.result.case != lead_case and _has_another_trigger(prober, member, change, seconds)
+    ]
+    if not unmended:
+        return None
+    finding.members = [member for member in finding.members if member not in unmended]
+    return replace(listed(unmended, finding.note), lacks_trigger=finding.lacks_trigger + change.trigger)
+
+
+def _has_another_trigger(prober: Prober, member: Member, change: nearest.ModelChange, seconds: float) -> bool:
+    """Tell whether a failure was reduced, and no change of this kind makes its model pass."""
+    reduction = member.reduction
+    if not reduction or reduction.out_of_time:
+        return False
+    alike = (
+        candidate
+        for candidate in nearest.changes(prober, reduction)
+        if (candidate.trait, candidate.kind) == (change.trait, change.kind)
+    )
+    return not any(nearest.passes_with(prober, reduction, candidate, seconds) for candidate in alike)
+
+
 def merged(findings: Sequence[Finding]) -> list[Finding]:
-    """Keep the plainest finding of each fault, and give it the failures of the others."""
+    """Keep one finding of each fault, and give it the failures of the others.
+
+    The plainest finding that has a root is kept, or else the plainest.
+    """
     finding_of_lead = {finding.lead: finding for finding in findings}
+    in_order = [finding_of_lead[lead] for lead in plainest_first(list(finding_of_lead))]
     kept: list[Finding] = []
-    for lead in plainest_first(list(finding_of_lead)):
-        finding = finding_of_lead[lead]
-        twin = next((plainer for plainer in kept if _are_one_fault(plainer, finding)), None)
+    for finding in sorted(in_order, key=lambda finding: finding.root is None):
+        twin = next((earlier for earlier in kept if _are_one_fault(earlier, finding)), None)
         if twin:
             twin.members = [*twin.members, *finding.members]
+            twin.merged = [*twin.merged, replace(record_of(finding), dir=finding.folder)]
         else:
             kept.append(finding)
     return kept
 
 
+def merged_records(records: Sequence[FindingRecord]) -> list[FindingRecord]:
+    """Merge the stored findings that have one owner and one shared cause, into the first that has a root."""
+    leads: dict[tuple[str, str], FindingRecord] = {}
+    for record in sorted(records, key=lambda record: not record.has_proven_root):
+        key = (record.owner, record.shared_cause) if record.shared_cause else ("", record.dir)
+        leads[key] = with_forms(leads[key], record.forms) if key in leads else record
+    lead_named = {lead.dir: lead for lead in leads.values()}
+    return [lead_named[record.dir] for record in records if record.dir in lead_named]
+
+
+def with_forms(lead: FindingRecord, forms: Sequence[FindingRecord]) -> FindingRecord:
+    """Return a stored finding with these others merged into it."""
+    everything = [lead, *forms]
+    return replace(
+        lead,
+        # The faults of an older record are read from its own pairs, which are about to be joined by others.
+        faults=lead.faults or older_findings.faults_of(lead),
+        ids=sorted({pair for record in everything for pair in record.ids}),
+        flows=sorted({flow for record in everything for flow in record.flows}),
+        precisions=sorted({precision for record in everything for precision in record.precisions}),
+        real_models=sorted({model for record in everything for model in record.real_models}),
+        merged=[*lead.merged, *forms],
+    )
+
+
 def _are_one_fault(first: Finding, second: Finding) -> bool:
-    """Tell whether two findings have one root, or else one reduced model with one wrong answer."""
+    """Tell whether two findings have one cause or root, or else one reduced model with one wrong answer."""
     # A new fault that joined a known one would get no draft.
     if first.known_as != second.known_as or first.owner.name != second.owner.name:
         return False
+    if first.attribution.shared_cause or second.attribution.shared_cause:
+        return first.attribution.shared_cause == second.attribution.shared_cause
+    if first.missing_feature or second.missing_feature:
+        return first.missing_feature == second.missing_feature
     if first.root and second.root:
-        return _share_a_root(first, second) or _are_onnx_spellings(first, second)
-    first_model, second_model = first.lead.reduced, second.lead.reduced
-    if not (first_model and second_model and first_model.source == second_model.source):
+        return _share_a_root(first, second)
+    if first.lacks_trigger != second.lacks_trigger:
         return False
-    return same_wrong_answer(first.shown_run.result, second.shown_run.result)
+    first_model, second_model = first.lead.reduced, second.lead.reduced
+    if first_model and second_model and first_model.source == second_model.source:
+        return same_wrong_answer(first.shown_run.result, second.shown_run.result)
+    return _are_onnx_spellings(first, second)
 
 
 def _share_a_root(first: Finding, second: Finding) -> bool:
     """Tell whether one part of the toolchain is at fault in both findings, and in one way.
 
-    A root such as "QNN's `MatMul`, which dies of SIGFPE" fits several faults, so the failures must agree too.
+    A root such as a builder's function that raises fits several faults, so the failures must agree too.
     """
-    if not first.root or first.root != second.root:
-        return False
-    return first.root.is_one_fault or fault_of(first.lead).without_context().covers(fault_of(second.lead))
+    return first.root == second.root and fault_of(first.lead).without_context().covers(fault_of(second.lead))
 
 
 def _are_onnx_spellings(first: Finding, second: Finding) -> bool:
-    """Tell whether two wrong answers differ only in how ONNX spells their op, as `Cast` and `CastLike` do.
-
-    A root names the spelling, so the two roots differ though QNN is given the same graph.
-    """
+    """Tell whether two wrong answers differ only in how ONNX spells their op, as `Cast` and `CastLike` do."""
     first_evidence, second_evidence = first.evidence, second.evidence
     first_model, second_model = first.lead.reduced, second.lead.reduced
     if not (first_evidence and second_evidence and first_model and second_model):

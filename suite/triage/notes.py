@@ -1,7 +1,8 @@
 """What was learnt of single findings by reading the toolchain's source, kept as data.
 
 A rule in `rules` is an experiment that holds for any fault. Knowledge that fits one finding is a note here,
-or an entry of `Framework.roots` if one framework's message identifies the finding.
+or an entry of `Framework.roots` if one framework's message identifies the finding. Neither is an experiment,
+so either names only a suspect, and never a root.
 """
 
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from suite.triage.evidence import RootEvidence
 
 @dataclass(frozen=True, kw_only=True)
 class FindingNote:
-    """One finding's root and owner, and the signs by which its fault is known again."""
+    """One finding's suspect and owner, and the signs by which its fault is known again."""
 
     # The finding's draft in reports/findings.
     finding: str
@@ -24,9 +25,8 @@ class FindingNote:
     needs_quantized_flow: bool = False
     needs_wide_integers: bool = False
 
-    # The texts may use `{framework}`, which is the framework's title. The root may use `{culprit}` too.
-    root: str
-    root_names_culprit: bool = False
+    # The texts may use `{framework}`, which is the framework's title.
+    suspect: str
     # For failures with these statuses the note names the owner as well: the framework, or its bridge to QNN.
     names_owner_of: tuple[Status, ...] = ()
     blames_bridge: bool = False
@@ -48,20 +48,19 @@ NOTES = (
         finding="error-masked-fill-26c195",
         log_says="bad scale",
         needs_quantized_flow=True,
-        root="{framework}'s quantizer, for `{culprit}`",
-        root_names_culprit=True,
+        suspect="{framework}'s quantizer, which chooses a scale that is infinite or too small",
         names_owner_of=(Status.ERROR, Status.MISMATCH),
         reason="QNN refuses a scale that {framework}'s quantizer chose.",
     ),
     FindingNote(
         finding="mismatch-argsort-cf4126",
         problem=PACKED,
-        root="{framework}'s declaration of an int64 output that QNN writes as int32",
+        suspect="{framework}'s declaration of an int64 output that QNN writes as int32",
     ),
     FindingNote(
         finding="mismatch-add-9c508b",
         needs_wide_integers=True,
-        root="{framework}'s cast of int64 to int32, which QNN is asked for",
+        suspect="{framework}'s cast of int64 to int32, which QNN is asked for",
         names_owner_of=(Status.MISMATCH,),
         blames_bridge=True,
         reason="HTP has no 64-bit arithmetic, and {framework} casts to 32 bits without a check.",

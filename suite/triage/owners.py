@@ -6,10 +6,11 @@ the evidence does not fit. A test may assume that no test above it in the table 
 
 from suite.flows import FRAMEWORKS, htp
 from suite.flows.framework import Owner
+from suite.graph.nodes import Trait
 from suite.probes.symptom import framework_of_result, same_wrong_answer, trace_of
 from suite.records.faults import PACKED
 from suite.records.result import Problem, Stage, Status
-from suite.triage import python_stack
+from suite.triage import python_stack, shared_causes
 from suite.triage.comparisons import OTHER_PRECISIONS, FlowRole
 from suite.triage.evidence import RootEvidence, needs_arbiter
 from suite.triage.notes import note_on
@@ -23,7 +24,7 @@ UNKNOWN = "unknown"
 _TORCH_LIBRARIES = {"libtorch": PYTORCH, "libc10": PYTORCH}
 # A control flow is held to 80 dB, so it may miss that by a rounding while the backend is far off.
 _ALIKE_DB = 20.0
-_NOT_FROM_QNN = "The failure comes from that code, and not from QNN."
+_ROOT_IS_THEIRS = "The root is in its code."
 
 
 def right_on_a_copied_buffer(evidence: RootEvidence) -> Owner | None:
@@ -34,14 +35,29 @@ def right_on_a_copied_buffer(evidence: RootEvidence) -> Owner | None:
     return Owner(evidence.framework.name, reason)
 
 
-def pass_fails(evidence: RootEvidence) -> Owner | None:
-    """Blame the package of a pass that raises, or after which the graph is wrong on the CPU."""
-    faulty_pass = evidence.faulty_pass
-    if not faulty_pass:
+def feature_is_missing(evidence: RootEvidence) -> Owner | None:
+    """Name the project that says it has no code for the op."""
+    if not python_stack.missing_feature(evidence.failing_run):
         return None
-    if faulty_pass == evidence.inspection.unfinished:
-        return Owner(faulty_pass.owner, "That pass raises.")
-    return Owner(faulty_pass.owner, "On the CPU, the graph is right before that pass and not after.")
+    name = python_stack.EXPORTER if evidence.result.stage is Stage.EXPORT else evidence.framework.name
+    return Owner(name, "Its own message says that it has no code for this.")
+
+
+def pass_changes_the_answer(evidence: RootEvidence) -> Owner | None:
+    """Blame the package of a pass after which the graph fails on the CPU."""
+    faulty_pass = evidence.pass_that_changes_the_answer
+    return Owner(faulty_pass.owner, _ROOT_IS_THEIRS) if faulty_pass else None
+
+
+def fault_goes_with_a_part(evidence: RootEvidence) -> Owner | None:
+    """Blame the package of the pass, annotator, observer or step without which the fault is gone."""
+    return Owner(evidence.faulty_part.root.owner, _ROOT_IS_THEIRS) if evidence.faulty_part else None
+
+
+def pass_raises(evidence: RootEvidence) -> Owner | None:
+    """Blame the package of a pass that raises or dies."""
+    raising = evidence.raising_pass
+    return Owner(raising.owner, f"The failure comes to light in {raising.text}.") if raising else None
 
 
 def arbiter_blames_a_part(evidence: RootEvidence) -> Owner | None:
@@ -53,13 +69,16 @@ def arbiter_blames_a_part(evidence: RootEvidence) -> Owner | None:
 def message_names_a_part(evidence: RootEvidence) -> Owner | None:
     """Blame the owner of the part that the framework's message is known to stand for."""
     owner_and_root = python_stack.root_in_message(evidence.failing_run)
-    return Owner(owner_and_root[0], _NOT_FROM_QNN) if owner_and_root else None
+    return Owner(owner_and_root[0], "The message is its own, and not QNN's.") if owner_and_root else None
 
 
 def stack_passes_through_a_part(evidence: RootEvidence) -> Owner | None:
     """Blame the package of the builder, annotator or the like in which the lowering raises or dies."""
     part_and_frame = python_stack.failing_part(evidence.failing_run)
-    return Owner(part_and_frame[1].owner, _NOT_FROM_QNN) if part_and_frame else None
+    if not part_and_frame:
+        return None
+    frame = part_and_frame[1]
+    return Owner(frame.owner, f"The failure comes to light in `{frame.function}`, in `{frame.file}`.")
 
 
 def heap_is_corrupt_after_qnn(evidence: RootEvidence) -> Owner | None:
@@ -209,6 +228,14 @@ def argument_is_ignored(evidence: RootEvidence) -> Owner | None:
     return Owner(evidence.bridge, reason)
 
 
+def memory_order_is_ignored(evidence: RootEvidence) -> Owner | None:
+    """Blame the bridge, if the same QNN graph is right once the tensors are contiguous."""
+    change = evidence.unseen_change
+    if not (change and change.trait is Trait.PERMUTED):
+        return None
+    return Owner(evidence.bridge, f"{evidence.framework.title} hands QNN the tensors' memory.")
+
+
 def right_without_negative_index(evidence: RootEvidence) -> Owner | None:
     """Blame the bridge, if the same QNN graph is right once no index counts from the end."""
     if not (evidence.has_negative_index and evidence.right_if_ordinary):
@@ -225,6 +252,22 @@ def op_is_half_quantized(evidence: RootEvidence) -> Owner | None:
         return None
     reason = f"{evidence.framework.title} gives QNN a `{op.type}` that is quantized on one side only."
     return Owner(evidence.bridge, reason)
+
+
+def htp_fails_at_rank_five(evidence: RootEvidence) -> Owner | None:
+    """Blame QAIRT for accepting a rank that it cannot compile, even if the other framework avoids it."""
+    if not shared_causes.fails_at_rank_five(evidence):
+        return None
+    return Owner(QAIRT, "HTP accepted each op when asked, and then found no kernel for a graph of rank 5.")
+
+
+def htp_is_wrong_on_nonfinite_values(evidence: RootEvidence) -> Owner | None:
+    """Blame QAIRT, if its ops are wrong only on NaN or infinity."""
+    if not shared_causes.is_wrong_on_nonfinite_values(evidence):
+        return None
+    return Owner(
+        QAIRT, "The same QNN ops are right on finite values, so the fault is in how HTP treats these."
+    )
 
 
 def both_frameworks_fail_alike(evidence: RootEvidence) -> Owner | None:
@@ -270,10 +313,7 @@ def other_framework_is_right(evidence: RootEvidence) -> Owner | None:
             "That does not rule out a fault in the QNN op that it picks."
         )
     elif differing:
-        values = ", ".join(
-            f"`{name}` is {wrong} and not {right}" for name, (wrong, right) in differing.items()
-        )
-        reason = f"HTP is right through {theirs}, with the same QNN ops. Through {ours}, {values}."
+        reason = f"HTP is right through {theirs}, with the same QNN ops and other parameters."
     else:
         reason = (
             f"HTP is right through {theirs}, with the same QNN ops and parameters, so {ours} gives them "

@@ -31,7 +31,7 @@ from suite.triage.investigate import investigated
 from suite.triage.ledger import Ledger
 from suite.triage.locate import Locator
 from suite.triage.member import Member, members_of
-from suite.triage.merge import merged, split_off
+from suite.triage.merge import merged, split_by_trigger, split_off
 from suite.triage.recheck import recheck, versions
 from suite.triage.slow import pipeline as slowness
 from suite.triage.stored import Known
@@ -150,7 +150,7 @@ class Triage:
         scripts = [stored[finding.folder] for finding in verified]
         for finding, outcomes in zip(verified, recheck(scripts, candidates, self._say), strict=True):
             finding.versions = versions(outcomes)
-            self._write_draft(finding)
+            self.write_draft(finding)
         index.write_index(findings, self.folder, self.environment, self.slow)
 
     def _find_culprits(self) -> list[Finding]:
@@ -206,25 +206,30 @@ class Triage:
     def _find_roots(self, groups: Sequence[Finding]) -> list[Finding]:
         """Name each group's owner and root, and then part and join the groups by their roots."""
         self._say(f"Looking for the root of {plural(len(groups), 'group')} of failures.")
-        findings = self._investigate(groups)
-        in_other_frameworks = [split_off(finding) for finding in findings]
-        findings += self._investigate([finding for finding in in_other_frameworks if finding])
+        findings: list[Finding] = []
+        while groups:
+            investigated_groups, groups = self._investigate(groups)
+            findings += investigated_groups
         for finding in findings:
             self._mark_if_known(finding)
         return merged(findings)
 
-    def _investigate(self, groups: Sequence[Finding]) -> list[Finding]:
-        """Return each group with its evidence, its owner and its root, in the given order."""
+    def _investigate(self, groups: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:
+        """Return each group with its owner and root, in order, and the groups that had to be split off."""
         outcomes: dict[Finding, Finding] = {}
+        split: dict[Finding, list[Finding | None]] = {}
 
         def investigate(prober: Prober, unexamined: Finding) -> str:
             finding = investigated(prober, self._locator, unexamined)
             outcomes[unexamined] = finding
+            seconds = self._locator.comparison_seconds
+            split[unexamined] = [split_off(finding), split_by_trigger(prober, finding, seconds)]
             culprit = finding.lead.culprit or finding.lead.failure.result.case
             return f"{culprit}: {finding.root_text or finding.owner.name}"
 
         self._in_parallel(groups, investigate)
-        return [outcomes[unexamined] for unexamined in groups]
+        new_groups = [part for unexamined in groups for part in split[unexamined] if part]
+        return [outcomes[unexamined] for unexamined in groups], new_groups
 
     def _mark_if_known(self, finding: Finding) -> None:
         """Record the earlier finding from --known that has this finding's fault, if there is one."""
@@ -244,7 +249,7 @@ class Triage:
         """Confirm one finding, write its folder and the index, and return a line of progress."""
         confirm(prober, self._locator, finding)
         self._attachments[finding] = _attachments(prober, finding)
-        self._write_draft(finding)
+        self.write_draft(finding)
         self._write_index(_INTERRUPTED)
         return f"{title(finding)} ({index.state(finding)})"
 
@@ -262,7 +267,7 @@ class Triage:
         findings = triage.run(gaps, limits.budget, limits.max_findings, limits.known)
         self.slow = slowness.write(findings, self._ledger, self.environment)
 
-    def _write_draft(self, finding: Finding) -> None:
+    def write_draft(self, finding: Finding) -> None:
         """Write a finding's folder, unless the user has edited a file in it."""
         text = draft.issue(finding, self._run.manifest.settings, self.environment)
         files = {**self._attachments[finding], "issue.md": text.encode(errors="replace")}

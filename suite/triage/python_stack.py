@@ -7,6 +7,8 @@ from suite.probes.outcome import ProbeResult
 from suite.probes.symptom import framework_of_result, trace_of
 from suite.records.result import Stage, Status
 
+# The owner of the translations to ONNX.
+EXPORTER = "onnxscript"
 _FRAME_IN_CRASH = re.compile(r'File ".*?-packages/(.*)", line \d+ in (\w+)')
 
 
@@ -52,7 +54,7 @@ def failing_part(run: ProbeResult) -> tuple[str, PackageFrame] | None:
 
 
 def root_in_message(run: ProbeResult) -> tuple[str, str] | None:
-    """Return the owner and the root that `Framework.roots` gives for the framework's message."""
+    """Return the owner and the suspect that `Framework.roots` gives for the framework's message."""
     result, framework = run.result, framework_of_result(run.result)
     for pattern, root in framework.roots.items():
         if match := re.search(pattern, f"{result.cause}\n{result.message}"):
@@ -60,6 +62,15 @@ def root_in_message(run: ProbeResult) -> tuple[str, str] | None:
             if root.startswith(framework.title):
                 return framework.name, match.expand(root)
             if result.stage is Stage.EXPORT:
-                return "onnxscript", match.expand(root)
+                return EXPORTER, match.expand(root)
             return framework.bridge or framework.name, match.expand(root)
     return None
+
+
+def missing_feature(run: ProbeResult) -> str:
+    """Return what the framework's message says that it lacks, or nothing if it says no such thing."""
+    result = run.result
+    for pattern, feature in framework_of_result(result).missing_features.items():
+        if match := re.search(pattern, f"{result.cause}\n{result.message}"):
+            return match.expand(feature)
+    return ""

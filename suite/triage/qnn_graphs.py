@@ -38,6 +38,20 @@ def _dtype_kind(tensor: str) -> str:
     return re.sub(r"^u|\d.*", "", tensor)
 
 
+def output_dtypes(ops: Sequence[QnnOp]) -> list[str]:
+    return [tensor.partition("[")[0] for op in ops for tensor in op.outputs]
+
+
+def dtypes_of(ops: Sequence[QnnOp]) -> list[str]:
+    """List the dtype of each op's first input, and then those of all the outputs."""
+    return [op.inputs[0].partition("[")[0] for op in ops if op.inputs] + output_dtypes(ops)
+
+
+def highest_rank(ops: Sequence[QnnOp]) -> int:
+    shapes = [re.split(r"[\[\]]", tensor)[1] for op in ops for tensor in (*op.inputs, *op.outputs)]
+    return max((shape.count(",") + 1 for shape in shapes), default=0)
+
+
 def same_ops(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> bool:
     """Tell whether two graphs have the same types of op in the same order. Empty graphs show nothing."""
     return bool(ours) and [op.type for op in ours] == [op.type for op in theirs]
@@ -53,6 +67,13 @@ def differences(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> dict[str, tup
             if our_value != their_value:
                 differing[name] = (our_value, their_value)
     return differing
+
+
+def differing_ops(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> list[QnnOp]:
+    """Return those of our ops whose parameters differ from their counterparts' in a graph of the same ops."""
+    return [
+        our_op for our_op, their_op in zip(ours, theirs, strict=True) if differences([our_op], [their_op])
+    ]
 
 
 def same_ops_and_parameters(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> bool:

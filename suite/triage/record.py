@@ -1,18 +1,28 @@
 """Turns a finding into the record that findings.json holds."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from suite.graph.nodes import ReducedModel
 from suite.pair.known import symptom_of
 from suite.probes.symptom import framework_of_result
 from suite.records import triggers
-from suite.records.findings import FindingRecord, PairCulprit, ReducedNode, VerifiedScript
+from suite.records.findings import (
+    BUG,
+    MISSING_FEATURE,
+    FindingRecord,
+    PairCulprit,
+    ReducedNode,
+    VerifiedScript,
+)
 from suite.records.older_findings import mark_of
 from suite.records.triggers import Trigger
 from suite.report.text import clean
 from suite.triage.common import is_common
 from suite.triage.finding import Finding
 from suite.triage.identity import fault_of, scrubbed
+from suite.triage.ruled_out import ruled_out
 from suite.triage.script_fault import fault_of_run
 from suite.triage.stored_scripts import script_digest
 from suite.triage.titles import title
@@ -24,6 +34,8 @@ _MOST_TRIGGER_OPS = 4
 # A layer that models write out by hand may have a few more, as an RMS normalization has five.
 _MOST_RECOGNISED_OPS = 5
 _MOST_STORED_NODES = 20
+# A node in ONNX's text form, without its name. A `Constant` is left out, since it holds values.
+_ONNX_NODE = re.compile(r"^ +(?:\[.*?\] )?([\w\", ./]+ = (?!Constant )[A-Z].*\))$", re.MULTILINE)
 # A fact with one of these values chooses no algorithm.
 _PLAIN_VALUES = ("None", "False", "a number", "int64")
 
@@ -32,6 +44,7 @@ def record_of(finding: Finding) -> FindingRecord:
     """Return a finding as findings.json holds it, without this machine's paths."""
     symptoms = sorted(_distinct(scrubbed(symptom_of(result)) for result in finding.results), key=mark_of)
     shown_steps = finding.steps[:_MOST_STORED_NODES]
+    needs_root = not (finding.root or finding.missing_feature)
     return FindingRecord(
         signature=clean(finding.signature),
         title=title(finding),
@@ -39,7 +52,18 @@ def record_of(finding: Finding) -> FindingRecord:
         cause=clean(finding.shown_run.result.message),
         owner=finding.owner.name,
         owner_reason=finding.owner.reason,
+        tracker=finding.tracker,
+        kind=MISSING_FEATURE if finding.missing_feature else BUG,
+        missing=finding.missing_feature,
         root=finding.root_text,
+        evidence=finding.root.evidence if finding.root else "",
+        ruled_out=ruled_out(finding.evidence) if finding.evidence and needs_root else (),
+        nearest_pass=_nearest_pass(finding),
+        was_varied=finding.evidence is not None,
+        real_models=finding.real_models,
+        model=_listing(finding.reduced or finding.lead.reduced),
+        shared_cause=finding.attribution.shared_cause,
+        merged=finding.merged,
         workaround=finding.workaround.text,
         fix=finding.workaround.fix,
         versions=finding.versions,
@@ -64,6 +88,36 @@ def record_of(finding: Finding) -> FindingRecord:
         symptoms=symptoms,
         needs_state=finding.lead.needs_state,
     )
+
+
+def _nearest_pass(finding: Finding) -> str:
+    """Word the nearest pass, and say so if it was not seen on the very model that the draft shows."""
+    if not finding.nearest_pass:
+        return ""
+    is_of_another_model = finding.reduced is not None and not finding.is_nearest_pass_confirmed
+    caveat = " That was seen before the model was made smaller." if is_of_another_model else ""
+    return finding.nearest_pass.sentence + caveat
+
+
+def _listing(model: ReducedModel | None) -> str:
+    """List a reduced model's tensors and statements, with none of their values."""
+    if model is None:
+        return ""
+    tensors = [
+        f"# {name}: {dtype}{list(shape)}, {'an input' if position < model.inputs else 'a constant'}"
+        for position, (name, dtype, shape) in enumerate(model.tensors)
+    ]
+    parts = []
+    for lines in (tensors, _statements(model)):
+        left_out = len(lines) - _MOST_STORED_NODES
+        parts += lines if left_out <= 0 else [*lines[:_MOST_STORED_NODES], f"# ... and {left_out} more"]
+    return clean("\n".join(parts))
+
+
+def _statements(model: ReducedModel) -> list[str]:
+    """Return the body of a model's `forward`, or its ONNX nodes, with their attributes if those are known."""
+    nodes = _ONNX_NODE.findall(model.source) if "import onnx" in model.imports else []
+    return nodes or list(model.lines)
 
 
 def _culprits(finding: Finding) -> list[PairCulprit]:

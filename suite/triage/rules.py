@@ -1,104 +1,125 @@
 """The table of rules that names a fault's owner and its root. The first rule that fits decides both.
 
 To add a rule, write its test in `owners`, and give it a row here, above every weaker sign that the same
-evidence shows. Each row names its experiment, and every root carries the experiment that shows it.
+evidence shows. A row's root finders name a root only where an experiment shows one.
 Knowledge that fits only one finding belongs in `notes` instead.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from suite.flows.framework import Owner
 from suite.probes.outcome import ProbeResult
-from suite.triage import owners, roots
+from suite.triage import owners, python_stack, roots, shared_causes
 from suite.triage.evidence import RootEvidence
-from suite.triage.root_cause import RootCause, RootExperiment
+from suite.triage.notes import note_on
+from suite.triage.root_cause import RootCause, root_sentence
 
-RootFinder = Callable[[RootEvidence, str], RootCause | None]
+RootFinder = Callable[[RootEvidence], RootCause | None]
 
 
 @dataclass(frozen=True)
 class AttributionRule:
-    """One row of the table: a test that names the owner, its experiment, and where the root may then be."""
+    """One row of the table: a test that names the owner, and where the root may then be."""
 
     test: Callable[[RootEvidence], Owner | None]
-    experiment: RootExperiment
     # The first of these that finds a root gives the root. A fault may have an owner and no known root.
     root_finders: Sequence[RootFinder] = ()
 
 
 @dataclass(frozen=True)
 class Attribution:
-    """Whose fault a failure is, and where the fault lies if that is known."""
+    """Whose fault a failure is, and where the fault lies if an experiment shows that."""
 
     owner: Owner
     root: RootCause | None = None
+    # The part that the failure's message or a note points at. No experiment stands behind it.
+    suspect: str = ""
+    # The cause from `shared_causes`, if the failure has one.
+    headline: str = ""
+
+    @property
+    def shared_cause(self) -> str:
+        """Return the text that is equal for the failures that one fix would close, or nothing if none is."""
+        whole_part = root_sentence(self.root) if self.root and self.root.is_one_fault else ""
+        return self.headline or self.suspect or whole_part
 
 
-_IN_QNN = [roots.qnn_ops]
-_IN_QUANTIZER = [roots.failing_quantizer]
-# A fault of a framework or its bridge lies in the earliest step of the lowering that shows a sign of one.
-_IN_FRAMEWORK = [
-    roots.quantizer_leaving_float,
-    roots.failing_quantizer,
-    roots.noted_root,
-    roots.failing_function,
-    roots.builder,
-]
+_IN_QNN = [roots.qnn_op_under_a_condition]
+_IN_GRAPH = [roots.ops_left_in_float, roots.int64_output, roots.wrong_parameters]
 
 # These rules see the fault in the framework's own code, so they need no comparison with another flow.
 DIRECT_RULES = (
-    AttributionRule(owners.right_on_a_copied_buffer, RootExperiment.COPIED_BUFFER, [roots.buffer_keeping]),
-    AttributionRule(owners.pass_fails, RootExperiment.WATCHED_PASSES, [roots.faulty_pass]),
-    AttributionRule(owners.arbiter_blames_a_part, RootExperiment.ARBITER, [roots.exporter_part]),
-    AttributionRule(owners.message_names_a_part, RootExperiment.MESSAGE, [roots.part_in_message]),
-    AttributionRule(owners.stack_passes_through_a_part, RootExperiment.STACK, [roots.failing_part]),
+    AttributionRule(owners.feature_is_missing),
+    AttributionRule(owners.right_on_a_copied_buffer, [roots.buffer_keeping]),
+    AttributionRule(owners.pass_changes_the_answer, [roots.pass_that_changes_the_answer]),
+    AttributionRule(owners.fault_goes_with_a_part, [roots.left_out_part]),
+    AttributionRule(owners.pass_raises, [roots.raising_pass]),
+    AttributionRule(owners.arbiter_blames_a_part, [roots.exporter_part]),
+    AttributionRule(owners.message_names_a_part, [roots.translation_in_message]),
+    AttributionRule(owners.stack_passes_through_a_part, [roots.failing_part]),
 )
 INDIRECT_RULES = (
     # The process dies, or never gets as far as the toolchain.
-    AttributionRule(owners.heap_is_corrupt_after_qnn, RootExperiment.QNN_GRAPH, _IN_QNN),
-    AttributionRule(owners.crashes_in_qairt, RootExperiment.STACK, _IN_QNN),
-    AttributionRule(owners.crashes_in_the_toolchain, RootExperiment.STACK, _IN_FRAMEWORK),
-    AttributionRule(owners.crashes_elsewhere, RootExperiment.STACK, _IN_QUANTIZER),
-    AttributionRule(owners.model_may_be_at_fault, RootExperiment.RESULT, _IN_QUANTIZER),
+    AttributionRule(owners.heap_is_corrupt_after_qnn),
+    AttributionRule(owners.crashes_in_qairt, _IN_QNN),
+    AttributionRule(owners.crashes_in_the_toolchain, _IN_GRAPH),
+    AttributionRule(owners.crashes_elsewhere),
+    AttributionRule(owners.model_may_be_at_fault),
     # From here on the failure is an error or a wrong answer. First, those in which QNN has no part.
-    AttributionRule(owners.export_fails, RootExperiment.ARBITER, [roots.noted_root, roots.failing_function]),
-    AttributionRule(owners.has_no_control, RootExperiment.RESULT, _IN_QUANTIZER),
-    AttributionRule(owners.quantizer_fails, RootExperiment.RESULT, _IN_FRAMEWORK),
-    AttributionRule(owners.fails_without_qnn, RootExperiment.CONTROL_FLOW, _IN_FRAMEWORK),
-    AttributionRule(owners.framework_raises, RootExperiment.STACK, _IN_FRAMEWORK),
-    AttributionRule(owners.wrong_with_nothing_on_htp, RootExperiment.RESULT, _IN_FRAMEWORK),
+    AttributionRule(owners.export_fails),
+    AttributionRule(owners.has_no_control),
+    AttributionRule(owners.quantizer_fails),
+    AttributionRule(owners.fails_without_qnn),
+    AttributionRule(owners.framework_raises, _IN_GRAPH),
+    AttributionRule(owners.wrong_with_nothing_on_htp),
     # QNN is asked for the wrong thing.
-    AttributionRule(owners.outputs_are_misdeclared, RootExperiment.RESULT, _IN_FRAMEWORK),
-    AttributionRule(owners.runtime_refuses_the_program, RootExperiment.RESULT, _IN_FRAMEWORK),
-    AttributionRule(owners.a_note_fits, RootExperiment.RESULT, _IN_FRAMEWORK),
-    AttributionRule(owners.argument_is_ignored, RootExperiment.DROPPED_ARGUMENT, _IN_FRAMEWORK),
-    AttributionRule(owners.right_without_negative_index, RootExperiment.ORDINARY_VALUES, _IN_FRAMEWORK),
-    AttributionRule(owners.op_is_half_quantized, RootExperiment.QNN_GRAPH, _IN_FRAMEWORK),
+    AttributionRule(owners.outputs_are_misdeclared, _IN_GRAPH),
+    AttributionRule(owners.runtime_refuses_the_program, [roots.ops_left_in_float]),
+    AttributionRule(owners.a_note_fits),
+    AttributionRule(owners.argument_is_ignored, [roots.ignored_argument]),
+    AttributionRule(owners.memory_order_is_ignored, [roots.ignored_memory_order]),
+    AttributionRule(owners.right_without_negative_index, [roots.negative_index]),
+    AttributionRule(owners.op_is_half_quantized, [roots.ops_left_in_float]),
+    # HTP has a limit that fails many ops.
+    AttributionRule(owners.htp_fails_at_rank_five, [roots.rank_five]),
+    AttributionRule(owners.htp_is_wrong_on_nonfinite_values, [roots.nonfinite_values]),
     # The rest are inferences. Both frameworks may make one mistake, and one may avoid a faulty QNN op.
-    AttributionRule(owners.both_frameworks_fail_alike, RootExperiment.OTHER_FRAMEWORK, _IN_QNN),
-    AttributionRule(owners.whole_case_is_wrong_in_both, RootExperiment.OTHER_FRAMEWORK, _IN_QNN),
-    AttributionRule(owners.other_framework_is_right, RootExperiment.OTHER_FRAMEWORK, _IN_FRAMEWORK),
-    # No other framework shows HTP computing the model.
-    AttributionRule(owners.htp_accepts_and_then_fails, RootExperiment.QNN_GRAPH, _IN_QNN),
-    AttributionRule(owners.output_is_unwritten, RootExperiment.RESULT, _IN_QNN),
-    AttributionRule(owners.right_in_another_precision, RootExperiment.OTHER_PRECISION, _IN_QNN),
-    AttributionRule(owners.one_op_is_right_on_ordinary_values, RootExperiment.ORDINARY_VALUES, _IN_QNN),
-    AttributionRule(
-        owners.precisions_agree_on_the_wrong_answer, RootExperiment.OTHER_PRECISION, _IN_FRAMEWORK
-    ),
-    AttributionRule(owners.values_are_extreme, RootExperiment.RESULT),
-    AttributionRule(owners.nothing_decides, RootExperiment.RESULT),
+    AttributionRule(owners.both_frameworks_fail_alike, _IN_QNN),
+    AttributionRule(owners.whole_case_is_wrong_in_both),
+    AttributionRule(owners.other_framework_is_right, _IN_GRAPH),
+    # No other framework shows HTP computing the model, so these rules can prove no root.
+    AttributionRule(owners.htp_accepts_and_then_fails),
+    AttributionRule(owners.output_is_unwritten),
+    AttributionRule(owners.right_in_another_precision),
+    AttributionRule(owners.one_op_is_right_on_ordinary_values),
+    AttributionRule(owners.precisions_agree_on_the_wrong_answer),
+    AttributionRule(owners.values_are_extreme),
+    AttributionRule(owners.nothing_decides),
 )
 RULES = (*DIRECT_RULES, *INDIRECT_RULES)
 
 
 def attribute(evidence: RootEvidence) -> Attribution:
     """Name a fault's owner and its root, by the first rule that fits the evidence."""
-    for rule in RULES:
-        if owner := rule.test(evidence):
-            return Attribution(owner, _root_by(rule, evidence, owner))
-    raise AssertionError("the last rule must fit any evidence")
+    rule, owner = next((rule, owner) for rule in RULES if (owner := rule.test(evidence)))
+    root = next(filter(None, (find_root(evidence) for find_root in rule.root_finders)), None)
+    is_one_part = root is not None and rule in DIRECT_RULES and not _suspect_in_message(evidence)
+    if is_one_part:
+        # That part explains the failure, whatever else the model shares with other failures.
+        return Attribution(owner, root)
+    suspect = _suspect_in_message(evidence) or _suspect_in_notes(evidence)
+    return Attribution(owner, root, suspect, shared_causes.headline_of(evidence))
+
+
+def _suspect_in_message(evidence: RootEvidence) -> str:
+    owner_and_part = python_stack.root_in_message(evidence.failing_run)
+    return owner_and_part[1] if owner_and_part else ""
+
+
+def _suspect_in_notes(evidence: RootEvidence) -> str:
+    note = note_on(evidence)
+    return note.suspect.format(framework=evidence.framework.title) if note else ""
 
 
 def owner_of_crash(run: ProbeResult) -> Owner:
@@ -112,9 +133,9 @@ def is_seen_directly(evidence: RootEvidence) -> bool:
     return any(rule.test(evidence) for rule in DIRECT_RULES)
 
 
-def _root_by(rule: AttributionRule, evidence: RootEvidence, owner: Owner) -> RootCause | None:
-    """Return the first root that the rule's finders see, with the experiment that shows it."""
-    for find_root in rule.root_finders:
-        if root := find_root(evidence, owner.name):
-            return replace(root, experiment=root.experiment or rule.experiment)
-    return None
+def is_settled(evidence: RootEvidence) -> bool:
+    """Tell whether leaving out a part could add nothing: a root is proven, or no part can be at fault."""
+    if owners.feature_is_missing(evidence) or owners.right_on_a_copied_buffer(evidence):
+        return True
+    is_in_qairt = owners.crashes_in_qairt(evidence) or owners.both_frameworks_fail_alike(evidence)
+    return bool(evidence.pass_that_changes_the_answer or is_in_qairt or evidence.corrupts_heap)

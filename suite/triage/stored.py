@@ -27,7 +27,9 @@ class EarlierFinding:
 
     @cached_property
     def _faults(self) -> Sequence[Fault]:
-        return self.record.faults or older_findings.faults_of(self.record)
+        return [
+            fault for form in self.record.forms for fault in form.faults or older_findings.faults_of(form)
+        ]
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,7 @@ class Known:
     @property
     def triggers(self) -> Iterator[tuple[str, str, Trigger]]:
         """Yield the flow, the fault's signature and the trigger of each stored failure that was reduced."""
-        for finding in self.findings:
-            record = finding.record
+        for record in (form for finding in self.findings for form in finding.record.forms):
             if record.culprits is not None:
                 yield from ((culprit.flow, record.signature, culprit.trigger) for culprit in record.culprits)
             # The first release stored ops without their facts, which says too little if the ops are common.

@@ -32,6 +32,8 @@ class StoredScript:
     flow: Flow
     # A failure that none of these faults covers is another fault.
     faults: Sequence[Fault]
+    # The names of the findings that were merged into this one.
+    former_names: Sequence[str] = ()
 
 
 def script_digest(source: str) -> str:
@@ -78,7 +80,8 @@ def _script_of(draft: Path, folder: Path, record: FindingRecord | None) -> Store
         faults = older_findings.quoted_in(text, lead, record.symptoms if record else (), framework_of(flow))
     else:
         faults = []
-    return StoredScript(draft, title[1], source, folder, flow, faults)
+    former_names = [form.dir for form in record.merged] if record else []
+    return StoredScript(draft, title[1], source, folder, flow, faults, former_names)
 
 
 def _lead_fault(name: str, record: FindingRecord | None) -> Fault | None:

@@ -48,7 +48,9 @@ _INACCURATE_DB = 20
 
 def title(finding: Finding) -> str:
     """Return the title of a finding's draft."""
-    return _tracker_tag(finding.shown_run.result) + _headline(finding)
+    # One of several models would make a shared cause look like the fault of that model's op.
+    shared = finding.attribution.headline if finding.merged else ""
+    return _tracker_tag(finding.shown_run.result) + (shared or _headline(finding))
 
 
 def _tracker_tag(result: Result) -> str:
@@ -105,12 +107,14 @@ def _failing_model(finding: Finding) -> str:
     if not reduced or not 0 < len(distinct_ops) <= _MOST_OPS_NAMED:
         return span(finding.lead.failure.result.case, 80)
     calls = _calls(finding, reduced)
+    ops = " + ".join(span(call) for call in dict.fromkeys(calls))
+    if finding.nearest_pass and (trigger := finding.nearest_pass.change.trigger):
+        return ops if trigger.strip("`") in ops else f"{ops} with {trigger}"
     features = _unusual_features(finding, reduced)
     if not features and reduced.tensors and len(calls) == 1 and _BARE_CALL.fullmatch(calls[0]):
         # Nothing else says what is special about this use of a common op.
         _, _, shape = reduced.tensors[0]
         features = [f"input shape {list(shape)}"]
-    ops = " + ".join(span(call) for call in dict.fromkeys(calls))
     return f"{ops} with {' and '.join(features[:_MOST_FEATURES_NAMED])}" if features else ops
 
 

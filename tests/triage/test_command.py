@@ -60,7 +60,8 @@ def test_each_failure_is_in_one_finding(triaged):
     pooled, broken = findings_of(triaged)
     assert sorted(pooled["ids"] + broken["ids"]) == failing_ids(triaged)
     assert (len(pooled["ids"]), pooled["owner"], pooled["verified"]) == (2, "onnxscript", True)
-    assert "aten_avg_pool2d" in pooled["root"]
+    assert "aten_avg_pool2d" in pooled["root"] and pooled["evidence"] and pooled["kind"] == "bug"
+    assert "the default `divisor_override`" in pooled["nearest_pass"]
     assert (pooled["nodes_before"], pooled["nodes_after"]) == (2, 1)
     assert (pooled["reproduced"], pooled["attempts"]) == (2, 2)
     assert (broken["status"], broken["verified"], broken["dir"]) == ("invalid", False, "")
@@ -73,9 +74,18 @@ def test_the_draft_stands_alone(triaged):
     imports = [node for node in ast.walk(ast.parse(script)) if isinstance(node, ast.Import | ast.ImportFrom)]
     packages = {(getattr(node, "module", None) or node.names[0].name).split(".")[0] for node in imports}
     assert packages - sys.stdlib_module_names == {"torch", "onnxruntime"}
-    for part in (script, "**Expected:**", "**Observed:**", "`ort_cpu`", "2 of 2", "onnxscript:", "--filter"):
+    for part in (
+        script,
+        "**Expected:**",
+        "**Observed:**",
+        "`ort_cpu`",
+        "2 of 2",
+        "onnxscript:",
+        "```py\n# x: ",
+    ):
         assert part in issue
-    assert not any(str(path) in issue for path in (triaged.parent, ROOT, sys.prefix))
+    assert not any(str(path) in issue for path in (triaged.parent, ROOT, sys.prefix, "lowercheck mixed.py"))
+    assert "| Evidence |" in issue and "| Nearest pass |" in issue and "recipe" not in issue
     assert (triaged.parent / "drafts" / f"{folder.name}.md").read_text() == issue
 
 
@@ -164,16 +174,11 @@ def test_the_known_faults_after_an_interrupt(tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="Triage blames torch's exporter, where the exception is raised.",
-)
 def test_a_translation_that_lacks_a_default_argument_is_blamed(tmp_path):
     command(tmp_path, "ops", "--filter", "kf_amax_all_dims", "--flow", "ort_qnn", "-n", 1, "--out", "run")
     command(tmp_path, "triage", "run", "-n", 1)
     (finding,) = findings_of(tmp_path / "run")
-    assert finding["owner"] == "onnxscript"
+    assert finding["owner"] == "onnxscript" and "`aten_amax`" in finding["root"]
 
 
 def test_a_case_that_was_edited_since_the_run_is_not_blamed(run, triaged, tmp_path):

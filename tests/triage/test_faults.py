@@ -33,7 +33,8 @@ from tests.triage.builders import FINALIZE, PACKED, altered, crash, error, membe
 FINDINGS, FIRST_RELEASE = ROOT / "reports/findings", ROOT / "tests/formats/1/run"
 CONV, PAD = "aten.conv2d.default", "aten.pad.default"
 ONE_ROOT = Attribution(
-    Owner("qairt", ""), RootCause(kind=RootKind.QNN_OPS, place=RootPlace(qnn_ops=("MatMul",)))
+    Owner("qairt", ""),
+    RootCause(kind=RootKind.QNN_OP, place=RootPlace(qnn_ops=("MatMul",)), evidence="A run."),
 )
 
 

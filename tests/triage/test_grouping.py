@@ -1,5 +1,7 @@
 """The rules, on results that need no model."""
 
+from dataclasses import replace
+
 import pytest
 
 from suite.flows import flow_named
@@ -8,7 +10,7 @@ from suite.probes.scripts import ScriptRun
 from suite.probes.symptom import Trace
 from suite.records.faults import STATE
 from suite.records.inspection import QnnOp
-from suite.records.result import Problem, Stage
+from suite.records.result import Check, Problem, Region, Stage, Violation
 from suite.triage import script
 from suite.triage.comparisons import comparisons
 from suite.triage.culprit import OnnxCulprit
@@ -102,6 +104,19 @@ def test_a_case_without_a_custom_op_leads_its_finding():
 def test_a_near_miss_is_not_a_bug():
     assert "precision may explain" in listed(members((wrong("a", sqnr=37.0), "exp")), "pending").note
     assert listed(members((wrong("a", sqnr=12.0), "exp")), "pending").note == "pending"
+
+
+@pytest.mark.parametrize(
+    ("least", "band_db", "whole_db", "is_drafted"),
+    [(0.001, 7.5, 73.5, False), (0.001, -3.0, 73.5, True), (0.001, 7.5, 45.0, True), (0.0, 7.5, 73.5, True)],
+)
+def test_rounding_in_one_band_of_small_values_is_not_a_bug(least, band_db, whole_db, is_drafted):
+    violation = Violation(
+        kind=Check.SQNR, measured=band_db, bound=20.0, region=Region(least=least, most=0.004)
+    )
+    (output,) = wrong("a", sqnr=whole_db).result.outputs
+    run = altered(wrong("a"), outputs=[replace(output, violation=violation)])
+    assert (listed(members((run, "grid_sampler")), "pending").note == "pending") == is_drafted
 
 
 def test_the_first_few_findings_span_the_kinds():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from suite.graph.nodes import Cut
 from suite.sources import SUITES
 from suite.triage.confirm import confirm
 from suite.triage.finding import listed
@@ -9,7 +10,7 @@ from suite.triage.group import group
 from suite.triage.investigate import investigated
 from suite.triage.locate import Locator
 from suite.triage.member import members_of
-from suite.triage.merge import merged, split_off
+from suite.triage.merge import merged, split_by_trigger, split_off
 from suite.triage.titles import title
 
 LOCATOR = Locator(300, print)
@@ -24,8 +25,10 @@ def findings_of(prober, *failures):
     for member in list(members):
         members += LOCATOR.locate(prober, [member])
     findings = [investigated(prober, LOCATOR, listed(alike)) for alike in group(members)]
-    in_other_frameworks = [split_off(finding) for finding in findings]
-    findings += [investigated(prober, LOCATOR, finding) for finding in in_other_frameworks if finding]
+    split = [
+        part for finding in findings for part in (split_off(finding), split_by_trigger(prober, finding, 300))
+    ]
+    findings += [investigated(prober, LOCATOR, finding) for finding in split if finding]
     return merged(findings)
 
 
@@ -40,6 +43,9 @@ def findings_of(prober, *failures):
         slow("indexing.index_runtime_negative int32", "ort_qnn", "onnxscript", "index"),
         slow("extremes.ints_past_int32 int64", "qnn", "executorch", "I64toI32"),
         ("mutation.kv_cache_index_copy", "qnn", "executorch", "buffer"),
+        slow("found.found_softmax_cat_5b00ba", "qnn_8a8w", "executorch", "`ConcatObserver`"),
+        slow("found.found_col2im_clone_ec194c", "qnn", "executorch", "`DecomposeColIm`"),
+        slow("layout_patterns.conv_channels_last_input", "qnn", "executorch", "order of a tensor in memory"),
     ],
 )
 def test_the_owner_and_the_root(prober, pair, case, flow, owner, root):
@@ -116,3 +122,25 @@ def test_two_spellings_of_one_qnn_graph_are_one_finding(prober, pair):
 def test_no_pass_is_blamed_for_what_the_cpu_makes_of_channels_last(prober, pair):
     (finding,) = findings_of(prober, pair("buried.py", "batch_norm_eps", "qnn"))
     assert "op_batch_norm.py" in finding.root_text and not finding.evidence.inspection.changes
+    assert finding.root.arguments == ("eps",) and "with `eps=" in title(finding)
+
+
+@pytest.mark.full
+def test_a_fold_that_has_the_wrong_shape_is_traced_to_its_pass(prober, pair):
+    (finding,) = findings_of(prober, pair("buried.py", "fold_with_a_spare_row", "qnn"))
+    assert "`DecomposeColIm`" in finding.root_text and "right before this pass" in finding.root.evidence
+
+
+@pytest.mark.full
+def test_wrong_answers_of_one_op_with_two_triggers_are_two_findings(prober, pair):
+    names = ("onnx_logsoftmax_single_class", "onnx_logsoftmax_small_log_probability_float32_axis_0")
+    findings = findings_of(prober, *(pair(SUITES["onnx"], name, "ort_qnn") for name in names))
+    assert len({finding.folder for finding in findings}) == 2
+    assert any("a length of 1 along axis 1" in title(finding) for finding in findings)
+
+
+def test_a_cut_that_reads_unwritten_memory_is_no_model(prober, pair):
+    failure = pair("suite.ops.creation", "create_empty_filled", "portable")
+    graph = prober.graph(failure)
+    unfilled = tuple(index for index in graph.nodes if "fill" not in graph.steps[index].op)
+    assert prober.reduced(failure, Cut(graph.nodes)) and prober.reduced(failure, Cut(unfilled)) is None

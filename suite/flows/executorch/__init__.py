@@ -12,7 +12,7 @@ from suite.flows.framework import Framework, Speedup
 from suite.flows.htp import qairt
 from suite.flows.versions import series_of
 from suite.records.codec import decode
-from suite.records.inspection import INSPECTION_FILE, Inspection
+from suite.records.inspection import INSPECTION_FILE, Inspection, OptionalPart, PartKind, Root
 from suite.records.precision import FP32
 from suite.records.result import Result
 
@@ -29,6 +29,18 @@ _QAIRT = {"1.6": _QairtRelease("2.51", "2.7.0"), "1.5": _QairtRelease("2.49", "2
 # 1.6 pins its torch. 1.5 does not, and fails to import beside a later one.
 _TORCH = {"1.5": {"torch": "2.14.1", "torchvision": "0.29.1"}}
 _SWITCHES = dict.fromkeys(["convert_linear_to_conv2d", "skip_mutable_buffer", "use_dlbc", "use_fp16"], SWITCH)
+_NOT_DELEGATED = r"(?:with op|HTP refused) aten\.[\w.]+(?: was not decomposed|, which has no other)"
+KEEPING_WHOLE = OptionalPart(
+    "ops_to_not_decompose",
+    PartKind.STEP,
+    Root(
+        "`QnnPartitioner.ops_to_not_decompose` in "
+        "`executorch/backends/qualcomm/partition/qnn_partitioner.py`, "
+        "which keeps an op whole without asking whether HTP takes it",
+        "executorch",
+        whole=True,
+    ),
+)
 
 
 class ExecuTorch(Framework):
@@ -50,23 +62,23 @@ class ExecuTorch(Framework):
         r"qualcomm/partition/": "partitioner",
     }
     roots: Mapping[str, str] = {
-        r"(?:with op|HTP refused) (aten\.[\w.]+)(?: was not decomposed|, which has no other)": (
-            r"the partitioner, which keeps `\1` whole in `executorch/backends/qualcomm/partition/utils.py` "
-            "and does not delegate it"
-        ),
-        r"kernel '([\w:.]+)' not found": r"the portable runtime, which has no kernel `\1`",
+        _NOT_DELEGATED: KEEPING_WHOLE.root.text,
         r"Missing out variants: \{'([\w:.]+)'": r"`\1`, which is left on the CPU and has no out variant",
         r"QNN graph I/O does not match|context binary binds \d+ tensors": (
             "the naming of a partition's inputs and outputs, in "
             "`executorch/backends/qualcomm/builders/node_visitor.py`"
         ),
     }
+    missing_features: Mapping[str, str] = {r"kernel '([\w:.]+)' not found": r"a portable kernel `\1`"}
     state_root = (
         "the QNN delegate's runtime, which allocates a mutated buffer and never writes its first value"
     )
 
     def inspection(self, files: Mapping[str, bytes]) -> Inspection:
         return decode(Inspection, json.loads(files.get(INSPECTION_FILE, b"{}")))
+
+    def steps_to_leave_out(self, result: Result) -> Sequence[OptionalPart]:
+        return [KEEPING_WHOLE] if re.search(_NOT_DELEGATED, f"{result.cause}\n{result.message}") else []
 
     def remedies(self, result: Result) -> Sequence[Mapping[str, str]]:
         ops = " ".join(result.graph_ops)

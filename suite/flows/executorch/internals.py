@@ -18,7 +18,7 @@ from executorch.exir import to_edge_transform_and_lower
 
 from suite.records.runs import DEFAULT_SOC
 
-# The releases whose private names `watch_passes` and `watch_builders` replace. Call them on no others.
+# The releases whose private names the `watch_` functions replace. Call those functions on no others.
 PASS_WATCH_WRITTEN_FOR = {"torch": "2.15", "torchao": "0.18"}
 BUILDER_WATCH_WRITTEN_FOR = {"executorch": "1.6"}
 
@@ -152,7 +152,8 @@ def watch_builders(
     """From now on, report what ExecuTorch's builders give QNN.
 
     `on_partition` gets a partition's graph before it is built, and `on_ops` gets its ops afterwards.
-    `on_tensor` gets each QNN tensor with its dtype, its shape, and its data if it is a constant.
+    `on_tensor` gets each QNN tensor with its dtype, its quantization, its shape, and its data if it is a
+    constant.
     """
     from executorch.backends.qualcomm.python import PyQnnManagerAdaptor as adaptor
     from executorch.backends.qualcomm.qnn_preprocess import QnnBackend
@@ -162,7 +163,7 @@ def watch_builders(
     def watched_make_tensor(*arguments: Any) -> Any:
         tensor = make_tensor(*arguments)
         dtype, shape, data, is_constant = arguments[2], arguments[6], arguments[8], arguments[9]
-        on_tensor(tensor, int(dtype), shape, data if is_constant else None)
+        on_tensor(tensor, int(dtype), arguments[4], shape, data if is_constant else None)
         return tensor
 
     def watched_build_ops(program: Any, *arguments: Any) -> Any:
@@ -174,6 +175,55 @@ def watch_builders(
     adaptor.PyQnnOpWrapper = _recording_op_class()
     adaptor.TensorWrapper = watched_make_tensor
     QnnBackend._build_op_wrappers = staticmethod(watched_build_ops)
+
+
+def watch_quantizer(keeps_annotator: Callable[[Any], bool], keeps_observer: Callable[[type], bool]) -> None:
+    """From now on, have the quantizer ask before it uses an annotator's function or an observer's class.
+
+    An op whose annotator is refused gets no annotation. A plain observer takes the place of a refused one.
+    """
+    from executorch.backends.qualcomm.quantizer.quantizer import QnnQuantizer
+    from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
+    from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY, QuantizationSpec
+
+    config_of, annotate = QnnQuantizer._get_quant_config, QnnQuantizer.annotate
+
+    def watched_config_of(quantizer: Any, node: torch.fx.Node) -> Any:
+        config, rule = config_of(quantizer, node), quantizer._rules_map.get(node.target)
+        return None if config and rule and not keeps_annotator(rule.annotate_fn) else config
+
+    def watched_spec(spec: Any) -> Any:
+        if not isinstance(spec, QuantizationSpec):
+            return spec
+        observer = spec.observer_or_fake_quant_ctr
+        # Each call of `with_args` wraps the class once more.
+        while hasattr(observer, "p"):
+            observer = observer.p.func
+        if keeps_observer(observer):
+            return spec
+        is_per_channel = spec.qscheme in (torch.per_channel_affine, torch.per_channel_symmetric)
+        return replace(
+            spec, observer_or_fake_quant_ctr=PerChannelMinMaxObserver if is_per_channel else MinMaxObserver
+        )
+
+    def watched_annotate(quantizer: Any, module: torch.fx.GraphModule) -> torch.fx.GraphModule:
+        module = annotate(quantizer, module)
+        for node in module.graph.nodes:
+            if annotation := node.meta.get(Q_ANNOTATION_KEY):
+                annotation.output_qspec = watched_spec(annotation.output_qspec)
+                for source, spec in (annotation.input_qspec_map or {}).items():
+                    annotation.input_qspec_map[source] = watched_spec(spec)
+        return module
+
+    QnnQuantizer._get_quant_config = watched_config_of
+    QnnQuantizer.annotate = watched_annotate
+
+
+def keep_no_op_whole() -> None:
+    """From now on, let ExecuTorch decompose the ops that the QNN partitioner would keep whole."""
+    from executorch.backends.qualcomm.partition.qnn_partitioner import QnnPartitioner
+
+    QnnPartitioner.ops_to_not_decompose = lambda partitioner, program: ([], None)
 
 
 def _recording_op_class() -> type:

@@ -53,6 +53,10 @@ CONVERSIONS = ("Cast", "Quantize", "Dequantize", "Convert")
 PLUMBING = ("Transpose", "Reshape", "Squeeze", "ExpandDims", *CONVERSIONS)
 # QNN's defaults for the parameters that a framework may leave out, where they are not 0.
 DEFAULTS = {"largest": "1", "beta": "1"}
+# What is said in place of the scales of a tensor that has many.
+MANY_SCALES = "scales per channel or block"
+# HTP's compiler logs this when it has no kernel for the tensors of an op that it had accepted.
+NO_KERNEL_FITS = "Op creation failure"
 # The owner of each native library, by the start of its name.
 LIBRARIES = {"libQnn": "qairt", "libHtp": "qairt"}
 
@@ -147,6 +151,11 @@ def tensor_text(dtype: int, shape: Sequence[int]) -> str:
         .replace("signed fixed-point ", "q")
     )
     return f"{name}[{','.join(map(str, shape))}]"
+
+
+def scale_text(scale: float, offset: int) -> str:
+    """Describe a tensor's quantization. QNN's offset is the negative of the zero point."""
+    return f"scale {scale:.4g}, zero point {-offset}"
 
 
 def value_text(value: Any) -> str:

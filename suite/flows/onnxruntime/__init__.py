@@ -1,5 +1,6 @@
 """ONNX Runtime and its flows. This module, `source` and `logs` import no torch."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from suite.flows.framework import Framework, Owner, Speedup
 from suite.flows.onnxruntime import graph_dump, logs, source
 from suite.flows.onnxruntime import options as provider_options
 from suite.flows.onnxruntime.logs import CONTEXT_FAULTS
-from suite.records.inspection import Inspection
+from suite.records.inspection import Inspection, OptionalPart, PartKind, Root
 from suite.records.precision import FP32
 from suite.records.result import Result, Stage, Status
 
@@ -57,8 +58,14 @@ class OnnxRuntime(Framework):
         r"onnxruntime/quantization/": "quantizer",
     }
     roots: Mapping[str, str] = {
-        r"No ONNX function found for <\w+\(op='([\w.]+)'": (
-            r"the missing translation of `\1`, in `onnxscript/function_libs`"
+        r"Required parameter '(\w+)' is not provided\. Signature: pkg\.onnxscript\.torch_lib::(\w+)": (
+            r"the translation `\2` in `onnxscript/function_libs`, whose `\1` has no default"
+        ),
+        "The count of graph inputs should be at least": (
+            "the QNN provider's setup of a graph's inputs, which has more tensors than the graph has inputs"
+        ),
+        "Having zero graph inputs is not supported": (
+            "the QNN provider's choice of partitions, which makes a QNN graph that has no input"
         ),
         r"OpType:(\w+) with domain:com.ms.internal.nhwc": (
             r"the QNN provider's builder for `\1`, which accepts the node before the change of layout "
@@ -69,9 +76,25 @@ class OnnxRuntime(Framework):
         ),
         **CONTEXT_FAULTS,
     }
+    missing_features: Mapping[str, str] = {
+        r"No ONNX function found for <\w+\(op='([\w.]+)', overload='(\w+)'": r"a translation of `\1.\2`",
+        r"AssertionError: (\w+) not implemented for other type": r"a translation of `\1` for more dtypes",
+        r"Could not find an implementation for (\w+)\(": r"a CPU kernel of `\1` for more dtypes",
+    }
 
     def inspection(self, files: Mapping[str, bytes]) -> Inspection:
         return Inspection(qnn=graph_dump.qnn_ops(files))
+
+    def steps_to_leave_out(self, result: Result) -> Sequence[OptionalPart]:
+        roots = [
+            Root(text, self.name if text.startswith(self.title) else self.bridge, whole=True)
+            for pattern, text in CONTEXT_FAULTS.items()
+            if re.search(pattern, f"{result.cause}\n{result.message}")
+        ]
+        without_context = {"context_enable": "0"}
+        return [
+            OptionalPart("ep.context_enable", PartKind.STEP, root, options=without_context) for root in roots
+        ]
 
     def remedies(self, result: Result) -> Sequence[Mapping[str, str]]:
         # No option of the provider can mend the export.

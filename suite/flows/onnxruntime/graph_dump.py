@@ -12,6 +12,8 @@ from suite.records.inspection import UNSEEN, QnnOp
 
 # QNN's number for the type of a tensor that is a constant.
 _STATIC = 4
+# QNN's number for a tensor whose quantization the framework has set.
+_DEFINED = 1
 # The dump has no static tensor's values. One this small may hold an argument, and a larger one is a weight.
 _ARGUMENT_SIZE = 8
 
@@ -44,12 +46,26 @@ def _op(node: Mapping[str, Any], tensors: Mapping[str, Any]) -> QnnOp:
         for name, wrapped in (node["tensor_params"] | node["scalar_params"]).items()
         for value in wrapped.values()
     }
+    inputs = [tensors[name] for name in node["input_names"] if name in tensors]
+    outputs = [tensors[name] for name in node["output_names"]]
     return QnnOp(
         type=node["type"],
         params=params,
-        inputs=[_tensor_text(tensors[name]) for name in node["input_names"] if name in tensors],
-        outputs=[_tensor_text(tensors[name]) for name in node["output_names"]],
+        inputs=[_tensor_text(tensor) for tensor in inputs],
+        outputs=[_tensor_text(tensor) for tensor in outputs],
+        input_scales=[_scale_text(tensor) for tensor in inputs],
+        output_scales=[_scale_text(tensor) for tensor in outputs],
     )
+
+
+def _scale_text(tensor: Mapping[str, Any]) -> str:
+    """Describe a tensor's quantization. The dump has the numbers only where one scale serves the tensor."""
+    quantization = tensor.get("quant_params", {})
+    if quantization.get("definition") != _DEFINED:
+        return ""
+    if numbers := quantization.get("scale_offset"):
+        return htp.scale_text(numbers["scale"], numbers["offset"])
+    return htp.MANY_SCALES
 
 
 def _tensor_text(tensor: Mapping[str, Any]) -> str:

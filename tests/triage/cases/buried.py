@@ -83,3 +83,13 @@ def batch_norm_eps():
     norm = nn.BatchNorm1d(4, eps=0.5, affine=False)
     norm.running_var.uniform_(0.5, 1.5)
     return norm, (torch.randn(1, 4, 8),)
+
+
+class Fold(nn.Module):
+    def forward(self, x):
+        return nn.functional.fold(x, (7, 2), 2, stride=2)
+
+
+@case
+def fold_with_a_spare_row():
+    return Fold(), (torch.randn(1, 8, 3),)

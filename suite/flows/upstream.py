@@ -1,0 +1,52 @@
+"""What the frameworks' trackers already hold on the faults that triage finds. Drafts link to these threads.
+
+Read a thread before you add it, and say what it has to do with the fault.
+"""
+
+from collections.abc import Iterable
+
+_GITHUB = "https://github.com"
+
+# The threads on each fault, as Markdown, by the name of its finding. That name is the same in every run.
+THREADS = {
+    "mismatch-state-076d71": [
+        f"{_GITHUB}/pytorch/executorch/pull/11309 shows the same wrong first values of a KV cache.",
+        f"{_GITHUB}/pytorch/executorch/pull/11782 made the QNN delegate keep mutated buffers.",
+    ],
+    "mismatch-conv-batch-norm-f67d2f": [
+        f"{_GITHUB}/pytorch/ao/pull/2795 proposes a fix for convolutions that share their weights.",
+    ],
+    "mismatch-softmax-cat-5b00ba": [
+        f"{_GITHUB}/onnxruntime/onnxruntime-qnn/pull/558 reports that HTP needs the output of `Softmax` to "
+        "have the range [0, 1], and converts it afterwards.",
+        f"{_GITHUB}/pytorch/executorch/pull/19159 discusses replacing `ConcatObserver`.",
+    ],
+    "mismatch-pad-1daa9f": [
+        f"{_GITHUB}/pytorch/executorch/pull/14860 reports wrong answers from QNN's `Pad` with the scheme "
+        "`EDGE` too, which points at QAIRT.",
+    ],
+    "error-amax-0f1a1e": [
+        f"{_GITHUB}/microsoft/onnxscript/pull/3035 fixes this and is merged, so try a later release first.",
+    ],
+    "mismatch-avg-pool-4e4f80": [
+        f"{_GITHUB}/pytorch/pytorch/issues/105349 asked for `divisor_override` in the earlier exporter, "
+        "which refused it.",
+    ],
+    "error-max-pool-b21caf": [
+        f"{_GITHUB}/pytorch/executorch/pull/21489 fixed the same mistake in the XNNPACK backend.",
+    ],
+    "error-avg-pool-0c41c1": [
+        f"{_GITHUB}/pytorch/executorch/pull/21489 fixed the same mistake for XNNPACK's 2-D pooling.",
+    ],
+    "error-matmul-a4505b": [
+        f"{_GITHUB}/pytorch/executorch/pull/15406 fixed the same mistake for `linear` in the Arm backend.",
+    ],
+    "crash-min-f43aee": [
+        f"{_GITHUB}/pytorch/executorch/pull/12669 added `min.dim` and `max.dim` to the QNN backend.",
+    ],
+}
+
+
+def threads_on(names: Iterable[str]) -> list[str]:
+    """Return what upstream holds on the findings with these names, as sentences of Markdown."""
+    return list(dict.fromkeys(thread for name in names for thread in THREADS.get(name, ())))
