@@ -30,7 +30,7 @@ def open_taps(tapping: Tapping, send: Send) -> tuple[PairJob, Taps, Tensors]:
     job, _ = prepare(request, flow_named(request.pair.flow), Clock(send))
     # A later call of a model with state cannot be run alone.
     call = 0 if job.mutated_buffers else tapping.call
-    return job, taps_of(job.subject), job.calls[call]
+    return job, taps_of(job.subject, job.rewritten), job.calls[call]
 
 
 def tap(tapping: Tapping, send: Send) -> None:

@@ -12,6 +12,8 @@ from suite.flows import onnx_on_cpu
 from suite.flows.base import Tensors
 from suite.graph import composites, onnx_graph, torch_graph
 from suite.graph.nodes import Step, values_that_vary
+from suite.graph.rewritten import merged_steps, subject_of
+from suite.pair.rewriting import RewrittenModel
 from suite.sources.onnx_subject import OnnxSubject, save
 from suite.sources.subject import Subject
 from suite.sources.tensors import buffers_restored, copies
@@ -24,11 +26,14 @@ Values = Mapping[str, torch.Tensor]
 class Taps(ABC):
     """Gives access to the values inside a model that has been exported, whatever its format."""
 
-    def __init__(self, subject: Subject, steps: Sequence[Step], varying: Collection[str]) -> None:
+    def __init__(
+        self, subject: Subject, steps: Sequence[Step], varying: Collection[str], outputs: Collection[str]
+    ) -> None:
         self.subject = subject
         self.steps = steps
         # The values that depend on an input or on mutated state.
         self.varying = set(varying)
+        self.outputs = outputs
 
     @abstractmethod
     def evaluate(self, inputs: Tensors, replacements: Values) -> tuple[Values, Tensors]:
@@ -56,8 +61,14 @@ class Taps(ABC):
         return [name for name in computed if values[name].is_floating_point() and values[name].numel()]
 
 
-def taps_of(subject: Subject) -> Taps:
-    return _OnnxTaps(subject) if isinstance(subject, OnnxSubject) else _TorchTaps(subject)
+def taps_of(subject: Subject, rewritten: RewrittenModel | None = None) -> Taps:
+    """Return the taps of a model, or of what a recipe rewrote it to. The steps have the model's own names."""
+    if rewritten is None:
+        return _OnnxTaps(subject) if isinstance(subject, OnnxSubject) else _TorchTaps(subject)
+    rewritten_subject, origins = subject_of(subject, rewritten)
+    taps = taps_of(rewritten_subject)
+    taps.steps = merged_steps(taps.steps, origins, subject, taps.outputs)
+    return taps
 
 
 class _RecordingInterpreter(torch.fx.Interpreter):
@@ -115,7 +126,11 @@ class _TorchTaps(Taps):
         steps = list(torch_graph.outline(graph, subject.places).values())
         inputs = [node.name for node in graph.find_nodes(op="placeholder")]
         state = [name for name, path in self._attributes.items() if path in subject.mutated_buffers]
-        super().__init__(subject, steps, values_that_vary(steps, [*inputs, *state]))
+        outputs = [node.name for node in graph.output_node().all_input_nodes]
+        super().__init__(subject, steps, values_that_vary(steps, [*inputs, *state]), outputs)
+        # A rewritten model's steps get other names than these nodes have, and keep their results.
+        nodes = {node.name: node for node in graph.nodes}
+        self._makers = {result: nodes[step.name] for step in steps for result in step.results}
 
     def evaluate(self, inputs: Tensors, replacements: Values) -> tuple[Values, Tensors]:
         recorder, outputs = self._record(inputs, replacements)
@@ -139,7 +154,7 @@ class _TorchTaps(Taps):
         return stored.detach() if isinstance(stored, torch.Tensor) else None
 
     def inside(self, step: Step, values: Values) -> list[torch.Tensor]:
-        (node,) = (node for node in self._module.graph.nodes if node.name == step.name)
+        node = self._makers[step.results[-1]]
         return composites.values_inside(node, lambda name: values.get(name, self.constant(name)))
 
     def _record(self, inputs: Tensors, replacements: Values) -> tuple[_RecordingInterpreter, Tensors]:
@@ -156,7 +171,7 @@ class _OnnxTaps(Taps):
         assert subject.onnx_model
         self._file = subject.onnx_model
         self._graph = onnx_graph.outline(subject.model.graph)
-        super().__init__(subject, self._graph.steps, self._graph.varying)
+        super().__init__(subject, self._graph.steps, self._graph.varying, self._graph.outputs)
         self._values = onnx_graph.values_by_key(subject.model.graph)
         self._tensor_keys = [
             key for step in self.steps for key in step.results if _is_tensor(self._values[key])

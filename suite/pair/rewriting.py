@@ -34,7 +34,7 @@ class RewrittenModel:
     changes: Sequence[tuple[str, Sequence[str]]]
 
     def describe(self) -> str:
-        """Say what was rewritten, as a result's warning."""
+        """Say what was rewritten, and how that could change the answer on other inputs."""
         places = ", ".join(f"{name} at {_first_of(nodes)}" for name, nodes in self.changes)
         return f"the recipe rewrote the model ({places}). It is judged against the model as you gave it"
 
@@ -42,7 +42,7 @@ class RewrittenModel:
 def rewritten(
     subject: Subject, rewrites: Sequence[AppliedRewrite], check: FloatCheck
 ) -> RewrittenModel | None:
-    """Return the exported subject with these rewrites applied, or None if none is for the float model.
+    """Return the exported subject with these rewrites applied, or None if they leave its graph as it is.
 
     Raises RecipeError for a rewrite that fits none of its nodes, or that changes the model's answer.
     """
@@ -53,12 +53,28 @@ def rewritten(
     changes = []
     for rewrite in on_float_model:
         changed = copy.apply(rewrite)
-        if not changed:
+        if changed:
+            changes.append((rewrite.name, changed))
+        elif not rewrite.optional:
             raise unfit_error(rewrite, subject)
-        changes.append((rewrite.name, changed))
-    if copy.departure(check):
-        _refuse_first_wrong(subject, on_float_model, check)
+    if not changes:
+        return None
+    if departure := copy.departure(check):
+        # Checking once for all of them is quicker, so the wrong one is looked for only now.
+        name, departure = _first_wrong(subject, on_float_model, check) or (changes[-1][0], departure)
+        raise RecipeError(
+            f"the recipe's rewrite {name} changes this model's answer in float, so it was not used: "
+            f"{departure}. Give that entry fewer nodes, or remove it."
+        )
     return copy.finished(changes)
+
+
+def used_by(model: RewrittenModel | None, rewrites: Sequence[AppliedRewrite]) -> list[AppliedRewrite]:
+    """Return the rewrites without the optional ones that changed nothing."""
+    applied = {name for name, _ in model.changes} if model else set()
+    return [
+        rewrite for rewrite in rewrites if rewrite.name in applied or REWRITES[rewrite.name].needs_quantizer
+    ]
 
 
 def fitting(subject: Subject, rewrites: Iterable[AppliedRewrite]) -> dict[str, list[str]]:
@@ -66,6 +82,8 @@ def fitting(subject: Subject, rewrites: Iterable[AppliedRewrite]) -> dict[str, l
     copy = _working_copy(subject)
     nodes_by_rewrite = {}
     for rewrite in rewrites:
+        if REWRITES[rewrite.name].needs_quantizer:
+            continue
         try:
             changed = copy.apply(rewrite)
         except RecipeError:
@@ -94,7 +112,7 @@ def where_they_fit(recipes: Mapping[str, Recipe], subjects: Mapping[str, Subject
     used = {entry.name for recipe in narrowed.values() for entry in recipe.rewrites}
     for graph, recipe in recipes.items():
         for rewrite in recipe.applied_to(subjects[graph].nodes).rewrites:
-            if rewrite.name not in used:
+            if rewrite.name not in used and not rewrite.optional:
                 raise unfit_error(rewrite, subjects[graph])
     return narrowed
 
@@ -117,16 +135,15 @@ def unfit_error(rewrite: AppliedRewrite, subject: Subject) -> RecipeError:
     )
 
 
-def _refuse_first_wrong(subject: Subject, rewrites: Sequence[AppliedRewrite], check: FloatCheck) -> None:
-    """Apply the rewrites anew, one at a time, and refuse the one after which the answer is wrong."""
+def _first_wrong(
+    subject: Subject, rewrites: Sequence[AppliedRewrite], check: FloatCheck
+) -> tuple[str, str] | None:
+    """Apply the rewrites anew, one at a time. Return the first that makes the answer wrong, and how it is."""
     copy = _working_copy(subject)
     for rewrite in rewrites:
-        copy.apply(rewrite)
-        if departure := copy.departure(check):
-            raise RecipeError(
-                f"the recipe's rewrite {rewrite.name} changes this model's answer in float, so it was not "
-                f"used: {departure}. Give that entry fewer nodes, or remove it."
-            )
+        if copy.apply(rewrite) and (departure := copy.departure(check)):
+            return rewrite.name, departure
+    return None
 
 
 def _working_copy(subject: Subject) -> "_WorkingCopy":

@@ -150,9 +150,12 @@ def job_for(request: PairRequest, flow: Flow, clock: Clock, loaded: LoadedCase, 
 
 def _rewrite(job: PairJob) -> None:
     """Apply the recipe's rewrites to what the flow will lower, once they are seen to keep the answer."""
-    job.clock.send(rewrites=list(dict.fromkeys(rewrite.name for rewrite in job.recipe.rewrites)))
     check = partial(job.evidence.departure_in_float, _REWRITTEN)
-    if model := rewriting.rewritten(job.subject, job.recipe.rewrites, check):
+    model = rewriting.rewritten(job.subject, job.recipe.rewrites, check)
+    used = rewriting.used_by(model, job.recipe.rewrites)
+    job.recipe = replace(job.recipe, rewrites=used)
+    job.clock.send(rewrites=list(dict.fromkeys(rewrite.name for rewrite in used)))
+    if model:
         job.use_rewritten(model)
 
 

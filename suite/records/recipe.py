@@ -62,6 +62,8 @@ class RewriteEntry:
     modules: Sequence[str] = ()
     nodes: Sequence[str] = ()
     ops: Sequence[str] = ()
+    # Whether it is no mistake if the rewrite fits nothing, as in a recipe for several models.
+    optional: bool = False
     purpose: Purpose | None = None
     reason: str = ""
 
@@ -76,6 +78,7 @@ class AppliedRewrite:
 
     name: str
     nodes: Sequence[str] | None = None
+    optional: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,7 +187,9 @@ class Recipe:
             for entry in self.layers
         ]
         rewrites = [
-            AppliedRewrite(rewrite.name, None if rewrite.selects_all else selected_by(rewrite))
+            AppliedRewrite(
+                rewrite.name, None if rewrite.selects_all else selected_by(rewrite), rewrite.optional
+            )
             for rewrite in self.rewrites
         ]
         return AppliedRecipe(
@@ -240,7 +245,7 @@ class Recipe:
             (applied,) = Recipe(rewrites=[qualified]).applied_to(all_nodes).rewrites
             places = [name.partition("/") for name in applied.nodes or ()]
             if nodes := [node for owner, _, node in places if owner == graph]:
-                rewrites.append(RewriteEntry(name=entry.name, nodes=nodes))
+                rewrites.append(RewriteEntry(name=entry.name, nodes=nodes, optional=entry.optional))
         return rewrites
 
 
@@ -276,7 +281,9 @@ def _single_names_as_lists(table: Mapping[str, Any]) -> dict[str, list[str]]:
     return {key: [table[key]] for key in ("modules", "nodes", "ops") if isinstance(table.get(key), str)}
 
 
-def _toml_item(value: str | Sequence[str]) -> tomlkit.items.Item:
+def _toml_item(value: str | bool | Sequence[str]) -> tomlkit.items.Item:  # noqa: FBT001
+    if isinstance(value, bool):
+        return tomlkit.item(value)
     if isinstance(value, str):
         return tomlkit.item(str(value))
     names = tomlkit.item(list(value))

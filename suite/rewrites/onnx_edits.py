@@ -29,14 +29,17 @@ def rewrite_onnx(
 
 
 def each_onnx_node(*ops: str) -> Callable[[Callable[[ir.Node], bool]], OnnxRewrite]:
-    """Make a rewrite of a function that is given one node of these ops, and says whether it changed it."""
+    """Make a rewrite of a function that is given one node, and says whether it changed it.
+
+    The function gets each node of these ops, or of any standard op if none is named, whose sizes are known.
+    """
 
     def decorate(change: Callable[[ir.Node], bool]) -> OnnxRewrite:
         @wraps(change)
         def rewrite(model: ir.Model, nodes: Sequence[ir.Node], calibration: Sequence[Any]) -> list[str]:
             if model.opset_imports.get("", 0) < OLDEST_OPSET:
                 return []
-            candidates = [node for node in nodes if node.op_type in ops and not node.domain]
+            candidates = [node for node in nodes if (node.op_type in ops or not ops) and not node.domain]
             return [model_node_of(node) for node in candidates if has_known_shapes(node) and change(node)]
 
         return rewrite
@@ -51,8 +54,26 @@ def model_node_of(node: ir.Node) -> str:
 
 def has_known_shapes(node: ir.Node) -> bool:
     """Tell whether the sizes of a node's first input and first output are known."""
-    values = (node.inputs[0], node.outputs[0])
-    return all(value.shape is not None and value.shape.is_static() for value in values)
+    return has_input(node, 0) and has_static_shape(node.inputs[0]) and has_static_shape(node.outputs[0])
+
+
+def has_static_shape(value: ir.Value) -> bool:
+    """Tell whether a value is a tensor that is not empty, with a known dtype and known sizes."""
+    is_known = isinstance(value.type, ir.TensorType) and value.shape is not None and value.shape.is_static()
+    return is_known and all(shape_of(value))
+
+
+def has_input(node: ir.Node, position: int) -> bool:
+    return position < len(node.inputs) and node.inputs[position] is not None
+
+
+def reduced_axes(node: ir.Node) -> list[int]:
+    """Return a reduction's axes, counted from 0 and in order. Return none if they are not constant."""
+    rank = len(shape_of(node.inputs[0]))
+    axes = stored_input(node, 1) if has_input(node, 1) else attribute_of(node, "axes", [])
+    if axes is None or (not len(axes) and attribute_of(node, "noop_with_empty_axes")):
+        return []
+    return sorted(int(axis) % rank for axis in axes) or list(range(rank))
 
 
 def shape_of(value: ir.Value) -> list[int]:
@@ -92,6 +113,12 @@ class NodeWriter:
         node.metadata_props.update(metadata)
         self.graph.insert_before(self.node, node)
         return node.outputs
+
+    def reduce(self, op: str, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+        """Add a reduction that keeps its axes, which later opsets take as an input."""
+        if self.opset >= (13 if op == "ReduceSum" else 18):
+            return self.add(op, x, axes)
+        return self.add(op, x, axes=axes)
 
     def constant(self, contents: Any) -> ir.Value:
         """Store an array as an initializer. Python's integers become int64."""

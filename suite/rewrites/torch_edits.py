@@ -1,5 +1,6 @@
 """What every rewrite of an exported graph needs: to read a node, and to put other ops in its place."""
 
+import operator
 from collections.abc import Callable, Collection, Sequence
 from functools import wraps
 from typing import Any
@@ -24,13 +25,16 @@ def rewrite_module(
 
 
 def each_torch_node(*ops: str) -> Callable[[Callable[[Node], bool]], TorchRewrite]:
-    """Make a rewrite of a function that is given one node of these ops, and says whether it changed it."""
+    """Make a rewrite of a function that is given one node, and says whether it changed it.
+
+    The function gets each node of these ops, or of any ATen op if none is named, whose sizes are fixed.
+    """
 
     def decorate(change: Callable[[Node], bool]) -> TorchRewrite:
         @wraps(change)
         def rewrite(module: GraphModule, nodes: Sequence[Node], calibration: Sequence[Any]) -> list[str]:
-            candidates = [node for node in nodes if aten_name(node) in ops and has_fixed_sizes(node)]
-            return [node.name for node in candidates if change(node)]
+            candidates = [node for node in nodes if aten_name(node) in ops or (aten_name(node) and not ops)]
+            return [node.name for node in candidates if has_fixed_sizes(node) and change(node)]
 
         return rewrite
 
@@ -43,13 +47,15 @@ def aten_name(node: Node) -> str:
 
 
 def has_fixed_sizes(node: Node) -> bool:
-    """Tell whether all that a node reads and gives are tensors whose sizes are not dynamic."""
+    """Tell whether all that a node reads and gives are tensors, none of them empty or of a dynamic size."""
     result = node.meta.get("val")
     values = [
         *(result if isinstance(result, list | tuple) else [result]),
         *map(example, node.all_input_nodes),
     ]
-    return all(torch.is_tensor(value) and all(type(size) is int for size in value.shape) for value in values)
+    return all(
+        torch.is_tensor(value) and all(type(size) is int and size for size in value.shape) for value in values
+    )
 
 
 def example(node: Node) -> Any:
@@ -65,6 +71,52 @@ def stored_tensor(node: Any) -> torch.Tensor | None:
     path, _, name = node.target.rpartition(".")
     stored = getattr(node.graph.owning_module.get_submodule(path), name)
     return stored.detach() if torch.is_tensor(stored) else None
+
+
+def constant_value(node: Node) -> torch.Tensor | None:
+    """Compute a node's value, if that depends on no input and on nothing that the model writes to."""
+    needed, waiting = {node}, [node]
+    while waiting:
+        source = waiting.pop()
+        is_random = torch.Tag.nondeterministic_seeded in getattr(source.target, "tags", ())
+        if source.op == "placeholder" or is_random or _is_written_to(source):
+            return None
+        waiting += [operand for operand in source.all_input_nodes if operand not in needed]
+        needed.update(source.all_input_nodes)
+    interpreter = torch.fx.Interpreter(node.graph.owning_module, garbage_collect_values=False)
+    for source in sorted(needed):
+        interpreter.env[source] = interpreter.run_node(source)
+    return interpreter.env[node].detach()
+
+
+def _is_written_to(node: Node) -> bool:
+    """Tell whether an in-place op overwrites a node's tensor, or any view of it."""
+    users = [user for user in node.users if user.args and user.args[0] is node]
+    views = [
+        user for user in users if getattr(user.target, "is_view", False) or user.target is operator.getitem
+    ]
+    return any(aten_name(user).endswith("_") and user.is_impure() for user in users) or any(
+        map(_is_written_to, views)
+    )
+
+
+def per_axis(given: int | Sequence[int], count: int) -> list[int]:
+    """Return an argument such as `stride` with one number for each axis."""
+    numbers = [given] if isinstance(given, int) else list(given)
+    return numbers * count if len(numbers) == 1 else numbers
+
+
+def set_argument(node: Node, name: str, value: Any) -> bool:
+    """Change one argument of an ATen node, whether or not it was given. Return True."""
+    _, (schema,) = get_signature_for_torch_op(node.target, return_schemas=True)
+    positional = [parameter.name for parameter in schema.arguments if not parameter.kwarg_only]
+    arguments = arguments_of(node) | {name: value}
+    if name in positional and name not in node.kwargs:
+        count = max(len(node.args), positional.index(name) + 1)
+        node.args = tuple(arguments[given] for given in positional[:count])
+    else:
+        node.update_kwarg(name, value)
+    return True
 
 
 def arguments_of(node: Node) -> dict[str, Any]:
