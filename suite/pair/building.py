@@ -13,6 +13,7 @@ from suite.core import torch_internals
 from suite.flows import BUILT_IN
 from suite.flows.base import Flow, Lowered
 from suite.flows.lowering import BACKEND_RUNG, Setup, Snippet, lines, listing, standalone
+from suite.flows.quantizer_rewrites import quantizer_rewrites
 from suite.pair.job import PairJob
 from suite.pair.spec import BUILD_SCRIPT
 from suite.records.result import Stage
@@ -56,15 +57,22 @@ def build_script(flow: Flow, setup: Setup, float_model: str, artifact: str) -> s
         "\n\nWritten by `lowercheck tune` from recipe.toml. It needs only the framework.\n"
     )
     return standalone(
-        docstring, [start, _rewriting(script_setup), *steps, flow.saving(f'here / "{artifact}"')]
+        docstring, [start, _rewriting(flow, script_setup), *steps, flow.saving(f'here / "{artifact}"')]
     )
 
 
-def _rewriting(setup: Setup) -> Snippet:
+def _rewriting(flow: Flow, setup: Setup) -> Snippet:
     """Return the step that defines the recipe's rewrites, and applies them to `program` or `model`."""
+    # The flow's own steps call these, and they share much of their code with the others.
+    for_quantizer = [
+        REWRITES[rewrite.name].function(is_onnx=flow.takes_onnx)
+        for rewrite in quantizer_rewrites(setup.recipe, is_onnx=flow.takes_onnx)
+    ]
     rewrites = [rewrite for rewrite in setup.recipe.rewrites if not REWRITES[rewrite.name].needs_quantizer]
     if not rewrites:
-        return Snippet(stage="rewrite", code="")
+        definitions = plain_code(for_quantizer)
+        code = f"\n{definitions.code}\n\n" if for_quantizer else ""
+        return Snippet(stage="rewrite", code=code, imports=definitions.imports)
     applier = ONNX_APPLIER if setup.from_onnx else TORCH_APPLIER
     functions = [REWRITES[rewrite.name].function(is_onnx=setup.from_onnx) for rewrite in rewrites]
     calls = []
@@ -79,7 +87,7 @@ def _rewriting(setup: Setup) -> Snippet:
             "rewritten = program.module(check_guards=False)",
             f"program = {setup.export('rewritten')}",
         )
-    definitions = plain_code([applier, *functions])
+    definitions = plain_code([applier, *functions, *for_quantizer])
     code = lines(f"\n{definitions.code}\n\n", start, *calls, end)
     return Snippet(stage="rewrite", code=code, imports=definitions.imports)
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from suite.core.errors import Refusal, UsageError
-from suite.flows import flow_named
+from suite.flows import flow_named, quantizer_rewrites
 from suite.flows.base import Built, CallingConvention, Flow, Lowered, Skip, Tensors, precision_of
 from suite.isolation.child import Send
 from suite.pair import (
@@ -144,11 +144,11 @@ def job_for(request: PairRequest, flow: Flow, clock: Clock, loaded: LoadedCase, 
     if subject.program and not subject.compiled:
         job.rung("exported graph", job.run_module(subject.program.module(check_guards=False), subject.calls))
     if job.recipe.rewrites:
-        _rewrite(job)
+        _rewrite(job, flow)
     return job
 
 
-def _rewrite(job: PairJob) -> None:
+def _rewrite(job: PairJob, flow: Flow) -> None:
     """Apply the recipe's rewrites to what the flow will lower, once they are seen to keep the answer."""
     check = partial(job.evidence.departure_in_float, _REWRITTEN)
     model = rewriting.rewritten(job.subject, job.recipe.rewrites, check)
@@ -157,6 +157,8 @@ def _rewrite(job: PairJob) -> None:
     job.clock.send(rewrites=list(dict.fromkeys(rewrite.name for rewrite in used)))
     if model:
         job.use_rewritten(model)
+    if job.already_quantized or not (flow.takes_recipes and precision_of(flow).is_quantized):
+        quantizer_rewrites.report_unused(job.recipe, job.warn)
 
 
 def _export(request: PairRequest, subject: Subject, clock: Clock) -> None:

@@ -10,14 +10,17 @@ exported program or an `onnx_ir.Model`, which the function changes in place. `no
 recipe names, in order, and `calibration` lists the inputs of each calibration call. The function passes over
 a node that does not fit its pattern, and returns the names of those that it changed. It never writes to a
 weight, since the user's own model shares that tensor.
+
+A rewrite that needs the quantizer is called in another way, which `flows.quantizer_rewrites` describes.
 """
 
 from suite.core.errors import nearest
 from suite.records.recipe import Recipe, RecipeError
+from suite.rewrites.for_accuracy import FOR_QUANTIZATION
 from suite.rewrites.row import Rewrite
 from suite.rewrites.workarounds import WORKAROUNDS
 
-REWRITES: dict[str, Rewrite] = {rewrite.name: rewrite for rewrite in (*WORKAROUNDS,)}
+REWRITES: dict[str, Rewrite] = {rewrite.name: rewrite for rewrite in (*FOR_QUANTIZATION, *WORKAROUNDS)}
 # The functions that apply one rewrite to the named nodes of a model, in each format.
 TORCH_APPLIER = "torch_edits:rewrite_module"
 ONNX_APPLIER = "onnx_edits:rewrite_onnx"

@@ -23,6 +23,10 @@ class Rewrite:
     avoids: str = ""
     # Such a rewrite changes the quantized model, so a flow's quantization step applies it.
     needs_quantizer: bool = False
+    # For such a rewrite: whether it acts on the calibrated observers, before the model is converted.
+    changes_observers: bool = False
+    # For such a rewrite: why it may change nothing. The result warns of that, with this clause.
+    idle_reason: str = ""
 
     def function(self, *, is_onnx: bool) -> str:
         """Return the "module:function" for one format, or nothing if the rewrite has none for it."""

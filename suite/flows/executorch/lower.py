@@ -15,7 +15,7 @@ from torch.export.graph_signature import OutputKind
 
 from suite.core import torch_internals
 from suite.core.errors import nearest
-from suite.flows import arithmetic, graphs, htp
+from suite.flows import arithmetic, graphs, htp, quantizer_rewrites
 from suite.flows.base import (
     CallingConvention,
     Flow,
@@ -168,7 +168,9 @@ def _quantize(flow: Flow, job: Job, lowering: Lowering) -> None:
         variables.update(module=_program(job).module(check_guards=False), run=job.run_module)
         lowering.run("prepare")
 
+    quantizer_rewrites.start_recording(variables)
     converted = lowering.run("convert")["converted"]
+    quantizer_rewrites.report_changes(job.recipe, variables, job.warn)
     job.simulation(
         lambda calls: job.run_module(converted, calls), quantized=graphs.has_quantization(converted)
     )

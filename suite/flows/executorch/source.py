@@ -13,8 +13,10 @@ from suite.flows.lowering import (
     lines,
     listing,
 )
+from suite.flows.quantizer_rewrites import quantizer_rewrites, rewrite_calls, rewrite_imports
 from suite.records.precision import Precision
-from suite.records.recipe import SEQUENTIAL_MSE
+from suite.records.recipe import SEQUENTIAL_MSE, AppliedRewrite
+from suite.rewrites import REWRITES
 from suite.rewrites.source import plain_code
 
 # The default number of input channels that share one scale, in a precision with block scales.
@@ -79,7 +81,8 @@ def _recipe(precision: Precision, setup: Setup) -> Snippet:
     }
     statements = [f"{variable} = {listing(nodes)}" for variable, nodes in nodes_by_variable.items() if nodes]
     functions = []
-    if statements:
+    rewrites = quantizer_rewrites(setup.recipe, is_onnx=False)
+    if statements or any(rewrite.nodes is not None for rewrite in rewrites):
         statements.append("note_origins(program.graph)")
         functions += ["origins:note_origins", "origins:origin"]
     if _mixes_precisions(precision, setup):
@@ -121,13 +124,32 @@ def _quantize(precision: Precision, setup: Setup) -> dict[str, Snippet]:
         ),
         "convert": Snippet(
             stage="quantize",
-            code=f"{calibrate}  # Calibrate.\nconverted = convert_pt2e(prepared)",
+            code=lines(f"{calibrate}  # Calibrate.", *_conversion(setup)),
+            imports=rewrite_imports(setup, is_onnx=False),
             rung=SIMULATION_RUNG,
             module="converted",
             uses_run=bool(setup.calibration),
         ),
         "export": Snippet(stage="quantize", code=f"program = {setup.export('converted')}"),
     }
+
+
+def _conversion(setup: Setup) -> list[str]:
+    """Write the statements that make `converted`, with the rewrites that come before and after that."""
+    rewrites = quantizer_rewrites(setup.recipe, is_onnx=False)
+    before = [rewrite for rewrite in rewrites if REWRITES[rewrite.name].changes_observers]
+    after = [rewrite for rewrite in rewrites if rewrite not in before]
+
+    def calls(chosen: Sequence[AppliedRewrite], module: str) -> list[str]:
+        selection = f"[node.name for node in {module}.graph.nodes if origin(node) in {{}}]"
+        return rewrite_calls(setup, chosen, f"float_module, {module}", is_onnx=False, selection=selection)
+
+    return [
+        "float_module = program.module(check_guards=False)" if rewrites else "",
+        *calls(before, "prepared"),
+        "converted = convert_pt2e(prepared)",
+        *calls(after, "converted"),
+    ]
 
 
 def _quantizer(precision: Precision, setup: Setup) -> Snippet:

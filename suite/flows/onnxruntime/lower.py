@@ -16,7 +16,7 @@ import onnxruntime as ort
 import torch
 
 from suite.core import torch_internals
-from suite.flows import custom_ops, graphs, htp, log_reader
+from suite.flows import custom_ops, graphs, htp, log_reader, quantizer_rewrites
 from suite.flows.arithmetic import warn_if_mostly_float
 from suite.flows.base import Flow, Job, Lowered, precision_of
 from suite.flows.lowering import PREPARED_RUNG, Lowering, Setup
@@ -144,12 +144,14 @@ def _judge_on_cpu(job: Job, rung: str, model: Path) -> None:
 def _quantize(flow: Flow, job: Job, lowering: Lowering, setup: Setup) -> Setup:
     """Quantize the model, give the judge its simulation, and return the setup that was used in the end."""
     float_model = lowering.names["path"]
+    quantizer_rewrites.start_recording(lowering.names)
     graph = _graph(lowering.run("quantize")["path"])
     if not _has_quantization(graph) and job.quantizes_edges():
         setup = replace(setup, quantized_edges=True)
         lowering.snippets = flow.snippets(setup)
         lowering.names["path"] = float_model
         graph = _graph(lowering.run("quantize")["path"])
+    quantizer_rewrites.report_changes(job.recipe, lowering.names, job.warn)
     quantized = _has_quantization(graph)
     if quantized:
         warn_if_mostly_float(job, arithmetic.of_graph(graph))

@@ -13,8 +13,11 @@ from suite.flows.base import Flow, Job, precision_of
 from suite.flows.lowering import Setup
 from suite.flows.onnxruntime import arithmetic
 from suite.flows.onnxruntime.origins import Origins
+from suite.flows.quantizer_rewrites import quantizer_rewrites
 from suite.records.idle_entries import IdleCause
 from suite.records.op_names import bare
+from suite.records.recipe import AppliedRewrite
+from suite.rewrites import REWRITES
 
 # A session removes these, or computes them before the model runs.
 _DROPPED_OPS = ("Constant", "Dropout", "Identity")
@@ -26,7 +29,7 @@ def setup_with_recipe(flow: Flow, job: Job, graph: onnx.GraphProto, origins: Ori
 
     The provider keeps only whole op types on the CPU, so the setup names those too.
     """
-    if not job.recipe.precisions:
+    if not (job.recipe.precisions or quantizer_rewrites(job.recipe, is_onnx=True)):
         return Setup.of(job)
     if not job.onnx_model:
         origins = _with_fused_products(job.program().graph, origins)
@@ -43,7 +46,17 @@ def setup_with_recipe(flow: Flow, job: Job, graph: onnx.GraphProto, origins: Ori
         job.warn(f"ONNX Runtime keeps only whole op types on the CPU, so every {', '.join(cpu_ops)} is there")
     if precision_of(flow).activation_bits == 8:
         precisions = _readers_of_16_bits(graph, precisions) | precisions
-    return replace(Setup.of(job), recipe=replace(job.recipe, precisions=precisions), cpu_ops=cpu_ops)
+    rewrites = [_in_graphs_names(rewrite, origins) for rewrite in job.recipe.rewrites]
+    recipe = replace(job.recipe, precisions=precisions, rewrites=rewrites)
+    return replace(Setup.of(job), recipe=recipe, cpu_ops=cpu_ops)
+
+
+def _in_graphs_names(rewrite: AppliedRewrite, origins: Origins) -> AppliedRewrite:
+    """Rename the nodes of a rewrite that acts on the quantized graph. The others act on the user's model."""
+    if rewrite.nodes is None or not REWRITES[rewrite.name].needs_quantizer:
+        return rewrite
+    named = set(rewrite.nodes)
+    return replace(rewrite, nodes=[node for node, sources in origins.items() if named.intersection(sources)])
 
 
 def _with_fused_products(exported: torch.fx.Graph, origins: Origins) -> Origins:

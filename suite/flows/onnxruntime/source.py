@@ -13,6 +13,7 @@ from suite.flows.lowering import (
     literal,
 )
 from suite.flows.onnxruntime import options as provider_options
+from suite.flows.quantizer_rewrites import quantizer_rewrites, rewrite_calls, rewrite_imports
 from suite.records.precision import Precision
 from suite.rewrites.source import plain_code
 
@@ -135,11 +136,32 @@ def _quantization_steps(precision: Precision, setup: Setup) -> dict[str, Snippet
         "check prepared": _check_on_cpu("quantize", PREPARED_RUNG, setup),
         "quantize": Snippet(
             stage="quantize",
-            code=lines(definitions, _quantize(precision, setup)),
-            imports=[*imports, *held.imports],
+            code=lines(definitions, _with_rewrites(_quantize(precision, setup), setup)),
+            imports=[*imports, *held.imports, *_imports_for_rewrites(setup)],
         ),
         "simulate": _check_on_cpu("quantize", SIMULATION_RUNG, setup),
     }
+
+
+def _with_rewrites(quantization: str, setup: Setup) -> str:
+    """Follow the statements that quantize the model at `path` with the rewrites of the quantized model."""
+    rewrites = quantizer_rewrites(setup.recipe, is_onnx=True)
+    if not rewrites:
+        return quantization
+    return lines(
+        "float_path = path",
+        quantization,
+        "qdq_model = ir.load(path)",
+        *rewrite_calls(setup, rewrites, "ir.load(float_path), qdq_model", is_onnx=True),
+        "ir.save(qdq_model, path)",
+        "del qdq_model",
+    )
+
+
+def _imports_for_rewrites(setup: Setup) -> list[str]:
+    if not quantizer_rewrites(setup.recipe, is_onnx=True):
+        return []
+    return ["import onnx_ir as ir", *rewrite_imports(setup, is_onnx=True)]
 
 
 def _held_functions(precision: Precision, setup: Setup) -> list[str]:

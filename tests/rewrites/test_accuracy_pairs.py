@@ -1,0 +1,118 @@
+"""The rewrites for quantization in whole pairs: each gains accuracy, and build.py makes the same model."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from suite.core.errors import UsageError
+from suite.pair.spec import Pair, PairRequest
+from suite.records.result import Status
+from suite.records.runs import Settings
+from suite.rewrites.for_accuracy import FOR_QUANTIZATION
+from suite.sources import CaseRef
+
+CASES = Path(__file__).parent.parent / "fixtures/hard_to_quantize.py"
+full = pytest.mark.full
+
+
+def entries(*names):
+    return "".join(f'[[rewrites]]\nname = "{name}"\n' for name in names)
+
+
+@pytest.fixture
+def run(executor, tmp_path):
+    """Runs a case with a recipe. A name that ends in .onnx runs that case's ONNX file."""
+
+    def run_pair(name, flow, recipe="", **request):
+        location, settings = CASES, {}
+        if name.endswith(".onnx"):
+            location, name = tmp_path / name, name.removesuffix(".onnx")
+            settings["inputs"] = str(tmp_path / "inputs.npz")
+            if not location.exists():
+                save_as_onnx(name, location, settings["inputs"])
+        (tmp_path / "recipe.toml").write_text(recipe)
+        case = CaseRef(name=name, target=str(location), location=str(location))
+        pair_settings = Settings(recipe=str(tmp_path / "recipe.toml"), **settings)
+        return executor.attempt(PairRequest(Pair(case, flow), pair_settings, **request)).result
+
+    return run_pair
+
+
+def save_as_onnx(name, model_file, inputs_file):
+    torch.manual_seed(0)
+    model, inputs = runpy.run_path(str(CASES))[name]()
+    names = ["x", "mask"][: len(inputs)]
+    torch.onnx.export(model.eval(), inputs, model_file, input_names=names, external_data=False, verbose=False)
+    np.savez(inputs_file, **{name: tensor.numpy() for name, tensor in zip(names, inputs, strict=True)})
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "name", "flow", "least_gain"),
+    [
+        ("shrink_mask_fill", "masked_attention", "qnn_16a8w", 15),
+        pytest.param("shrink_mask_fill", "masked_attention", "ort_qnn_16a8w", 15, marks=full),
+        pytest.param("shrink_mask_fill", "masked_attention.onnx", "ort_qnn_16a8w", 15, marks=full),
+        ("widen_bias_range", "large_bias", "qnn_16a8w", 30),
+        pytest.param("equalize_layers", "uneven_weights", "qnn_8a8w", 10, marks=full),
+        pytest.param("equalize_layers", "uneven_weights.onnx", "ort_qnn_16a8w", 10, marks=full),
+        pytest.param("smooth_outliers", "outlier_channel", "qnn_8a8w", 10, marks=full),
+        pytest.param("smooth_outliers", "outlier_channel.onnx", "ort_qnn_8a8w", 10, marks=full),
+        pytest.param("correct_biases", "offset_input", "qnn_16a8w", 10, marks=full),
+        ("correct_biases", "offset_input", "ort_qnn_16a8w", 10),
+        pytest.param("correct_biases", "offset_input.onnx", "ort_qnn_16a8w", 10, marks=full),
+    ],
+)
+def test_a_rewrite_gains_accuracy_on_htp(run, rewrite, name, flow, least_gain):
+    plain, rewritten = run(name, flow), run(name, flow, entries(rewrite))
+    assert (rewritten.status, rewritten.partitions) == (Status.PASS, 1), rewritten.message
+    assert rewritten.metrics["sqnr"] >= plain.metrics["sqnr"] + least_gain
+    assert any(rewrite in warning and "changed nothing" not in warning for warning in rewritten.warnings)
+
+
+@full
+@pytest.mark.parametrize(
+    ("name", "flow"),
+    [("every_loss", "qnn_16a8w"), ("every_loss", "ort_qnn_16a8w"), ("every_loss.onnx", "ort_qnn_16a8w")],
+)
+def test_build_py_holds_every_rewrite_and_makes_the_same_model(run, tmp_path, name, flow):
+    recipe = "per_channel = true\n" + entries(*(rewrite.name for rewrite in FOR_QUANTIZATION))
+    recipe += 'ops = ["MatMul"]' if name.endswith(".onnx") else 'ops = ["linear"]'
+    direct = run(name, flow, recipe)
+    assert any("correct_biases changed the quantized model" in warning for warning in direct.warnings)
+    (folder := tmp_path / "built").mkdir()
+    built = run(name, flow, recipe, build_in=folder)
+    assert built.status is Status.PASS, built.message
+    assert built.metrics == direct.metrics
+    assert "suite" not in (folder / "build.py").read_text()
+    lint = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F", folder / "build.py"]
+    assert subprocess.call(lint) == 0
+
+
+@full
+@pytest.mark.parametrize("flow", ["qnn_16a8w", "ort_qnn_16a8w"])
+def test_only_the_named_layers_are_corrected(run, flow):
+    recipe = entries("shrink_mask_fill", "correct_biases") + 'modules = ["attention.project"]'
+    (warning,) = [
+        text for text in run("every_loss", flow, recipe, simulate=True).warnings if "correct" in text
+    ]
+    assert "changed the quantized model" in warning
+    assert "more" not in warning
+
+
+@full
+@pytest.mark.parametrize("flow", ["qnn", "qnn_16a8w", "ort_qnn_16a8w"])
+def test_a_rewrite_of_the_quantized_model_says_when_it_changes_nothing(run, flow):
+    result = run("offset_input", flow, entries("widen_bias_range"))
+    assert result.status is Status.PASS, result.message
+    assert any("widen_bias_range changed nothing" in warning for warning in result.warnings)
+
+
+@full
+def test_a_model_without_a_mask_is_refused(run):
+    with pytest.raises(UsageError, match=r"shrink_mask_fill .* fits no node"):
+        run("large_bias", "qnn_16a8w", entries("shrink_mask_fill"))
