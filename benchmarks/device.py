@@ -2,71 +2,104 @@
 
     python -m benchmarks.device [--device SPEC] [--sample N]
 
-The same pairs are run on this machine and with --device, one at a time. Without SPEC, the device is an sshd
-on the loopback address. It runs the same simulator, so the difference is the cost of getting there and back.
+Each pair is run on this machine and then with --device. Without SPEC, the device is an sshd on the loopback
+address. It runs the same simulator, so the difference is the cost of getting there and back.
 """
 
 import argparse
 import statistics
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.common import COMPLETED, time_python
+import psutil
+
+from benchmarks.common import sample_of_quick_cases
 from benchmarks.loopback import LoopbackDevice
+from suite.devices import asking, fit
+from suite.pair.execute import Executor
+from suite.pair.spec import Pair, PairRequest
+from suite.planning.discovery import Discovery
 from suite.records.result import Result, Stage
-from suite.records.runs import load_run
+from suite.records.runs import DEFAULT_SOC, Settings
+from suite.sources import CaseRef
+
+_FLOW = "ort_qnn"
+
+
+@dataclass(frozen=True)
+class _TimedPair:
+    """One run of a pair."""
+
+    result: Result
+    # Of every process on this machine that had a part in it, which includes a loopback device's.
+    cpu_seconds: float
+
+    @property
+    def wall_seconds(self) -> float:
+        """The time of the only two stages that a device changes."""
+        return sum(self.result.stage_seconds.get(stage, 0.0) for stage in (Stage.LOAD, Stage.RUN))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", metavar="SPEC", help="default: an sshd on the loopback address")
-    parser.add_argument("--sample", type=int, default=20, metavar="N", help="how many of the ops to run")
+    parser.add_argument("--sample", type=int, default=10, metavar="N", help="how many of the ops to run")
     args = parser.parse_args()
-    workloads = {
-        "ops": ["ops", "--skip-tag", "slow", "--sample", args.sample],
-        "resnet18": ["models", "--filter", "^test_resnet18_"],
-    }
     with ExitStack() as cleanup:
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         spec = args.device
         if spec is None:
-            server = LoopbackDevice(folder / "device")
+            server = LoopbackDevice(Path(cleanup.enter_context(tempfile.TemporaryDirectory())))
             server.start()
             cleanup.callback(server.kill)
             spec = server.spec
-        print("| cases | pairs | same status | file | load and run here | with `--device` | added |")
-        print("|---|--:|--:|--:|--:|--:|--:|")
-        for name, selection in workloads.items():
-            here = _run(selection, folder / f"{name}-here")
-            there = _run([*selection, "--device", spec], folder / f"{name}-there")
-            print(_row(name, here, there), flush=True)
+        facts = asking.ask(spec)
+        settings = Settings(soc=fit.soc_of(facts) or DEFAULT_SOC, device=spec, device_facts=facts)
+        executor = cleanup.enter_context(closing(Executor([_FLOW])))
+        discovery = Discovery(executor.warm(), settings)
+        workloads = {
+            "ops": sample_of_quick_cases(discovery.cases("ops"), args.sample),
+            "resnet18": [case for case in discovery.cases("models") if case.name == "resnet18"],
+        }
+        # This waits for the warm-up, which must not be counted toward the first pair.
+        executor.check(_FLOW, settings)
+        print("| cases | pairs | same status | file | added CPU time | added wall time |")
+        print("|---|--:|--:|--:|--:|--:|")
+        for name, cases in workloads.items():
+            runs = [
+                (_run(executor, case, settings.without_device()), _run(executor, case, settings))
+                for case in cases
+            ]
+            print(_row(name, [(here, there) for here, there in runs if here.wall_seconds]), flush=True)
 
 
-def _run(selection: Sequence[object], out: Path) -> dict[str, Result]:
-    """Run the selected pairs, and return by their ids the results of those whose models ran."""
-    command = ["-m", "runner", *selection, "--flow", "ort_qnn", "--jobs", 1, "--out", out]
-    time_python(command, accepted_statuses=COMPLETED)
-    return {result.id: result for result in load_run(out).results if Stage.RUN in result.stage_seconds}
+def _run(executor: Executor, case: CaseRef, settings: Settings) -> _TimedPair:
+    before = _cpu_seconds_so_far()
+    result = executor.attempt(PairRequest(Pair(case, _FLOW), settings)).result
+    return _TimedPair(result, _cpu_seconds_so_far() - before)
 
 
-def _row(name: str, here: dict[str, Result], there: dict[str, Result]) -> str:
-    """Return a row of medians. Only the stages that differ are counted, since the rest add only noise."""
-    pairs = [(here[pair_id], there[pair_id]) for pair_id in here.keys() & there.keys()]
-    same = sum(local.status is remote.status for local, remote in pairs)
-    megabytes = statistics.median((local.artifact_bytes or 0) / 1e6 for local, _ in pairs)
-    seconds = [
-        statistics.median(_seconds(local) for local, _ in pairs),
-        statistics.median(_seconds(remote) for _, remote in pairs),
-        statistics.median(_seconds(remote) - _seconds(local) for local, remote in pairs),
-    ]
-    cells = [name, len(pairs), same, f"{megabytes:.2f} MB", *(f"{figure:.2f} s" for figure in seconds)]
-    return f"| {' | '.join(map(str, cells))} |"
+def _cpu_seconds_so_far() -> float:
+    """Return the CPU time of this process and of all its descendants, whether or not they have ended."""
+    seconds = 0.0
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            times = process.cpu_times()
+            seconds += times.user + times.system + times.children_user + times.children_system
+    return seconds
 
 
-def _seconds(result: Result) -> float:
-    return result.stage_seconds[Stage.LOAD] + result.stage_seconds[Stage.RUN]
+def _row(name: str, runs: Sequence[tuple[_TimedPair, _TimedPair]]) -> str:
+    """Return the medians over some pairs, each of which was run here and then on the device."""
+    same = sum(here.result.status is there.result.status for here, there in runs)
+    megabytes = statistics.median((here.result.artifact_bytes or 0) / 1e6 for here, _ in runs)
+    cpu_seconds = statistics.median(there.cpu_seconds - here.cpu_seconds for here, there in runs)
+    wall_seconds = statistics.median(there.wall_seconds - here.wall_seconds for here, there in runs)
+    return (
+        f"| {name} | {len(runs)} | {same} | {megabytes:.2f} MB | {cpu_seconds:.2f} s | {wall_seconds:.2f} s |"
+    )
 
 
 if __name__ == "__main__":
