@@ -172,7 +172,7 @@ _SETTINGS: _OptionTable = {
     ("--device",): _one_value(
         "SPEC",
         "run each lowered model on another machine, as in ssh=USER@HOST//python=PATH. "
-        "That needs Python, NumPy and onnxruntime-qnn, and takes the ort_* flows",
+        "This takes the ort_* flows, and `doctor --device` says what that machine needs",
     ),
     ("--device-outputs",): _one_value(
         "DIR|FILE.npz", "check these outputs from a real device, in place of the simulator's"

@@ -117,3 +117,20 @@ def test_check_takes_a_device_and_compiles_for_its_soc(board, tmp_path):
     assert (result.soc, result.device, result.ran_on) == ("SM8350", "linux-aarch64", "device")
     assert result.cost.measured_ms > 0 and result.cost.cycles > 0
     assert "measured" in repr(result)
+
+
+def test_tune_searches_on_the_device(board, tmp_path):
+    import lowercheck
+
+    graph = (
+        models.GRAPHS["wrong"]
+        .replace("(x, pads)", "(bent, pads)")
+        .replace("y = Pad", "bent = Tanh(x) y = Pad")
+    )
+    started = tmp_path / "started"
+    start_python_with(board, f"open({str(started)!r}, 'a').write('x')")
+    result = lowercheck.tune(models.save(tmp_path, "wrong", graph), device=board.spec, budget=3000)
+    assert result.ok, result.message
+    assert (result.device, result.ran_on) == ("linux-x86_64", "simulator")
+    # The question, the first run with its two repeats and the tiny model, and then the search's own runs.
+    assert len(started.read_text()) > 6 and board.leftovers() == []

@@ -7,16 +7,18 @@ import onnx
 import pytest
 
 from suite.core.errors import ToolchainError
-from suite.devices import asking
+from suite.devices import asking, fit
 from suite.pair.spec import Pair, PairRequest
-from suite.records.runs import Settings
+from suite.records.runs import DEFAULT_SOC, Settings
 from suite.sources import CaseRef
 from tests.devices import models
 from tests.devices.conftest import PRETEND_ARM, PRETEND_NPU, start_python_with
 
 
 def on(board):
-    return {"device": board.spec, "device_facts": asking.ask(board.spec)}
+    """Return the settings that a command would give a run on this device."""
+    facts = asking.ask(board.spec)
+    return {"device": board.spec, "device_facts": facts, "soc": fit.soc_of(facts) or DEFAULT_SOC}
 
 
 def test_each_fate_gives_the_status_that_it_gives_on_the_host(board, attempt, tmp_path):
