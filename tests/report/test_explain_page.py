@@ -86,6 +86,7 @@ def test_each_figure_has_its_own_heading_and_the_blamed_node_comes_first(page, r
     expect(page.locator("body")).to_have_css("background-color", "rgb(15, 19, 24)")
 
 
+@pytest.mark.full
 def test_a_few_tab_presses_cross_the_page_and_the_keys_reach_every_node(page):
     rows = page.locator(".figures .link")
     presses = 0
@@ -108,7 +109,7 @@ def test_a_few_tab_presses_cross_the_page_and_the_keys_reach_every_node(page):
     expect(rows.first).to_be_focused()
 
 
-@pytest.mark.parametrize("width", [1000, 360])
+@pytest.mark.parametrize("width", [1000, pytest.param(360, marks=pytest.mark.full)])
 def test_all_is_legible_without_scrolling_sideways(page, width):
     page.set_viewport_size({"width": width, "height": 700})
     for name in ("Modules", "Where the time goes", "Nodes"):
@@ -124,6 +125,7 @@ def test_all_is_legible_without_scrolling_sideways(page, width):
     expect(first_row.locator("td:visible")).to_have_count(10)
 
 
+@pytest.mark.full
 def test_the_plots_the_modules_and_an_older_address_open_a_node(page, report):
     panel = page.locator("#detail")
     mark = page.locator(".plot .blamed").first

@@ -122,19 +122,20 @@ def test_regressions_head_the_page_and_their_messages_are_in_changes(page, repor
     assert "### Fails differently (1)" in summary and "9437184 bytes" in summary
 
 
+@pytest.mark.full
 def test_a_change_from_the_baseline_has_messages_wherever_a_run_recorded_them(page, report, tmp_path):
     runs = report.parent.parent
-    mended = write_run(tmp_path / "mended", [result("pad")])
-    for earlier, was in [
-        (["--against", runs / "first"], NEW_MESSAGE),
-        ([], "signature: tensor NODE needs N bytes of TCM"),
+    for name, earlier, was in [
+        ("compared", ["--against", runs / "first"], NEW_MESSAGE),
+        ("alone", [], "signature: tensor NODE needs N bytes of TCM"),
     ]:
+        mended = write_run(tmp_path / name, [result("pad")])
         command("report", mended, "--baseline", runs / "base", *earlier)
-        page.goto("about:blank")
         visit(page, mended / "index.html", "view=Changes")
         expect(page.locator("main .pairs").first).to_contain_text(f"was error at lower ({was}), now pass")
 
 
+@pytest.mark.full
 def test_a_failure_leads_to_a_finding_on_another_soc_and_to_triage(page, report):
     panel = open_cell(page, "addmm on qnn · SM8750")
     expect(panel).to_contain_text("The same case has a finding on qnn · SM8650")
@@ -174,6 +175,7 @@ def test_a_finding_shows_its_evidence_and_why_it_has_no_draft(page):
     expect(cards.locator("h2")).to_have_text(["conv times out"])
 
 
+@pytest.mark.full
 def test_the_faulting_frames_and_the_end_of_the_log_are_in_sight(page):
     panel = open_cell(page, "addmm on qnn · SM8650")
     frames = panel.locator("section:has(h3:text('Faulting frames')) pre")
@@ -188,6 +190,7 @@ def test_the_faulting_frames_and_the_end_of_the_log_are_in_sight(page):
     assert is_in_sight(python_stack, "KeyError: 7")
 
 
+@pytest.mark.full
 def test_a_search_matches_words_and_not_their_middles(page):
     searches = [
         ("Results", "mul", ["matmul", "mul"]),
@@ -214,6 +217,7 @@ def test_only_a_pair_that_was_compared_in_full_is_exact(page):
     expect(page.locator("#detail .link")).to_have_text(["test_exact_qnn_float32"])
 
 
+@pytest.mark.full
 def test_an_address_opens_the_same_thing_in_a_report_with_other_flows(page, report, tmp_path):
     panel, addresses = page.locator("#detail"), {}
     for view, label, text in [
@@ -237,6 +241,7 @@ def test_an_address_opens_the_same_thing_in_a_report_with_other_flows(page, repo
         expect(panel).to_contain_text(text)
 
 
+@pytest.mark.full
 def test_an_older_address_still_opens_and_a_foreign_one_says_what_is_absent(page, report):
     for address, text in [
         (f"pair={CRASH.id}&column=1", "qnn · SM8750 · seed 0"),
@@ -253,6 +258,7 @@ def test_an_older_address_still_opens_and_a_foreign_one_says_what_is_absent(page
         assert "column=" not in page.url and "list=" not in page.url
 
 
+@pytest.mark.full
 def test_copy_works_without_the_clipboard_api_and_says_when_it_cannot(page, report):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.evaluate("""() => {
