@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from suite.core.errors import print_error
 from suite.devices import asking, fit
+from suite.flows import check_run_on_devices, flow_named
 from suite.planning.options import Request
 from suite.toolchain import HERE
 
@@ -16,6 +17,7 @@ def with_device_facts(request: Request) -> Request:
     settings = request.settings
     if not settings.device:
         return request
+    check_run_on_devices([flow_named(name) for name in request.flows])
     facts = asking.ask(settings.device)
     for part in fit.parts_of(facts, HERE.environment(), settings.socs if request.has_chosen_soc else []):
         if part.problem:

@@ -89,7 +89,7 @@ def request_from(args: argparse.Namespace, targets: Sequence[str], command: Sequ
     if LATENCY in settings.require and settings.estimate is False:
         raise UsageError("--require latency needs the estimate. Drop --no-estimate.")
     if settings.device is not None:
-        _check_device(settings, chosen_flows)
+        _check_device(settings)
     if options.get("strict") and "baseline" not in options:
         raise UsageError("--strict needs --baseline DIR.")
 
@@ -106,7 +106,7 @@ def request_from(args: argparse.Namespace, targets: Sequence[str], command: Sequ
     return Request(**request_fields)
 
 
-def _check_device(settings: Settings, chosen_flows: Sequence[Flow]) -> None:
+def _check_device(settings: Settings) -> None:
     """Refuse what is wrong with --device, as far as that shows without a connection."""
     from suite.devices import spec
 
@@ -115,7 +115,6 @@ def _check_device(settings: Settings, chosen_flows: Sequence[Flow]) -> None:
         raise UsageError(
             "--device runs the model, and --device-outputs stands in for that. Drop one of them."
         )
-    flows.check_run_on_devices(chosen_flows)
 
 
 def _options_named_as_fields(record_class: type, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -74,7 +74,9 @@ def issue(finding: Finding, settings: Settings, environment: Mapping[str, Any]) 
         other_failures=_other_failures(finding),
         most_rows=_MOST_ROWS,
         # The reader has the built-in cases, and no file of the user's or the fuzzer's.
-        rerun="" if original.result.from_own_file else rerun_command(original.result, settings),
+        rerun=""
+        if original.result.from_own_file
+        else rerun_command(original.result, settings.without_device()),
         form_fields=form_fields or [("Versions", _versions(result, environment))],
     )
 
