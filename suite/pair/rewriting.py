@@ -36,7 +36,10 @@ class RewrittenModel:
     def describe(self) -> str:
         """Say what was rewritten, and how that could change the answer on other inputs."""
         places = ", ".join(f"{name} at {_first_of(nodes)}" for name, nodes in self.changes)
-        return f"the recipe rewrote the model ({places}). It is judged against the model as you gave it"
+        rows = (REWRITES[name] for name in dict(self.changes))
+        caveats = [f"On other inputs {row.name} may differ: {row.caveat}" for row in rows if row.caveat]
+        summary = f"the recipe rewrote the model ({places}). It is judged against the model as you gave it"
+        return ". ".join([summary, *caveats])
 
 
 def rewritten(

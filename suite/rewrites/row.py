@@ -13,6 +13,10 @@ class Rewrite:
     name: str
     # What the rewrite does, as an order in lower case, such as "add a batch dimension".
     advice: str
+    # One use of the new spelling, as a PyTorch expression, for someone who would change the model by hand.
+    example: str = ""
+    # How the answer could differ on inputs that the check did not see. The result warns of this.
+    caveat: str = ""
     # The functions that rewrite an exported graph and an ONNX model, each as "module:function" in this
     # package. One is empty where its format cannot hold the pattern.
     in_torch: str = ""
