@@ -22,43 +22,6 @@ def reference_to(name: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RewriteChoice:
-    """Names a row of `rewrites.REWRITES`, with that row's words. It is the same for every step."""
-
-    name: str
-    # The op's parameter, for a rewrite that can change any one of several.
-    parameter: str = ""
-    advice: str
-    avoids: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class CodeEdit:
-    """The change that a rewrite makes to one step's code."""
-
-    # The op's parameter that the edit is about, if the rewrite has an edit for each of several.
-    parameter: str = ""
-    # Each text to replace in the call, with its replacement.
-    replaced: Mapping[str, str] = field(default_factory=dict)
-    # Keyword arguments to add, and text to put after the call.
-    keywords: Mapping[str, str] = field(default_factory=dict)
-    suffix: str = ""
-
-    def applied_to(self, code: str) -> str:
-        for old, new in self.replaced.items():
-            code = code.replace(old, new)
-        return code
-
-
-@dataclass(frozen=True)
-class StepRewrite:
-    """A rewrite that matches one step, and what it does to that step."""
-
-    choice: RewriteChoice
-    edit: CodeEdit
-
-
-@dataclass(frozen=True, kw_only=True)
 class Step:
     """One node of a model's graph. An op with several outputs is one step with several results."""
 
@@ -82,29 +45,12 @@ class Step:
     # Glue computes a size or another number. A cut takes glue along where needed, and does not count it.
     glue: bool = False
     mutates: bool = False
-    # Text that follows the call, which only a rewrite adds.
-    suffix: str = ""
     # The node's name in the graph, and the module and the line of source that made the node.
     name: str = ""
     module: str = ""
     line: str = ""
     # What sets this use of the op apart from others, in the words of `flows.features`.
     facts: Sequence[str] = ()
-    rewrites: Sequence[StepRewrite] = ()
-
-    def rewritten(self, choice: RewriteChoice | None) -> "Step":
-        """Return the step with this rewrite applied, or unchanged if the rewrite does not match it."""
-        edit = next((rewrite.edit for rewrite in self.rewrites if rewrite.choice == choice), None)
-        if edit is None:
-            return self
-        keywords = {name: edit.applied_to(code) for name, code in self.keywords.items()}
-        return replace(
-            self,
-            function=edit.applied_to(self.function),
-            arguments=[edit.applied_to(code) for code in self.arguments],
-            keywords={**keywords, **edit.keywords},
-            suffix=edit.suffix,
-        )
 
     @property
     def named_arguments(self) -> dict[str, str]:
@@ -128,9 +74,7 @@ class Step:
         """Return the step as an expression, leaving out the keyword arguments named in `without`."""
         keywords = [f"{name}={code}" for name, code in self.keywords.items() if name not in without]
         arguments = ", ".join([*self.arguments, *keywords])
-        if self.function or self.suffix:
-            return f"{self.function}({arguments}){self.suffix}"
-        return arguments
+        return f"{self.function}({arguments})" if self.function else arguments
 
     def reads(self, without: Collection[str] = ()) -> list[str]:
         """Return the names of the values that `code(without)` refers to."""
@@ -194,15 +138,15 @@ class Cut:
     tidy: bool = False
     # Each call works on a copy of the mutated buffers.
     stateless: bool = False
-    # The rewrite to apply to each step that it matches.
-    rewrite: RewriteChoice | None = None
+    # The name of a rewrite that the cut is lowered with, through a recipe. The cut's source stays as it is.
+    rewrite: str = ""
     # Negative indices are made positive. A cut that has none gets inputs that are finite and near 1.
     ordinary: bool = False
     variation: Variation | None = None
 
     def step(self, graph: Graph, index: int) -> Step:
-        """Return one of the graph's steps, with this cut's rewrite and variation."""
-        step, variation = graph.steps[index].rewritten(self.rewrite), self.variation
+        """Return one of the graph's steps, with this cut's variation."""
+        step, variation = graph.steps[index], self.variation
         if variation and variation.kind is VariationKind.ARGUMENT and variation.position == index:
             return step.with_argument(variation.name, variation.value)
         return step
@@ -216,12 +160,6 @@ class Cut:
     def dropped(self, index: int) -> list[str]:
         """Return the names of the optional arguments that are left out of one step."""
         return [name for step, name in self.without if step == index]
-
-
-def rewrites_in(graph: Graph, cut: Cut) -> list[RewriteChoice]:
-    """Return the rewrites that match any node of the cut. `replace(cut, rewrite=choice)` applies one."""
-    choices = (rewrite.choice for index in cut.nodes for rewrite in graph.steps[index].rewrites)
-    return list(dict.fromkeys(choices))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,7 +21,6 @@ from suite.graph.nodes import (
     indices_in,
 )
 from suite.graph.request import CASE_FILE, CutRequest
-from suite.graph.rewrites import gives_same_outputs
 from suite.graph.tensors import StoredTensors
 from suite.graph.torch_graph import values_before
 from suite.graph.torch_source import CutFeed, CutSource, imports_for
@@ -47,8 +45,7 @@ def cut_out(request: CutRequest, stored: StoredTensors) -> ReducedModel | None:
     for resize_code in (False, True) if cut.sizes else (False,):
         # A simplified model that raises anything at all is only one that the search cannot use.
         with suppress(Exception):
-            if model := _checked_model(request, border, feed, resize_code=resize_code):
-                return model
+            return _write_model(request, border, feed, resize_code=resize_code)
     return None
 
 
@@ -97,23 +94,8 @@ def _feed(graph: Graph, cut: Cut, border: Boundary, stored: StoredTensors) -> Cu
     )
 
 
-def _checked_model(
-    request: CutRequest, border: Boundary, feed: CutFeed, *, resize_code: bool
-) -> ReducedModel | None:
-    """Write the cut's model. Return None if it has a rewrite, and that rewrite changes its outputs."""
-    if not request.cut.rewrite:
-        return _write_model(request, border, feed, resize_code=resize_code)[0]
-    # Both write the same files, so the rewritten model must come last.
-    as_it_was = replace(request, cut=replace(request.cut, rewrite=None))
-    _, original_outputs = _write_model(as_it_was, border, feed, resize_code=resize_code)
-    model, outputs = _write_model(request, border, feed, resize_code=resize_code)
-    return model if gives_same_outputs(outputs, original_outputs) else None
-
-
-def _write_model(
-    request: CutRequest, border: Boundary, feed: CutFeed, *, resize_code: bool
-) -> tuple[ReducedModel, Sequence[Tensors]]:
-    """Write the case file and run it. Return the model's description, and each call's outputs."""
+def _write_model(request: CutRequest, border: Boundary, feed: CutFeed, *, resize_code: bool) -> ReducedModel:
+    """Write the case file, run it, and return the model's description."""
     steps = [request.graph.steps[index] for index in border.steps]
     source = CutSource(request, border, feed, resize_code=resize_code)
     imports = imports_for(source.text())
@@ -135,7 +117,7 @@ def _write_model(
     unusual = tensors.traits_of(list(fed.values()), indices)
     if source.dynamic_shapes:
         unusual[Trait.DYNAMIC_SHAPE] = "a dynamic shape"
-    model = ReducedModel(
+    return ReducedModel(
         source=source.text(more_outputs),
         imports=imports,
         side_files=source.side_files,
@@ -154,7 +136,6 @@ def _write_model(
         real_values=source.real_values,
         custom_op=custom_op,
     )
-    return model, outputs
 
 
 def _case_file_text(source: CutSource, feed: CutFeed, imports: Sequence[str], registration: str) -> str:

@@ -19,7 +19,6 @@ from suite.flows.graphs import bind, op_name
 from suite.flows.places import Place
 from suite.graph import spelling
 from suite.graph.nodes import REFERENCE, Graph, Step, reference_to
-from suite.graph.rewrites import NodeView, matching_rewrites
 from suite.sources.tensors import copies, tensors_of
 from suite.sources.torch_subject import TorchSubject
 
@@ -89,12 +88,11 @@ class _StepWriter:
         self.varying = varying
 
     def write(self, node: torch.fx.Node, outlined: Step) -> Step:
-        """Return the step with its source and, for an ATen op, its facts and rewrites."""
+        """Return the step with its source and, for an ATen op, its facts."""
         step = _with_source(node, outlined, self._speller.call(node, self._values), self._helper_names)
         if step.op.startswith("aten."):
             facts = features.of_node(node, self._value_of, lambda source: source.name in self.varying)
-            rewrites = matching_rewrites(NodeView(node, facts, self._value_of))
-            step = replace(step, facts=facts, rewrites=rewrites)
+            step = replace(step, facts=facts)
         _run_step(step, self._values, self._scope)
         if self.varying.intersection(step.reads()):
             self.varying.update(step.results, _overwritten_by(node))

@@ -47,7 +47,8 @@ def rewritten(
 ) -> RewrittenModel | None:
     """Return the exported subject with these rewrites applied, or None if they leave its graph as it is.
 
-    Raises RecipeError for a rewrite that fits none of its nodes, or that changes the model's answer.
+    Raises RecipeError for a rewrite that fits none of its nodes, or that changes the model's answer. An
+    optional one is left out instead.
     """
     on_float_model = [rewrite for rewrite in rewrites if not REWRITES[rewrite.name].needs_quantizer]
     if not on_float_model:
@@ -55,7 +56,12 @@ def rewritten(
     copy = _working_copy(subject)
     changes = []
     for rewrite in on_float_model:
-        changed = copy.apply(rewrite)
+        try:
+            changed = copy.apply(rewrite)
+        except RecipeError:
+            if not rewrite.optional:
+                raise
+            return rewritten(subject, [other for other in on_float_model if other is not rewrite], check)
         if changed:
             changes.append((rewrite.name, changed))
         elif not rewrite.optional:
@@ -65,6 +71,8 @@ def rewritten(
     if departure := copy.departure(check):
         # Checking once for all of them is quicker, so the wrong one is looked for only now.
         name, departure = _first_wrong(subject, on_float_model, check) or (changes[-1][0], departure)
+        if all(rewrite.optional for rewrite in on_float_model if rewrite.name == name):
+            return rewritten(subject, [rewrite for rewrite in on_float_model if rewrite.name != name], check)
         raise RecipeError(
             f"the recipe's rewrite {name} changes this model's answer in float, so it was not used: "
             f"{departure}. Give that entry fewer nodes, or remove it."
@@ -73,7 +81,7 @@ def rewritten(
 
 
 def used_by(model: RewrittenModel | None, rewrites: Sequence[AppliedRewrite]) -> list[AppliedRewrite]:
-    """Return the rewrites without the optional ones that changed nothing."""
+    """Return the rewrites without the optional ones that were left out."""
     applied = {name for name, _ in model.changes} if model else set()
     return [
         rewrite for rewrite in rewrites if rewrite.name in applied or REWRITES[rewrite.name].needs_quantizer

@@ -153,6 +153,11 @@ def _rewrite(job: PairJob, flow: Flow) -> None:
     check = partial(job.evidence.departure_in_float, _REWRITTEN)
     model = rewriting.rewritten(job.subject, job.recipe.rewrites, check)
     used = rewriting.used_by(model, job.recipe.rewrites)
+    for rewrite in job.recipe.rewrites:
+        if rewrite not in used:
+            job.warn(
+                f"the optional rewrite {rewrite.name} was left out: it fits nothing, or changes the answer"
+            )
     job.recipe = replace(job.recipe, rewrites=used)
     job.clock.send(rewrites=list(dict.fromkeys(rewrite.name for rewrite in used)))
     if model:

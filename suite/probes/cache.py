@@ -14,7 +14,7 @@ from suite.probes.target import Probed, full_seconds, limits_for
 from suite.records.codec import plain
 
 # Raise this number when a cached outcome would no longer be what the code gives.
-_CACHE_FORMAT = 8
+_CACHE_FORMAT = 9
 
 
 class OutcomeCache:
@@ -47,7 +47,7 @@ class OutcomeCache:
         """Return the key of one kind of outcome that depends on the flow and the settings too."""
         # Limits do not change what a probe that ended in time gave.
         settings = replace(probed.settings, timeout=None, memory_limit=None, isolation="")
-        return short_digest(kind, self.model_key(probed), (probed.flow, settings), details)
+        return short_digest(kind, self.model_key(probed), (probed.flow, settings, probed.rewrites), details)
 
     def remembered(self, key: str, compute: Callable[[], Any], probed: Probed) -> Any:
         """Return the JSON data that `compute` gave for this key, and call it only if that is not on disk."""

@@ -1,10 +1,12 @@
 """Has a child read a model's graph, and make cuts of it into models that a flow can run."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from suite.core.files import write_whole
 from suite.flows import flow_named
 from suite.graph import request
 from suite.graph.nodes import Cut, Graph, ReducedModel
@@ -12,6 +14,7 @@ from suite.probes.cache import OutcomeCache, short_digest
 from suite.probes.children import ProbeChildren
 from suite.probes.target import Probed, settings_for_a_part
 from suite.records.codec import decode
+from suite.records.recipe import Recipe, RewriteEntry
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 
@@ -57,7 +60,7 @@ class CutMaker:
         """Write the cut's files, and return the case and settings that run them. None is the whole model."""
         assert probed.case
         if cut is None:
-            return probed.case, probed.settings
+            return probed.case, self._with_rewrites(probed.settings, probed.rewrites)
         self._write_cut(probed, cut)
         location = self._if_written(request.CASE_FILE) or self._if_written(request.ONNX_FILE) or ""
         settings = replace(
@@ -66,7 +69,18 @@ class CutMaker:
             calibration=self._if_written(request.CALIBRATION_FILE),
             dims={},
         )
+        settings = self._with_rewrites(settings, [*probed.rewrites, *filter(None, [cut.rewrite])])
         return replace(probed.case, name="cut", dtype="float32", location=location), settings
+
+    def _with_rewrites(self, settings: Settings, names: Sequence[str]) -> Settings:
+        """Return the settings with a recipe that applies each of these rewrites wherever it fits."""
+        if not names:
+            return settings
+        file = self._folder.with_name("rewrites.toml")
+        write_whole(
+            file, Recipe(rewrites=[RewriteEntry(name=name, optional=True) for name in names]).to_toml()
+        )
+        return replace(settings, recipe=str(file))
 
     def _read_graph(self, probed: Probed) -> dict[str, Any]:
         assert probed.case
@@ -114,7 +128,7 @@ class CutMaker:
 
     def _cut_key(self, probed: Probed, cut: Cut) -> str:
         """Return a key without the flow and the settings, so that a model's pairs share their cuts."""
-        return short_digest("reduced", self._cache.model_key(probed), cut)
+        return short_digest("reduced", self._cache.model_key(probed), replace(cut, rewrite=""))
 
     def _if_written(self, name: str) -> str | None:
         file = self._folder / name

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from suite.probes.outcome import ProbeResult
 from suite.probes.symptom import Symptom
 from suite.probes.target import Target
+from suite.records.recipe import Purpose
 from suite.records.result import GENERATED, Result
 from suite.records.runs import Settings
+from suite.rewrites import REWRITES
 from suite.sources import CaseRef
 
 # The fields of a result that say which pair it is, and not how that pair ended.
@@ -29,11 +31,13 @@ class Failure:
     fingerprint: str = ""
     calls: Sequence[int] | None = None
     calibration_calls: Sequence[int] | None = None
+    # The workarounds that the pair was lowered with. A cut without them would show the faults that they mend.
+    rewrites: Sequence[str] = ()
 
     @classmethod
     def of(cls, target: Target, run: ProbeResult) -> "Failure":
         """Return the failure that a run of the user's pair showed."""
-        # A cut is of the model alone, so it is the same whatever the recipe.
+        # A cut is of the model alone, so it is the same whatever the recipe's layers.
         settings = replace(target.settings, require={}, recipe=None)
         return cls(
             run.result,
@@ -44,6 +48,7 @@ class Failure:
             fingerprint=target.fingerprint,
             calls=target.calls,
             calibration_calls=target.calibration_calls,
+            rewrites=[name for name in run.result.rewrites if REWRITES[name].purpose is Purpose.WORKAROUND],
         )
 
     def behind(self, cut_run: ProbeResult) -> "Failure":

@@ -35,6 +35,8 @@ class Probed(Protocol):
     def seconds(self) -> float | None: ...
     @property
     def calibration_calls(self) -> Sequence[int] | None: ...
+    @property
+    def rewrites(self) -> Sequence[str]: ...
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,11 @@ class Target:
     # The positions of the calls to calibrate on, if not all. Only for a pair with no other calibration data.
     calibration_calls: Sequence[int] | None = None
     identity: Identity = field(default_factory=Identity)
+
+    @property
+    def rewrites(self) -> Sequence[str]:
+        """Name the rewrites that every probe applies. A target has none but those in its own recipe."""
+        return ()
 
     def request(self) -> PairRequest:
         """Return the request that runs this pair on its chosen calls."""

@@ -62,7 +62,7 @@ class RewriteEntry:
     modules: Sequence[str] = ()
     nodes: Sequence[str] = ()
     ops: Sequence[str] = ()
-    # Whether it is no mistake if the rewrite fits nothing, as in a recipe for several models.
+    # Whether the rewrite is only left out if it fits nothing or changes the answer, which is else an error.
     optional: bool = False
     purpose: Purpose | None = None
     reason: str = ""

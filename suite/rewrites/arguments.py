@@ -6,7 +6,7 @@ import onnx_ir as ir
 import torch
 from torch.fx import Node
 
-from suite.rewrites.onnx_edits import NodeWriter, attribute_of, each_onnx_node, shape_of
+from suite.rewrites.onnx_edits import NodeWriter, each_onnx_node
 from suite.rewrites.torch_edits import (
     add_call,
     arguments_of,
@@ -35,7 +35,7 @@ def _call_on(node: Node, replacements: dict[Node, Node]) -> Node:
     return call
 
 
-@each_torch_node()
+@each_torch_node(any_sizes=True)
 def add_batch_dimension_in_torch(node: Node) -> bool:
     op = aten_name(node)
     spatial_axes = re.search(r"([123])d", op)
@@ -47,7 +47,7 @@ def add_batch_dimension_in_torch(node: Node) -> bool:
     return respell(node, torch.squeeze, _call_on(node, batched), 0)
 
 
-@each_torch_node()
+@each_torch_node(any_sizes=True)
 def give_default_list_in_torch(node: Node) -> bool:
     """Spell out a pool's stride, which is its kernel size when it is left empty."""
     arguments = arguments_of(node)
@@ -56,7 +56,7 @@ def give_default_list_in_torch(node: Node) -> bool:
     return set_argument(node, "stride", arguments["kernel_size"])
 
 
-@each_torch_node()
+@each_torch_node(any_sizes=True)
 def count_axis_from_zero_in_torch(node: Node) -> bool:
     if not node.all_input_nodes:
         return False
@@ -70,17 +70,6 @@ def count_axis_from_zero_in_torch(node: Node) -> bool:
             counted = [axis % rank for axis in axes]
             changed = set_argument(node, name, counted if isinstance(given, list) else counted[0])
     return changed
-
-
-@each_onnx_node()
-def count_axis_from_zero_in_onnx(node: ir.Node) -> bool:
-    axis = attribute_of(node, "axis", 0)
-    # OneHot counts the axes of its result.
-    rank = len(shape_of(node.outputs[0] if node.op_type == "OneHot" else node.inputs[0]))
-    if axis >= 0 or not rank:
-        return False
-    node.attributes["axis"] = ir.AttrInt64("axis", axis + rank)
-    return True
 
 
 @each_torch_node()
@@ -134,7 +123,7 @@ def compute_in_float_in_onnx(node: ir.Node) -> bool:
     return writer.finish(writer.add("Cast", result, to=int(result_dtype)))
 
 
-@each_torch_node("add", "add_", "sub", "sub_", "rsub")
+@each_torch_node("add", "add_", "sub", "sub_", "rsub", any_sizes=True)
 def apply_alpha_in_torch(node: Node) -> bool:
     """Multiply the operand by `alpha` before the op, which then has none."""
     arguments = arguments_of(node)

@@ -14,7 +14,7 @@ _SOFTPLUS_IS_LINEAR = 20
 _LOWEST_EXPONENT = -30.0
 
 
-@each_torch_node("pow", "square")
+@each_torch_node("pow", "square", any_sizes=True)
 def multiply_square_in_torch(node: Node) -> bool:
     """Write `x ** 2` as `x * x`."""
     x = node.args[0]

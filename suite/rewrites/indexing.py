@@ -100,7 +100,7 @@ def index_as_gather_in_onnx(node: ir.Node) -> bool:
     return _gather_from_merged_axes(OnnxChain(NodeWriter(node)), 0, list(np.moveaxis(stored, -1, 0)))
 
 
-@each_torch_node()
+@each_torch_node(any_sizes=True)
 def widen_indices_in_torch(node: Node) -> bool:
     operands = node.all_input_nodes
     if not (operands and example(operands[0]).is_floating_point()):
@@ -119,7 +119,7 @@ def _extreme_and_index(x: torch.Tensor, dim: int, keepdim: bool, is_max: bool) -
     return x.amin(dim, keepdim), x.argmin(dim, keepdim)
 
 
-@each_torch_node("max", "min")
+@each_torch_node("max", "min", any_sizes=True)
 def split_max_and_index_in_torch(node: Node) -> bool:
     arguments = arguments_of(node)
     if "dim" not in arguments or example(node.args[0]).dtype == torch.bool:

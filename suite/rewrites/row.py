@@ -17,6 +17,8 @@ class Rewrite:
     example: str = ""
     # How the answer could differ on inputs that the check did not see. The result warns of this.
     caveat: str = ""
+    # Whether only the op's operands change. Triage may then take the result for the same op, in a comparison.
+    keeps_op: bool = False
     # The functions that rewrite an exported graph and an ONNX model, each as "module:function" in this
     # package. One is empty where its format cannot hold the pattern.
     in_torch: str = ""

@@ -24,17 +24,20 @@ def rewrite_module(
     return changed
 
 
-def each_torch_node(*ops: str) -> Callable[[Callable[[Node], bool]], TorchRewrite]:
+def each_torch_node(*ops: str, any_sizes: bool = False) -> Callable[[Callable[[Node], bool]], TorchRewrite]:
     """Make a rewrite of a function that is given one node, and says whether it changed it.
 
-    The function gets each node of these ops, or of any ATen op if none is named, whose sizes are fixed.
+    The function gets each node of these ops, or of any ATen op if none is named, that reads and gives only
+    tensors. Without `any_sizes`, it gets no node that has an empty tensor or a dynamic size.
     """
 
     def decorate(change: Callable[[Node], bool]) -> TorchRewrite:
         @wraps(change)
         def rewrite(module: GraphModule, nodes: Sequence[Node], calibration: Sequence[Any]) -> list[str]:
             candidates = [node for node in nodes if aten_name(node) in ops or (aten_name(node) and not ops)]
-            return [node.name for node in candidates if has_fixed_sizes(node) and change(node)]
+            return [
+                node.name for node in candidates if has_tensors(node, any_sizes=any_sizes) and change(node)
+            ]
 
         return rewrite
 
@@ -46,16 +49,14 @@ def aten_name(node: Node) -> str:
     return node.target.__name__.partition(".")[0] if getattr(node.target, "namespace", "") == "aten" else ""
 
 
-def has_fixed_sizes(node: Node) -> bool:
-    """Tell whether all that a node reads and gives are tensors, none of them empty or of a dynamic size."""
+def has_tensors(node: Node, *, any_sizes: bool) -> bool:
+    """Tell whether all that a node reads and gives are tensors, and if need be of fixed sizes above 0."""
     result = node.meta.get("val")
-    values = [
-        *(result if isinstance(result, list | tuple) else [result]),
-        *map(example, node.all_input_nodes),
-    ]
-    return all(
-        torch.is_tensor(value) and all(type(size) is int and size for size in value.shape) for value in values
-    )
+    values = list(result) if isinstance(result, list | tuple) else [result]
+    values += map(example, node.all_input_nodes)
+    if not all(map(torch.is_tensor, values)):
+        return False
+    return any_sizes or all(type(size) is int and size for value in values for size in value.shape)
 
 
 def example(node: Node) -> Any:

@@ -2,8 +2,6 @@
 
 from suite.rewrites.row import Rewrite
 
-# A title uses the same words for an input that has such an index.
-NEGATIVE_INDEX = "a negative index"
 _SPREADS_NAN = "one NaN or Inf in its input spreads over its whole channel"
 
 # Triage and `tune` try them in this order, which starts with those that change the least.
@@ -13,6 +11,7 @@ WORKAROUNDS = (
         advice="add a batch dimension",
         example="F.conv2d(x[None], weight)[0]",
         avoids="an unbatched input",
+        keeps_op=True,
         in_torch="arguments:add_batch_dimension_in_torch",
     ),
     Rewrite(
@@ -20,13 +19,15 @@ WORKAROUNDS = (
         advice="make the indices int64",
         example="x[indices.long()]",
         avoids="int32 indices",
+        keeps_op=True,
         in_torch="indexing:widen_indices_in_torch",
     ),
     Rewrite(
         name="count_indices_from_zero",
         advice="count the indices from 0",
         example="x[torch.where(indices < 0, indices + size, indices)]",
-        avoids=NEGATIVE_INDEX,
+        avoids="a negative index",
+        keeps_op=True,
         in_torch="indexing:count_indices_from_zero_in_torch",
         in_onnx="indexing:count_indices_from_zero_in_onnx",
     ),
@@ -35,6 +36,7 @@ WORKAROUNDS = (
         advice="give `stride`",
         example="F.max_pool2d(x, 2, stride=2)",
         avoids="the default `stride`",
+        keeps_op=True,
         in_torch="arguments:give_default_list_in_torch",
     ),
     Rewrite(
@@ -42,8 +44,8 @@ WORKAROUNDS = (
         advice="count `dim` from 0",
         example="x.softmax(x.ndim - 1)",
         avoids="a negative `dim`",
+        keeps_op=True,
         in_torch="arguments:count_axis_from_zero_in_torch",
-        in_onnx="arguments:count_axis_from_zero_in_onnx",
     ),
     Rewrite(
         name="apply_alpha",
@@ -174,6 +176,7 @@ WORKAROUNDS = (
         advice="compute it in float",
         example="op(x.float()).to(dtype)",
         caveat="HTP's floats hold whole numbers exactly only up to 2048",
+        keeps_op=True,
         in_torch="arguments:compute_in_float_in_torch",
         in_onnx="arguments:compute_in_float_in_onnx",
     ),

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from suite.flows import flow_named
-from suite.graph.nodes import Cut, Trait, rewrites_in
+from suite.graph.nodes import Cut, Trait
 from suite.probes.failure import Failure
 from suite.probes.outcome import OutOfTime, ProbeResult
 from suite.probes.prober import Prober
@@ -22,6 +22,7 @@ from suite.triage.finding import Finding
 from suite.triage.leave_out import with_parts_left_out
 from suite.triage.owners import UNKNOWN
 from suite.triage.qnn_graphs import main_ops, same_graph, same_ops_and_parameters
+from suite.triage.rewritings import rewrites_for
 
 # Watching the passes runs the graph twice for each pass, which takes too long above this many nodes.
 _MOST_INSPECTED_NODES = 40
@@ -176,7 +177,7 @@ class _Experiments:
         other_run = evidence.other_framework_run
         if not other_run or evidence.qnn_ops_in(FlowRole.OTHER_FRAMEWORK):
             return evidence
-        for change, variant in _equal_models(reduction).items():
+        for change, variant in _equal_models(self.prober, reduction).items():
             if not self.prober.reduced(self.failure, variant):
                 continue
             their_run = self._run_with_cause(variant, other_run.result.flow, inspect=True)
@@ -232,10 +233,11 @@ class _Experiments:
         return run
 
 
-def _equal_models(reduction: Reduction) -> dict[str, Cut]:
+def _equal_models(prober: Prober, reduction: Reduction) -> dict[str, Cut]:
     """Return other ways to write the reduced model, each under the change that a draft names."""
     cut = reduction.cut
-    variants = {choice.advice: replace(cut, rewrite=choice) for choice in rewrites_in(reduction.graph, cut)}
+    rewrites = [rewrite for rewrite in rewrites_for(prober, reduction) if rewrite.keeps_op]
+    variants = {rewrite.advice: replace(cut, rewrite=rewrite.name) for rewrite in rewrites}
     if cut.without:
         variants["keep the case's optional arguments"] = replace(cut, without=())
     return variants

@@ -7,10 +7,11 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
-from suite.graph.nodes import Cut, ReducedModel, Trait, has_dead_node, rewrites_in
+from suite.graph.nodes import Cut, ReducedModel, Trait, has_dead_node
 from suite.graph.variations import Variation, VariationKind
 from suite.probes.outcome import OutOfTime, ProbeResult
 from suite.probes.prober import Prober
@@ -19,6 +20,7 @@ from suite.probes.symptom import framework_of_result
 from suite.records.result import Result, Stage, Status
 from suite.report.text import span
 from suite.triage.common import short_name
+from suite.triage.rewritings import rewrites_for
 
 # The search gives up after this many valid models have failed.
 _MOST_RUNS = 10
@@ -97,12 +99,15 @@ def changes(prober: Prober, reduction: Reduction) -> Iterator[ModelChange]:
     """Yield the changes that are worth trying, starting with those that remove something unusual."""
     model = prober.reduced(reduction.failure, reduction.cut)
     if model and len(reduction.cut.nodes) <= _MOST_NODES:
-        for propose in (_of_traits, _of_inputs, _of_arguments, _of_spellings, _of_shapes, _of_nodes):
+        of_spellings = partial(_of_spellings, prober)
+        for propose in (_of_traits, _of_inputs, _of_arguments, of_spellings, _of_shapes, _of_nodes):
             yield from propose(reduction, model)
 
 
 def _is_another_model(prober: Prober, reduction: Reduction, change: ModelChange) -> bool:
     """Tell whether a change gives a valid model that differs from the failing one."""
+    if change.cut.rewrite:
+        return True
     model, changed = (prober.reduced(reduction.failure, cut) for cut in (reduction.cut, change.cut))
     # Values that are too many for the source are in a side file, and only they may have changed.
     return bool(model and changed and (changed.source != model.source or changed.side_files))
@@ -209,12 +214,12 @@ def other_values(name: str, value: Any) -> list[Any]:
     return list(distinct.values())[:2]
 
 
-def _of_spellings(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
+def _of_spellings(prober: Prober, reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
     """Apply each rewrite that avoids something in particular."""
-    for choice in rewrites_in(reduction.graph, reduction.cut):
-        if choice.avoids:
-            cut = replace(reduction.cut, rewrite=choice)
-            yield ModelChange(cut=cut, trigger=choice.avoids, instead=f"one change ({choice.advice})")
+    for rewrite in rewrites_for(prober, reduction):
+        if rewrite.avoids:
+            cut = replace(reduction.cut, rewrite=rewrite.name)
+            yield ModelChange(cut=cut, trigger=rewrite.avoids, instead=f"one change ({rewrite.advice})")
 
 
 def _of_shapes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:

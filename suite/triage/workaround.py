@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 from suite.flows import flow_named
 from suite.flows.base import Flow
-from suite.graph.nodes import rewrites_in
 from suite.probes.outcome import OutOfTime
 from suite.probes.prober import Prober
 from suite.probes.reduce import Reduction
@@ -16,6 +15,7 @@ from suite.records.result import Stage, Status
 from suite.report.text import span
 from suite.triage.comparisons import OTHER_PRECISIONS, comparisons
 from suite.triage.evidence import RootEvidence
+from suite.triage.rewritings import rewrites_for
 
 
 @dataclass(frozen=True)
@@ -83,20 +83,20 @@ class _WorkaroundSearch:
             yield Workaround(f"Give {span(f'--flow-option {settings}')}.", fix), run.result.status
 
     def _rewrites(self) -> Iterator[_Tried]:
-        """Try each row of `graph.rewrites` that matches the reduced model."""
+        """Try each rewrite that fits the reduced model."""
         failure, cut = self.reduction.failure, self.reduction.cut
-        for choice in rewrites_in(self.reduction.graph, cut):
-            variant = replace(cut, rewrite=choice)
-            rewritten, original = self.prober.reduced(failure, variant), self.prober.reduced(failure, cut)
-            if not (rewritten and original):
+        for rewrite in rewrites_for(self.prober, self.reduction):
+            result = self.prober.probe(
+                failure, replace(cut, rewrite=rewrite.name), within=self.seconds
+            ).result
+            # A rewrite that changes the answer in float is left out, and the run is then of the plain model.
+            if rewrite.name not in result.rewrites:
                 continue
-            changed = [line.removeprefix("return ") for line in rewritten.lines if line not in original.lines]
-            code = span("; ".join(changed).replace("self.", ""), 200)
-            advice = choice.advice[0].upper() + choice.advice[1:]
-            workaround = Workaround(
-                f"{advice}: {code}.", {"kind": "rewrite", "advice": advice}, choice.avoids
-            )
-            yield workaround, self.prober.probe(failure, variant, within=self.seconds).result.status
+            advice = rewrite.advice[0].upper() + rewrite.advice[1:]
+            # The example is PyTorch's, and the owner of an ONNX file may have no source.
+            text = f"{advice}." if self.reduction.graph.onnx else f"{advice}, as in {span(rewrite.example)}."
+            fix = {"kind": "rewrite", "advice": advice, "name": rewrite.name}
+            yield Workaround(text, fix, rewrite.avoids), result.status
 
     def _other_precision(self) -> Iterator[_Tried]:
         """Try float for a quantized model, or 16 bits for a float model."""

@@ -147,7 +147,6 @@ IN_ONNX = {
         graph({"x": (8, 3), "rows": INTEGERS}, "y = GatherElements(x, rows)"),
         on_image("y = GatherND(x, at)", "int64[2, 2] at = {-1, 0, 0, -2}"),
     ],
-    "count_axis_from_zero": [on_image("y = Softmax<axis = -2>(x)")],
     "square_by_multiplying": [on_image("y = Pow(x, two)", "float two = {2}", opset=11)],
     "index_as_gather": [
         on_image("y = GatherND(x, at)", "int64[2, 1, 2] at = {-1, 0, 0, 2}"),

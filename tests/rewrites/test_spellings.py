@@ -98,14 +98,14 @@ def test_an_index_that_the_model_updates_is_not_taken_for_a_constant():
 
 
 def test_a_node_with_a_dynamic_size_is_left_alone_and_the_size_stays_dynamic():
-    model = Fn(lambda x, y: (x**2, y**2))
+    model = Fn(lambda x, y: (x.logsumexp(-1), y.logsumexp(-1)))
     inputs = (torch.randn(3, 2), torch.randn(3))
     subject = TorchSubject(model, inputs, dynamic_shapes=({0: torch.export.Dim("rows", max=9)}, None))
     subject.reference(keeps_state=True)
     subject.export()
-    rewritten = rewrite(subject, "square_by_multiplying")
-    assert rewritten.changes == [("square_by_multiplying", ["pow_2"])]
-    assert rewritten.program.module()(torch.ones(5, 2), torch.ones(3))[0].shape == (5, 2)
+    rewritten = rewrite(subject, "keep_exp_small")
+    assert rewritten.changes == [("keep_exp_small", ["logsumexp_1"])]
+    assert rewritten.program.module()(torch.ones(5, 2), torch.ones(3))[0].shape == (5,)
 
 
 def test_the_rewrite_that_changes_the_answer_is_named():
@@ -117,6 +117,8 @@ def test_the_rewrite_that_changes_the_answer_is_named():
 
     with pytest.raises(RecipeError, match=r"compute_in_float changes this model's answer .* it differs"):
         rewrite(subject, "square_by_multiplying", "compute_in_float", check=check)
+    entries = [AppliedRewrite("square_by_multiplying"), AppliedRewrite("compute_in_float", optional=True)]
+    assert rewriting.rewritten(subject, entries, check).changes == [("square_by_multiplying", ["pow_1"])]
 
 
 def test_fitting_tries_each_rewrite_on_the_model_as_it_was_given():
@@ -126,7 +128,7 @@ def test_fitting_tries_each_rewrite_on_the_model_as_it_was_given():
 
 
 def test_a_rewrite_for_the_other_format_is_refused_unless_it_is_optional():
-    subject, _ = exported(IN_ONNX["count_axis_from_zero"][0])
+    subject, _ = exported(IN_ONNX["mean_as_pool"][0])
     with pytest.raises(RecipeError, match="apply_alpha does not apply to an ONNX file"):
         rewrite(subject, "apply_alpha")
     assert rewriting.rewritten(subject, [AppliedRewrite("apply_alpha", optional=True)], print) is None

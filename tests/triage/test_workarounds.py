@@ -1,17 +1,18 @@
 """The choice among workarounds, with a table of outcomes in place of the toolchain."""
 
+from dataclasses import replace
+
 import pytest
 
-from suite.graph.nodes import CodeEdit, Graph, ReducedModel, RewriteChoice, Step, StepRewrite
+from suite.graph.nodes import Graph, ReducedModel, Step
 from suite.probes.reduce import Reduction
 from suite.triage.evidence import RootEvidence
 from suite.triage.workaround import Workaround, find_workaround
 from tests.triage.builders import members, pair_run, wrong
 
-BATCH = RewriteChoice(name="add_batch_dimension", advice="add a batch dimension", avoids="an unbatched input")
 REWRITE = Workaround(
-    "Add a batch dimension: `f(x[None])[0]`.",
-    {"kind": "rewrite", "advice": "Add a batch dimension"},
+    "Add a batch dimension, as in `F.conv2d(x[None], weight)[0]`.",
+    {"kind": "rewrite", "advice": "Add a batch dimension", "name": "add_batch_dimension"},
     "an unbatched input",
 )
 PRECISION = Workaround(
@@ -30,12 +31,18 @@ class TableProber:
         self.statuses = statuses
 
     def reduced(self, failure, cut):
-        return ReducedModel(source="", lines=["return f(x[None])[0]" if cut.rewrite else "return f(x)"])
+        return ReducedModel(source="")
+
+    def fitting_rewrites(self, failure, cut, names):
+        # The model has no negative index, so the first of these must not be tried.
+        return {"count_indices_from_zero": ["pad"], "add_batch_dimension": ["pad"]}
 
     def probe(self, failure, cut, flow=None, options=None, on_cpu=(), within=None):
         changes = {"rewrite": cut.rewrite, "precision": flow, "option": options, "cpu": on_cpu}
         (kind,) = [kind for kind, change in changes.items() if change]
-        return pair_run("a", flow or failure.flow, self.statuses.get(kind, "mismatch"))
+        assert cut.rewrite != "count_indices_from_zero"
+        run = pair_run("a", flow or failure.flow, self.statuses.get(kind, "mismatch"))
+        return replace(run, result=replace(run.result, rewrites=[cut.rewrite]))
 
 
 @pytest.mark.parametrize(
@@ -50,7 +57,7 @@ class TableProber:
 )
 def test_the_first_workaround_that_stays_on_htp_wins(statuses, expected):
     (member,) = members((wrong("a"), "pad"))
-    step = Step(op="aten.pad.default", results=["y"], rewrites=[StepRewrite(BATCH, CodeEdit())])
+    step = Step(op="aten.pad.default", results=["y"])
     reduction = Reduction(member.failure, Graph(steps=[step], inputs=[], outputs=[]), 1, print)
     assert (
         find_workaround(TableProber(statuses), reduction, RootEvidence(failing_run=wrong("a")), 1) == expected

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from suite.graph.nodes import Cut, rewrites_in
+from suite.graph.nodes import Cut
 from suite.graph.request import CASE_FILE
 from suite.probes.prober import Prober
 from suite.probes.target import Target
@@ -57,13 +57,13 @@ def test_a_cut_of_a_pytorch_model(prober, tmp_path, file, name, simplified, show
     assert complaints_about(reduced, tmp_path) == ""
 
 
-def test_a_cut_with_a_rewrite(prober, tmp_path):
+def test_a_cut_with_a_rewrite_keeps_its_source_and_is_lowered_rewritten(prober):
     pair = target(SHAPES, "dynamic")
-    graph = prober.graph(pair)
-    cut = Cut(graph.nodes)
-    rewritten = prober.reduced(pair, replace(cut, rewrite=rewrites_in(graph, cut)[0]))
-    assert rewritten.lines != prober.reduced(pair, cut).lines
-    assert complaints_about(rewritten, tmp_path) == ""
+    cut = Cut(prober.graph(pair).nodes)
+    (name,) = prober.fitting_rewrites(pair, cut, ["count_axis_from_zero", "pad_then_pool"])
+    assert prober.reduced(pair, replace(cut, rewrite=name)) == prober.reduced(pair, cut)
+    result = prober.probe(pair, replace(cut, rewrite=name)).result
+    assert result.status.is_right and list(result.rewrites) == ["count_axis_from_zero"], result.message
 
 
 @pytest.mark.parametrize(("width", "side_files"), [(2, []), (64, ["model.onnx"])])
