@@ -24,6 +24,11 @@ from suite.graph.request import CASE_FILE, CutRequest
 from suite.graph.tensors import StoredTensors
 from suite.graph.torch_graph import values_before
 from suite.graph.torch_source import CutFeed, CutSource, imports_for
+from suite.judge import ErrorAllowance, Rung, judge
+from suite.judge.bounds import FLOAT32_FLOOR
+from suite.judge.outputs import Trials
+from suite.pair.evidence import for_judge
+from suite.records.result import Stage, Status
 from suite.sources.torch_subject import TorchSubject
 
 # An op of any other namespace is a custom op.
@@ -184,7 +189,11 @@ def _reads_unwritten_memory(subject: TorchSubject) -> bool:
         on_zeros = subject.reference(keeps_state=True)
     with _FilledAllocations(1):
         on_ones = subject.reference(keeps_state=True)
-    return not gives_same_outputs(on_ones, on_zeros)
+    names = [f"output {index}" for index in range(len(on_zeros[0]))]
+    # Both runs were eager and on the CPU, so no rounding is simulated to widen the bound.
+    allowance = ErrorAllowance(FLOAT32_FLOOR, lambda: iter([Trials(final=True)]))
+    second_run = Rung("run on other memory", Stage.EXPORT, for_judge(on_ones), allowance)
+    return judge(names, for_judge(on_zeros), [second_run]).status is Status.MISMATCH
 
 
 def _first_custom_op(steps: Iterable[Step]) -> str:

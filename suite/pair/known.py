@@ -17,6 +17,7 @@ from suite.records import triggers
 from suite.records.faults import PLAIN_EXCEPTIONS, Fault
 from suite.records.findings import FINDINGS_FILE, FindingRecord, read_finding_records
 from suite.records.result import GENERATED, KnownFinding, Result, Status
+from suite.rewrites import REWRITES
 from suite.sources import CaseRef
 
 _FOLDER = "reports/findings"
@@ -103,7 +104,11 @@ def workaround(fix: Mapping[str, Any], result: Result, ops: Sequence[str], *, is
             return "" if is_set_already else f"Give `--flow-option {key}={value}`."
         case {"kind": "precision", "precision": precision} if precision != flow.precision:
             return _precision_advice(flow, precision)
-        # A rewrite is a change to PyTorch source, which the owner of an ONNX file may not have.
+        case {"kind": "rewrite", "advice": advice, "name": name} if name in REWRITES:
+            is_of_use = REWRITES[name].function(is_onnx=is_onnx_file) and name not in result.rewrites
+            entry = f'`[[rewrites]]` and `name = "{name}"`'
+            return f"{advice}, with a recipe entry of {entry}." if is_of_use else ""
+        # An older finding names no rewrite. It advises a change to source, which an ONNX file does not have.
         case {"kind": "rewrite", "advice": advice} if not is_onnx_file:
             return f"{advice}, as the finding's example does."
     return ""
