@@ -181,8 +181,8 @@ def _applied_recipe(recipe: Recipe | None, flow: Flow, subject: Subject) -> Appl
         return AppliedRecipe()
     check_names(recipe)
     # A flow needs to know nothing of rewrites, so even one that takes no recipe can lower their result.
-    flow_objects = not flow.takes_recipes and replace(recipe, rewrites=()) != Recipe()
-    if flow_objects or (subject.compiled and recipe != Recipe()):
+    only_rewrites = bool(recipe.rewrites) and replace(recipe, rewrites=()).changes_nothing
+    if recipe != Recipe() and (subject.compiled or not (flow.takes_recipes or only_rewrites)):
         raise Skip(f"a recipe does not apply to {'a compiled file' if subject.compiled else flow.name}")
     return recipe.applied_to(subject.nodes)
 

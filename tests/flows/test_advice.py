@@ -22,6 +22,7 @@ from tests.report.builders import result, write_run
 OPTION = {"kind": "option", "key": "skip_mutable_buffer", "value": "1"}
 REWRITE = {"kind": "rewrite", "advice": "Compute it in float"}
 NAMED = {"kind": "rewrite", "advice": "Pad first", "name": "pad_then_pool"}
+AS_ENTRY = 'Pad first, with a recipe entry of `[[rewrites]]` and `name = "pad_then_pool"`.'
 IN_FLOAT = {"kind": "precision", "precision": "fp16"}
 
 
@@ -34,13 +35,7 @@ IN_FLOAT = {"kind": "precision", "precision": "fp16"}
         (OPTION, "ort_qnn", [], False, ""),
         (REWRITE, "qnn", [], False, "Compute it in float, as the finding's example does."),
         (REWRITE, "ort_qnn", ["Cast"], True, ""),
-        (
-            NAMED,
-            "ort_qnn",
-            [],
-            True,
-            'Pad first, with a recipe entry of `[[rewrites]]` and `name = "pad_then_pool"`.',
-        ),
+        (NAMED, "ort_qnn", [], True, AS_ENTRY),
         (NAMED | {"name": "apply_alpha"}, "ort_qnn", [], True, ""),
         (IN_FLOAT, "ort_qnn_8a8w", [], True, "Use fp16 for this layer, as `ort_qnn` does."),
         (IN_FLOAT, "qnn", [], False, ""),
