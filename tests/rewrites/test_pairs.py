@@ -39,7 +39,7 @@ def test_a_layer_names_what_its_node_was_rewritten_to(executor, tmp_path):
     recipe = SECOND_SQUARE + '[[layers]]\nprecision = "cpu"\nnodes = ["pow_2"]'
     result = run(executor, tmp_path, CASES, "qnn", recipe)
     assert (result.status, result.fallback_ops) == (Status.FALLBACK, {"aten.mul.Tensor": 1}), result.message
-    assert [node.name for node in result.fallback_nodes] == ["pow_2"]
+    assert [node.node for node in result.fallback_nodes] == ["pow_2"]
     assert list(result.rewrites) == ["square_by_multiplying"]
     assert result.graph_ops["aten.pow.Tensor_Scalar"] == 2
     assert any("rewrote the model (square_by_multiplying at pow_2)" in text for text in result.warnings)
