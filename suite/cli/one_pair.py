@@ -12,9 +12,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from suite.core.errors import UsageError
+from suite.core.errors import OutOfTime, UsageError
 from suite.core.files import lock_folder
 from suite.planning import options
+from suite.probes.budget import CommandBudget
 
 if TYPE_CHECKING:
     from suite.pair.spec import Pair
@@ -30,17 +31,14 @@ _LONGEST_ID_IN_A_NAME = 200
 
 
 @dataclass(frozen=True, kw_only=True)
-class DefaultBudget:
-    """The time that a command gets without `--budget`, which grows with the time of the pair's own run."""
+class OpenedPair:
+    """The pair that a command works on, in its folder."""
 
-    runs: int
-    least_seconds: float
-
-    def seconds(self, seconds_of_a_run: float) -> float:
-        return max(self.runs * seconds_of_a_run, self.least_seconds)
-
-    def in_words(self) -> str:
-        return f"The default is the time of {self.runs} runs, and at least {self.least_seconds:.0f} seconds"
+    prober: "Prober"
+    target: "Target"
+    # Its run on all of its samples, or None if the budget ended first.
+    run: "ProbeResult | None"
+    folder: Path
 
 
 def add_arguments(parser: argparse.ArgumentParser, budget_help: str) -> None:
@@ -80,20 +78,20 @@ def cache_in(folder: Path, command: str) -> Path:
 
 
 @contextmanager
-def first_run(
-    args: argparse.Namespace, command: str, claim: Callable[[Path], None], say: Callable[[str], None]
-) -> Iterator[tuple["Prober", "Target", "ProbeResult", Path]]:
-    """Run the pair. Give the prober, the pair, its run, and the folder, which is locked until the block ends.
+def opened_pair(
+    args: argparse.Namespace, command: str, claim: Callable[[Path], None], budget: CommandBudget
+) -> Iterator[OpenedPair]:
+    """Select the pair and get its run. The folder is locked until the block ends.
 
-    `claim` refuses a folder in which the command would overwrite the user's files, and `say` takes progress.
+    `claim` refuses a folder in which the command would overwrite the user's files.
     """
     from suite.isolation.launcher import Launcher
     from suite.planning.device import with_device_facts
     from suite.planning.discovery import Discovery, preload_for
     from suite.planning.selection import select
     from suite.probes.prober import Prober
+    from suite.probes.shared_runs import SharedRuns
     from suite.probes.target import Target
-    from suite.toolchain import HERE
 
     request = options.request_from(args, args.targets, args.command)
     only_explains_speed = command == "explain" and request.settings.asks_for_estimate
@@ -109,16 +107,29 @@ def first_run(
         cache = cache_in(folder, command)
         cache.mkdir(parents=True, exist_ok=True)
         preload = [*preload_for([pair.case]), "suite.explain.analysis"]
-        with closing(Prober([pair.flow], preload, cache, HERE.environment(), launcher)) as prober:
-            say(f"Running {pair.id}")
-            target, run = prober.first_run(Target(pair.case, pair.flow, request.settings))
-            _check_has_layers(pair, run.result)
-            if graph := _graph_to_work_on(run.result, request.settings.method):
-                say(f"The model generates, and {command} works on one graph. Taking --method {graph}")
+        shared = SharedRuns(command)
+        versions = shared.stamp(pair.flow).digest
+        prober = Prober([pair.flow], preload, cache, versions, launcher, budget=budget, shared=shared)
+        with closing(prober):
+            budget.say(f"Loading {pair.id}")
+            target, run = _with_run(prober, Target(pair.case, pair.flow, request.settings), command)
+            if run and (graph := _graph_to_work_on(run.result, request.settings.method)):
+                budget.say(f"The model generates, and {command} works on one graph. Taking --method {graph}")
                 settings = replace(request.settings, method=graph)
-                target, run = prober.first_run(Target(pair.case, pair.flow, settings))
-                _check_has_layers(pair, run.result)
-            yield prober, target, run, folder
+                target, run = _with_run(prober, Target(pair.case, pair.flow, settings), command)
+            yield OpenedPair(prober=prober, target=target, run=run, folder=folder)
+
+
+def _with_run(prober: "Prober", target: "Target", command: str) -> tuple["Target", "ProbeResult | None"]:
+    """Return the pair with its identity, and its run unless the budget ends first."""
+    target = prober.whole_pairs.identified(target)
+    try:
+        # `tune` judges its own attempts, so it has a use for a run that was held to another --require.
+        run = prober.whole_pairs.run(target, any_bars=command == "tune")
+    except OutOfTime:
+        return target, None
+    _check_has_layers(target.request().pair, run.result)
+    return target, run
 
 
 def _graph_to_work_on(result: "Result", method: str | None) -> str:

@@ -49,6 +49,10 @@ class ToolchainError(Stop):
     """The toolchain cannot lower anything, so no result would mean anything."""
 
 
+class OutOfTime(Exception):
+    """A budget ended before a step did, so the step's outcome is unknown. Whoever set the budget catches it."""
+
+
 def print_error(message: object) -> None:
     """Print an error or a warning on standard error, after the program's name."""
     print(f"lowercheck: {message}", file=sys.stderr)

@@ -2,10 +2,11 @@
 
 import math
 import shutil
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from suite.core.errors import OutOfTime
+from suite.explain.annotations import placed, ranked
 from suite.explain.layers import Analysis, Cause, Culprit, Layer, Tapping
 from suite.explain.shares import ShareFinder, TimeShares
 from suite.graph.nodes import Cut, Graph
@@ -15,9 +16,11 @@ from suite.probes.outcome import ProbeResult
 from suite.probes.prober import Prober
 from suite.probes.reduce import Reduction
 from suite.probes.target import Target
+from suite.probes.whole_pairs import cut_short
 from suite.records.codec import decode
 from suite.records.precision import Precision
 from suite.records.result import REQUIREMENT, Result, Stage, Status
+from suite.report.text import plural
 
 # A right result that is this near the float model has lost nothing worth a name.
 _NOTHING_LOST_DB = 45.0
@@ -33,6 +36,7 @@ _AGREES_DB = 10.0
 _LEAST_EFFECT_SECONDS = 20.0
 # These causes show on the backend, and not in a simulation.
 _BACKEND_CAUSES = (Cause.BACKEND, Cause.OVERFLOW)
+_GO_ON = "Raise --budget, and run it again to go on."
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,16 @@ class Explanation:
     caveats: Sequence[str]
     # Where the model's time goes. None unless an option asked for the estimate, and there is one.
     shares: TimeShares | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FailingCut:
+    """A few nodes that fail as a model of their own, with all that it takes to run them again."""
+
+    culprit: Culprit
+    failure: Failure
+    graph: Graph
+    cut: Cut
 
 
 def has_backend_fault(result: Result) -> bool:
@@ -71,20 +85,30 @@ class Explainer:
         self._prober = prober
         self._say = say
 
-    def explain(self, target: Target, run: ProbeResult, budget: float) -> Explanation:
-        """Explain the pair's run. `budget` is the seconds for each search: for a fault, and for speed."""
+    def explain(self, target: Target, run: ProbeResult) -> Explanation:
+        """Explain the pair's run, as far as the prober's budget goes."""
         result = run.result
         backend_ran = bool(result.outputs) and result.rung in (None, "backend", REQUIREMENT)
         self._say(f"Recording every node's values{' on the backend' if backend_ran else ''}")
-        analysis = self.analyse(target, result, on_backend=backend_ran)
+        try:
+            analysis = self.analyse(target, result, on_backend=backend_ran)
+        except OutOfTime:
+            return unmeasured(target, run)
         caveats = list(_missing_figures(result, analysis.layers, backend_ran=backend_ran))
+        if analysis.effects_left_out:
+            caveats.append(
+                f"The effects of {plural(analysis.effects_left_out, 'node')} were not measured. Those nodes "
+                "have the smallest errors of their own."
+            )
 
         culprits = analysis.culprits
         if not has_backend_fault(result):
             culprits = _culprits_of_the_loss(culprits, result)
-        elif fault := self.fault(target, run, analysis, budget):
-            others = _culprits_beside(fault, culprits, result) if backend_ran else []
-            culprits = [fault, *others]
+        elif fault := self.fault(target, run, analysis, self._prober.budget.left):
+            others = _culprits_beside(fault.culprit, culprits, result) if backend_ran else []
+            culprits = [fault.culprit, *others]
+        elif self._prober.budget.left <= 0:
+            caveats.append(f"The budget ran out in the search for nodes that fail by themselves. {_GO_ON}")
         else:
             caveats.append("No few nodes were found that fail by themselves.")
 
@@ -94,17 +118,19 @@ class Explainer:
                 f"{_level(result):.0f} dB. So the loss is spread out, or comes of a fusion that is undone "
                 "when the nodes' values are recorded."
             )
-        layers = _ranked(_placed(analysis.layers, run), culprits)
-        return self._with_speed(Explanation(result, layers, culprits, caveats), target, budget)
+        layers = ranked(placed(analysis.layers, run), culprits)
+        return self._with_speed(Explanation(result, layers, culprits, caveats), target)
 
-    def _with_speed(self, explanation: Explanation, target: Target, budget: float) -> Explanation:
+    def _with_speed(self, explanation: Explanation, target: Target) -> Explanation:
         """Hold the result to the bars on speed, and divide its time among the layers on request."""
         result, settings = explanation.result, target.settings
         explanation = replace(explanation, result=with_speed_bars(result, settings.speed_bars))
         if not (settings.asks_for_estimate and result.cost and result.cost.cycles):
             return explanation
         on_cpu = [layer.name for layer in explanation.layers if layer.placement == "cpu"]
-        shares = ShareFinder(self._prober, target, budget, self._say).find(result.cost, on_cpu)
+        shares = ShareFinder(self._prober, target, self._prober.budget.left, self._say).find(
+            result.cost, on_cpu
+        )
         by_node = {name: round(share, 6) for name, share in shares.by_node}
         layers = [replace(layer, cost_share=by_node.get(layer.name)) for layer in explanation.layers]
         caveats = list(explanation.caveats)
@@ -121,49 +147,73 @@ class Explainer:
         """
         call = _worst_call(result)
         children, cache = self._prober.children, self._prober.cache
+        key = cache.pair_key("analysis", target, call, on_backend)
+        full_seconds = max(2 * result.seconds, _LEAST_EFFECT_SECONDS)
+        was_hurried = False
 
         def tap_and_analyse() -> object:
+            nonlocal was_hurried
             folder = self._prober.scratch / "taps"
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             request = replace(target.request(), settings=replace(target.settings, require={}))
-            seconds = max(2 * result.seconds, _LEAST_EFFECT_SECONDS)
-            tapping = Tapping(request, call, on_backend, str(folder), seconds)
+            tapping = Tapping(request, call, on_backend, str(folder), full_seconds)
             if on_backend or Precision.named(result.precision).is_quantized:
                 children.call("suite.explain.measure:tap", tapping, target, within)
-            return children.call("suite.explain.analysis:analyse", tapping, target, within).get("analysis")
+            # The child must also load the model, and what it finds must leave time to be used.
+            tapping = replace(tapping, seconds=min(full_seconds, self._prober.budget.left / 3))
+            fields = children.call("suite.explain.analysis:analyse", tapping, target, within).get("analysis")
+            was_hurried = tapping.seconds < full_seconds
+            return fields
 
-        key = cache.pair_key("analysis", target, call, on_backend)
         fields = cache.remembered(key, tap_and_analyse, target)
-        return decode(Analysis, fields) if fields else Analysis(layers=[])
+        analysis = decode(Analysis, fields) if fields else Analysis(layers=[])
+        if was_hurried and analysis.effects_left_out:
+            # A larger budget would measure more.
+            cache.forget(key)
+        return analysis
 
     def fault(
         self,
         target: Target,
         run: ProbeResult,
         analysis: Analysis,
-        budget: float,
+        seconds: float,
         without: Collection[str] = (),
-    ) -> Culprit | None:
-        """Return the few nodes that fail as the whole model does, with nothing tapped, if there are any.
+    ) -> FailingCut | None:
+        """Return the few nodes that fail as the whole model does, if this many seconds find any.
 
-        `without` names nodes that have been dealt with, which the search leaves out.
+        Nothing is tapped in them. `without` names nodes that have been dealt with, which are left out.
         """
         self._say("Cutting the graph down to what fails by itself")
         if run.result.rung == REQUIREMENT:
             # A cut has no requirement to miss, so it must show the wrong output that lies behind the miss.
             run = replace(run, result=replace(run.result, rung="backend", stage=Stage.RUN))
         failure = Failure.of(target, run)
-        graph = self._prober.graph(failure)
-        if isinstance(graph, str):
-            return None
-        reduction = _AnyStopReduction(failure, graph, budget, lambda text: self._say(f"  {text}"))
-        reduction.cut = Cut(tuple(_positions(graph, without).values()))
-        reduction.narrow(self._prober, hints_from(graph, analysis, without), shrink_hint=True)
-        if len(reduction.cut.nodes) > _FEW_NODES or not reduction.prove(self._prober):
+        try:
+            graph = self._prober.graph(failure)
+            if isinstance(graph, str):
+                return None
+            reduction = _AnyStopReduction(failure, graph, seconds, lambda text: self._say(f"  {text}"))
+            reduction.cut = Cut(tuple(_positions(graph, without).values()))
+            reduction.narrow(self._prober, hints_from(graph, analysis, without), shrink_hint=True)
+            if len(reduction.cut.nodes) > _FEW_NODES or not reduction.prove(self._prober):
+                return None
+        except OutOfTime:
             return None
         nodes = [graph.steps[index].name for index in reduction.cut.nodes]
-        return _culprit_of_a_cut(nodes, reduction.failing_run.result, analysis)
+        culprit = _culprit_of_a_cut(nodes, reduction.failing_run.result, analysis)
+        return FailingCut(culprit=culprit, failure=failure, graph=graph, cut=reduction.cut)
+
+
+def unmeasured(target: Target, run: ProbeResult | None) -> Explanation:
+    """Return what is known of a pair when the budget has ended before its nodes were measured, or it ran."""
+    layers = [Layer(name=name, op=op, module=module) for name, (op, module) in target.nodes.items()]
+    caveats = [f"The budget ran out before any node was measured. {_GO_ON}"]
+    if run is None:
+        return Explanation(cut_short(target.request(), "the pair had run"), layers, [], caveats)
+    result = with_speed_bars(run.result, target.settings.speed_bars)
+    return Explanation(result, placed(layers, run), [], caveats)
 
 
 def hints_from(graph: Graph, analysis: Analysis, without: Collection[str] = ()) -> list[Cut]:
@@ -265,40 +315,3 @@ def _culprit_of_a_cut(nodes: Sequence[str], result: Result, analysis: Analysis) 
     how = "gives a wrong answer" if result.status is Status.MISMATCH else f"fails to {result.stage}"
     detail = f"{where} it {how} ({result.message})"
     return Culprit(cause=Cause.BACKEND, nodes=nodes, detail=detail, reach=nodes, reproduced=True)
-
-
-def _placed(layers: Sequence[Layer], run: ProbeResult) -> list[Layer]:
-    """Return the layers, each with the place where the untapped model ran it."""
-    if not run.placement:
-        return [replace(layer, placement="cpu" if run.result.control else "unknown") for layer in layers]
-    # A node may be lowered to several, each of which has a partition, or None for the CPU.
-    partitions_of = defaultdict(list)
-    for origin, partition in run.placement:
-        partitions_of[origin].append(partition)
-    reasons = {fallback.node: fallback.reason for fallback in run.result.fallback_nodes}
-    return [
-        replace(
-            layer,
-            placement=_placement(partitions_of[layer.name]),
-            partition=next((number for number in partitions_of[layer.name] if number is not None), None),
-            fallback_reason=reasons.get(layer.name, ""),
-        )
-        for layer in layers
-    ]
-
-
-def _placement(partitions: Sequence[int | None]) -> str:
-    """Return the word for where a node ran. One that the lowering folded into others has no place."""
-    if not partitions:
-        return "folded"
-    return "cpu" if None in partitions else "htp"
-
-
-def _ranked(layers: Sequence[Layer], culprits: Sequence[Culprit]) -> list[Layer]:
-    """Return the layers, in their own order, each with its rank in the blame and its cause."""
-    causes: dict[str, Cause] = {}
-    for culprit in culprits:
-        for name in culprit.nodes:
-            causes.setdefault(name, culprit.cause)
-    ranks = {name: rank for rank, name in enumerate(causes, 1)}
-    return [replace(layer, blame=ranks.get(layer.name), cause=causes.get(layer.name)) for layer in layers]

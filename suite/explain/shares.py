@@ -7,6 +7,7 @@ and a part that takes much of the time is split again.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from suite.core.errors import OutOfTime
 from suite.graph.blocks import Block, blocks_of, cut_of, name_of, split_by_module
 from suite.graph.nodes import Graph
 from suite.probes.prober import Prober
@@ -21,6 +22,7 @@ _LARGE_SHARE_OF_BLOCKS = 0.25
 # Afterwards, a part is split while it has more than this share of the time.
 _LARGE_SHARE_OF_TIME = 0.2
 _MOST_PARTS = 40
+_OUT_OF_TIME = "the budget ended first. Raise --budget, and run it again to go on"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +61,10 @@ class ShareFinder:
 
     def find(self, whole: Cost, on_cpu: Sequence[str]) -> TimeShares:
         """Divide the time of a model whose estimate is `whole`. The nodes named in `on_cpu` get none."""
-        graph = self._prober.graph(self._target)
+        try:
+            graph = self._prober.graph(self._target)
+        except OutOfTime:
+            return TimeShares(obstacle=_OUT_OF_TIME)
         if isinstance(graph, str):
             return TimeShares(obstacle=graph)
         blocks = blocks_of(graph)
@@ -83,7 +88,7 @@ class ShareFinder:
                 position = parts.index(costliest)
                 parts[position : position + 1] = smaller
         if not parts:
-            return TimeShares(obstacle="the budget ended first. Raise --budget, and run it again to go on")
+            return TimeShares(obstacle=_OUT_OF_TIME)
         by_node = _shares_by_node(graph, parts, on_cpu)
         return TimeShares(parts=parts, sum_over_whole=sum_over_whole, by_node=by_node)
 

@@ -15,7 +15,7 @@ from typing import Any
 import suite
 from suite.core.errors import ToolchainError
 from suite.isolation import linux
-from suite.isolation.watch import ChildReport, Limits, watch
+from suite.isolation.watch import ChildReport, Limits, Overseer, TimedOut, watch
 from suite.toolchain import HERE, INSTALL, Toolchain
 
 # One job is given up on when this many warm parents have died over it.
@@ -75,7 +75,9 @@ class _WarmParent:
                 raise ToolchainError(f"the toolchain does not import: {cause}. {INSTALL}")
             self._warm_ups_done += 1
 
-    def run_child(self, function: str, payload: bytes, limits: Limits) -> ChildReport:
+    def run_child(
+        self, function: str, payload: bytes, limits: Limits, overseer: Overseer | None
+    ) -> ChildReport:
         """Have the parent fork a child, and watch that child until it ends."""
         # Closing the lifeline kills the child's group, however this block or this process ends.
         with ExitStack() as workers_ends:
@@ -94,7 +96,7 @@ class _WarmParent:
                 # File descriptors can travel only with at least one byte of data.
                 socket.send_fds(self._socket, [b"."], childs_pipes)
             pid = self._connection.recv()
-            return watch(pid, self._connection, log, events, faults, limits)
+            return watch(pid, self._connection, log, events, faults, limits, overseer)
 
     def last_output(self) -> str:
         with suppress(OSError):
@@ -121,6 +123,7 @@ class Launcher:
     def __init__(self, scratch: Path | None = None, toolchain: Toolchain = HERE) -> None:
         """No process starts until the first `warm` or `run`. Temporary folders are made in `scratch`."""
         self.toolchain = toolchain
+        self.overseer: Overseer | None = None
         self._scratch = scratch
         # Every warm-up so far, so that a new parent can be brought to the state of one that died.
         self._warm_ups: list[tuple[str, Any]] = []
@@ -150,8 +153,13 @@ class Launcher:
     @contextmanager
     def run(self, function: str, argument: Any, limits: Limits) -> Iterator[tuple[ChildReport, Path]]:
         """Run a job in a child, and give its report and its temporary folder, which lasts for the block."""
+        if self.overseer:
+            self.overseer.check()
         report, folder = self._run_replacing_dead_parents(function, argument, limits)
         try:
+            if self.overseer and isinstance(report.ending, TimedOut):
+                # A child that the overseer stopped has not timed out, and its report must not say so.
+                self.overseer.check()
             yield report, folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -171,7 +179,8 @@ class Launcher:
                 was_warm = True
                 # Inside the warm parent's folder, which the parent removes if this process is killed.
                 folder = tempfile.mkdtemp(dir=parent.folder)
-                return parent.run_child(function, pickle.dumps((folder, argument)), limits), Path(folder)
+                payload = pickle.dumps((folder, argument))
+                return parent.run_child(function, payload, limits, self.overseer), Path(folder)
             except (EOFError, ConnectionError):
                 last_output = self._parent.last_output() if self._parent else ""
                 self.close()

@@ -68,6 +68,11 @@ class OutcomeCache:
         write_whole(file_under_limits if hit_a_limit else file, json.dumps(outcome))
         return outcome
 
+    def forget(self, key: str) -> None:
+        """Remove what `remembered` has stored for this key, under any limits."""
+        for file in self.folder.glob(f"{key}*.json"):
+            file.unlink(missing_ok=True)
+
 
 def short_digest(*parts: Any) -> str:
     """Return a digest of records and plain data that is short enough for a file's name."""

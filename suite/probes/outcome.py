@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from suite.core.errors import OutOfTime
 from suite.probes.symptom import Symptom
 from suite.records.inspection import Inspection
 from suite.records.result import Result
+
+__all__ = ["OutOfTime", "ProbeResult"]
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,3 @@ class ProbeResult:
     @cached_property
     def symptom(self) -> Symptom:
         return Symptom.of(self.result, self.log)
-
-
-class OutOfTime(Exception):
-    """The budget ended before the probe did, so its outcome is unknown."""

@@ -14,25 +14,26 @@ from pathlib import Path
 from typing import Any
 
 from suite.core.files import write_whole
-from suite.core.fingerprints import option_digests
 from suite.core.scratch import scratch_folder
 from suite.graph.nodes import Cut, Graph, ReducedModel
 from suite.graph.request import INPUTS_FILE, ONNX_FILE
 from suite.isolation.launcher import Launcher
 from suite.pair.execute import Executor
-from suite.pair.spec import Pair, PairRequest, wants_estimate
+from suite.pair.spec import Pair, PairRequest
+from suite.probes.budget import CommandBudget
 from suite.probes.cache import OutcomeCache, short_digest
 from suite.probes.children import ProbeChildren, seconds_within
 from suite.probes.cuts import CutMaker
 from suite.probes.outcome import OutOfTime, ProbeResult
 from suite.probes.scripts import ScriptRun, ScriptRunner
+from suite.probes.shared_runs import SharedRuns
 from suite.probes.symptom import trimmed
 from suite.probes.target import Probed, Target, full_seconds, limits_for, probe_seconds, settings_for_a_part
+from suite.probes.whole_pairs import WholePairs
 from suite.records.codec import decode, plain
-from suite.records.identity import Identity
 from suite.records.inspection import Root
 from suite.records.recipe import Recipe, RecipeEntry
-from suite.records.result import Result, Stage
+from suite.records.result import Result
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 
@@ -53,6 +54,7 @@ class _ProbeOptions:
     flow_options: Mapping[str, str]
     on_cpu: Sequence[str]
     only_estimate: bool
+    estimate: bool
 
 
 class Prober:
@@ -65,11 +67,21 @@ class Prober:
         cache: Path,
         versions: Any,
         launcher: Launcher | None = None,
+        *,
+        budget: CommandBudget | None = None,
+        shared: SharedRuns | None = None,
     ) -> None:
-        """`preload` names the slow modules that children need, and `versions` describes the toolchain."""
+        """`preload` names the slow modules that children need, and `versions` describes the toolchain.
+
+        Once `budget` has ended, any method that needs a child raises OutOfTime.
+        """
+        launcher = launcher or Launcher()
+        launcher.overseer = budget
+        self.budget = budget or CommandBudget()
         self.executor = Executor(flows, [*preload, "suite.graph.jobs"], launcher=launcher)
         self.cache = OutcomeCache(cache, versions)
         self.children = ProbeChildren(self.executor, self.cache)
+        self.whole_pairs = WholePairs(self.executor, self.children, self.budget, shared)
         self._cleanup = ExitStack()
         self.scratch = self._cleanup.enter_context(scratch_folder())
         self._cuts = CutMaker(self.children, self.cache, self.scratch / "cut")
@@ -81,27 +93,9 @@ class Prober:
         self._cleanup.close()
 
     def first_run(self, target: Target) -> tuple[Target, ProbeResult]:
-        """Run the pair, and return it with its fingerprint and identity, and what it did.
-
-        This run never comes from the cache: only a run can tell which model the pair's files now hold.
-        Like every probe, it is not held to the bars on speed.
-        """
-        request = replace(target.request(), estimate=wants_estimate(target.case, target.settings))
-        record = self.executor.run(request)
-        result = record.result
-        identity = Identity()
-        # A case that did not get as far as its float answer would only fail, or hang, again.
-        if result.stage not in (Stage.BUILD, Stage.REFERENCE):
-            fields = self.children.call(
-                "suite.sources.jobs:send_identity", (target.case, target.settings), target
-            )
-            identity = decode(Identity, fields)
-        files = (result.files, option_digests(target.settings.paths))
-        # The simulation's figures also show what a --postprocess reads only once it is called.
-        simulated = [row.simulation for row in result.accuracy]
-        fingerprint = short_digest(files, identity, result.graph_ops, simulated)
-        run = ProbeResult(result, trimmed(record.log), record.placement)
-        return replace(target, fingerprint=fingerprint, identity=identity), run
+        """Return the pair with its fingerprint and identity, and its run on all of its samples."""
+        identified = self.whole_pairs.identified(target)
+        return identified, self.whole_pairs.run(identified)
 
     def graph(self, probed: Probed) -> Graph | str:
         """Return the case's graph, or a clause that says why it has none."""
@@ -129,6 +123,7 @@ class Prober:
         options: Mapping[str, str] | None = None,
         on_cpu: Sequence[str] = (),
         only_estimate: bool = False,
+        estimate: bool = False,
         within: float | None = None,
     ) -> ProbeResult:
         """Run a cut, or with None the case itself. Raise OutOfTime if that takes over `within` seconds.
@@ -142,6 +137,7 @@ class Prober:
         options: more flow options.
         on_cpu: ops that a recipe keeps on the CPU.
         only_estimate: compile the model and estimate its cost, and do not run it.
+        estimate: estimate its cost as well as run it.
         """
         how = _ProbeOptions(
             flow=flow or probed.flow,
@@ -153,6 +149,7 @@ class Prober:
             flow_options=options or {},
             on_cpu=on_cpu,
             only_estimate=only_estimate,
+            estimate=estimate,
         )
         key = self.cache.pair_key("probe", probed, cut, how)
         fields = self.cache.remembered(key, lambda: plain(self._run_probe(probed, cut, how, within)), probed)
@@ -263,7 +260,7 @@ class Prober:
             verbose=how.verbose,
             simulate=how.simulate,
             inspect="values" if how.inspect else "",
-            estimate=how.only_estimate,
+            estimate=how.only_estimate or how.estimate,
         )
         # A cut is written with the chosen calls alone, so only the whole model must be narrowed to them.
         if cut is None:

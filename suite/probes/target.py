@@ -1,13 +1,13 @@
 """What a probe is of, which is a model in a flow, and the time and memory that the probe gets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from suite.core import machine
 from suite.isolation import watch
 from suite.pair.spec import DEFAULT_SECONDS, Pair, PairRequest
-from suite.records.identity import Identity
+from suite.records.identity import ExportedIdentity, Identity
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 
@@ -56,7 +56,14 @@ class Target:
     seconds: float | None = None
     # The positions of the calls to calibrate on, if not all. Only for a pair with no other calibration data.
     calibration_calls: Sequence[int] | None = None
+    # Once the model is loaded: what it holds, and the digests of its files, as in `Result.files`.
     identity: Identity = field(default_factory=Identity)
+    files: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def nodes(self) -> Mapping[str, tuple[str, str]]:
+        """Each node's op and module, by the node's name. It is empty unless the model has been exported."""
+        return self.identity.nodes if isinstance(self.identity, ExportedIdentity) else {}
 
     @property
     def rewrites(self) -> Sequence[str]:

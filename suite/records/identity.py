@@ -20,3 +20,18 @@ class Identity:
     has_state: bool = False
     # Whether the shapes of the inputs differ between calls.
     has_several_shapes: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportedIdentity(Identity):
+    """An identity that also covers what a flow is given to lower, and so tells which runs are the same."""
+
+    # A digest of the exported graph and of every tensor that it stores.
+    graph: str
+    # A digest of the right outputs after any --postprocess, which may read files of its own.
+    judged_outputs: str
+    # A digest of the file that each option names, under a key such as "--inputs".
+    options: Mapping[str, str]
+    # Each node's op and module, by the node's name.
+    nodes: Mapping[str, tuple[str, str]]
+    came_quantized: bool
