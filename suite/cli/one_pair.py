@@ -124,8 +124,8 @@ def _with_run(prober: "Prober", target: "Target", command: str) -> tuple["Target
     """Return the pair with its identity, and its run unless the budget ends first."""
     target = prober.whole_pairs.identified(target)
     try:
-        # `tune` judges its own attempts, so it has a use for a run that was held to another --require.
-        run = prober.whole_pairs.run(target, any_bars=command == "tune")
+        # `tune` judges its own attempts, so it has a use for a run that was held to no --require.
+        run = prober.whole_pairs.run(target, or_unbarred=command == "tune")
     except OutOfTime:
         return target, None
     _check_has_layers(target.request().pair, run.result)

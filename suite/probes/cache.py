@@ -30,6 +30,8 @@ class OutcomeCache:
         # How many outcomes so far were decided by a limit. If the count rises while something is computed,
         # then a limit may have decided that too.
         self.limited_outcomes = 0
+        # How many outcomes so far were read from the disk.
+        self.reused_outcomes = 0
 
     def note_limited_outcome(self) -> None:
         self.limited_outcomes += 1
@@ -53,12 +55,12 @@ class OutcomeCache:
         """Return the JSON data that `compute` gave for this key, and call it only if that is not on disk."""
         file = self.folder / f"{key}.json"
         with suppress(OSError, ValueError):
-            return json.loads(file.read_bytes())
+            return self._read(file)
 
         limits = (limits_for(probed), full_seconds(probed))
         file_under_limits = self.folder / f"{key}-{short_digest(limits)}.json"
         with suppress(OSError, ValueError):
-            outcome = json.loads(file_under_limits.read_bytes())
+            outcome = self._read(file_under_limits)
             self.note_limited_outcome()
             return outcome
 
@@ -66,6 +68,11 @@ class OutcomeCache:
         outcome = compute()
         hit_a_limit = self.limited_outcomes > limited_before
         write_whole(file_under_limits if hit_a_limit else file, json.dumps(outcome))
+        return outcome
+
+    def _read(self, file: Path) -> Any:
+        outcome = json.loads(file.read_bytes())
+        self.reused_outcomes += 1
         return outcome
 
     def forget(self, key: str) -> None:

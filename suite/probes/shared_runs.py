@@ -64,13 +64,13 @@ class SharedRuns:
         return self._stamps[defined_in]
 
     def find(
-        self, request: PairRequest, identity: ExportedIdentity, files: Mapping[str, str], *, any_bars: bool
+        self, request: PairRequest, identity: ExportedIdentity, files: Mapping[str, str], *, or_unbarred: bool
     ) -> SharedRun | None:
-        """Return an earlier run of this very pair. With `any_bars`, it may have had another --require."""
+        """Return an earlier run of this very pair. With `or_unbarred`, it may have had no --require."""
         key = self._key(request, identity, files)
-        candidates = [self._file(key, request)]
-        if any_bars:
-            candidates += sorted(self._folder.glob(f"{key}-*.json"))
+        candidates = [self._file(key, request.settings.accuracy_bars)]
+        if or_unbarred:
+            candidates.append(self._file(key, {}))
         for file in candidates:
             with suppress(OSError, ValueError):
                 shared = decode(SharedRun, json.loads(file.read_bytes()))
@@ -94,8 +94,8 @@ class SharedRuns:
         with suppress(OSError):
             # A result holds the names of the user's layers, and some of their samples.
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file = self._file(self._key(request, record.identity, result.files), request)
-            write_whole(file, json.dumps(plain(shared)))
+            key = self._key(request, record.identity, result.files)
+            write_whole(self._file(key, request.settings.accuracy_bars), json.dumps(plain(shared)))
             self._remove_the_oldest()
 
     def _key(self, request: PairRequest, identity: ExportedIdentity, files: Mapping[str, str]) -> str:
@@ -122,8 +122,8 @@ class SharedRuns:
             sorted(set(files.values()).difference(identity.options.values())),
         )
 
-    def _file(self, key: str, request: PairRequest) -> Path:
-        return self._folder / f"{key}-{short_digest(request.settings.accuracy_bars)}.json"
+    def _file(self, key: str, bars: Mapping[str, float]) -> Path:
+        return self._folder / f"{key}-{short_digest(bars)}.json"
 
     def _remove_the_oldest(self) -> None:
         by_age = sorted(self._folder.glob("*.json"), key=lambda file: file.stat().st_mtime)

@@ -49,14 +49,14 @@ class WholePairs:
         identity, files = decode(ExportedIdentity, fields["identity"]), fields["files"]
         return replace(target, fingerprint=short_digest(files, identity), identity=identity, files=files)
 
-    def earlier_run(self, target: Target, *, any_bars: bool = False) -> ProbeResult | None:
+    def earlier_run(self, target: Target, *, or_unbarred: bool = False) -> ProbeResult | None:
         """Return a run that some command has made of this identified pair, and tell the user of it.
 
-        With `any_bars`, that command may have had another --require, and so another status.
+        With `or_unbarred`, that command may have had no --require, and so another status.
         """
         if not (self._shared and isinstance(target.identity, ExportedIdentity)):
             return None
-        shared = self._shared.find(target.request(), target.identity, target.files, any_bars=any_bars)
+        shared = self._shared.find(target.request(), target.identity, target.files, or_unbarred=or_unbarred)
         if shared is None:
             return None
         result = shared.run.result
@@ -69,9 +69,9 @@ class WholePairs:
         )
         return shared.run
 
-    def run(self, target: Target, *, any_bars: bool = False) -> ProbeResult:
+    def run(self, target: Target, *, or_unbarred: bool = False) -> ProbeResult:
         """Return an earlier run of this identified pair, or else run it now. May raise OutOfTime."""
-        if earlier := self.earlier_run(target, any_bars=any_bars):
+        if earlier := self.earlier_run(target, or_unbarred=or_unbarred):
             return earlier
         request = replace(
             target.request(),

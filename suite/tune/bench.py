@@ -1,18 +1,25 @@
 """Gives the search its scores by running a pair, and its moves by asking `explain` what is to blame."""
 
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
+from suite.core.errors import UsageError
 from suite.explain.explainer import Explainer
-from suite.explain.layers import Analysis, Layer
+from suite.explain.layers import Analysis
+from suite.flows import flow_named
 from suite.probes.outcome import ProbeResult
 from suite.probes.prober import Prober
 from suite.probes.target import Target
+from suite.records.cost import PARTITIONS
 from suite.records.recipe import Purpose, Recipe
+from suite.records.result import Result, Status
+from suite.report import speed
 from suite.report.accuracy import shown_metrics
-from suite.tune import moves
+from suite.report.text import plural
+from suite.tune import free_moves, moves, prices
 from suite.tune.moves import Move
-from suite.tune.scores import Score, TuneAttempt
+from suite.tune.scores import REFUSED, Score, TuneAttempt
+from suite.tune.workarounds import Workarounds, fewer_partitions
 
 
 class PairBench:
@@ -23,84 +30,153 @@ class PairBench:
         prober: Prober,
         target_with: Callable[[Recipe], Target],
         activation_bits: int | None,
-        deadline: float,
-        say: Callable[[str], None],
+        users_recipe: Recipe,
+        first_run: ProbeResult,
     ) -> None:
-        """`target_with` gives the pair with a recipe. `activation_bits` is None if no recipe can quantize."""
+        """`target_with` gives the pair with a recipe. `activation_bits` is None if no recipe can quantize.
+
+        `first_run` is the run of `users_recipe` on all samples. Nothing that depends on those is read from it.
+        """
         self._prober = prober
-        self._explainer = Explainer(prober, say)
+        self._say = prober.budget.say
+        self._explainer = Explainer(prober, self._say)
         self._target_with = target_with
         self._activation_bits = activation_bits
-        self._deadline = deadline
-        self._say = say
-        self._runs: dict[tuple[str, bool], ProbeResult] = {}
-        # The model's nodes, once an analysis has listed them.
-        self.layers: Sequence[Layer] = ()
+        self._users_recipe = users_recipe
+        self._first_run = first_run
+        self._plain = target_with(Recipe())
+        self._workarounds = Workarounds(prober, self._plain, quantizes=self.quantizes)
+        self._prices = prices.FloatPrices(prober, self._plain)
+        # None stands for a recipe that was refused.
+        self._runs: dict[tuple[str, bool], ProbeResult | None] = {}
+        self._runs_reported = 0
 
     @property
     def quantizes(self) -> bool:
         return self._activation_bits is not None
 
-    def start_from(self, recipe: Recipe, run: ProbeResult) -> TuneAttempt:
-        """Take note of a run that the backend has already made, and return it as an attempt."""
+    def note_run(self, recipe: Recipe, run: ProbeResult) -> None:
+        """Take a run that the backend has already made for this recipe's."""
         self._runs[_run_key(recipe, simulated=False)] = run
-        return TuneAttempt(recipe=recipe, score=Score.of(run), simulated=False)
 
-    def score(self, recipe: Recipe, label: str, *, simulated: bool) -> Score:
+    def run_of(self, attempt: TuneAttempt) -> ProbeResult:
+        run = self._runs[_run_key(attempt.recipe, simulated=attempt.simulated)]
+        assert run
+        return run
+
+    def attempt(self, recipe: Recipe, label: str, *, simulated: bool) -> TuneAttempt:
         """Score a recipe. Only its first run is reported to the user."""
         key = _run_key(recipe, simulated=simulated)
         if key not in self._runs:
-            target = self._target_with(recipe)
-            run = self._prober.probe(target, None, simulate=simulated, within=self._seconds_left())
-            figures = ", ".join(f"{name} {value:.4g}" for name, value in shown_metrics(run.result).items())
-            verb = "Simulated" if simulated else "Ran"
-            outcome = f"{run.result.status}, {figures or run.result.message}"
-            self._say(f"{len(self._runs)}. {verb} {label}: {outcome}")
-            self._runs[key] = run
-        return Score.of(self._runs[key])
+            self._runs[key] = self._probe(recipe, label, simulated=simulated)
+        run = self._runs[key]
+        if run is None:
+            return TuneAttempt(recipe=recipe, score=REFUSED, simulated=simulated)
+        if idle := {entry.position for entry in run.result.idle_entries}:
+            layers = [entry for at, entry in enumerate(recipe.layers) if at not in idle or not entry.purpose]
+            recipe = replace(recipe, layers=layers)
+            run = replace(run, result=replace(run.result, idle_entries=()))
+            self._runs[_run_key(recipe, simulated=simulated)] = run
+        settings = self._plain.settings
+        score = Score.of(run, settings.accuracy_bars, {} if simulated else settings.speed_bars)
+        return TuneAttempt(recipe=recipe, score=score, simulated=simulated)
 
     def free_moves(self) -> Iterable[Move]:
-        return moves.FREE_MOVES
+        fitting = self._prober.fitting_rewrites(self._plain, None, free_moves.FOR_ACCURACY)
+        return free_moves.free_moves(flow_named(self._plain.flow), fitting)
 
-    def moves_for_accuracy(self, attempt: TuneAttempt) -> Sequence[Move]:
-        return moves.moves_to_float(attempt.recipe, self._analyse(attempt).culprits)
+    def moves_for_accuracy(self, attempt: TuneAttempt, gain_db: float) -> tuple[Sequence[Move], int]:
+        culprits = self._analyse(attempt).culprits
+        return prices.planned_moves(attempt.recipe, culprits, attempt.score.level_db, gain_db, self._prices)
 
-    def savings(self, recipe: Recipe) -> Iterable[Sequence[Move]]:
-        return moves.savings(recipe, self._activation_bits)
+    def narrowings(self, recipe: Recipe) -> Sequence[Move]:
+        if self._activation_bits != 8:
+            return []
+        entries = [entry for entry in recipe.layers if entry.purpose is Purpose.ACCURACY]
+        return [moves.narrowing(entry) for entry in entries if entry.precision == "float"]
 
-    def ways_round_fault(self, attempt: TuneAttempt) -> Iterable[Move]:
-        """Return the ways round the nodes that fail by themselves, or else round those that lose most."""
-        analysis = self._analyse(attempt)
-        workarounds = [entry for entry in attempt.recipe.layers if entry.purpose is Purpose.WORKAROUND]
-        avoided = {name for entry in workarounds for name in entry.nodes}
-        culprit = None
-        if attempt.score.has_fault:
+    def removals_of_bits(self, recipe: Recipe) -> Sequence[Move]:
+        return [
+            moves.removal(entry, self._prices.known.get(tuple(entry.nodes)) or 0)
+            for entry in recipe.layers
+            if entry.purpose is Purpose.ACCURACY and entry.precision != "cpu"
+        ]
+
+    def removals_of_free_moves(self, recipe: Recipe) -> Sequence[Move]:
+        return free_moves.removals(recipe, self._users_recipe)
+
+    def adds_cpu_ops(self, attempt: TuneAttempt) -> bool:
+        return attempt.score.cpu_ops > sum(self._first_run.result.fallback_ops.values())
+
+    def ways_round_fault(self, attempt: TuneAttempt) -> Iterator[Sequence[Move]]:
+        """Yield the ways round the nodes that fail by themselves, or else round those that lose most."""
+        recipe, score = attempt.recipe, attempt.score
+        if self._first_run.result.outputs and not score.is_near_miss:
+            # An op that has just left the CPU is the first suspect.
+            yield self._workarounds.back_to_the_cpu(recipe)
+        if score.is_near_miss and not (self.quantizes or self._workarounds.has_rewrites):
+            return
+        analysis, mended = self._analyse(attempt), self._workarounds.mended_nodes(recipe)
+        failing = None
+        if score.has_fault and not score.is_near_miss:
             # The other half of the time is for trying the moves.
-            budget = self._seconds_left() / 2
-            target = self._target_with(attempt.recipe)
-            culprit = self._explainer.fault(target, self._run_of(attempt), analysis, budget, avoided)
-        if culprit is None:
-            remaining = (suspect for suspect in analysis.culprits if not avoided.issuperset(suspect.nodes))
-            culprit = next(remaining, None)
-        return moves.ways_round(culprit, quantizes=self.quantizes) if culprit else ()
+            seconds = self._prober.budget.left / 2
+            failing = self._explainer.fault(
+                self._target_with(recipe), self.run_of(attempt), analysis, seconds, mended
+            )
+        suspects = (suspect for suspect in analysis.culprits if not mended.issuperset(suspect.nodes))
+        if culprit := failing.culprit if failing else next(suspects, None):
+            yield list(self._workarounds.on_htp(culprit, failing))
+            if not score.is_near_miss:
+                yield list(self._workarounds.on_cpu(culprit, failing))
+
+    def moves_onto_htp(self, attempt: TuneAttempt | None) -> Sequence[Move]:
+        if attempt is None:
+            return self._workarounds.onto_htp(self._users_recipe, self._first_run)
+        return self._workarounds.onto_htp(attempt.recipe, self.run_of(attempt))
+
+    def moves_for_speed(self, attempt: TuneAttempt) -> Sequence[Move]:
+        run = self.run_of(attempt)
+        proposed = self._workarounds.removals(attempt.recipe, run)
+        if most := self._plain.settings.speed_bars.get(PARTITIONS):
+            proposed += fewer_partitions(run.placement, int(most))
+        return proposed
+
+    def _probe(self, recipe: Recipe, label: str, *, simulated: bool) -> ProbeResult | None:
+        """Run a recipe and say how it did. Return None if a move has made it one that does not apply."""
+        target = self._target_with(recipe)
+        estimates = not simulated and target.settings.estimate is not False
+        reused_before = self._prober.cache.reused_outcomes
+        run: ProbeResult | None
+        try:
+            run = self._prober.probe(target, None, simulate=simulated, estimate=estimates)
+            if run.result.status is Status.INVALID:
+                raise UsageError(f"{run.result.id} is invalid: {run.result.message}")
+            outcome = outcome_in_words(run.result)
+        except UsageError as refusal:
+            if recipe.without_notes() == self._users_recipe.without_notes():
+                raise
+            run, outcome = None, str(refusal)
+        self._runs_reported += 1
+        reuse = " (reused)" if self._prober.cache.reused_outcomes > reused_before else ""
+        self._say(f"{self._runs_reported}. {'Simulated' if simulated else 'Ran'} {label}{reuse}: {outcome}")
+        return run
 
     def _analyse(self, attempt: TuneAttempt) -> Analysis:
         self._say("Finding the nodes that lose most")
-        result = self._run_of(attempt).result
-        analysis = self._explainer.analyse(
-            self._target_with(attempt.recipe),
-            result,
-            on_backend=not attempt.simulated and bool(result.outputs),
-            within=self._seconds_left(),
-        )
-        self.layers = analysis.layers or self.layers
-        return analysis
+        result = self.run_of(attempt).result
+        on_backend = not attempt.simulated and bool(result.outputs)
+        return self._explainer.analyse(self._target_with(attempt.recipe), result, on_backend=on_backend)
 
-    def _run_of(self, attempt: TuneAttempt) -> ProbeResult:
-        return self._runs[_run_key(attempt.recipe, simulated=attempt.simulated)]
 
-    def _seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+def outcome_in_words(result: Result) -> str:
+    """Give a run's status and figures in one line of progress."""
+    figures = [f"{name} {value:.4g}" for name, value in shown_metrics(result).items()] or [result.message]
+    if result.partitions:
+        figures.append(plural(result.partitions, "partition"))
+    if result.cost and result.cost.latency_ms is not None:
+        figures.append(speed.latency_text(result.cost))
+    return ", ".join([result.status, *figures])
 
 
 def _run_key(recipe: Recipe, *, simulated: bool) -> tuple[str, bool]:

@@ -1,12 +1,13 @@
 """The changes to a recipe that `tune` can try, and what each of them costs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from suite.explain.layers import Cause, Culprit
-from suite.records.recipe import Placement, Purpose, Recipe, RecipeEntry
+from suite.records.recipe import Placement, Purpose, Recipe, RecipeEntry, RewriteEntry
 from suite.report.text import plural
+from suite.rewrites import REWRITES
 
 # Up to this many of a fault's nodes are each tried alone on the CPU.
 _TRIED_ALONE = 4
@@ -17,18 +18,20 @@ _NAMES_SHOWN = 3
 class MoveCost:
     """How much slower a move makes the model. A negative count is a saving.
 
-    The search only adds and compares costs. A node on the CPU outweighs any number in float, and so on down.
+    The search only adds and compares costs. A node on the CPU outweighs any time on HTP, and the count of
+    nodes that get more bits decides only where there is no estimate.
     """
 
     cpu_nodes: int = 0
-    float_nodes: int = 0
-    sixteen_bit_nodes: int = 0
+    # The compiler's estimate for the nodes that the move changes.
+    cycles: int = 0
+    raised_nodes: int = 0
 
     def __add__(self, other: "MoveCost") -> "MoveCost":
         return MoveCost(
             cpu_nodes=self.cpu_nodes + other.cpu_nodes,
-            float_nodes=self.float_nodes + other.float_nodes,
-            sixteen_bit_nodes=self.sixteen_bit_nodes + other.sixteen_bit_nodes,
+            cycles=self.cycles + other.cycles,
+            raised_nodes=self.raised_nodes + other.raised_nodes,
         )
 
 
@@ -42,13 +45,8 @@ class Move:
     apply: Callable[[Recipe], Recipe]
     # Whether the move is known to remove a fault, even if another fault keeps the score from showing that.
     removes_a_fault: bool = False
-
-
-# These change how the whole model is quantized, and leave it as fast as it was.
-FREE_MOVES = (
-    Move("with per-channel weights", MoveCost(), lambda recipe: replace(recipe, per_channel=True)),
-    Move("with histogram calibration", MoveCost(), lambda recipe: replace(recipe, calibration="histogram")),
-)
+    # Whether most models that lose accuracy need the move, though a larger loss may hide what it gains.
+    is_usually_needed: bool = False
 
 
 def together(moves: Sequence[Move]) -> Move:
@@ -56,71 +54,84 @@ def together(moves: Sequence[Move]) -> Move:
     first, *others = moves
     if not others:
         return first
+    rest = others[0].name if len(others) == 1 else plural(len(others), "more change")
     return Move(
-        f"{first.name}, and {plural(len(others), 'more change')}",
+        f"{first.name}, and {rest}",
         sum((move.cost for move in others), first.cost),
         lambda recipe: reduce(lambda changed, move: move.apply(changed), moves, recipe),
     )
 
 
-def moves_to_float(recipe: Recipe, culprits: Sequence[Culprit]) -> list[Move]:
-    """Return, for each culprit in order, the move that puts in float whatever the recipe has not raised."""
-    raised = {name for entry in recipe.layers for name in entry.nodes}
-    moves = []
-    for culprit in culprits:
-        if nodes := [name for name in culprit.reach if name not in raised]:
-            name = f"with {plural(len(nodes), 'more node')} in float, from {culprit.nodes[0]}"
-            entry = _entry_for(culprit, "float", nodes)
-            moves.append(Move(name, MoveCost(float_nodes=len(nodes)), partial(_with_entry, entry)))
-    return moves
+def adding(entry: RecipeEntry | RewriteEntry) -> Callable[[Recipe], Recipe]:
+    """Return the change that adds this entry to a recipe, unless the recipe has it."""
+    if isinstance(entry, RewriteEntry):
+        return partial(_with_rewrite, entry)
+    return lambda recipe: recipe if entry in recipe.layers else replace(recipe, layers=[*recipe.layers, entry])
 
 
-def savings(recipe: Recipe, activation_bits: int | None) -> Iterator[list[Move]]:
-    """Yield, for each entry that is in float for accuracy, the moves that would make that entry cheaper."""
-    for entry in recipe.layers:
-        if entry.precision != "float" or entry.purpose is not Purpose.ACCURACY:
-            continue
-        start, *_ = (*entry.nodes, *entry.modules, *entry.ops)
-        count = len(entry.nodes)
-        moves = []
-        # The last entry is what made the recipe good enough, so only an earlier one can be needless.
-        if entry is not recipe.layers[-1]:
-            moves.append(
-                Move(f"without {start}", MoveCost(float_nodes=-count), partial(_without_entry, entry))
-            )
-        if activation_bits == 8:
-            cost = MoveCost(float_nodes=-count, sixteen_bit_nodes=count)
-            moves.append(Move(f"with 16 bits from {start}", cost, partial(_in_16_bits, entry)))
-        yield moves
+def removal(entry: RecipeEntry | RewriteEntry, cycles: int = 0) -> Move:
+    """Return the move that takes an entry out of a recipe, which saves about this many cycles."""
+
+    def without_entry(recipe: Recipe) -> Recipe:
+        layers = [other for other in recipe.layers if other != entry]
+        return replace(recipe, layers=layers, rewrites=[other for other in recipe.rewrites if other != entry])
+
+    if isinstance(entry, RewriteEntry):
+        return Move(f"without {entry.name}", MoveCost(), without_entry)
+    count = len(entry.nodes) or 1
+    saving = MoveCost(cycles=-cycles, raised_nodes=-count)
+    if entry.precision == "cpu":
+        saving = MoveCost(cpu_nodes=-count)
+    return Move(f"without {_first_name(entry)}", saving, without_entry)
 
 
-def ways_round(culprit: Culprit, *, quantizes: bool) -> Iterator[Move]:
-    """Yield the moves that may avoid what goes wrong at a culprit on the backend."""
-    if culprit.cause is not Cause.BACKEND:
-        yield _move_elsewhere(culprit, "cpu", culprit.reach)
-        return
-    if quantizes:
-        yield _move_elsewhere(culprit, "float", culprit.reach)
-    if len(culprit.nodes) > 1:
-        for name in culprit.nodes[:_TRIED_ALONE]:
-            yield _move_elsewhere(culprit, "cpu", [name])
-    yield _move_elsewhere(culprit, "cpu", culprit.nodes)
-    if len(culprit.reach) > len(culprit.nodes):
-        yield _move_elsewhere(culprit, "cpu", culprit.reach)
+def narrowing(entry: RecipeEntry) -> Move:
+    """Return the move that gives 16 bits to the nodes that an entry keeps in float."""
+
+    def in_16_bits(recipe: Recipe) -> Recipe:
+        layers = [replace(other, precision="16") if other == entry else other for other in recipe.layers]
+        return replace(recipe, layers=layers)
+
+    return Move(f"with 16 bits from {_first_name(entry)}", MoveCost(), in_16_bits)
 
 
-def _move_elsewhere(culprit: Culprit, placement: Placement, nodes: Sequence[str]) -> Move:
-    """Return the move that puts some nodes of a culprit on the CPU or in float."""
-    names = ", ".join(nodes[:_NAMES_SHOWN])
-    apply = partial(_with_entry, _entry_for(culprit, placement, nodes))
-    if placement == "float":
-        return Move(f"with {names} in float", MoveCost(float_nodes=len(nodes)), apply)
-    takes_the_failing_cut = culprit.reproduced and list(nodes) == list(culprit.nodes)
-    cost = MoveCost(cpu_nodes=len(nodes))
-    return Move(f"with {names} on the CPU", cost, apply, removes_a_fault=takes_the_failing_cut)
+def rewriting(entry: RewriteEntry) -> Move:
+    """Return the move that adds a rewrite."""
+    where = "" if entry.selects_all else f" at {', '.join(entry.nodes[:_NAMES_SHOWN])}"
+    return Move(f"with {entry.name}{where}", MoveCost(), adding(entry))
 
 
-def _entry_for(culprit: Culprit, placement: Placement, nodes: Sequence[str]) -> RecipeEntry:
+def unraised_nodes(recipe: Recipe, culprit: Culprit) -> list[str]:
+    """Return the nodes in a culprit's reach that the recipe has not yet put in float or on the CPU."""
+    raised = {name for entry in recipe.layers if entry.precision != "16" for name in entry.nodes}
+    return [name for name in culprit.reach if name not in raised]
+
+
+def to_float(culprit: Culprit, nodes: Sequence[str]) -> Move:
+    """Return the move that wins back what a culprit loses, by keeping these nodes in float."""
+    name = f"with {plural(len(nodes), 'more node')} in float, from {culprit.nodes[0]}"
+    return Move(name, MoveCost(raised_nodes=len(nodes)), adding(entry_for(culprit, "float", nodes)))
+
+
+def entries_for_the_cpu(culprit: Culprit) -> list[RecipeEntry]:
+    """Return the ways to keep on the CPU what goes wrong at a culprit."""
+    groups = [culprit.reach]
+    if culprit.cause is Cause.BACKEND:
+        groups = [*([name] for name in culprit.nodes[:_TRIED_ALONE]), culprit.nodes, culprit.reach]
+    return [entry_for(culprit, "cpu", nodes) for nodes in dict.fromkeys(map(tuple, groups))]
+
+
+def placing(entry: RecipeEntry) -> Move:
+    """Return the move that adds an entry which puts some nodes on the CPU or in float."""
+    names = ", ".join(entry.nodes[:_NAMES_SHOWN])
+    if len(entry.nodes) > _NAMES_SHOWN:
+        names += f" and {len(entry.nodes) - _NAMES_SHOWN} more"
+    if entry.precision == "cpu":
+        return Move(f"with {names} on the CPU", MoveCost(cpu_nodes=len(entry.nodes)), adding(entry))
+    return Move(f"with {names} in float", MoveCost(raised_nodes=len(entry.nodes)), adding(entry))
+
+
+def entry_for(culprit: Culprit, placement: Placement, nodes: Sequence[str]) -> RecipeEntry:
     """Return the entry that places some nodes of a culprit, with its purpose, and a reason for the user."""
     if culprit.cause is Cause.BACKEND:
         start = nodes[0] if len(nodes) == 1 else culprit.nodes[0]
@@ -132,14 +143,20 @@ def _entry_for(culprit: Culprit, placement: Placement, nodes: Sequence[str]) -> 
     return RecipeEntry(precision=placement, nodes=list(nodes), purpose=purpose, reason=reason)
 
 
-def _with_entry(added: RecipeEntry, recipe: Recipe) -> Recipe:
-    return replace(recipe, layers=[*recipe.layers, added])
+def _first_name(entry: RecipeEntry) -> str:
+    first, *_ = (*entry.nodes, *entry.modules, *entry.ops)
+    return first
 
 
-def _without_entry(removed: RecipeEntry, recipe: Recipe) -> Recipe:
-    return replace(recipe, layers=[entry for entry in recipe.layers if entry is not removed])
-
-
-def _in_16_bits(narrowed: RecipeEntry, recipe: Recipe) -> Recipe:
-    layers = [replace(entry, precision="16") if entry is narrowed else entry for entry in recipe.layers]
-    return replace(recipe, layers=layers)
+def _with_rewrite(added: RewriteEntry, recipe: Recipe) -> Recipe:
+    """Add a rewrite. Those for accuracy go first, in the table's order, since they read the ops as given."""
+    if any(entry.name == added.name and (entry.selects_all or entry == added) for entry in recipe.rewrites):
+        return recipe
+    rewrites = list(recipe.rewrites)
+    position = len(rewrites)
+    if REWRITES[added.name].purpose is Purpose.ACCURACY:
+        names = list(REWRITES)
+        earlier = {name for name in names[: names.index(added.name)] if REWRITES[name].purpose is Purpose.ACCURACY}
+        position = next((at for at, entry in enumerate(rewrites) if entry.name not in earlier), position)
+    rewrites.insert(position, added)
+    return replace(recipe, rewrites=rewrites)

@@ -1,12 +1,20 @@
 """What the search knows of how well a recipe did."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from suite.explain.explainer import has_backend_fault
+from suite.pair.speed_bars import with_speed_bars
 from suite.probes.outcome import ProbeResult
-from suite.probes.symptom import Symptom
+from suite.probes.symptom import Symptom, is_marginal
 from suite.records.recipe import Recipe
-from suite.records.result import EXACT_DB, Status
+from suite.records.result import EXACT_DB, Result, Stage, Status
+
+# An output with a lower SQNR than this is too coarse to be trusted beyond the samples that were seen.
+SOUND_DB = 20.0
+# A bar on SQNR or cosine is met widely once the error could double and still meet it.
+_WIDE_MARGIN_DB = 6.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,25 +24,37 @@ class Score:
     status: Status
     # The SQNR against the float model.
     level_db: float
+    # How far the run is above its tightest bar on SQNR or cosine. It is negative for a miss.
+    margin_db: float | None = None
     # Whether the toolchain went wrong, which more bits do not mend.
     has_fault: bool = False
+    # Whether that fault is only a near miss of the judge's bound, while --require is met widely.
+    is_near_miss: bool = False
     # How the run ended, if it ended before it gave any outputs.
     stopped_by: Symptom | None = None
+    # Whether the run misses --require latency or partitions.
+    is_too_slow: bool = False
     cpu_ops: int = 0
     partitions: int = 1
+    # The compiler's estimate of the work on HTP, or 0 if there is none.
+    cycles: int = 0
 
     @classmethod
-    def of(cls, run: ProbeResult) -> "Score":
-        """Return a run's score. A failure that has no figure gets the lowest level."""
+    def of(cls, run: ProbeResult, require: Mapping[str, float], speed_bars: Mapping[str, float]) -> "Score":
+        """Return a run's score. `require` has the bars on accuracy, which the run was held to."""
         result = run.result
         level_without_metrics = -EXACT_DB if result.status.fails else result.sqnr_db or 0.0
         return cls(
             status=result.status,
             level_db=result.metrics.get("sqnr", level_without_metrics),
+            margin_db=margin_db(result.metrics, require),
             has_fault=has_backend_fault(result),
+            is_near_miss=is_near_miss(result, require),
             stopped_by=None if result.outputs else run.symptom,
+            is_too_slow=with_speed_bars(result, speed_bars).missed != result.missed,
             cpu_ops=sum(result.fallback_ops.values()),
             partitions=result.partitions,
+            cycles=(result.cost and result.cost.cycles) or 0,
         )
 
     @property
@@ -42,19 +62,37 @@ class Score:
         return self.status.is_right
 
     @property
-    def slowness(self) -> tuple[int, int]:
-        """Return a key that sorts the fastest model first."""
-        return self.cpu_ops, self.partitions
+    def is_usable(self) -> bool:
+        """Whether the model is accurate enough that no op should be sent to the CPU for its sake."""
+        return self.is_right or self.is_near_miss
+
+    @property
+    def was_refused(self) -> bool:
+        return self.status is Status.INVALID
+
+    @property
+    def demerit(self) -> tuple[bool, int, int, bool, int]:
+        """A key that sorts the best usable model first.
+
+        The CPU's time is not known, so it counts most. Passing the judge is worth only time on HTP.
+        """
+        return self.is_too_slow, self.cpu_ops, self.partitions, not self.is_right, self.cycles
 
     def gains_on(self, earlier: "Score", least_db: float) -> bool:
         """Tell whether this score is better by at least `least_db`, or is right where the other was not."""
-        return self.level_db >= earlier.level_db + least_db or (self.is_right and not earlier.is_right)
+        if self.is_right != earlier.is_right:
+            return self.is_right
+        return self.level_db >= earlier.level_db + least_db
 
     def gets_past(self, earlier: "Score") -> bool:
         """Tell whether the earlier run was stopped, and this one was not stopped in the same way."""
-        if earlier.stopped_by is None:
+        if earlier.stopped_by is None or self.was_refused:
             return False
         return self.stopped_by is None or not self.stopped_by.same_way(earlier.stopped_by)
+
+
+# The score of a recipe that does not apply to the model, as when a rewrite changes its answer in float.
+REFUSED = Score(status=Status.INVALID, level_db=-EXACT_DB)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,3 +106,31 @@ class TuneAttempt:
     @property
     def is_right_on_backend(self) -> bool:
         return self.score.is_right and not self.simulated
+
+
+def margin_db(metrics: Mapping[str, float], bars: Mapping[str, float]) -> float | None:
+    """Return by how much the error could grow and still meet the bars on SQNR and cosine, if there are any."""
+    margins = []
+    if "sqnr" in bars and "sqnr" in metrics:
+        margins.append(metrics["sqnr"] - bars["sqnr"])
+    if "cosine" in bars and "cosine" in metrics:
+        # The power of a small error is proportional to what the cosine lacks of 1.
+        allowed, actual = (max(1 - figures["cosine"], 1e-12) for figures in (bars, metrics))
+        margins.append(10 * math.log10(allowed / actual))
+    return min(margins, default=None)
+
+
+def meets(metrics: Mapping[str, float], bars: Mapping[str, float]) -> bool:
+    """Tell whether there is a figure for each of these bars on accuracy, and it is at least that bar."""
+    return all(metrics.get(name, -math.inf) >= least for name, least in bars.items())
+
+
+def is_near_miss(result: Result, bars: Mapping[str, float]) -> bool:
+    """Tell whether the backend misses the judge's bound by little, and meets the user's bars by far."""
+    if not (bars and result.stage is Stage.RUN and is_marginal(result) and meets(result.metrics, bars)):
+        return False
+    margin = margin_db(result.metrics, bars)
+    if margin is None:
+        # A share of agreeing answers does not show how near it is to falling.
+        return result.metrics.get("sqnr", 0.0) >= SOUND_DB + _WIDE_MARGIN_DB
+    return margin >= _WIDE_MARGIN_DB

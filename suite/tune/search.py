@@ -1,189 +1,190 @@
-"""Searches greedily for a cheap recipe that gives a right result. It knows only moves and scores.
+"""Searches greedily for the fastest recipe that gives a right result. It knows only moves and scores.
 
 Lost accuracy is won back in the quantizer's simulation, which is quick. The backend then runs the recipe,
-and the search works round any fault that shows there.
+and the search works round any fault that shows there. Last, it tries what could make the model faster.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from suite.probes.outcome import OutOfTime
+from suite.core.errors import OutOfTime
 from suite.records.recipe import Recipe
-from suite.records.result import EXACT_DB
+from suite.tune.accuracy import LARGE_GAIN_DB, AccuracyGoal, AccuracyMoves, AccuracySearch
 from suite.tune.moves import Move, together
 from suite.tune.scores import Score, TuneAttempt
 
-_ROUNDS = 12
-# A move must gain this much to be kept. A free move changes every layer, and must gain more.
-_GAIN_DB = 0.5
-_FREE_GAIN_DB = 1.0
-# This much is clear progress.
-_LARGE_GAIN_DB = 3.0
-# A large loss hides what the free moves gain, so they are tried again once the level has risen by this much.
-_FREE_RETRY_DB = 10.0
+_ROUNDS = 24
 # The backend adds error of its own. Where it misses and its simulation does not, the search aims this higher.
 _BACKEND_MARGIN_DB = 3.0
 
 
-class Bench(Protocol):
+class Bench(AccuracyMoves, Protocol):
     """Scores recipes and proposes moves. Any method may raise OutOfTime."""
 
     @property
     def quantizes(self) -> bool:
         """Tell whether the flow quantizes the model. If not, there is nothing to simulate."""
 
-    def score(self, recipe: Recipe, label: str, *, simulated: bool) -> Score:
-        """Run a recipe, in the simulation or on the backend. `label` names the run for the user."""
+    def attempt(self, recipe: Recipe, label: str, *, simulated: bool) -> TuneAttempt:
+        """Run a recipe, in the simulation or on the backend. `label` names the run for the user.
 
-    def free_moves(self) -> Iterable[Move]:
-        """Return the moves that may gain accuracy at no cost."""
+        The attempt's recipe lacks any entry that turned out to change nothing.
+        """
 
-    def moves_for_accuracy(self, attempt: TuneAttempt) -> Sequence[Move]:
-        """Return the moves that buy accuracy, starting with the one that should gain most."""
+    def adds_cpu_ops(self, attempt: TuneAttempt) -> bool:
+        """Tell whether a run on the backend has more ops on the CPU than the user's own run had."""
 
-    def savings(self, recipe: Recipe) -> Iterable[Sequence[Move]]:
-        """Return groups of moves that make the recipe cheaper. At most one move of each can be made."""
+    def ways_round_fault(self, attempt: TuneAttempt) -> Iterable[Sequence[Move]]:
+        """Return groups of moves that may avoid what went wrong on the backend, with the CPU's group last."""
 
-    def ways_round_fault(self, attempt: TuneAttempt) -> Iterable[Move]:
-        """Return the moves that may avoid what went wrong on the backend."""
+    def moves_onto_htp(self, attempt: TuneAttempt | None) -> Sequence[Move]:
+        """Return untried moves for the ops that an attempt leaves on the CPU. None is the user's own run."""
+
+    def moves_for_speed(self, attempt: TuneAttempt) -> Sequence[Move]:
+        """Return the moves that may make a right model faster, which only the backend can judge."""
 
 
 class Search:
-    """One search, from one recipe whose score on the backend is known."""
+    """One search, from one recipe."""
 
-    def __init__(self, bench: Bench, start: TuneAttempt, least_db: float = -EXACT_DB) -> None:
-        """A simulation is good enough if it is right, and reaches `least_db`."""
+    def __init__(
+        self,
+        bench: Bench,
+        start: Recipe,
+        goal: AccuracyGoal,
+        on_best: Callable[[Recipe], None] = lambda _: None,
+    ) -> None:
+        """`on_best` is called with the best recipe so far, after each run."""
         self._bench = bench
         self._start = start
-        self._least_db = least_db
-        self._attempts = [start]
+        self._goal = goal
+        self._on_best = on_best
+        self._attempts: list[TuneAttempt] = []
         self.out_of_time = False
 
-    def run(self) -> TuneAttempt:
-        """Return the fastest attempt that is right on the backend, or else the one that came nearest."""
+    def run(self) -> TuneAttempt | None:
+        """Return the best attempt, or None if there was no time for any."""
         try:
-            self._improve(self._start)
+            attempt = self._made_usable(self._start)
+            if attempt.score.is_usable and not attempt.simulated:
+                self._make_faster(attempt)
         except OutOfTime:
             self.out_of_time = True
-        if right := [attempt for attempt in self._attempts if attempt.is_right_on_backend]:
-            return min(right, key=lambda attempt: attempt.score.slowness)
-        return max(self._attempts, key=_nearness)
+        return self._best()
 
-    def _improve(self, attempt: TuneAttempt) -> None:
+    def _best(self) -> TuneAttempt | None:
+        """Return the fastest attempt that is right on the backend, or else the one that came nearest."""
+        # Of two attempts that are level, the later one has had more taken out of it.
+        attempts = [attempt for attempt in reversed(self._attempts) if not attempt.score.was_refused]
+        on_backend = [attempt for attempt in attempts if not attempt.simulated]
+        if usable := [attempt for attempt in on_backend if attempt.score.is_usable]:
+            return min(usable, key=lambda attempt: attempt.score.demerit)
+        # What the backend has run is no longer judged by its simulation.
+        ran = [attempt.recipe.without_notes() for attempt in on_backend]
+        untried = [attempt for attempt in attempts if attempt.recipe.without_notes() not in ran]
+        if promising := [attempt for attempt in untried if self._goal.is_met(attempt.score)]:
+            return promising[0]
+        return max([*on_backend, *untried], key=lambda attempt: _nearness(attempt.score), default=None)
+
+    def _made_usable(self, recipe: Recipe) -> TuneAttempt:
         """Make moves until a run on the backend is right, or nothing is left to try."""
+        attempt = self._accurate(self._with_ops_on_htp(recipe))
         for _ in range(_ROUNDS):
-            if self._bench.quantizes and not attempt.score.is_right:
-                attempt = self._with_enough_accuracy(attempt)
-            if attempt.score.is_right:
-                return
+            if attempt.simulated or attempt.score.is_right:
+                break
             if attempt.score.has_fault or not self._bench.quantizes:
                 progress = self._round_the_fault(attempt)
-                if progress is None:
-                    return
-                attempt = progress
             else:
-                simulation = self._simulate(attempt.recipe, "as it is")
-                if not self._is_enough(simulation):
-                    return
-                self._least_db = simulation.score.level_db + _BACKEND_MARGIN_DB
+                progress = self._with_margin(attempt)
+            if progress is None:
+                break
+            attempt = progress
+        return attempt
 
-    def _with_enough_accuracy(self, attempt: TuneAttempt) -> TuneAttempt:
-        """Change the recipe until its simulation is good enough, and return its run on the backend."""
-        simulation = self._simulate(attempt.recipe, "as it is")
-        if self._is_enough(simulation):
+    def _with_ops_on_htp(self, recipe: Recipe) -> TuneAttempt:
+        """Make the first attempt. It rewrites the ops that the user's run left on the CPU, if it can."""
+        simulated = self._bench.quantizes
+        if moves := self._bench.moves_onto_htp(None):
+            move = together(moves)
+            tried = self._attempt(move.apply(recipe), move.name, simulated=simulated)
+            breaks_the_quantizer = simulated and tried.score.has_fault
+            if not (tried.score.was_refused or breaks_the_quantizer):
+                return tried
+        return self._attempt(recipe, "as it is", simulated=simulated)
+
+    def _accurate(self, attempt: TuneAttempt) -> TuneAttempt:
+        """Make a simulation meet the goal at the least cost, and return that recipe's run on the backend.
+
+        A simulation that cannot be made right is returned as it is, since the backend would do no better.
+        """
+        if not attempt.simulated:
             return attempt
-        raised = self._raise_accuracy(simulation)
-        cheapened = self._cheapen(raised) if self._is_enough(raised) else raised
-        if cheapened.recipe == attempt.recipe:
-            return attempt
-        on_backend = self._run(cheapened.recipe, "on the backend")
-        went_badly = on_backend.score.has_fault or on_backend.score.slowness > self._start.score.slowness
-        if went_badly and cheapened.recipe != raised.recipe:
+        if attempt.score.has_fault:
+            # More bits would not mend a model that the quantizer fails on.
+            return self._run(attempt.recipe, "on the backend")
+        accuracy = AccuracySearch(self._bench, self._simulate, self._goal)
+        raised = accuracy.raised(attempt)
+        if not self._goal.is_met(raised.score):
+            return self._run(raised.recipe, "on the backend") if raised.score.is_right else raised
+        narrowed = accuracy.narrowed(raised)
+        on_backend = self._run(accuracy.pruned(narrowed).recipe, "on the backend")
+        has_16_bits = narrowed.recipe != raised.recipe
+        if has_16_bits and (on_backend.score.has_fault or self._bench.adds_cpu_ops(on_backend)):
             # Sixteen bits beside eight need conversions, which HTP may refuse.
-            without_savings = self._run(raised.recipe, "on the backend, with float for 16 bits")
-            if without_savings.score.is_right:
-                return without_savings
+            in_float = self._run(accuracy.pruned(raised).recipe, "on the backend, with float for 16 bits")
+            if in_float.score.is_right:
+                return in_float
         return on_backend
 
-    def _raise_accuracy(self, best: TuneAttempt) -> TuneAttempt:
-        """Make free moves, and then costly ones, until the simulation is good enough or gains no more."""
-        batch_size = 1
-        free_moves_tried_at = -EXACT_DB
-        while not self._is_enough(best):
-            before = best
-            if best.score.level_db > free_moves_tried_at + _FREE_RETRY_DB:
-                free_moves_tried_at = best.score.level_db
-                best = self._make_free_moves(best)
-            if not self._is_enough(best):
-                best, batch_size = self._make_costly_moves(best, batch_size)
-            if best is before:
-                break
-        return best
-
-    def _make_free_moves(self, best: TuneAttempt) -> TuneAttempt:
-        """Keep each free move that gains, and say in the recipe how much it gained."""
-        for move in self._bench.free_moves():
-            recipe = move.apply(best.recipe)
-            if self._is_enough(best) or recipe == best.recipe:
-                continue
-            tried = self._simulate(recipe, move.name)
-            if tried.score.gains_on(best.score, _FREE_GAIN_DB):
-                best = replace(tried, recipe=recipe.with_reason(_gain_in_words(move, best, tried)))
-        return best
-
-    def _make_costly_moves(self, best: TuneAttempt, batch_size: int) -> tuple[TuneAttempt, int]:
-        """Make the likeliest moves together. Return the better attempt, and the size for the next batch.
-
-        Several equal losses hide one another, so the batch doubles for as long as it gains little.
-        """
-        moves = self._bench.moves_for_accuracy(best)
-        if not moves:
-            return best, batch_size
-        while True:
-            batch = together(moves[:batch_size])
-            tried = self._simulate(batch.apply(best.recipe), batch.name)
-            if tried.score.gains_on(best.score, _LARGE_GAIN_DB):
-                return tried, batch_size
-            took_every_move = batch_size >= len(moves)
-            gains_at_all = tried.score.level_db > best.score.level_db
-            if tried.score.gains_on(best.score, _GAIN_DB) or (took_every_move and gains_at_all):
-                return tried, 2 * batch_size
-            if took_every_move:
-                return best, batch_size
-            batch_size *= 2
-
-    def _cheapen(self, best: TuneAttempt) -> TuneAttempt:
-        """Make the largest saving of each group with which the simulation is still good enough."""
-        for alternatives in self._bench.savings(best.recipe):
-            for move in _cheapest_first(alternatives):
-                tried = self._simulate(move.apply(best.recipe), move.name)
-                if self._is_enough(tried) and not tried.score.status.fails:
-                    best = tried
-                    break
-        return best
+    def _with_margin(self, attempt: TuneAttempt) -> TuneAttempt | None:
+        """Aim higher in the simulation, for a recipe that loses too much on the backend."""
+        simulation = self._simulate(attempt.recipe, "as it is")
+        if self._goal.is_met(simulation.score):
+            margin_db = max(_BACKEND_MARGIN_DB, -(attempt.score.margin_db or 0.0))
+            self._goal = replace(self._goal, least_db=simulation.score.level_db + margin_db)
+        improved = self._accurate(simulation)
+        return None if improved.recipe.without_notes() == attempt.recipe.without_notes() else improved
 
     def _round_the_fault(self, attempt: TuneAttempt) -> TuneAttempt | None:
         """Return the run of the cheapest move that mends the fault, or else of one that makes progress."""
         progress = None
-        for move in _cheapest_first(self._bench.ways_round_fault(attempt)):
-            tried = self._run(move.apply(attempt.recipe), move.name)
-            score = tried.score
-            if score.is_right:
-                return tried
-            does_better = score.gains_on(attempt.score, _LARGE_GAIN_DB) or score.gets_past(attempt.score)
-            if progress is None:
-                # The same fault may be in each of the model's repeated blocks, and then no score changes.
-                if does_better or move.removes_a_fault:
-                    progress = tried
-            elif does_better and score.level_db > progress.score.level_db + _LARGE_GAIN_DB:
-                progress = tried
+        for group in self._bench.ways_round_fault(attempt):
+            for move in sorted(group, key=_surest_then_cheapest):
+                recipe = move.apply(attempt.recipe)
+                if recipe == attempt.recipe:
+                    continue
+                tried = self._run(recipe, move.name)
+                score = tried.score
+                if score.was_refused or tried.recipe == attempt.recipe:
+                    continue
+                if score.is_right or (score.is_near_miss and not attempt.score.is_near_miss):
+                    if not score.is_too_slow:
+                        return tried
+                    # Another move may meet the bars on speed too.
+                    progress = _faster_usable(progress, tried)
+                elif progress is None or not progress.score.is_usable:
+                    if _is_progress(move, score, attempt.score, progress):
+                        progress = tried
+                    if progress is tried and move.removes_a_fault and not move.cost.cpu_nodes:
+                        return tried
+            if progress and progress.score.is_usable and not progress.score.cpu_ops:
+                break
         return progress
 
-    def _is_enough(self, simulation: TuneAttempt) -> bool:
-        """Tell whether a simulation needs no more bits. They would not mend one that fails outright."""
-        score = simulation.score
-        return score.has_fault or (score.is_right and score.level_db >= self._least_db)
+    def _make_faster(self, best: TuneAttempt) -> None:
+        """Bring more ops back from the CPU, and then take out the workarounds that are not needed."""
+        while moves := self._bench.moves_onto_htp(best):
+            tried = self._run_move(together(moves), best)
+            if tried.score.is_usable and tried.score.cpu_ops < best.score.cpu_ops:
+                best = tried
+        for move in sorted(self._bench.moves_for_speed(best), key=lambda move: move.cost):
+            tried = self._run_move(move, best)
+            if tried.score.is_usable and tried.score.demerit <= best.score.demerit:
+                best = tried
+
+    def _run_move(self, move: Move, attempt: TuneAttempt) -> TuneAttempt:
+        return self._run(move.apply(attempt.recipe), move.name)
 
     def _simulate(self, recipe: Recipe, label: str) -> TuneAttempt:
         return self._attempt(recipe, label, simulated=True)
@@ -192,21 +193,33 @@ class Search:
         return self._attempt(recipe, label, simulated=False)
 
     def _attempt(self, recipe: Recipe, label: str, *, simulated: bool) -> TuneAttempt:
-        score = self._bench.score(recipe, label, simulated=simulated)
-        attempt = TuneAttempt(recipe=recipe, score=score, simulated=simulated)
+        attempt = self._bench.attempt(recipe, label, simulated=simulated)
         self._attempts.append(attempt)
+        if best := self._best():
+            self._on_best(best.recipe)
         return attempt
 
 
-def _cheapest_first(moves: Iterable[Move]) -> list[Move]:
-    return sorted(moves, key=lambda move: move.cost)
+def _surest_then_cheapest(move: Move) -> tuple[object, ...]:
+    """Return a key that sorts first the moves that keep most on HTP, and of those the ones known to work."""
+    return move.cost.cpu_nodes, not move.removes_a_fault, move.cost
 
 
-def _nearness(attempt: TuneAttempt) -> tuple[bool, int, bool]:
-    """Return a key that sorts the best attempt last. Of two that are level, the backend's run counts more."""
-    return attempt.score.is_right, round(attempt.score.level_db), not attempt.simulated
+def _is_progress(move: Move, score: Score, before: Score, progress: TuneAttempt | None) -> bool:
+    """Tell whether a move that leaves the model wrong has still helped, and more than any earlier one."""
+    does_better = score.gains_on(before, LARGE_GAIN_DB) or score.gets_past(before)
+    if progress is None:
+        # Another fault may keep the score from changing.
+        return does_better or move.removes_a_fault
+    return does_better and score.level_db > progress.score.level_db + LARGE_GAIN_DB
 
 
-def _gain_in_words(move: Move, before: TuneAttempt, after: TuneAttempt) -> str:
-    opening = move.name[0].upper() + move.name[1:]
-    return f"{opening} it goes from {before.score.level_db:.1f} dB to {after.score.level_db:.1f} dB."
+def _faster_usable(earlier: TuneAttempt | None, usable: TuneAttempt) -> TuneAttempt:
+    if earlier and earlier.score.is_usable and earlier.score.demerit <= usable.score.demerit:
+        return earlier
+    return usable
+
+
+def _nearness(score: Score) -> tuple[bool, bool, int]:
+    """Return a key that sorts last the best of the attempts that are not good enough."""
+    return score.is_right, score.stopped_by is None, round(score.level_db)

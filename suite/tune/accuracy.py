@@ -1,0 +1,158 @@
+"""Wins back lost accuracy in the quantizer's simulation, and then gives up whatever was not needed."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from suite.records.recipe import Recipe
+from suite.records.result import EXACT_DB
+from suite.tune.moves import Move, together
+from suite.tune.scores import Score, TuneAttempt
+
+# A move must gain this much to be kept. A free move changes every layer, and must gain more.
+_GAIN_DB = 0.5
+_FREE_GAIN_DB = 1.0
+# This much is clear progress.
+LARGE_GAIN_DB = 3.0
+# A large loss hides what the free moves gain, so they are tried again once the level has risen by this much.
+_FREE_RETRY_DB = 10.0
+# A batch of moves aims this far above the bar, or this far above the present level if the bar has no level.
+_AIM_PAST_THE_BAR_DB = 1.0
+_BLIND_STEP_DB = 6.0
+
+
+class AccuracyMoves(Protocol):
+    """Proposes the moves that trade accuracy against speed. Any method may raise OutOfTime."""
+
+    def free_moves(self) -> Iterable[Move]:
+        """Return the moves that may gain accuracy with no more bits."""
+
+    def moves_for_accuracy(self, attempt: TuneAttempt, gain_db: float) -> tuple[Sequence[Move], int]:
+        """Return the moves that buy accuracy, the best buy first, and how many of them this gain takes."""
+
+    def narrowings(self, recipe: Recipe) -> Sequence[Move]:
+        """Return the moves that each give one entry fewer bits."""
+
+    def removals_of_bits(self, recipe: Recipe) -> Sequence[Move]:
+        """Return the moves that each take out one entry that buys accuracy."""
+
+    def removals_of_free_moves(self, recipe: Recipe) -> Sequence[Move]:
+        """Return the moves that each undo one free move."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccuracyGoal:
+    """What a simulation must reach, apart from being right."""
+
+    least_db: float = -EXACT_DB
+    # Free moves are made up to this level too. No speed is given up for it.
+    wanted_db: float = -EXACT_DB
+
+    def is_met(self, score: Score) -> bool:
+        return score.is_right and score.level_db >= self.least_db
+
+    def is_met_safely(self, score: Score) -> bool:
+        return self.is_met(score) and score.level_db >= self.wanted_db
+
+    def shortfall_db(self, score: Score) -> float:
+        """Return how much a simulation that does not meet the goal should gain."""
+        shortfall = max(self.least_db - score.level_db, -(score.margin_db or 0.0))
+        return shortfall + _AIM_PAST_THE_BAR_DB if shortfall > 0 else _BLIND_STEP_DB
+
+
+class AccuracySearch:
+    """Changes a recipe until its simulation meets a goal."""
+
+    def __init__(
+        self, moves: AccuracyMoves, simulate: Callable[[Recipe, str], TuneAttempt], goal: AccuracyGoal
+    ) -> None:
+        """`simulate` scores a recipe, and is given the words that name the run for the user."""
+        self._moves = moves
+        self._simulate = simulate
+        self._goal = goal
+
+    def raised(self, best: TuneAttempt) -> TuneAttempt:
+        """Make free moves, and then costly ones, until the simulation meets the goal or gains no more."""
+        least_batch = 1
+        free_moves_tried_at = None
+        while not self._goal.is_met_safely(best.score):
+            before = best
+            if free_moves_tried_at is None or best.score.level_db > free_moves_tried_at + _FREE_RETRY_DB:
+                best = self._with_free_moves(best)
+                free_moves_tried_at = best.score.level_db
+            if not self._goal.is_met(best.score):
+                best, least_batch = self._with_costly_moves(best, least_batch)
+            if best is before:
+                break
+        return best
+
+    def narrowed(self, best: TuneAttempt) -> TuneAttempt:
+        """Give fewer bits to every entry that can do with those."""
+        return self._with_savings(best, self._moves.narrowings(best.recipe))
+
+    def pruned(self, best: TuneAttempt) -> TuneAttempt:
+        """Take out each change without which the goal is still met, starting with the costliest."""
+        for move in sorted(self._moves.removals_of_bits(best.recipe), key=lambda move: move.cost):
+            best = self._with_savings(best, [move])
+        for move in self._moves.removals_of_free_moves(best.recipe):
+            tried = self._simulate(move.apply(best.recipe), move.name)
+            least_db = min(self._goal.wanted_db, best.score.level_db - _FREE_GAIN_DB)
+            if self._goal.is_met(tried.score) and tried.score.level_db >= least_db:
+                best = tried
+            elif not tried.score.was_refused and _sentence_start(move) not in best.recipe.reason:
+                best = replace(best, recipe=best.recipe.with_reason(_change_in_words(move, best, tried)))
+        return best
+
+    def _with_free_moves(self, best: TuneAttempt) -> TuneAttempt:
+        """Keep each free move that gains, and one that is usually needed unless it does harm."""
+        for move in self._moves.free_moves():
+            recipe = move.apply(best.recipe)
+            if self._goal.is_met_safely(best.score) or recipe == best.recipe:
+                continue
+            tried = self._simulate(recipe, move.name)
+            if tried.score.gains_on(best.score, -_FREE_GAIN_DB if move.is_usually_needed else _FREE_GAIN_DB):
+                best = tried
+        return best
+
+    def _with_costly_moves(self, best: TuneAttempt, least_batch: int) -> tuple[TuneAttempt, int]:
+        """Make the best buys together. Return the better attempt, and the least size of the next batch.
+
+        Several equal losses hide one another, so the batch doubles for as long as it gains little.
+        """
+        moves, planned = self._moves.moves_for_accuracy(best, self._goal.shortfall_db(best.score))
+        if not moves:
+            return best, least_batch
+        batch_size = max(planned, least_batch)
+        while True:
+            batch = together(moves[:batch_size])
+            tried = self._simulate(batch.apply(best.recipe), batch.name)
+            if tried.score.gains_on(best.score, LARGE_GAIN_DB):
+                return tried, least_batch
+            took_every_move = batch_size >= len(moves)
+            gains_at_all = tried.score.level_db > best.score.level_db
+            if tried.score.gains_on(best.score, _GAIN_DB) or (took_every_move and gains_at_all):
+                return tried, 2 * batch_size
+            if took_every_move:
+                return best, least_batch
+            batch_size *= 2
+
+    def _with_savings(self, best: TuneAttempt, savings: Sequence[Move]) -> TuneAttempt:
+        """Make all of these moves if the goal is then still met, and otherwise try each half of them."""
+        if not savings:
+            return best
+        saving = together(savings)
+        tried = self._simulate(saving.apply(best.recipe), saving.name)
+        if self._goal.is_met(tried.score):
+            return tried
+        if len(savings) == 1:
+            return best
+        half = len(savings) // 2
+        return self._with_savings(self._with_savings(best, savings[:half]), savings[half:])
+
+
+def _sentence_start(move: Move) -> str:
+    return f"{move.name[0].upper()}{move.name[1:]}, the simulation goes"
+
+
+def _change_in_words(move: Move, before: TuneAttempt, after: TuneAttempt) -> str:
+    return f"{_sentence_start(move)} from {before.score.level_db:.1f} dB to {after.score.level_db:.1f} dB."

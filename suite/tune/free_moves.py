@@ -1,0 +1,66 @@
+"""The moves that may gain accuracy, and leave every layer with the bits that the flow gives it."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from suite.flows.base import Flow, precision_of
+from suite.records.recipe import SEQUENTIAL_MSE, Purpose, Recipe, RewriteEntry
+from suite.rewrites import REWRITES
+from suite.tune import moves
+from suite.tune.moves import Move, MoveCost
+
+FOR_ACCURACY = [name for name, rewrite in REWRITES.items() if rewrite.purpose is Purpose.ACCURACY]
+# Each of these removes a loss that is large enough to hide the others, so they are first tried together.
+_USUAL_REWRITES = ("shrink_mask_fill", "widen_bias_range")
+
+
+@dataclass(frozen=True)
+class _QuantizerSetting:
+    """A field of a recipe, with the value that `tune` tries for it."""
+
+    field: str
+    value: Any
+    in_words: str
+
+    def move(self) -> Move:
+        return Move(f"with {self.in_words}", MoveCost(), lambda recipe: self._set(recipe, self.value))
+
+    def removal(self, start: Recipe) -> Move:
+        earlier = getattr(start, self.field)
+        return Move(f"without {self.in_words}", MoveCost(), lambda recipe: self._set(recipe, earlier))
+
+    def _set(self, recipe: Recipe, value: Any) -> Recipe:
+        return replace(recipe, **{self.field: value})
+
+
+_PER_CHANNEL = _QuantizerSetting("per_channel", value=True, in_words="per-channel weights")
+_SEARCHED_WEIGHTS = _QuantizerSetting("weights", SEQUENTIAL_MSE, "weights by sequential MSE")
+_HISTOGRAM = _QuantizerSetting("calibration", "histogram", "histogram calibration")
+
+
+def free_moves(flow: Flow, fitting: Collection[str]) -> Iterator[Move]:
+    """Yield the moves in the order in which to try them. `fitting` names the rewrites that fit the model."""
+    rewrites = {name: moves.rewriting(_entry_for(name)) for name in FOR_ACCURACY if name in fitting}
+    usual = [_PER_CHANNEL.move(), *(rewrites.pop(name) for name in _USUAL_REWRITES if name in rewrites)]
+    yield replace(moves.together(usual), is_usually_needed=True)
+    # These change nothing where the moves were kept together.
+    yield from usual
+    if precision_of(flow).weight_bits == 4 and SEQUENTIAL_MSE in flow.weight_methods:
+        yield _SEARCHED_WEIGHTS.move()
+    yield from rewrites.values()
+    yield _HISTOGRAM.move()
+
+
+def removals(recipe: Recipe, start: Recipe) -> list[Move]:
+    """Return the moves that each undo one free move. What the user's own recipe sets is left alone."""
+    undoing = [moves.removal(entry) for entry in recipe.rewrites if entry.purpose is Purpose.ACCURACY]
+    for setting in (_HISTOGRAM, _SEARCHED_WEIGHTS, _PER_CHANNEL):
+        if getattr(recipe, setting.field) != getattr(start, setting.field):
+            undoing.append(setting.removal(start))
+    return undoing
+
+
+def _entry_for(name: str) -> RewriteEntry:
+    reason = f"Quantization loses less if you {REWRITES[name].advice}."
+    return RewriteEntry(name=name, purpose=Purpose.ACCURACY, reason=reason)
