@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TextIO
 from suite.core.errors import OutOfTime, UsageError
 from suite.core.files import lock_folder
 from suite.planning import options
-from suite.probes.budget import CommandBudget
+from suite.probes.budget import CommandBudget, DefaultBudget
 
 if TYPE_CHECKING:
     from suite.pair.spec import Pair
@@ -41,7 +41,7 @@ class OpenedPair:
     folder: Path
 
 
-def add_arguments(parser: argparse.ArgumentParser, budget_help: str) -> None:
+def add_arguments(parser: argparse.ArgumentParser, default_budget: DefaultBudget) -> None:
     """Add the options that both commands take."""
     parser.usage = "%(prog)s TARGET --flow NAME [options]"
     parser.add_argument(
@@ -53,7 +53,12 @@ def add_arguments(parser: argparse.ArgumentParser, budget_help: str) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="write to this folder. The default is reports/<command>-<id>"
     )
-    parser.add_argument("--budget", type=options.positive(float), metavar="SECONDS", help=budget_help)
+    parser.add_argument(
+        "--budget",
+        type=options.positive(float),
+        metavar="SECONDS",
+        help=f"end the whole command after this long, with what it has found. {default_budget.in_words()}",
+    )
     parser.add_argument(
         "--resume",
         action="store_true",

@@ -1,4 +1,4 @@
-"""`tune`: the cheapest recipe that makes a model right, and the model that it builds."""
+"""`tune`: the fastest recipe that makes a model right, and the model that it builds."""
 
 import argparse
 from collections.abc import Callable
@@ -7,30 +7,39 @@ from typing import TYPE_CHECKING
 
 from suite.cli import one_pair
 from suite.core.errors import Exit
+from suite.probes.budget import CommandBudget, DefaultBudget
 
 if TYPE_CHECKING:
+    from suite.records.recipe import Recipe
     from suite.records.result import Result
 
-_DEFAULT_BUDGET = one_pair.DefaultBudget(runs=30, least_seconds=900.0)
+_DEFAULT_BUDGET = DefaultBudget(runs=30, least_seconds=900.0)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    one_pair.add_arguments(parser, f"end the search after this long. {_DEFAULT_BUDGET.in_words()}")
+    one_pair.add_arguments(parser, _DEFAULT_BUDGET)
 
 
 def tune_pair(args: argparse.Namespace, say: Callable[[str], None]) -> tuple["Result", list[str]]:
     """Find a recipe and build its model. Return the verdict on that model, and what to tell the user."""
-    from suite.tune.deliver import deliver
+    budget = CommandBudget(args.budget or _DEFAULT_BUDGET, say)
+    from suite.tune.deliver import as_written, deliver, out_of_time_report
     from suite.tune.folder import TuneFolder
     from suite.tune.tuner import Tuner
 
     def claim(folder: Path) -> None:
         TuneFolder(folder).claim()
 
-    with one_pair.first_run(args, "tune", claim, say) as (prober, target, run, folder):
-        budget = args.budget or _DEFAULT_BUDGET.seconds(run.result.seconds)
-        tuner = Tuner(prober, target, run, budget, say)
-        return deliver(tuner, tuner.run(), folder)
+    with one_pair.opened_pair(args, "tune", claim, budget) as pair:
+        if pair.run is None:
+            return out_of_time_report(pair.target, "the pair had run", None)
+        output = TuneFolder(pair.folder)
+
+        def keep(recipe: "Recipe") -> None:
+            output.keep_best(as_written(recipe, pair.target).to_toml())
+
+        tuner = Tuner(pair.prober, pair.target, pair.run, keep)
+        return deliver(tuner, tuner.run(), output)
 
 
 def main(args: argparse.Namespace) -> int:

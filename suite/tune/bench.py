@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from suite.core.errors import UsageError
-from suite.explain.explainer import Explainer
+from suite.explain.explainer import Explainer, has_backend_fault
 from suite.explain.layers import Analysis
 from suite.flows import flow_named
 from suite.probes.outcome import ProbeResult
@@ -111,8 +111,8 @@ class PairBench:
     def ways_round_fault(self, attempt: TuneAttempt) -> Iterator[Sequence[Move]]:
         """Yield the ways round the nodes that fail by themselves, or else round those that lose most."""
         recipe, score = attempt.recipe, attempt.score
-        if self._first_run.result.outputs and not score.is_near_miss:
-            # An op that has just left the CPU is the first suspect.
+        if not (has_backend_fault(self._first_run.result) or score.is_near_miss):
+            # The fault is new, so an op that has just left the CPU is the first suspect.
             yield self._workarounds.back_to_the_cpu(recipe)
         if score.is_near_miss and not (self.quantizes or self._workarounds.has_rewrites):
             return
@@ -127,8 +127,11 @@ class PairBench:
         suspects = (suspect for suspect in analysis.culprits if not mended.issuperset(suspect.nodes))
         if culprit := failing.culprit if failing else next(suspects, None):
             yield list(self._workarounds.on_htp(culprit, failing))
-            if not score.is_near_miss:
-                yield list(self._workarounds.on_cpu(culprit, failing))
+        if not score.is_near_miss:
+            on_cpu = self._workarounds.on_cpu(culprit, failing) if culprit else ()
+            yield list(on_cpu)
+            if failing is None:
+                yield self._workarounds.back_to_the_cpu(recipe)
 
     def moves_onto_htp(self, attempt: TuneAttempt | None) -> Sequence[Move]:
         if attempt is None:

@@ -16,6 +16,9 @@ from suite.pair.spec import BUILD_SCRIPT
 from suite.records.codec import decode, plain
 
 RECIPE = "recipe.toml"
+# The search keeps its best recipe here, where recipe.toml belongs to an earlier model.
+_BEST_SO_FAR = "best_so_far.toml"
+_UNVERIFIED = "# The best recipe so far of a `tune` that has not finished. It is not verified.\n"
 # The first patterns match a lowered model, and the second all that a delivery could overwrite.
 _LOWERED = ("model.*", "model_*")
 _PATTERNS = (RECIPE, BUILD_SCRIPT, "calibration.pt", "float_model.*", *_LOWERED)
@@ -51,6 +54,9 @@ class TuneFolder:
         self.path = path
         self._record = path / _CACHE / "delivered.json"
         self.staging = path / _CACHE / "staging"
+        self.figures_file = path / _CACHE / "figures.json"
+        # The file that `keep_best` last wrote.
+        self.best_so_far: Path | None = None
 
     def claim(self) -> None:
         """Refuse, before any search, a folder in which tune could overwrite the user's work."""
@@ -68,6 +74,21 @@ class TuneFolder:
                 f"Give another --out, or move that file away.{advice}"
             )
 
+    def keep_best(self, recipe: str) -> None:
+        """Put the text of the best recipe so far on disk, without touching a model or the user's work."""
+        text, delivery = _UNVERIFIED + recipe, self._delivery()
+        if delivery and delivery.files.keys() <= {RECIPE} and not self._users_file([RECIPE], delivery):
+            write_whole(self.empty_staging() / RECIPE, text)
+            self._move_in({RECIPE: file_digest(self.staging / RECIPE)}, delivery, (), verified=False)
+            self.best_so_far = self.path / RECIPE
+        elif self._may_replace_best_so_far():
+            self.best_so_far = self.path / _BEST_SO_FAR
+            write_whole(self.best_so_far, text)
+
+    def _may_replace_best_so_far(self) -> bool:
+        file = self.path / _BEST_SO_FAR
+        return not file.exists() or file.read_bytes().startswith(_UNVERIFIED.encode())
+
     def empty_staging(self) -> Path:
         """Return an empty folder to build in, on the same file system."""
         shutil.rmtree(self.staging, ignore_errors=True)
@@ -80,6 +101,9 @@ class TuneFolder:
         An earlier delivery's other files are removed, except those `in_use` by the command.
         """
         staged = {file.name: file_digest(file) for file in sorted(self.staging.iterdir()) if file.is_file()}
+        best_so_far = (self.path / _BEST_SO_FAR).resolve()
+        if self._may_replace_best_so_far() and best_so_far not in {path.resolve() for path in in_use}:
+            best_so_far.unlink(missing_ok=True)
         delivery = self._delivery() or self._unrecorded_delivery(staged)
         obstacle = self._users_file([*staged, *delivery.files], delivery, staged)
         holds_verified = delivery.verified and any((self.path / name).exists() for name in delivery.files)
@@ -104,6 +128,7 @@ class TuneFolder:
         for name, digest in staged.items():
             old_or_new.setdefault(name, []).append(digest)
         with _uninterrupted():
+            self.figures_file.unlink(missing_ok=True)
             # After a kill between two moves, the old files and the new are all still known to be tune's.
             self._write_record(_Delivery(files=old_or_new, verified=verified))
             for name in staged:

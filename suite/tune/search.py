@@ -168,7 +168,7 @@ class Search:
                         progress = tried
                     if progress is tried and move.removes_a_fault and not move.cost.cpu_nodes:
                         return tried
-            if progress and progress.score.is_usable and not progress.score.cpu_ops:
+            if progress and progress.score.is_usable:
                 break
         return progress
 
@@ -210,7 +210,8 @@ def _is_progress(move: Move, score: Score, before: Score, progress: TuneAttempt 
     does_better = score.gains_on(before, LARGE_GAIN_DB) or score.gets_past(before)
     if progress is None:
         # Another fault may keep the score from changing.
-        return does_better or move.removes_a_fault
+        does_harm = before.stopped_by is None and score.level_db < before.level_db - LARGE_GAIN_DB
+        return does_better or (move.removes_a_fault and not does_harm)
     return does_better and score.level_db > progress.score.level_db + LARGE_GAIN_DB
 
 

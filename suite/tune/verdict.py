@@ -1,13 +1,17 @@
 """Says whether a tuned model is verified, and on which samples its figures were measured."""
 
+import math
 from collections.abc import Sequence
 
+from suite.records.answers import AGREEMENT
 from suite.records.identity import Identity
 from suite.records.result import Result, Status
 from suite.report.accuracy import shown_metrics
 from suite.report.text import plural
 from suite.tune.samples import ENOUGH_SAMPLES, Obstacle, Split
+from suite.tune.scores import is_near_miss, margin_db
 
+_Z_OF_95_PERCENT = 1.645
 # A result that a limit ended says nothing of its recipe.
 LIMIT_OPTIONS = {Status.TIMEOUT: "--timeout", Status.OOM: "--memory-limit"}
 _OBSTACLES = {
@@ -27,7 +31,9 @@ def verdict_lines(
     figures = ", ".join(f"{name} {value:.5g}" for name, value in shown_metrics(result).items())
     outcome = f"{result.status}, {figures}" if figures else str(result.status)
     if result.status.is_right:
-        return [f"Verified: {outcome}.", _measured_on(split, identity)]
+        return [f"Verified: {outcome}.", _measured_on(split, identity), *_luck(result)]
+    if is_near_miss(result, result.require):
+        return _near_miss_lines(result, outcome)
     if limit := LIMIT_OPTIONS.get(result.status):
         return [f"The model could not be judged: {result.message}. Raise {limit}, and run it again to go on."]
     if on_held_back:
@@ -42,6 +48,39 @@ def verdict_lines(
     if result.metrics:
         lines.append(f"Those figures are from the {plural(result.calls, 'sample')} that the search used.")
     return lines
+
+
+def _near_miss_lines(result: Result, outcome: str) -> list[str]:
+    """Say why a model that meets --require is handed over as a mismatch."""
+    margin = margin_db(result.metrics, result.require)
+    by_far = "" if margin is None else f" with {margin:.0f} dB to spare"
+    return [
+        f"Not verified: {outcome}, on {plural(result.calls, 'sample')}. The judge finds a little more error "
+        f"than the precision explains: {result.message}.",
+        f"It meets --require{by_far}, so tune sent no op to the CPU to close that gap, and the gate below will "
+        "fail too. Without --require, tune goes on until the judge passes, even by way of the CPU.",
+    ]
+
+
+def _luck(result: Result) -> list[str]:
+    """Warn if too few answers were compared to show that new ones will meet the bar on agreement."""
+    bar, compared = result.require.get(AGREEMENT), result.task.compared if result.task else 0
+    if bar is None or not compared:
+        return []
+    least = least_likely_share(result.metrics[AGREEMENT], compared)
+    if least >= bar:
+        return []
+    return [
+        f"Only {compared} answers were compared, so the true agreement may be as low as {least:.0%}. "
+        "Give more samples to narrow that."
+    ]
+
+
+def least_likely_share(share: float, count: int) -> float:
+    """Return the lower end of Wilson's one-sided 95% interval, for a share that was seen among `count`."""
+    spread = _Z_OF_95_PERCENT**2 / count
+    half_width = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
+    return (share + spread / 2 - half_width) / (1 + spread)
 
 
 def _doubt(result: Result) -> list[str]:

@@ -53,7 +53,10 @@ class Workarounds:
 
     def mended_nodes(self, recipe: Recipe) -> set[str]:
         """Return the nodes that the recipe's workarounds deal with, which a search for a fault leaves out."""
-        nodes = {name for entry in recipe.layers if entry.purpose is Purpose.WORKAROUND for name in entry.nodes}
+        nodes: set[str] = set()
+        for layer in recipe.layers:
+            if layer.purpose is Purpose.WORKAROUND or layer.precision == "cpu":
+                nodes.update(layer.nodes)
         for entry in recipe.rewrites:
             if entry.purpose is Purpose.WORKAROUND:
                 nodes.update(self._fits.get(entry.name, ()) if entry.selects_all else entry.nodes)
@@ -61,7 +64,9 @@ class Workarounds:
 
     def onto_htp(self, recipe: Recipe, run: ProbeResult) -> list[Move]:
         """Return, for the nodes that the framework left on the CPU, rewrites that have not been tried yet."""
-        on_cpu = _nodes_on_cpu(run).difference(recipe.applied_to(self._target.nodes).nodes("cpu"))
+        on_cpu = _nodes_on_cpu(run).intersection(self._target.nodes)
+        if on_cpu:
+            on_cpu.difference_update(recipe.applied_to(self._target.nodes).nodes("cpu"))
         if not on_cpu:
             return []
         tried = {entry.name for entry in recipe.rewrites}.union(entry.name for entry, _ in self._onto_htp)
