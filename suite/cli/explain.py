@@ -7,20 +7,17 @@ from typing import TYPE_CHECKING
 
 from suite.cli import one_pair
 from suite.core.errors import Exit, Stop, UsageError
+from suite.probes.budget import CommandBudget, DefaultBudget
 
 if TYPE_CHECKING:
     from suite.explain.explainer import Explanation
     from suite.records.runs import Settings
 
-_DEFAULT_BUDGET = one_pair.DefaultBudget(runs=5, least_seconds=120.0)
+_DEFAULT_BUDGET = DefaultBudget(runs=15, least_seconds=600.0)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    one_pair.add_arguments(
-        parser,
-        "end the search for a backend's fault, and that for where the time goes, after this long each. "
-        f"{_DEFAULT_BUDGET.in_words()}",
-    )
+    one_pair.add_arguments(parser, _DEFAULT_BUDGET)
 
 
 def _claim(folder: Path) -> None:
@@ -34,17 +31,20 @@ def explain_pair(
     args: argparse.Namespace, say: Callable[[str], None]
 ) -> tuple["Explanation", "Settings", Path]:
     """Explain the pair and write its page. Return the explanation, the pair's settings and the folder."""
+    budget = CommandBudget(args.budget or _DEFAULT_BUDGET, say)
     from suite.explain import output
-    from suite.explain.explainer import Explainer
+    from suite.explain.explainer import Explainer, unmeasured
 
-    with one_pair.first_run(args, "explain", _claim, say) as (prober, target, run, folder):
-        result = run.result
-        budget = args.budget or _DEFAULT_BUDGET.seconds(result.seconds)
-        explanation = Explainer(prober, say).explain(target, run, budget)
+    with one_pair.opened_pair(args, "explain", _claim, budget) as pair:
+        if pair.run is None:
+            explanation = unmeasured(pair.target, None)
+        else:
+            explanation = Explainer(pair.prober, budget.say).explain(pair.target, pair.run)
         if not explanation.layers:
+            result = explanation.result
             raise Stop(f"{result.id} gives no graph to explain. It is {result.status}: {result.message}")
-        output.write(explanation, target.settings, folder)
-    return explanation, target.settings, folder
+        output.write(explanation, pair.target.settings, pair.folder)
+    return explanation, pair.target.settings, pair.folder
 
 
 def main(args: argparse.Namespace) -> int:

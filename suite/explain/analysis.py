@@ -31,6 +31,8 @@ _NEGLIGIBLE_DB = 90.0
 # Nodes are blamed down to this far from the worst.
 _SPREAD_DB = 20.0
 _MOST_CULPRITS = 12
+# Each effect takes a run of the whole model, so with no limit the time would grow with the square of its size.
+_MOST_EFFECTS = 400
 
 
 def analyse(tapping: Tapping, send: Send) -> None:
@@ -47,7 +49,9 @@ def analyse(tapping: Tapping, send: Send) -> None:
     def sqnr_of(outputs: Tensors) -> float:
         return job.evidence.sqnr_between(inputs, outputs, exact_outputs)
 
-    effects = _effects(errors_of, sqnr_of, deadline)
+    suspects = _likeliest_first(errors_of)
+    effects = _effects(suspects[:_MOST_EFFECTS], errors_of, sqnr_of, deadline, send)
+    effects_left_out = len(suspects) - len(effects)
     effects |= _effects_of_gross_faults(
         taps.steps, effects, {node for node in faulty if backend.own_db[node] < _GROSS_DB}
     )
@@ -76,7 +80,7 @@ def analyse(tapping: Tapping, send: Send) -> None:
         )
         for step in taps.steps
     ]
-    send(analysis=Analysis(layers, _grouped(diagnosed, effects, layers)))
+    send(analysis=Analysis(layers, _grouped(diagnosed, effects, layers), effects_left_out))
 
 
 def _faulty_nodes(simulation: NodeErrors, backend: NodeErrors) -> set[str]:
@@ -88,15 +92,28 @@ def _faulty_nodes(simulation: NodeErrors, backend: NodeErrors) -> set[str]:
     }
 
 
+def _likeliest_first(errors_of: Mapping[str, NodeErrors]) -> list[str]:
+    """Return the nodes whose own errors are not negligible, starting with the largest."""
+    typical_db = {node: errors.typical_error_db(node) for node, errors in errors_of.items()}
+    suspects = [node for node, level in typical_db.items() if level < _NEGLIGIBLE_DB]
+    return sorted(suspects, key=lambda node: (typical_db[node], node))
+
+
 def _effects(
-    errors_of: Mapping[str, NodeErrors], sqnr_of: Callable[[Tensors], float], deadline: float
+    nodes: Sequence[str],
+    errors_of: Mapping[str, NodeErrors],
+    sqnr_of: Callable[[Tensors], float],
+    deadline: float,
+    send: Send,
 ) -> dict[str, float]:
     """Return the outputs' SQNR with each node's error alone, for as many nodes as there is time for."""
-    typical_db = {node: errors.typical_error_db(node) for node, errors in errors_of.items()}
     effects = {}
-    for node in sorted(typical_db, key=lambda node: (typical_db[node], node)):
-        if time.monotonic() < deadline and typical_db[node] < _NEGLIGIBLE_DB:
-            effects[node] = sqnr_of(errors_of[node].outputs_with_error(node))
+    for number, node in enumerate(nodes, 1):
+        if time.monotonic() >= deadline:
+            break
+        send(progress=f"measuring the effect of node {number} of {len(nodes)}")
+        effects[node] = sqnr_of(errors_of[node].outputs_with_error(node))
+    send(progress="looking for the causes")
     return effects
 
 
@@ -161,10 +178,14 @@ def _grouped(
     for harmed in groups.values():
         worst = diagnosed[harmed[0]]
         nodes = list(dict.fromkeys(name for node in harmed for name in diagnosed[node].nodes))
-        reach = [layer.name for layer in layers if layer.name in nodes or set(nodes) & set(layer.reads)]
         effect_db = _joint_effect([effects[node] for node in harmed])
-        culprits.append(replace(worst, nodes=nodes, effect_db=effect_db, reach=reach))
-    return sorted(culprits, key=lambda culprit: culprit.effect_db or 0.0)[:_MOST_CULPRITS]
+        culprits.append(replace(worst, nodes=nodes, effect_db=effect_db))
+    worst_few = sorted(culprits, key=lambda culprit: culprit.effect_db or 0.0)[:_MOST_CULPRITS]
+    return [replace(culprit, reach=_with_readers(set(culprit.nodes), layers)) for culprit in worst_few]
+
+
+def _with_readers(nodes: set[str], layers: Sequence[Layer]) -> list[str]:
+    return [layer.name for layer in layers if layer.name in nodes or nodes.intersection(layer.reads)]
 
 
 def _joint_effect(effects: Sequence[float]) -> float:

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -107,6 +107,10 @@ class Diagnosis:
         self._simulated_nodes = simulated_nodes
         self._float_nodes = set(float_nodes)
         self._makers = {name: step for step in taps.steps for name in step.results}
+        # Each blamed node is followed back through the same values, so each value is looked at only once.
+        self._peak = cache(self._peak_of)
+        self._has_fill = cache(self._holds_a_fill)
+        self._largest_channel = cache(lambda name: _largest_channel(exact[name]))
 
     def makers_of(self, step: Step) -> list[Step]:
         """Return the steps whose results this step reads."""
@@ -259,18 +263,18 @@ class Diagnosis:
 
     def _spread(self, step: Step, has_trouble: Callable[[str], bool]) -> list[Step]:
         """Return the step where the trouble of `step` starts, and every step whose result inherits it."""
-        carriers = [self._path(step, has_trouble)[0]]
+        first = self._path(step, has_trouble)[0]
+        carriers = {first.name: first}
         for candidate in self._taps.steps:
-            if candidate in carriers or not any(map(has_trouble, candidate.results)):
-                continue
-            if any(maker in carriers for maker in self.makers_of(candidate)):
-                carriers.append(candidate)
-        return carriers
+            inherits = any(maker.name in carriers for maker in self.makers_of(candidate))
+            if inherits and any(map(has_trouble, candidate.results)):
+                carriers.setdefault(candidate.name, candidate)
+        return list(carriers.values())
 
-    def _peak(self, name: str) -> float:
+    def _peak_of(self, name: str) -> float:
         return peak(self._exact[name]) if name in self._exact else 0.0
 
-    def _has_fill(self, name: str) -> bool:
+    def _holds_a_fill(self, name: str) -> bool:
         return name in self._taps.varying and name in self._exact and fill_of(self._exact[name]) is not None
 
     def _is_past_calibration(self, name: str) -> bool:
@@ -280,7 +284,7 @@ class Diagnosis:
     def _has_outlier(self, name: str, size: float) -> bool:
         """Tell whether a value has an outlier channel that could have grown into one of this size."""
         is_large = self._peak(name) >= size * _OUTLIER_SHARE
-        return is_large and _largest_channel(self._exact[name]).ratio >= _UNEVEN
+        return is_large and self._largest_channel(name).ratio >= _UNEVEN
 
     def _constant(self, name: str) -> torch.Tensor | None:
         """Return a value that is stored, or computed only from stored ones. Any other gives None."""

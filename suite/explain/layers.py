@@ -68,6 +68,8 @@ class Analysis:
     layers: Sequence[Layer]
     # The worst culprit comes first.
     culprits: Sequence[Culprit] = ()
+    # How many nodes have an error whose effect on the outputs was not measured.
+    effects_left_out: int = 0
 
 
 @dataclass(frozen=True)

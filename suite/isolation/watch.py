@@ -6,11 +6,11 @@ import re
 import selectors
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, Protocol
 
 import psutil
 
@@ -43,6 +43,16 @@ class Limits:
 
     seconds: float
     memory_mb: float
+
+
+class Overseer(Protocol):
+    """Follows every child of a launcher, and ends one that outlasts a whole command's time."""
+
+    def check(self) -> None:
+        """Raise if the command has no time left. This is called before each child, and after one times out."""
+
+    def allows(self, fields: Mapping[str, Any]) -> bool:
+        """Say whether a child that has sent these fields may go on. This is called many times a second."""
 
 
 @dataclass(frozen=True)
@@ -111,13 +121,21 @@ class ChildReport:
     peak_rss_mb: float
 
 
-def watch(pid: int, parent: Connection, log: int, events: int, faults: int, limits: Limits) -> ChildReport:
+def watch(
+    pid: int,
+    parent: Connection,
+    log: int,
+    events: int,
+    faults: int,
+    limits: Limits,
+    overseer: Overseer | None,
+) -> ChildReport:
     """Read the child's three pipes and enforce its limits, until the warm parent says that it has ended.
 
     Raises EOFError or ConnectionError if the warm parent dies first.
     """
     output = _ChildOutput()
-    guard = _LimitGuard(pid, limits)
+    guard = _LimitGuard(pid, limits, overseer)
     with selectors.DefaultSelector() as selector:
         # Each pipe is registered with the function that takes its data.
         selector.register(log, selectors.EVENT_READ, output.capture.feed)
@@ -216,8 +234,9 @@ class _ChildOutput:
 class _LimitGuard:
     """Kills a child's process group when it passes a limit, deadlocks, or hangs after a fault."""
 
-    def __init__(self, pid: int, limits: Limits) -> None:
+    def __init__(self, pid: int, limits: Limits, overseer: Overseer | None) -> None:
         self._pid = pid
+        self._overseer = overseer
         self._limits = limits
         self.memory = _MemoryGauge(pid)
         self.started_at = time.monotonic()
@@ -247,6 +266,8 @@ class _LimitGuard:
         # A child asks for more time by sending `extra_seconds`, as the judge does for its own work.
         if self._counted_seconds(output, now) > self._limits.seconds + output.fields.get("extra_seconds", 0):
             return TimedOut(self._limits.seconds)
+        if self._overseer and not self._overseer.allows(output.fields):
+            return TimedOut(now - self.started_at)
         if self.memory.poll(now) > self._limits.memory_mb:
             return OutOfMemory(self._limits.memory_mb)
         if self._is_deadlocked(now):

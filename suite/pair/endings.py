@@ -17,6 +17,7 @@ from suite.pair.speed_bars import with_speed_bars
 from suite.records.codec import decode
 from suite.records.cost import Cost
 from suite.records.generation import in_graph
+from suite.records.identity import ExportedIdentity
 from suite.records.result import Attempt, Circumstance, Result, Stage, Status
 
 _NO_REASON_LOGGED = "the framework did not delegate it, and logs no reason"
@@ -53,6 +54,8 @@ class ChildNotes:
     ops_kept_on_cpu: Sequence[str] = ()
     # Whether the child had sent its whole verdict, and gone on to estimate the model's cost.
     is_estimating: bool = False
+    # Only a request that asks for it has one, and only if the model was exported.
+    identity: ExportedIdentity | None = None
 
     @property
     def suspects_on_backend(self) -> dict[str, Sequence[str]]:

@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from suite.core import machine
@@ -20,6 +21,7 @@ from suite.pair import known
 from suite.pair.endings import ChildNotes, result_of, result_without_report
 from suite.pair.spec import ARTIFACTS_FOLDER, Pair, PairRequest, options_for
 from suite.records.codec import decode
+from suite.records.identity import ExportedIdentity
 from suite.records.inspection import INSPECTION_FILE, Inspection
 from suite.records.ran_on import RanOn
 from suite.records.result import Result, Stage, Status
@@ -44,6 +46,9 @@ class Record:
     # For each lowered node: the exported node that it was made from, and its partition.
     placement: Sequence[tuple[str, int | None]] = ()
     inspection: Inspection | None = None
+    # These two are for sharing the run. The second is None unless the request has bars on speed.
+    identity: ExportedIdentity | None = None
+    result_before_speed_bars: Result | None = None
 
 
 class Executor:
@@ -85,6 +90,7 @@ class Executor:
         if request.settings.isolation == "fork":
             return _run_child(self.warm(), request)
         with Launcher(self._scratch, self._launcher.toolchain) as launcher:
+            launcher.overseer = self._launcher.overseer
             launcher.warm("suite.pair.warm:import_flows", [request.pair.flow])
             return _run_child(launcher, request)
 
@@ -235,10 +241,24 @@ def _run_child(launcher: Launcher, request: PairRequest) -> Record:
         result = replace(
             result, passes=[name for name, has_changed in inspection.passes.items() if has_changed]
         )
-    result = known.linked(result, notes.suspects_on_backend, is_onnx_file=request.pair.case.origin.holds_onnx)
+    linked = partial(
+        known.linked, suspected=notes.suspects_on_backend, is_onnx_file=request.pair.case.origin.holds_onnx
+    )
+    before_speed_bars = None
+    if notes.identity and request.settings.speed_bars:
+        unbarred = replace(request, settings=request.settings.without_speed_bars())
+        before_speed_bars = linked(result_of(unbarred, report, notes, folder))
     artifacts.pop(INSPECTION_FILE, None)
     kept_artifacts = artifacts if request.keep_artifacts else {}
-    return Record(result, report.log, kept_artifacts, notes.placement, inspection)
+    return Record(
+        linked(result),
+        report.log,
+        kept_artifacts,
+        notes.placement,
+        inspection,
+        notes.identity,
+        before_speed_bars,
+    )
 
 
 def out_of_room(folder: Path, report: watch.ChildReport) -> bool:

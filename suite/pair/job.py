@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,13 @@ class Clock:
         self._simulated = figures
         self.send(simulated=figures)
         self.show_progress(self.stage)
+
+    def counting(self, calls: Sequence[Tensors]) -> Iterator[Tensors]:
+        """Yield each call, and send how far along they are."""
+        for number, inputs in enumerate(calls, 1):
+            self.send(progress=f"running sample {number} of {len(calls)}")
+            yield inputs
+        self.send(progress="")
 
     def show_progress(self, activity: str) -> None:
         """Have the terminal show what the pair is doing."""

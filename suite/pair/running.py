@@ -67,7 +67,7 @@ def load_and_run(
         lowered = _as_loaded(job, flow, lowered, runner)
         clock.send(ran_on=runner.ran_on, from_device=runner.ran_on is RanOn.DEVICE)
         clock.announce(Stage.RUN)
-        outputs = runner.run(copies(inputs) for inputs in calls)
+        outputs = runner.run(copies(inputs) for inputs in clock.counting(calls))
         clock.send(measured_ms=runner.measure_ms())
     return lowered, outputs
 

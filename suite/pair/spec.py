@@ -63,6 +63,8 @@ class PairRequest:
     estimate: bool = False
     # Keep the artifacts in a subfolder of this name, as each graph of a model that generates does.
     artifacts_subfolder: str = ""
+    # Send the exported model's identity, under which other commands can find this run.
+    identifies: bool = False
 
     @property
     def seconds(self) -> float:

@@ -23,6 +23,7 @@ from suite.pair import (
 from suite.pair.brought_back import BroughtBackRunner
 from suite.pair.edges import Edges, dequantized, follow_input_scales
 from suite.pair.evidence import Evidence, Outputs, for_judge
+from suite.pair.identifying import send_identity
 from suite.pair.job import Clock, PairJob
 from suite.pair.postprocess import Postprocess, unread_warnings
 from suite.pair.requirements import is_blind, with_accuracy
@@ -106,6 +107,14 @@ def prepare(
     return job_for(request, flow, clock, loaded, PairJob), loaded.reference
 
 
+def identify(request: PairRequest, send: Send) -> None:
+    """Build and export the case, and send the `files` and the `identity` that its run would have."""
+    clock = Clock(send)
+    loaded = _load(request, flow_named(request.pair.flow), clock)
+    _export(request, loaded.subject, clock)
+    send_identity(request, loaded.subject, loaded.reference, loaded.postprocess, send)
+
+
 def _load(request: PairRequest, flow: Flow, clock: Clock, built: Built | None = None) -> LoadedCase:
     """Build the case, and run it as it is."""
     case, settings = request.pair.case, request.settings
@@ -136,6 +145,8 @@ def job_for(request: PairRequest, flow: Flow, clock: Clock, loaded: LoadedCase, 
     evidence = _evidence(request, flow, subject, loaded.reference, loaded.postprocess)
 
     _export(request, subject, clock)
+    if request.identifies:
+        send_identity(request, subject, loaded.reference, loaded.postprocess, clock.send)
     job = kind(request, flow, subject, evidence, clock, _applied_recipe(loaded.recipe, flow, subject))
     for warning in subject.warnings:
         job.warn(warning)

@@ -16,6 +16,7 @@ from suite.isolation import linux
 from suite.pair.execute import Executor, Record
 from suite.pair.spec import Pair, PairRequest, wants_estimate
 from suite.plugin.plan import Plan, stage_file
+from suite.probes.shared_runs import MOST_SHARED_PAIRS, SharedRuns
 from suite.records.result import Result, Status, worst_of
 from suite.records.runs import Manifest, rerun_command
 from suite.toolchain import HERE
@@ -30,6 +31,8 @@ class Worker:
     def __init__(self, plan: Plan, executor: Executor) -> None:
         self.plan = plan
         self.executor = executor
+        is_shared = 0 < len(plan.pairs) <= MOST_SHARED_PAIRS and not (plan.is_remote or plan.inspect)
+        self._shared = SharedRuns("run") if is_shared else None
 
     @classmethod
     def on_xdist(cls, plan: Plan) -> "Worker":
@@ -76,6 +79,7 @@ class Worker:
             progress=progress_file,
             inspect=plan.inspect,
             estimate=wants_estimate(pair.case, settings),
+            identifies=self._shared is not None,
         )
         with self._memory_turn(pair):
             records = [self.executor.run(request) for _ in range(plan.repeat)]
@@ -86,6 +90,8 @@ class Worker:
                 records.append(self.executor.run(fresh_request))
         if progress_file:
             progress_file.unlink(missing_ok=True)
+        if self._shared and len({record.result.status for record in records}) == 1:
+            self._shared.add(request, records[0])
         return records
 
     def is_unexpected(self, result: Result) -> bool:

@@ -48,10 +48,15 @@ class ProbeChildren:
 
     def note_if_limited(self, result: Result, seconds: float) -> None:
         """Tell the cache if a limit decided the result of a pair that was given this many seconds."""
-        stopped = result.status in (Status.TIMEOUT, Status.OOM) or result.signal == _KILLED.signal
-        # A pair that outlasted its time may have had its judging cut short.
-        if stopped or result.seconds >= seconds:
+        if was_stopped_by_a_limit(result, seconds):
             self._cache.note_limited_outcome()
+
+
+def was_stopped_by_a_limit(result: Result, seconds: float) -> bool:
+    """Tell whether a limit on time or memory may have decided the result of a pair that had this long."""
+    stopped = result.status in (Status.TIMEOUT, Status.OOM) or result.signal == _KILLED.signal
+    # A pair that outlasted its time may have had its judging cut short.
+    return stopped or result.seconds >= seconds
 
 
 def seconds_within(budget: float | None, limit: float) -> float:

@@ -52,7 +52,7 @@ class _ProbeOptions:
     simulate: bool
     inspect: bool
     flow_options: Mapping[str, str]
-    on_cpu: Sequence[str]
+    recipe: Recipe | None
     only_estimate: bool
     estimate: bool
 
@@ -122,6 +122,7 @@ class Prober:
         inspect: bool = False,
         options: Mapping[str, str] | None = None,
         on_cpu: Sequence[str] = (),
+        recipe: Recipe | None = None,
         only_estimate: bool = False,
         estimate: bool = False,
         within: float | None = None,
@@ -136,6 +137,7 @@ class Prober:
         inspect: record the passes that changed the answer, and the QNN graph.
         options: more flow options.
         on_cpu: ops that a recipe keeps on the CPU.
+        recipe: another recipe than the pair's. A cut has none otherwise.
         only_estimate: compile the model and estimate its cost, and do not run it.
         estimate: estimate its cost as well as run it.
         """
@@ -147,7 +149,7 @@ class Prober:
             simulate=simulate,
             inspect=inspect,
             flow_options=options or {},
-            on_cpu=on_cpu,
+            recipe=Recipe(layers=[RecipeEntry(precision="cpu", ops=on_cpu)]) if on_cpu else recipe,
             only_estimate=only_estimate,
             estimate=estimate,
         )
@@ -252,7 +254,7 @@ class Prober:
             compile_only=settings.compile_only or how.only_estimate,
             isolation="fresh" if how.fresh else "fork",
             flow_options={**settings.flow_options, **how.flow_options},
-            recipe=self._cpu_recipe(how.on_cpu) if how.on_cpu else settings.recipe,
+            recipe=self._file_of(how.recipe) if how.recipe else settings.recipe,
         )
         request = PairRequest(
             Pair(case, how.flow),
@@ -271,8 +273,8 @@ class Prober:
         self.children.note_if_limited(record.result, seconds)
         return ProbeResult(record.result, trimmed(record.log), record.placement, record.inspection)
 
-    def _cpu_recipe(self, ops: Sequence[str]) -> str:
-        """Write a recipe that keeps these ops on the CPU, and return its path."""
+    def _file_of(self, recipe: Recipe) -> str:
+        """Write a recipe, and return its path."""
         file = self.scratch / "recipe.toml"
-        write_whole(file, Recipe(layers=[RecipeEntry(precision="cpu", ops=ops)]).to_toml())
+        write_whole(file, recipe.to_toml())
         return str(file)

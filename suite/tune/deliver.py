@@ -88,7 +88,11 @@ def deliver(tuner: Tuner, best: TuneAttempt | None, output: TuneFolder) -> tuple
         figures = PrintedFigures(comparison=comparison, calls=built.calls, on_held_back=built.on_held_back)
         write_whole(output.figures_file, json.dumps(plain(figures)))
     result = with_speed_bars(built.result, tuner.whole.settings.speed_bars)
-    lines = [*_report(tuner, built, result, comparison), "", *_files_and_gate(tuner, result, placed, output.path)]
+    lines = [
+        *_report(tuner, built, result, comparison),
+        "",
+        *_files_and_gate(tuner, result, placed, output.path),
+    ]
     if placed.obstacle:
         raise UsageError(
             f"{placed.obstacle} may hold your own edits, so {output.path} is left as it was, and the new files "
@@ -137,7 +141,11 @@ def _report(tuner: Tuner, built: _BuiltModel, barred: Result, comparison: TuneCo
     """Say how the model did, what its recipe changes, and how it compares. `barred` has the bars on speed."""
     whole = tuner.whole
     verdict = verdict_lines(
-        built.result, tuner.split, whole.identity, on_held_back=built.on_held_back, out_of_time=tuner.out_of_time
+        built.result,
+        tuner.split,
+        whole.identity,
+        on_held_back=built.on_held_back,
+        out_of_time=tuner.out_of_time,
     )
     if built.result.status.is_right and not barred.status.is_right:
         verdict[0] = f"The model is right, but misses --require: {barred.message}."
@@ -178,7 +186,9 @@ def _files_and_gate(tuner: Tuner, result: Result, placed: Placed, folder: Path) 
         lines.append("The gate calibrates on every sample, so its figures will differ from these.")
     if settings.method and result.task:
         whole = rerun_command(result, replace(settings, method=None))
-        lines.append(f"All of that is about the {settings.method} graph alone. To check the whole model: {whole}")
+        lines.append(
+            f"All of that is about the {settings.method} graph alone. To check the whole model: {whole}"
+        )
     return lines
 
 

@@ -66,7 +66,9 @@ def adding(entry: RecipeEntry | RewriteEntry) -> Callable[[Recipe], Recipe]:
     """Return the change that adds this entry to a recipe, unless the recipe has it."""
     if isinstance(entry, RewriteEntry):
         return partial(_with_rewrite, entry)
-    return lambda recipe: recipe if entry in recipe.layers else replace(recipe, layers=[*recipe.layers, entry])
+    return lambda recipe: (
+        recipe if entry in recipe.layers else replace(recipe, layers=[*recipe.layers, entry])
+    )
 
 
 def removal(entry: RecipeEntry | RewriteEntry, cycles: int = 0) -> Move:
@@ -156,7 +158,9 @@ def _with_rewrite(added: RewriteEntry, recipe: Recipe) -> Recipe:
     position = len(rewrites)
     if REWRITES[added.name].purpose is Purpose.ACCURACY:
         names = list(REWRITES)
-        earlier = {name for name in names[: names.index(added.name)] if REWRITES[name].purpose is Purpose.ACCURACY}
+        earlier = {
+            name for name in names[: names.index(added.name)] if REWRITES[name].purpose is Purpose.ACCURACY
+        }
         position = next((at for at, entry in enumerate(rewrites) if entry.name not in earlier), position)
     rewrites.insert(position, added)
     return replace(recipe, rewrites=rewrites)

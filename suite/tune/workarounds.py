@@ -186,7 +186,9 @@ def fewer_partitions(placement: Sequence[tuple[str, int | None]], most: int) -> 
     if not nodes or len(others) > _MOST_MERGED_SHARE * sum(map(len, largest_first)):
         return []
     reason = f"They would be partitions of their own, and --require allows {most} in all."
-    return [moves.placing(RecipeEntry(precision="cpu", nodes=nodes, purpose=Purpose.WORKAROUND, reason=reason))]
+    return [
+        moves.placing(RecipeEntry(precision="cpu", nodes=nodes, purpose=Purpose.WORKAROUND, reason=reason))
+    ]
 
 
 def _nodes_on_cpu(run: ProbeResult) -> set[str]:

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import onnx
+import pytest
 
 from suite.records.runs import load_run
 from tests.triage.builders import ruff_complaints
@@ -33,7 +34,8 @@ def save_masked(folder, addition_name=HOSTILE):
     return ["net.onnx", "--flow", "ort_qnn_16a8w", "--inputs", "in.npz", "--require", "cosine=0.999"]
 
 
-def test_from_a_miss_to_a_recipe_that_gates(lowercheck, tmp_path):
+def test_from_a_miss_to_a_recipe_that_gates(lowercheck, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     pair = save_masked(tmp_path)
     done = lowercheck("explain", *pair, "--out", "why")
     assert done.returncode == 0 and "1. /mask/Mul (Mul, in mask): a mask's fill is -1e+09" in done.stdout
@@ -44,8 +46,11 @@ def test_from_a_miss_to_a_recipe_that_gates(lowercheck, tmp_path):
 
     done = lowercheck("tune", *pair, "--budget", "0.001", "--out", "tuned")
     assert done.returncode == 1 and "The budget ran out" in done.stdout
+    assert "Reusing the run" in done.stderr and "Running test_" not in done.stderr
     done = lowercheck("tune", *pair, "--out", "tuned")
     assert done.returncode == 0 and "Verified: pass" in done.stdout
+    rows = [line.split("  ")[0] for line in done.stdout.splitlines() if line.startswith("ort_qnn")]
+    assert rows == ["ort_qnn_16a8w", "ort_qnn", "ort_qnn_16a8w + recipe"]
     assert ruff_complaints(tmp_path / "tuned") == ""
     (tmp_path / "tuned/model_ctx.onnx").unlink()
     subprocess.run([sys.executable, "-I", tmp_path / "tuned/build.py"], check=True)
@@ -56,6 +61,22 @@ def test_from_a_miss_to_a_recipe_that_gates(lowercheck, tmp_path):
     (tmp_path / "stale.toml").write_text('[[layers]]\nprecision = "float"\nmodules = "haed"\n')
     done = lowercheck(*pair, "--recipe", "stale.toml", "--out", "stale")
     assert done.returncode == 2 and "'haed' matches nothing" in done.stderr and "head" in done.stderr
+
+
+@pytest.mark.full
+def test_explain_takes_the_run_that_run_made_and_stops_at_its_budget(lowercheck, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    pair = save_masked(tmp_path)
+    assert lowercheck(*pair, "partitions=1", "--out", "run").returncode == 1
+    done = lowercheck("explain", *pair, "--budget", "0.001", "--out", "why")
+    assert done.returncode == 0 and "that `run` made" in done.stderr
+    assert "is mismatch at quantize" in done.stdout and "The budget ran out before any node" in done.stdout
+    assert len(json.loads((tmp_path / "why/layers.json").read_text())) == 5
+
+    np.savez(tmp_path / "in.npz", x=np.eye(8), keep=[1.0] * 8)
+    done = lowercheck("explain", *pair, "--budget", "0.001", "--out", "why")
+    assert done.returncode == 0 and "Reusing" not in done.stderr
+    assert "--budget ran out before the pair had run" in done.stdout
 
 
 def test_tune_overwrites_no_model_of_the_users(lowercheck, tmp_path):

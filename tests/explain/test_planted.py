@@ -10,6 +10,7 @@ from suite.probes.target import Target
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 from suite.tune.deliver import deliver
+from suite.tune.folder import TuneFolder
 from suite.tune.tuner import Tuner
 from tests.conftest import ROOT
 from tests.triage.builders import ruff_complaints
@@ -51,13 +52,13 @@ def test_a_planted_culprit_is_named_and_mended(prober, tmp_path, culprit, flow, 
     require = {"sqnr": 20.0} if cause in ("outlier", "mask", "weights") else {}
     target, run = first_run(prober, culprit, flow, require=require)
     assert run.result.status not in ("pass", "fallback")
-    explanation = Explainer(prober, print).explain(target, run, 300)
+    explanation = Explainer(prober, print).explain(target, run)
     (first,) = (layer for layer in explanation.layers if layer.blame == 1)
     assert (first.module.split(".")[0], first.cause) == ("planted", cause)
     assert first.source.startswith("planted.py:")
 
-    tuner = Tuner(prober, target, run, 600, print)
-    result, _ = deliver(tuner, tuner.run(), tmp_path)
+    tuner = Tuner(prober, target, run)
+    result, _ = deliver(tuner, tuner.run(), TuneFolder(tmp_path))
     on_htp, on_cpu = (sum(ops.values()) for ops in (result.delegated_ops, result.fallback_ops))
     assert result.status in ("pass", "fallback") and on_htp >= 9 * on_cpu
     assert "suite" not in (tmp_path / "build.py").read_text()
@@ -66,14 +67,14 @@ def test_a_planted_culprit_is_named_and_mended(prober, tmp_path, culprit, flow, 
 
 def test_a_sound_network_has_no_culprit_and_needs_no_recipe(prober):
     target, run = first_run(prober, "nothing", "ort_qnn")
-    explanation = Explainer(prober, print).explain(target, run, 300)
+    explanation = Explainer(prober, print).explain(target, run)
     assert not explanation.culprits and not explanation.caveats
     assert all(layer.placement == "htp" and layer.backend_db > 45 for layer in explanation.layers)
-    assert not Tuner(prober, target, run, 600, print).run().recipe.layers
+    assert not Tuner(prober, target, run).run().recipe.layers
 
 
 def test_a_relu_that_the_quantizer_folds_is_no_error_of_the_node_before_it(prober):
-    explanation = Explainer(prober, print).explain(*first_run(prober, "nothing", "ort_qnn_8a8w"), 300)
+    explanation = Explainer(prober, print).explain(*first_run(prober, "nothing", "ort_qnn_8a8w"))
     levels = [layer.own_simulation_db for layer in explanation.layers if layer.own_simulation_db is not None]
     assert len(levels) >= 16 and min(levels) > 25
 
@@ -82,4 +83,4 @@ def test_inputs_past_the_calibrated_range_are_named(prober):
     file = str(ROOT / "tests/fixtures/plain.py")
     case = CaseRef(name="calibrated_too_narrowly", dtype="float32", target=file, location=file)
     run = prober.first_run(Target(case, "ort_qnn_8a8w", Settings()))
-    assert Explainer(prober, print).explain(*run, 300).culprits[0].cause == "calibration"
+    assert Explainer(prober, print).explain(*run).culprits[0].cause == "calibration"

@@ -100,3 +100,28 @@ def test_files_that_a_kill_left_half_moved_are_still_tunes_own(tmp_path, monkeyp
         tune(tmp_path, SECOND)
     tune(tmp_path, SECOND)
     assert contents(tmp_path) == SECOND
+
+
+def test_the_best_recipe_so_far_is_recipe_toml_until_the_folder_holds_a_model(tmp_path):
+    for text in ("first try", "second try"):
+        output = TuneFolder(tmp_path)
+        output.claim()
+        output.keep_best(text)
+    assert list(contents(tmp_path)) == ["recipe.toml"] and output.best_so_far == tmp_path / "recipe.toml"
+    assert (
+        "not verified" in contents(tmp_path)["recipe.toml"] and "second try" in output.best_so_far.read_text()
+    )
+
+    tune(tmp_path, FIRST)
+    output.keep_best("third try")
+    assert contents(tmp_path) == FIRST | {"best_so_far.toml": output.best_so_far.read_text()}
+    tune(tmp_path, SECOND)
+    assert contents(tmp_path) == SECOND
+
+
+def test_the_best_recipe_so_far_replaces_no_file_of_the_users(tmp_path):
+    output = TuneFolder(tmp_path)
+    output.claim()
+    write(tmp_path, mine := {"recipe.toml": "mine", "best_so_far.toml": "mine too"})
+    output.keep_best("a try")
+    assert contents(tmp_path) == mine and output.best_so_far is None

@@ -11,11 +11,13 @@ from suite.graph.nodes import Cut
 from suite.probes.failure import Failure
 from suite.probes.prober import Prober
 from suite.probes.target import Target
+from suite.records.answers import TaskRecord
 from suite.records.identity import Identity
 from suite.records.recipe import Recipe
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 from suite.tune.deliver import deliver
+from suite.tune.folder import TuneFolder
 from suite.tune.samples import Obstacle, split_samples
 from suite.tune.tuner import Tuner
 from suite.tune.verdict import verdict_lines
@@ -68,6 +70,16 @@ def test_figures_that_meet_the_bar_verify_nothing_that_is_in_doubt():
     assert "Verified" not in text and "inconclusive, cosine 0.999: label" in text and "cannot verify" in text
 
 
+@pytest.mark.parametrize(("compared", "least"), [(10, "79%"), (100, "97%"), (200, None)])
+def test_an_agreement_on_few_answers_is_not_taken_for_the_true_one(compared, least):
+    task = TaskRecord(name="labels", compared=compared)
+    agreeing = result(metrics={"agreement": 1.0}, require={"agreement": 0.98}, task=task)
+    given = identity("abcd")
+    split = split_samples(given, quantizes=True)
+    _, _, *warning = verdict_lines(agreeing, split, given, on_held_back=True, out_of_time=False)
+    assert [f"may be as low as {least}" in line for line in warning] == ([True] if least else [])
+
+
 def test_a_limit_is_not_blamed_on_the_samples():
     given = identity("abcd")
     split = split_samples(given, quantizes=True)
@@ -90,7 +102,7 @@ def tuner_of(prober, folder, samples):
     np.savez(folder / "in.npz", x=samples)
     settings = Settings(inputs=str(folder / "in.npz"), require={"cosine": 0.99})
     case = CaseRef(name="net", target=str(file), location=str(file))
-    return Tuner(prober, *prober.first_run(Target(case, FLOW, settings)), 600, print)
+    return Tuner(prober, *prober.first_run(Target(case, FLOW, settings)))
 
 
 @pytest.mark.parametrize(
@@ -104,7 +116,7 @@ def test_the_model_is_calibrated_on_no_sample_that_verifies_it(prober, tmp_path,
         samples[loud] *= 2.5
     tuner = tuner_of(prober, tmp_path, samples)
     (out := tmp_path / "out").mkdir()
-    outcome, lines = deliver(tuner, tuner.run(), out)
+    outcome, lines = deliver(tuner, tuner.run(), TuneFolder(out))
 
     assert (outcome.status.is_right, lines[0].startswith("Verified")) == (verified, verified)
     assert outcome.calls == 4 - len(calibrated)

@@ -1,0 +1,138 @@
+"""What `tune` prefers, and what it tells the user to prefer. No toolchain is needed."""
+
+from dataclasses import replace
+
+import pytest
+
+from suite.explain.layers import Cause, Culprit
+from suite.probes.target import Target
+from suite.records.cost import Cost
+from suite.records.identity import Identity
+from suite.records.recipe import Recipe
+from suite.records.result import Check, Output, Problem, Stage, Status, Violation
+from suite.records.runs import Settings
+from suite.sources import CaseRef
+from suite.tune.comparison import ComparedModel, TuneComparison, advice_on_fp16, table_lines
+from suite.tune.prices import planned_moves
+from suite.tune.samples import split_samples
+from suite.tune.scores import is_near_miss
+from suite.tune.verdict import verdict_lines
+from suite.tune.workarounds import fewer_partitions
+from tests.report.builders import result
+
+BARS = {"cosine": 0.99}
+
+
+def planned(effects, level_db, gain_db, prices):
+    """Return the nodes of the planned batch, and those that had to be estimated."""
+    culprits = [
+        Culprit(cause=Cause.ROUNDING, nodes=[node], reach=[node], effect_db=effect, detail="")
+        for node, effect in effects.items()
+    ]
+    estimated = []
+
+    def pricing(groups):
+        estimated.extend(node for (node,) in groups)
+        return [prices.get(node) for (node,) in groups]
+
+    moves, count = planned_moves(Recipe(), culprits, level_db, gain_db, pricing)
+    assert len(moves) == len(culprits)
+    return "".join(move.apply(Recipe()).layers[0].nodes[0] for move in moves[:count]), "".join(estimated)
+
+
+def test_cheap_nodes_get_more_bits_before_a_costly_one_that_loses_a_little_more():
+    effects = {"a": 20.0, "b": 21.0, "c": 21.0}
+    assert planned(effects, 15.9, 2.0, {"a": 9000, "b": 100, "c": 100}) == ("bc", "abc")
+    assert planned(effects, 15.9, 2.0, {"a": 100, "b": 9000, "c": 9000}) == ("a", "abc")
+    assert planned(effects, 15.9, 2.0, {}) == ("a", "abc")
+
+
+def test_nothing_is_estimated_where_there_is_no_choice():
+    assert planned({"a": 0.0, "b": 30.0, "c": 30.0}, 0.0, 20.0, {}) == ("a", "")
+    assert planned({"a": 30.0, "b": 30.0}, 15.0, 6.0, {}) == ("ab", "")
+
+
+def missing_the_judge_by(shortfall_db, **metrics):
+    violation = Violation(kind=Check.SQNR, measured=40.0, bound=40.0 + shortfall_db)
+    outputs = [Output("output", problem=Problem.VALUES, violation=violation)]
+    wrong = result(status="mismatch", message="too noisy", metrics={"sqnr": 40.0, **metrics}, require=BARS)
+    return replace(wrong, stage=Stage.RUN, outputs=outputs, calls=4)
+
+
+@pytest.mark.parametrize(
+    ("shortfall_db", "bars", "expected"),
+    [
+        (1.3, {"sqnr": 25.0}, True),
+        (1.3, {"cosine": 0.99}, True),
+        (1.3, {"agreement": 0.98}, True),
+        (1.3, {"sqnr": 38.0}, False),
+        (1.3, {"sqnr": 25.0, "top1": 0.9}, False),
+        (1.3, {}, False),
+        (12.0, {"sqnr": 25.0}, False),
+    ],
+)
+def test_a_near_miss_takes_a_small_shortfall_and_bars_that_are_met_widely(shortfall_db, bars, expected):
+    wrong = missing_the_judge_by(shortfall_db, cosine=0.9999, agreement=1.0, top1=0.5)
+    assert is_near_miss(wrong, bars) is expected
+
+
+def test_a_near_miss_is_reported_as_the_mismatch_that_it_is():
+    given = Identity(outputs="o", samples=list("abcd"))
+    wrong, split = missing_the_judge_by(1.3, cosine=0.9999), split_samples(given, quantizes=False)
+    text = " ".join(verdict_lines(wrong, split, given, on_held_back=False, out_of_time=False))
+    assert text.startswith("Not verified: mismatch") and "with 20 dB to spare" in text and "will fail" in text
+
+
+def test_only_small_partitions_go_to_the_cpu_to_meet_the_bar():
+    body = [(f"body_{number}", 1) for number in range(40)]
+    (move,) = fewer_partitions([("cast", 0), ("index", None), *body], 1)
+    assert [(entry.precision, entry.nodes) for entry in move.apply(Recipe()).layers] == [("cpu", ["cast"])]
+    assert fewer_partitions([("cast", 0), *body], 2) == []
+    assert fewer_partitions([*((f"head_{number}", 0) for number in range(20)), *body], 1) == []
+
+
+def lowered(flow, latency_ms, cosine=0.999, **fields):
+    cost = Cost(latency_ms=latency_ms, cycles=1000, complete=True)
+    figures = {
+        "metrics": {"sqnr": 30.0, "cosine": cosine},
+        "partitions": 1,
+        "artifact_bytes": 10**6,
+        "calls": 8,
+    }
+    return ComparedModel(flow, replace(result(), flow=flow, cost=cost, **figures | fields))
+
+
+@pytest.mark.parametrize(
+    ("in_float", "tuned_status", "is_better"),
+    [
+        (lowered("qnn", 0.9), Status.PASS, True),
+        (lowered("qnn", 1.5), Status.PASS, False),
+        (lowered("qnn", 1.5), Status.MISMATCH, True),
+        (lowered("qnn", 0.9, cosine=0.9), Status.PASS, False),
+        (lowered("qnn", 0.9, status=Status.MISMATCH), Status.PASS, False),
+        (lowered("qnn", 0.9, fallback_ops={"Erf": 1}), Status.PASS, False),
+    ],
+)
+def test_fp16_is_advised_only_if_it_is_accurate_and_the_recipe_gains_nothing(
+    in_float, tuned_status, is_better
+):
+    comparison = TuneComparison(
+        plain=None, in_float=in_float, tuned=lowered("qnn_8a8w", 1.0, status=tuned_status)
+    )
+    whole = Target(
+        CaseRef(name="net", target="net.py", location="net.py"), "qnn_8a8w", Settings(require=BARS)
+    )
+    advice = advice_on_fp16(comparison, whole)
+    assert bool(advice) is is_better
+    assert all("lowercheck tune" in line and "--flow qnn " in line for line in advice[1:])
+
+
+def test_the_table_holds_an_earlier_run_to_the_present_bars():
+    comparison = TuneComparison(
+        plain=lowered("plain", 0.5, cosine=0.4), in_float=None, tuned=lowered("tuned", 1.0)
+    )
+    assert table_lines(comparison, BARS) == [
+        "model  status            samples     SQNR   cosine  latency  partitions  CPU ops    size",
+        "plain  misses --require        8  30.0 dB  0.40000  0.50 ms           1        0  1.0 MB",
+        "tuned  pass                    8  30.0 dB  0.99900  1.00 ms           1        0  1.0 MB",
+    ]
