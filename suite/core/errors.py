@@ -50,7 +50,7 @@ class ToolchainError(Stop):
 
 
 class OutOfTime(Exception):
-    """A budget ended before a step did, so the step's outcome is unknown. Whoever set the budget catches it."""
+    """A budget ended before a step did, so that step's outcome is unknown. The budget's owner catches it."""
 
 
 def print_error(message: object) -> None:

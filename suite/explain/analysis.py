@@ -31,7 +31,7 @@ _NEGLIGIBLE_DB = 90.0
 # Nodes are blamed down to this far from the worst.
 _SPREAD_DB = 20.0
 _MOST_CULPRITS = 12
-# Each effect takes a run of the whole model, so with no limit the time would grow with the square of its size.
+# Each effect takes a run of the whole model, so with no limit the time would grow as its size squared.
 _MOST_EFFECTS = 400
 
 

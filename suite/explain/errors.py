@@ -90,7 +90,12 @@ def _clipped_early(taps: Taps, values: Values, exact: Values) -> list[str]:
         clipped = reader.results[0]
         if not _CLIPPING_OP.search(reader.op) or clipped not in values:
             return False
-        return _sqnr(values[clipped], exact[clipped]) > _sqnr(values[name], exact[name]) + _CLIPPED_EARLY_DB
+        if _sqnr(values[clipped], exact[clipped]) > _sqnr(values[name], exact[name]) + _CLIPPED_EARLY_DB:
+            return True
+        # Deep in a coarse model the inherited error hides that, but the ReLU still has too little left to do.
+        if values[name].shape != values[clipped].shape:
+            return False
+        return _sqnr(values[clipped], values[name]) > _sqnr(exact[clipped], exact[name]) + _CLIPPED_EARLY_DB
 
     return [
         name

@@ -49,7 +49,7 @@ class Overseer(Protocol):
     """Follows every child of a launcher, and ends one that outlasts a whole command's time."""
 
     def check(self) -> None:
-        """Raise if the command has no time left. This is called before each child, and after one times out."""
+        """Raise if the command has no time left. It is called before each child, and after a timeout."""
 
     def allows(self, fields: Mapping[str, Any]) -> bool:
         """Say whether a child that has sent these fields may go on. This is called many times a second."""

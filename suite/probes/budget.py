@@ -62,7 +62,7 @@ class CommandBudget:
 
     @contextmanager
     def keeping_back(self, seconds: Callable[[], float]) -> Iterator[None]:
-        """End the block early enough to leave this many seconds, but give it at least half of what is left."""
+        """End the block early enough to leave this many seconds, but give it half of the time at least."""
         earlier, most = self._kept_back, max(self.left, 0.0) / 2
         self._kept_back = lambda: earlier() + min(seconds(), most)
         try:

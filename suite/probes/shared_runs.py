@@ -80,7 +80,7 @@ class SharedRuns:
         return None
 
     def add(self, request: PairRequest, record: Record) -> None:
-        """Share a run in place of any earlier one, unless something other than the pair may have decided it."""
+        """Share a run in place of any earlier one, unless the pair alone may not have decided it."""
         result = record.result_before_speed_bars or record.result
         if record.identity is None or request.settings.device_outputs or request.settings.device:
             return

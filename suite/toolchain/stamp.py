@@ -5,7 +5,9 @@ A version is not enough: a backend's maintainer edits a source checkout, and its
 
 import os
 import site
+import stat
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -67,17 +69,16 @@ def _installed_releases() -> list[str]:
 
 def _files_under(roots: Iterable[Path], skipped: Iterable[Path] = ()) -> Iterator[tuple[str, os.stat_result]]:
     """Yield each file in these folders with its status. A source checkout may link its subfolders in."""
-    waiting = [str(root) for root in roots]
-    visited = {os.path.realpath(folder) for folder in skipped}
+    waiting = list(roots)
+    visited = {folder.resolve() for folder in skipped}
     while waiting:
         path = waiting.pop()
-        try:
-            if not os.path.isdir(path):
-                yield path, os.stat(path)
-            elif (real_path := os.path.realpath(path)) not in visited:
+        # A link may be broken, and a file may be removed meanwhile.
+        with suppress(OSError):
+            status = path.stat()
+            if not stat.S_ISDIR(status.st_mode):
+                yield str(path), status
+            elif (real_path := path.resolve()) not in visited:
                 visited.add(real_path)
-                names = sorted(set(os.listdir(path)).difference(_UNREAD_FOLDERS))
-                waiting += [os.path.join(path, name) for name in names if not name.startswith(".")]
-        except OSError:
-            # A broken link, or a file that was removed meanwhile.
-            continue
+                entries = (entry for entry in path.iterdir() if not entry.name.startswith("."))
+                waiting += [entry for entry in entries if entry.name not in _UNREAD_FOLDERS]

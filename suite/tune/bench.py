@@ -35,7 +35,7 @@ class PairBench:
     ) -> None:
         """`target_with` gives the pair with a recipe. `activation_bits` is None if no recipe can quantize.
 
-        `first_run` is the run of `users_recipe` on all samples. Nothing that depends on those is read from it.
+        `first_run` is the run of `users_recipe` on all samples. No figure of accuracy is read from it.
         """
         self._prober = prober
         self._say = prober.budget.say

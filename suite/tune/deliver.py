@@ -95,8 +95,8 @@ def deliver(tuner: Tuner, best: TuneAttempt | None, output: TuneFolder) -> tuple
     ]
     if placed.obstacle:
         raise UsageError(
-            f"{placed.obstacle} may hold your own edits, so {output.path} is left as it was, and the new files "
-            f"are in {placed.folder}. Use those, or give another --out.\n\n" + "\n".join(lines)
+            f"{placed.obstacle} may hold your own edits, so {output.path} is left as it was, and the new "
+            f"files are in {placed.folder}. Use those, or give another --out.\n\n" + "\n".join(lines)
         )
     return result, lines
 

@@ -109,7 +109,7 @@ class TuneAttempt:
 
 
 def margin_db(metrics: Mapping[str, float], bars: Mapping[str, float]) -> float | None:
-    """Return by how much the error could grow and still meet the bars on SQNR and cosine, if there are any."""
+    """Return how much the error could grow and still meet the bars on SQNR and cosine, if any is set."""
     margins = []
     if "sqnr" in bars and "sqnr" in metrics:
         margins.append(metrics["sqnr"] - bars["sqnr"])

@@ -150,26 +150,22 @@ class Search:
         """Return the run of the cheapest move that mends the fault, or else of one that makes progress."""
         progress = None
         for group in self._bench.ways_round_fault(attempt):
+            mended = []
             for move in sorted(group, key=_surest_then_cheapest):
-                recipe = move.apply(attempt.recipe)
-                if recipe == attempt.recipe:
+                tried = self._run_move(move, attempt)
+                if tried.score.was_refused or tried.recipe == attempt.recipe:
                     continue
-                tried = self._run(recipe, move.name)
-                score = tried.score
-                if score.was_refused or tried.recipe == attempt.recipe:
-                    continue
-                if score.is_right or (score.is_near_miss and not attempt.score.is_near_miss):
-                    if not score.is_too_slow:
+                if tried.score.is_right or (tried.score.is_near_miss and not attempt.score.is_near_miss):
+                    mended.append(tried)
+                    # Otherwise another move of the group may meet the bars on speed too.
+                    if not tried.score.is_too_slow:
+                        break
+                elif not mended and _is_progress(move, tried.score, attempt.score, progress):
+                    if move.removes_a_fault and not move.cost.cpu_nodes:
                         return tried
-                    # Another move may meet the bars on speed too.
-                    progress = _faster_usable(progress, tried)
-                elif progress is None or not progress.score.is_usable:
-                    if _is_progress(move, score, attempt.score, progress):
-                        progress = tried
-                    if progress is tried and move.removes_a_fault and not move.cost.cpu_nodes:
-                        return tried
-            if progress and progress.score.is_usable:
-                break
+                    progress = tried
+            if mended:
+                return min(mended, key=lambda usable: usable.score.demerit)
         return progress
 
     def _make_faster(self, best: TuneAttempt) -> None:
@@ -213,12 +209,6 @@ def _is_progress(move: Move, score: Score, before: Score, progress: TuneAttempt 
         does_harm = before.stopped_by is None and score.level_db < before.level_db - LARGE_GAIN_DB
         return does_better or (move.removes_a_fault and not does_harm)
     return does_better and score.level_db > progress.score.level_db + LARGE_GAIN_DB
-
-
-def _faster_usable(earlier: TuneAttempt | None, usable: TuneAttempt) -> TuneAttempt:
-    if earlier and earlier.score.is_usable and earlier.score.demerit <= usable.score.demerit:
-        return earlier
-    return usable
 
 
 def _nearness(score: Score) -> tuple[bool, bool, int]:

@@ -83,7 +83,7 @@ class Tuner:
                 self.split = self.split.with_spare_searched()
         if self.split.spare:
             return None
-        # With no time left for even one attempt, the recipe stays the best, and is no longer known to be right.
+        # With no time for even one attempt, the recipe stays the best, but is no longer known to be right.
         return self._search(best.recipe) or replace(best, simulated=True)
 
     def target(self, recipe: Recipe, calls: Sequence[int] | None = None) -> Target:
@@ -139,7 +139,7 @@ class Tuner:
 
 
 def _without_reasons(recipe: Recipe) -> Recipe:
-    """Keep each entry's purpose, which tells the pair that an entry with no effect is no mistake of the user's."""
+    """Keep each entry's purpose, without which the pair would refuse an entry that changes nothing."""
     layers = [replace(entry, reason="") for entry in recipe.layers]
     rewrites = [replace(entry, reason="") for entry in recipe.rewrites]
     return replace(recipe, reason="", layers=layers, rewrites=rewrites)

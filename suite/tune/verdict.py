@@ -57,8 +57,8 @@ def _near_miss_lines(result: Result, outcome: str) -> list[str]:
     return [
         f"Not verified: {outcome}, on {plural(result.calls, 'sample')}. The judge finds a little more error "
         f"than the precision explains: {result.message}.",
-        f"It meets --require{by_far}, so tune sent no op to the CPU to close that gap, and the gate below will "
-        "fail too. Without --require, tune goes on until the judge passes, even by way of the CPU.",
+        f"It meets --require{by_far}, so tune sent no op to the CPU to close that gap, and the gate below "
+        "will fail too. Without --require, tune goes on until the judge passes, even by way of the CPU.",
     ]
 
 

@@ -126,7 +126,7 @@ class Workarounds:
     def _rewritings(
         self, name: str, nodes: Sequence[str], culprit: Culprit, failing: FailingCut | None
     ) -> Iterator[Move]:
-        """Yield a rewrite of every node that it fits, and then of these nodes alone, unless it cannot help."""
+        """Yield a rewrite of every node that it fits, and then of these alone, unless it cannot help."""
         result = self._with_rewrite(failing, name) if failing else None
         # A quantized flow skips a cut that has nothing to quantize, but only if its answer is right.
         if result and not (result.status.is_right or result.status is Status.SKIP):
@@ -154,7 +154,7 @@ class Workarounds:
             return None
 
     def _like_nodes(self, failing: FailingCut) -> list[str]:
-        """Return the nodes that have the op and the arguments of a single failing node, and also fail alone."""
+        """Return the nodes that have the op and the arguments of a lone failing node, and fail alone too."""
         if len(failing.cut.nodes) > 1:
             return []
         graph, failure = failing.graph, failing.failure
@@ -163,9 +163,9 @@ class Workarounds:
         for index in graph.nodes:
             step, cut = graph.steps[index], Cut((index,))
             is_like = step is not faulty and (step.op, step.facts) == (faulty.op, faulty.facts)
-            if is_like and self._prober.reduced(failure, cut):
-                if self._prober.probe(failure, cut).result.status.fails:
-                    names.append(step.name)
+            is_a_model = is_like and self._prober.reduced(failure, cut)
+            if is_a_model and self._prober.probe(failure, cut).result.status.fails:
+                names.append(step.name)
         return names
 
     def _without_proof(self, entry: _Entry) -> Move:

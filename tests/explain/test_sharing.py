@@ -25,7 +25,8 @@ from suite import case
 class Net(torch.nn.Module):
     def __init__(self, unused_row, has_relu):
         super().__init__()
-        self.table = torch.nn.Embedding.from_pretrained(torch.tensor([[1.0, 2.0], [3.0, 4.0], [unused_row, 0]]))
+        rows = torch.tensor([[1.0, 2.0], [3.0, 4.0], [unused_row, 0]])
+        self.table = torch.nn.Embedding.from_pretrained(rows)
         self.has_relu = bool(has_relu)
 
     def forward(self, x):
