@@ -1,9 +1,14 @@
 """Checks ten pretrained models in fp16 and 16a8w, through both frameworks, and writes the docs' table.
 
     python -m benchmarks.scoreboard FOLDER [--model TEXT ...] [-n JOBS] [--write]
+    python -m benchmarks.scoreboard FOLDER --tune [--model TEXT ...] [--samples N] [--check-build] [--write]
 
 FOLDER keeps a run for each model, and a second call goes on from those. With --write, the table replaces the
 one in docs/reference/scoreboard.md.
+
+--tune fills the column "tuned" instead, and keeps its files in FOLDER/tuned. It runs each model in one
+quantized flow with --require agreement=0.98, and then tunes it. The CNN gets 8-bit activations, and the
+others 16. A time "in N runs" is tune's CPU time over that run's, which tune reuses.
 """
 
 import argparse
@@ -14,6 +19,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks import tuned
 from benchmarks.common import COMPLETED, python_command
 from suite.records.answers import AGREEMENT
 from suite.records.result import Result
@@ -37,6 +43,9 @@ class ScoredModel:
     def short_name(self) -> str:
         return self.name.partition("/")[2]
 
+    def tuned_folder(self, folder: Path) -> Path:
+        return folder / "tuned" / self.short_name
+
 
 _TEXT = "--dim sequence=16 samples=6 calibration=8"
 _GENERATION = "--generate 8 --dim sequence=48 samples=1 calibration=4"
@@ -52,6 +61,23 @@ MODELS = (
     ScoredModel("openai/whisper-tiny", "--generate 8 --dim samples=1 calibration=2"),
     ScoredModel("facebook/wav2vec2-base-960h", "--dim seconds=2 samples=2"),
 )
+
+
+# The kind of data that --tune makes for a model. Any other has the built-in samples alone.
+_TUNING_DATA = {
+    **dict.fromkeys(["all-MiniLM-L6-v2", "distilbert-base-uncased-finetuned-sst-2-english"], "text"),
+    **dict.fromkeys(["bert-base-NER", "distilgpt2", "SmolLM2-135M-Instruct"], "text"),
+    **dict.fromkeys(["resnet18.a1_in1k", "dinov2-small", "detr-resnet-50"], "images"),
+}
+_CNNS = ("resnet18.a1_in1k",)
+
+
+def tune_model(model: ScoredModel, args: argparse.Namespace) -> None:
+    """Tune one model, unless its folder says that this has been done."""
+    flow = f"{args.tune_through}_{'8a8w' if model.short_name in _CNNS else '16a8w'}"
+    pair = [f"hf:{model.name}", *model.options.split(), "--flow", flow]
+    data, folder = _TUNING_DATA.get(model.short_name, ""), model.tuned_folder(args.folder)
+    tuned.tune_model(pair, data, args.samples, folder, checks_build=args.check_build)
 
 
 def run_model(model: ScoredModel, flows: Sequence[str], folder: Path, jobs: int) -> None:
@@ -76,11 +102,15 @@ def results_of(model: ScoredModel, folder: Path) -> list[Result]:
 
 def table(folder: Path) -> str:
     """Return the Markdown table of every result in the folder."""
-    lines = [_HEADER, "|---|---|---|--:|--:|--:|--:|"]
-    for model in MODELS:
-        for position, result in enumerate(results_of(model, folder)):
-            name = f"`{model.short_name}`" if position == 0 else ""
-            lines.append(f"| {' | '.join([name, *_cells(result)])} |")
+    tuned_cells = {model: tuned.tuned_cell(model.tuned_folder(folder)) for model in MODELS}
+    lines = [f"{_HEADER} tuned |", "|---|---|---|--:|--:|--:|--:|---|"]
+    for model, tuned_cell in tuned_cells.items():
+        rows = [_cells(result) for result in results_of(model, folder)]
+        if not rows and tuned_cell != "-":
+            rows = [["-"] * 6]
+        for position, cells in enumerate(rows):
+            name, last = (f"`{model.short_name}`", tuned_cell) if position == 0 else ("", "")
+            lines.append(f"| {' | '.join([name, *cells, last])} |")
     return "\n".join(lines) + "\n"
 
 
@@ -105,15 +135,24 @@ def main() -> None:
     parser.add_argument("--flow", nargs="+", default=FLOWS, choices=FLOWS, help="run only these flows")
     parser.add_argument("-n", "--jobs", type=int, default=1, help="run this many pairs at once")
     parser.add_argument("--write", action="store_true", help="put the table into the docs")
+    parser.add_argument("--tune", action="store_true", help="tune the models, in place of running them")
+    parser.add_argument("--tune-through", default="ort_qnn", choices=FLOWS[:2], help="tune in this framework")
+    parser.add_argument(
+        "--samples", type=int, default=tuned.DEFAULT_SAMPLES, help="tune on this many, with half held back"
+    )
+    parser.add_argument("--check-build", action="store_true", help="also run each build.py in a clean folder")
     args = parser.parse_args()
 
-    for model in MODELS:
-        if any(text.lower() in model.name.lower() for text in args.model):
+    chosen = [model for model in MODELS if any(text.lower() in model.name.lower() for text in args.model)]
+    for model in chosen:
+        if args.tune:
+            tune_model(model, args)
+        else:
             run_model(model, args.flow, args.folder, args.jobs)
     text = table(args.folder)
     print(text)
     if args.write:
-        old_table = re.compile(rf"^{re.escape(_HEADER)}\n(\|.*\n)*", re.MULTILINE)
+        old_table = re.compile(rf"^{re.escape(_HEADER)}.*\n(\|.*\n)*", re.MULTILINE)
         PAGE.write_text(old_table.sub(lambda _: text, PAGE.read_text(encoding="utf-8")), encoding="utf-8")
 
 

@@ -16,8 +16,9 @@ from suite.probes.whole_pairs import cut_short
 from suite.records.codec import plain
 from suite.records.recipe import Recipe, RecipeEntry, enclosing
 from suite.records.result import Result
-from suite.records.runs import rerun_command
+from suite.records.runs import Settings, rerun_command
 from suite.report.text import one_line, plural
+from suite.sources import CaseRef
 from suite.tune.comparison import TuneComparison, advice_on_fp16, compare, table_lines
 from suite.tune.folder import RECIPE, Placed, TuneFolder
 from suite.tune.scores import TuneAttempt
@@ -34,6 +35,8 @@ _GO_ON = "Raise --budget, or run it again to go on."
 class PrintedFigures:
     """What `tune` last printed for a folder, as data. The benchmarks read it, and it is no stored format."""
 
+    case: CaseRef
+    settings: Settings
     comparison: TuneComparison
     # The positions of the calls that the tuned model was judged on, and whether they were held back.
     calls: Sequence[int]
@@ -85,7 +88,13 @@ def deliver(tuner: Tuner, best: TuneAttempt | None, output: TuneFolder) -> tuple
 
     comparison = compare(tuner, built.recipe, built.result, built.calls)
     if placed.folder == output.path:
-        figures = PrintedFigures(comparison=comparison, calls=built.calls, on_held_back=built.on_held_back)
+        figures = PrintedFigures(
+            case=tuner.whole.case,
+            settings=tuner.whole.settings,
+            comparison=comparison,
+            calls=built.calls,
+            on_held_back=built.on_held_back,
+        )
         write_whole(output.figures_file, json.dumps(plain(figures)))
     result = with_speed_bars(built.result, tuner.whole.settings.speed_bars)
     lines = [
