@@ -58,7 +58,8 @@ def table_row(prober: Prober, flow: str, layers: int) -> str:
     run_seconds = run_alone()
     Explainer(prober, print).explain(target, run)
     seconds = whole_command()
-    return f"| {layers:,} | {run.result.status} | {run_seconds:.1f} s | {seconds:.1f} s | {seconds / run_seconds:.1f} |"
+    times = f"{run_seconds:.1f} s | {seconds:.1f} s | {seconds / run_seconds:.1f}"
+    return f"| {layers:,} | {run.result.status} | {times} |"
 
 
 def main() -> None:
