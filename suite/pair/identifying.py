@@ -35,7 +35,9 @@ def send_identity(
 def _identity_of(
     request: PairRequest, subject: Subject, reference: Sequence[Tensors], postprocess: Postprocess | None
 ) -> ExportedIdentity:
-    calibration = None if subject.calibration is subject.calls else subject.calibration
+    calibration = None
+    if subject.calibration is not subject.calls:
+        calibration = [tensors_digest(call) for call in subject.calibration]
     postprocessed = []
     if postprocess:
         for inputs, outputs in zip(subject.calls, for_judge(reference), strict=True):
@@ -45,7 +47,7 @@ def _identity_of(
         contents=contents_of(request.pair.case, subject),
         outputs=digest_of([tensors_digest(outputs) for outputs in (*reference, *subject.float_outputs)]),
         samples=[tensors_digest(call) for call in subject.calls],
-        calibration_samples=calibration and [tensors_digest(call) for call in calibration],
+        calibration_samples=calibration,
         has_state=bool(subject.mutated_buffers),
         has_several_shapes=len({tuple(tensor.shape for tensor in call) for call in subject.calls}) > 1,
         graph=_graph_digest(subject),

@@ -105,7 +105,6 @@ class SharedRuns:
         # Limits do not change what a run that ended in time gave, and the estimate comes after its verdict.
         deciding_settings = replace(
             settings,
-            **dict.fromkeys(settings.paths),
             flow_options=options_for(flow_named(flow), settings),
             require={},
             estimate=None,
@@ -116,8 +115,7 @@ class SharedRuns:
         return short_digest(
             self.stamp(flow).digest,
             (request.pair.id, case.compile_only, case.tags),
-            deciding_settings,
-            options,
+            plain(deciding_settings) | options,
             replace(identity, options={}),
             sorted(set(files.values()).difference(identity.options.values())),
         )

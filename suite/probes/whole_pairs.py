@@ -60,7 +60,7 @@ class WholePairs:
         if shared is None:
             return None
         result = shared.run.result
-        lacks_estimate = result.cost is None and result.artifact_bytes is not None
+        lacks_estimate = result.estimate is None and result.artifact_bytes is not None
         if lacks_estimate and target.settings.asks_for_estimate:
             return None
         self._budget.note_step(result.seconds)

@@ -84,7 +84,7 @@ def _result_of(tuner: Tuner, flow: str, recipe: Recipe, calls: Sequence[int]) ->
         tuner.say(f"Running {flow}, for comparison")
         return prober.probe(target, None, estimate=estimates).result
     result = earlier.result
-    if estimates and result.cost is None and result.partitions:
+    if estimates and result.estimate is None and result.partitions:
         tuner.say(f"Estimating {flow}, for comparison")
         unbarred = replace(target, settings=replace(target.settings, require={}))
         result = replace(result, cost=prober.probe(unbarred, None, only_estimate=True).result.cost)

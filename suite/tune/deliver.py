@@ -139,7 +139,7 @@ def _build(tuner: Tuner, recipe: Recipe, calls: Sequence[int], output: TuneFolde
     staging = output.empty_staging().absolute()
     write_whole(staging / RECIPE, recipe.to_toml())
     # The estimate does not depend on the samples that are judged, so the search's own will do.
-    known_cost = tuner.best_run.result.cost if tuner.best_run else None
+    known_cost = tuner.best_run.result.estimate if tuner.best_run else None
     needs_estimate = known_cost is None and tuner.whole.settings.estimate is not False
     request = replace(tuner.target(recipe, calls).request(), build_in=staging, estimate=needs_estimate)
     result = tuner.prober.executor.attempt(request).result

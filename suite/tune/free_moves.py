@@ -8,9 +8,8 @@ from suite.flows.base import Flow, precision_of
 from suite.records.recipe import SEQUENTIAL_MSE, Purpose, Recipe, RewriteEntry
 from suite.rewrites import REWRITES
 from suite.tune import moves
-from suite.tune.moves import Move, MoveCost
+from suite.tune.moves import FOR_ACCURACY, Move, MoveCost
 
-FOR_ACCURACY = [name for name, rewrite in REWRITES.items() if rewrite.purpose is Purpose.ACCURACY]
 # Each of these removes a loss that is large enough to hide the others, so they are first tried together.
 _USUAL_REWRITES = ("shrink_mask_fill", "widen_bias_range")
 

@@ -9,6 +9,7 @@ from suite.records.recipe import Placement, Purpose, Recipe, RecipeEntry, Rewrit
 from suite.report.text import plural
 from suite.rewrites import REWRITES
 
+FOR_ACCURACY = [name for name, rewrite in REWRITES.items() if rewrite.purpose is Purpose.ACCURACY]
 # Up to this many of a fault's nodes are each tried alone on the CPU.
 _TRIED_ALONE = 4
 _NAMES_SHOWN = 3
@@ -156,11 +157,8 @@ def _with_rewrite(added: RewriteEntry, recipe: Recipe) -> Recipe:
         return recipe
     rewrites = list(recipe.rewrites)
     position = len(rewrites)
-    if REWRITES[added.name].purpose is Purpose.ACCURACY:
-        names = list(REWRITES)
-        earlier = {
-            name for name in names[: names.index(added.name)] if REWRITES[name].purpose is Purpose.ACCURACY
-        }
+    if added.name in FOR_ACCURACY:
+        earlier = FOR_ACCURACY[: FOR_ACCURACY.index(added.name)]
         position = next((at for at, entry in enumerate(rewrites) if entry.name not in earlier), position)
     rewrites.insert(position, added)
     return replace(recipe, rewrites=rewrites)

@@ -41,7 +41,7 @@ class FloatPrices:
         in_float = float_flow(flow_named(self._target.flow))
         if in_float is None or self._target.settings.estimate is False:
             return None
-        settings = replace(self._target.settings, require={}, recipe=None)
+        settings = replace(self._target.settings.without_device(), require={}, recipe=None)
         target = replace(self._target, flow=in_float, settings=settings)
         graph = self._prober.graph(target)
         if isinstance(graph, str):
