@@ -69,16 +69,17 @@ def _installed_releases() -> list[str]:
 
 def _files_under(roots: Iterable[Path], skipped: Iterable[Path] = ()) -> Iterator[tuple[str, os.stat_result]]:
     """Yield each file in these folders with its status. A source checkout may link its subfolders in."""
-    waiting = list(roots)
-    visited = {folder.resolve() for folder in skipped}
+    # There are tens of thousands, and making a Path of each would take longer than all the rest.
+    waiting: list[Path | os.DirEntry[str]] = list(roots)
+    visited = {os.path.realpath(folder) for folder in skipped}
     while waiting:
         path = waiting.pop()
         # A link may be broken, and a file may be removed meanwhile.
         with suppress(OSError):
             status = path.stat()
             if not stat.S_ISDIR(status.st_mode):
-                yield str(path), status
-            elif (real_path := path.resolve()) not in visited:
+                yield os.fspath(path), status
+            elif (real_path := os.path.realpath(path)) not in visited:
                 visited.add(real_path)
-                entries = (entry for entry in path.iterdir() if not entry.name.startswith("."))
+                entries = (entry for entry in os.scandir(path) if not entry.name.startswith("."))
                 waiting += [entry for entry in entries if entry.name not in _UNREAD_FOLDERS]

@@ -71,7 +71,7 @@ def test_a_run_is_reused_only_for_the_same_model_samples_settings_and_code(probe
     _, run = prober.first_run(target_in(tmp_path))
     (moved := tmp_path / "moved").mkdir()
     _, again = prober.first_run(target_in(moved, timeout=900.0))
-    assert again.result == replace(run.result, target=str(moved / "net.py"))
+    assert again.result.to_json() == replace(run.result, target=str(moved / "net.py")).to_json()
     assert prober.lines[-1].startswith("Reusing the run of test_net_ort_cpu_float32 that `explain` made at")
 
     assert not any(is_found(knobs) for knobs in [(9, 0, 1), (0, 1, 1), (0, 0, 0)])
