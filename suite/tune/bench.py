@@ -82,7 +82,7 @@ class PairBench:
         return TuneAttempt(recipe=recipe, score=score, simulated=simulated)
 
     def free_moves(self) -> Iterable[Move]:
-        fitting = self._prober.fitting_rewrites(self._plain, None, moves.FOR_ACCURACY)
+        fitting = free_moves.rewrites_that_may_help(self._prober, self._plain)
         return free_moves.free_moves(flow_named(self._plain.flow), fitting)
 
     def moves_for_accuracy(self, attempt: TuneAttempt, gain_db: float) -> tuple[Sequence[Move], int]:

@@ -4,7 +4,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from suite.flows import flow_named
 from suite.flows.base import Flow, precision_of
+from suite.probes.prober import Prober
+from suite.probes.target import Target
 from suite.records.recipe import SEQUENTIAL_MSE, Purpose, Recipe, RewriteEntry
 from suite.rewrites import REWRITES
 from suite.tune import moves
@@ -12,6 +15,8 @@ from suite.tune.moves import FOR_ACCURACY, Move, MoveCost
 
 # Each of these removes a loss that is large enough to hide the others, so they are first tried together.
 _USUAL_REWRITES = ("shrink_mask_fill", "widen_bias_range")
+# After per-channel weights, this gains more often than the other rewrites do.
+_NEXT_REWRITE = "correct_biases"
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ _HISTOGRAM = _QuantizerSetting("calibration", "histogram", "histogram calibratio
 
 
 def free_moves(flow: Flow, fitting: Collection[str]) -> Iterator[Move]:
-    """Yield the moves in the order in which to try them. `fitting` names the rewrites that fit the model."""
+    """Yield the moves in the order in which to try them. `fitting` names the rewrites that may help."""
     rewrites = {name: moves.rewriting(_entry_for(name)) for name in FOR_ACCURACY if name in fitting}
     usual = [_PER_CHANNEL.move(), *(rewrites.pop(name) for name in _USUAL_REWRITES if name in rewrites)]
     yield replace(moves.together(usual), is_usually_needed=True)
@@ -47,8 +52,16 @@ def free_moves(flow: Flow, fitting: Collection[str]) -> Iterator[Move]:
     yield from usual
     if precision_of(flow).weight_bits == 4 and SEQUENTIAL_MSE in flow.weight_methods:
         yield _SEARCHED_WEIGHTS.move()
-    yield from rewrites.values()
+    yield from (rewrites[name] for name in sorted(rewrites, key=lambda name: name != _NEXT_REWRITE))
     yield _HISTOGRAM.move()
+
+
+def rewrites_that_may_help(prober: Prober, target: Target) -> list[str]:
+    """Return the rewrites that fit the float model, and those that the flow's quantizer can apply."""
+    rows = [REWRITES[name] for name in FOR_ACCURACY]
+    fitting = prober.fitting_rewrites(target, None, [row.name for row in rows if not row.needs_quantizer])
+    is_onnx = flow_named(target.flow).takes_onnx
+    return [*fitting, *(row.name for row in rows if row.needs_quantizer and row.function(is_onnx=is_onnx))]
 
 
 def removals(recipe: Recipe, start: Recipe) -> list[Move]:
