@@ -104,6 +104,7 @@ def opened_pair(
         raise UsageError(f"{command} must run the model itself. Drop --compile-only and --device-outputs.")
     _check_flows(request.flows, command)
     request = with_device_facts(request)
+    budget.say("Starting the frameworks")
     with Launcher() as launcher, ExitStack() as cleanup:
         pair = only_pair(select(request, Discovery(launcher, request.settings)).pairs, command)
         folder = args.out or Path("reports", f"{command}-{pair.id[:_LONGEST_ID_IN_A_NAME]}")
