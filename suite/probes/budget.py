@@ -91,12 +91,14 @@ class CommandBudget:
         now = self._clock()
         self.note_step(now - self._step_started_at)
         if now - self._spoke_at >= _QUIET_SECONDS:
-            self.say(f"  {_activity(fields)}{self._time_left_in_words()}")
+            self.say(f"... {_activity(fields)}{self._time_left_in_words()}")
         return self.left > 0
 
     def _time_left_in_words(self) -> str:
-        is_users_limit = not isinstance(self._limit, DefaultBudget)
-        return f" ({self.left:.0f} s left)" if is_users_limit and 0 < self.left < math.inf else ""
+        if isinstance(self._limit, DefaultBudget):
+            return ""
+        seconds = self._limit - (self._clock() - self._started_at)
+        return f" ({seconds:.0f} s left)" if 0 < seconds < math.inf else ""
 
 
 def _activity(fields: Mapping[str, Any]) -> str:

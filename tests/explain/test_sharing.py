@@ -117,7 +117,7 @@ def test_a_budget_keeps_time_back_and_reports_on_a_quiet_step():
         assert budget.allows({"stage": "run", "progress": "running sample 2 of 8"})
         clock.now = 71.0
         assert not budget.allows({"stage": "lower"})
-    assert lines == ["  running sample 2 of 8 (50 s left)", "  at the stage lower"]
+    assert lines == ["... running sample 2 of 8 (80 s left)", "... at the stage lower (29 s left)"]
     with budget.keeping_back(lambda: 1000.0):
         assert budget.left == pytest.approx(29 / 2)
     clock.now = 101.0
