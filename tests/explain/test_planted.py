@@ -65,6 +65,17 @@ def test_a_planted_culprit_is_named_and_mended(prober, tmp_path, culprit, flow, 
     assert ruff_complaints(tmp_path) == ""
 
 
+@pytest.mark.full
+def test_one_rewrite_mends_a_fault_in_every_block_and_keeps_the_model_on_htp(prober, tmp_path):
+    file = str(ROOT / "tests/fixtures/planted.py")
+    case = CaseRef(name="faulty_in_every_block", dtype="float32", target=file, location=file)
+    target, run = prober.first_run(Target(case, "ort_qnn", Settings(require={"partitions": 1})))
+    tuner = Tuner(prober, target, run)
+    result, lines = deliver(tuner, best := tuner.run(), TuneFolder(tmp_path))
+    assert (run.result.status, result.status, result.partitions) == ("mismatch", "pass", 1), lines
+    assert [entry.selects_all for entry in best.recipe.rewrites] == [True] and not best.recipe.layers
+
+
 def test_a_sound_network_has_no_culprit_and_needs_no_recipe(prober):
     target, run = first_run(prober, "nothing", "ort_qnn")
     explanation = Explainer(prober, print).explain(target, run)
