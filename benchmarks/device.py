@@ -27,6 +27,8 @@ from suite.records.runs import DEFAULT_SOC, Settings
 from suite.sources import CaseRef
 
 _FLOW = "ort_qnn"
+# The time of a whole model varies by more than a device adds to it.
+_REPEATS = 3
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,11 @@ def main() -> None:
         discovery = Discovery(executor.warm(), settings)
         workloads = {
             "ops": sample_of_quick_cases(discovery.cases("ops"), args.sample),
-            "resnet18": [case for case in discovery.cases("models") if case.name == "resnet18"],
+            "resnet18": [case for case in discovery.cases("models") if case.name == "resnet18"] * _REPEATS,
         }
         # This waits for the warm-up, which must not be counted toward the first pair.
         executor.check(_FLOW, settings)
-        print("| cases | pairs | same status | file | added CPU time | added wall time |")
+        print("| cases | runs | same status | file | added CPU time | added wall time |")
         print("|---|--:|--:|--:|--:|--:|")
         for name, cases in workloads.items():
             runs = [

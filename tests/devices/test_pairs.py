@@ -140,3 +140,15 @@ def test_the_ops_that_only_the_device_leaves_on_the_cpu_are_counted(board, attem
     result = attempt(file, "two", "ort_qnn", flow_options=options, **on(board)).result
     assert (result.status, result.fallback_ops) == ("fallback", {"Sigmoid": 1}), result.message
     assert "the device compiled this model again" in result.fallback_reasons["Sigmoid"]
+
+
+@pytest.mark.full
+def test_a_model_generates_on_the_device_and_its_decode_step_is_timed(board, executor, tmp_path):
+    from tests.generation.tiny_generators import case_of, saved
+
+    start_python_with(board, PRETEND_ARM + PRETEND_NPU)
+    settings = Settings(generate=3, dims={"samples": 1, "sequence": 6}, timeout=3000, **on(board))
+    result = executor.attempt(PairRequest(Pair(case_of(saved(tmp_path, "GPT2")), "ort_qnn"), settings)).result
+    assert result.status.is_right and result.texts[0].backend, result.message
+    assert (result.ran_on, result.on_device, board.leftovers()) == ("device", True, [])
+    assert result.cost.measured_ms > 0
