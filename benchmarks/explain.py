@@ -1,4 +1,4 @@
-"""Measures what `explain` and `tune` cost on MiniLM, beside one `run` of the same pair.
+"""Measures what `explain` and `tune` cost on MiniLM, beside the `run` of the pair that both reuse.
 
 python -m benchmarks.explain
 """
