@@ -36,6 +36,10 @@ torch.onnx._internal.exporter._registration:ONNXRegistry.from_torchlib
 torch.onnx._internal.exporter._torchlib._torchlib_registry:get_torchlib_ops
 executorch.backends.qualcomm.builders.node_visitor_manager:_node_visitor_dict
 executorch.backends.qualcomm._passes.qnn_pass_manager:get_qnn_pass_manager_cls
+executorch.backends.qualcomm._passes:AnnotateQuantAttrs
+executorch.backends.qualcomm._passes:LayoutTransform.layout_agnostic_ops
+executorch.backends.qualcomm._passes:RemoveRedundancy
+executorch.backends.qualcomm._passes.seq_mse:SeqMseModule._make_operator
 executorch.backends.qualcomm.quantizer.backend_opinfo_adapter:_HAS_BACKEND_OPINFO
 executorch.backends.qualcomm.serialization.qc_schema_serialize:_convert_to_object
 executorch.exir._serialize._program:deserialize_pte_binary

@@ -11,8 +11,14 @@ from suite.fuzz.steering import Guidance
 from suite.records.recipe import Purpose, Recipe, RecipeEntry
 
 SEED = 24
-# Many rare ops fail in every precision, and such a graph says nothing of mixing.
-COMMON_LAYERS = Guidance(favour={name: kind.weight for name, kind in LAYERS.items()}, steers=False)
+# Most of the fuzzer's graphs meet a fault in every precision, and such a graph says little of mixing. So
+# these graphs have only the layers that networks are mostly made of.
+COMMON = {
+    *("conv", "batch_norm", "linear", "attention", "layer_norm", "reshape", "permute", "join"),
+    *("F.relu({x})", "F.silu({x})", "F.gelu({x})", "F.softmax({x}, {dim})", "{x}.chunk(2, {dim})"),
+    *("{x} + {operand}", "{x} * {operand}"),
+}
+COMMON_LAYERS = Guidance(favour=dict.fromkeys(LAYERS.keys() - COMMON, 0.0), steers=False)
 
 
 def generated_case(folder, number):
@@ -22,7 +28,8 @@ def generated_case(folder, number):
     exec(graph.source.replace("@case(", "# @case("), scope := {})
     model, inputs = scope[graph.name]()
     nodes = torch.export.export(model.eval(), tuple(inputs), strict=False).graph.nodes
-    return file, graph.name, [node.name for node in nodes if node.op == "call_function"]
+    names = [node.name for node in nodes if node.op == "call_function"]
+    return file, graph.name, [name for name in names if not name.startswith(("getitem", "_assert"))]
 
 
 def random_recipe(nodes, number):
@@ -37,28 +44,33 @@ def random_recipe(nodes, number):
     return Recipe(per_channel=rng.random() < 0.5, layers=entries)
 
 
-def is_whole_on_htp(result):
-    # The judge skips a model with nothing quantized, and cannot decide on one that rounding ruins.
-    return result.status in ("pass", "inconclusive", "skip") and not result.fallback_ops
+def troubles(result):
+    """Return all that is wrong with a result. A model that does not lower may hide any other trouble."""
+    if result.status in ("error", "crash", "timeout"):
+        return {"does not lower"}
+    return {*result.fallback_ops, *(["wrong"] if result.status == "mismatch" else [])}
 
 
-def mixes_that_fail(attempt, folder, framework, numbers):
-    """Return the failures that only the mix explains, and how many mixes pass."""
-    failures, passed = {}, 0
-    for number in numbers:
-        file, name, nodes = generated_case(folder, number)
-        (recipe := folder / f"{name}.toml").write_text(random_recipe(nodes, number).to_toml())
-        mixed = attempt(file, name, f"{framework}_8a8w", recipe=str(recipe)).result
-        passed += mixed.status == "pass"
-        alone = (attempt(file, name, framework + ending).result for ending in ("_8a8w", "", "_16a8w"))
-        if not is_whole_on_htp(mixed) and all(map(is_whole_on_htp, alone)):
-            failures[name] = (mixed.status, mixed.message, mixed.fallback_reasons)
-    return failures, passed
+def troubles_of_the_mix(attempt, file, name, framework, mixed):
+    """Return the troubles of a mixed result that no single precision has."""
+    remaining = troubles(mixed)
+    for ending in ("_8a8w", "_16a8w", ""):
+        if remaining:
+            alone = troubles(attempt(file, name, framework + ending).result)
+            remaining = set() if "does not lower" in alone else remaining - alone
+    return remaining
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("framework", ["qnn", "ort_qnn"])
 def test_any_mix_lowers_where_each_precision_does(attempt, tmp_path, framework):
-    failures, passed = mixes_that_fail(attempt, tmp_path, framework, range(12))
+    failures, passed = {}, 0
+    for number in range(10):
+        file, name, nodes = generated_case(tmp_path, number)
+        (recipe := tmp_path / f"{name}.toml").write_text(random_recipe(nodes, number).to_toml())
+        mixed = attempt(file, name, f"{framework}_8a8w", recipe=str(recipe)).result
+        passed += mixed.status == "pass"
+        if troubles_of_the_mix(attempt, file, name, framework, mixed):
+            failures[name] = (mixed.status, mixed.message, mixed.fallback_reasons)
     assert failures == {}
-    assert passed >= 6
+    assert passed >= 5

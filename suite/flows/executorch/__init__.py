@@ -14,6 +14,7 @@ from suite.flows.versions import series_of
 from suite.records.codec import decode
 from suite.records.inspection import INSPECTION_FILE, Inspection, OptionalPart, PartKind, Root
 from suite.records.precision import FP32
+from suite.records.recipe import SEQUENTIAL_MSE
 from suite.records.result import Result
 
 
@@ -148,6 +149,7 @@ class ExecuTorchFlow(htp.BuiltInFlow):
         self.speedups = [Speedup(f"{__name__}.internals:parse_once", {"executorch": "1.6"})]
 
     def _use_quantizer(self) -> None:
+        self.weight_methods = (SEQUENTIAL_MSE,)
         self.options = {**self.options, "per_channel_conv": SWITCH, "per_channel_linear": SWITCH}
         self.rehearsals = [f"{__name__}.lower:rehearse_quantizer", *self.rehearsals]
         self.speedups = [

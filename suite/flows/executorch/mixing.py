@@ -19,6 +19,7 @@ from executorch.backends.qualcomm.builders.node_visitor import (
 )
 from executorch.backends.qualcomm.builders.node_visitor_manager import register_node_visitor
 from executorch.backends.qualcomm.python import PyQnnManagerAdaptor
+from executorch.backends.qualcomm.quantizer.observers.concat_observer import ConcatObserver
 from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import ExportPass, PassResult
 
@@ -48,6 +49,17 @@ class ConversionBuilder(NodeVisitor):
         conversion.AddInputTensors(tensors[:1])
         conversion.AddOutputTensors(tensors[1:])
         return conversion
+
+
+def link_concat_observers(prepared: torch.fx.GraphModule) -> None:
+    """Tell each `cat`'s observer which observers its inputs have, so that it can give them all one range.
+
+    Left to itself, it takes each input's first reader, which may be a float op or have another width.
+    """
+    for observer in prepared.modules():
+        if isinstance(observer, ConcatObserver):
+            observed = [node for node in observer.concat_node.args[0] if node.op == "call_module"]
+            observer.input_observers = [prepared.get_submodule(node.target) for node in observed]
 
 
 def holds_floats(node: torch.fx.Node) -> bool:
@@ -151,8 +163,14 @@ def decomposed_for_cpu(
         return decompose_if_on_cpu
 
     table = torch.export.default_decompositions()
-    ops = {node.target for node in program.graph.nodes if origin(node) in on_cpu}
-    return program.run_decompositions({op: only_on_cpu(table[op]) for op in ops if op in table})
+    decomposed_ops: set[Any] = set()
+    # An op may decompose into another that is kept whole, as attention does into matmul.
+    while True:
+        ops = {node.target for node in program.graph.nodes if origin(node) in on_cpu and node.target in table}
+        if ops <= decomposed_ops:
+            return program
+        decomposed_ops |= ops
+        program = program.run_decompositions({op: only_on_cpu(table[op]) for op in decomposed_ops})
 
 
 def add_conversions(passes: dict[str, Any], in_float: Collection[str]) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 from suite.flows import graphs
 from suite.records.inspection import Inspection, OptionalPart, PartKind, Root
 
+_RECIPE_FILE = "lowercheck/suite/flows/executorch/mixing.py"
+
 
 class OptionalParts:
     """Lists each optional part that a lowering uses in its inspection, and knows which one to leave out."""
@@ -18,8 +20,8 @@ class OptionalParts:
         return _name_of(definition) == self._left_out
 
     def add_pass(self, definition: Any, *, kept_answer: bool) -> None:
-        """List a pass that changed the graph. No lowering can do without the passes of ExecuTorch's core."""
-        if "/exir/" not in _file_of(definition):
+        """List a pass that changed the graph. ExecuTorch's core passes and a recipe's are not optional."""
+        if "/exir/" not in _file_of(definition) and _file_of(definition) != _RECIPE_FILE:
             self._add(PartKind.PASS, definition, kept_answer=kept_answer)
 
     def keeps_annotator(self, annotate: Any) -> bool:
@@ -58,4 +60,7 @@ def _name_of(definition: Any) -> str:
 
 
 def _file_of(definition: Any) -> str:
+    # A recipe's passes are defined by a snippet, which runs in no module.
+    if definition.__module__ == "builtins":
+        return _RECIPE_FILE
     return graphs.package_path(inspect.getfile(inspect.unwrap(definition)))

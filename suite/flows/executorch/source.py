@@ -86,7 +86,7 @@ def _recipe(precision: Precision, setup: Setup) -> Snippet:
         statements.append("note_origins(program.graph)")
         functions += ["origins:note_origins", "origins:origin"]
     if _mixes_precisions(precision, setup):
-        functions += ["mixing:default_passes", "mixing:add_conversions"]
+        functions += ["mixing:link_concat_observers", "mixing:default_passes", "mixing:add_conversions"]
     if setup.recipe.nodes("cpu"):
         functions += ["mixing:default_passes", "mixing:add_cpu_nodes", "mixing:decomposed_for_cpu"]
     if _quantizes(precision, setup) and setup.recipe.weights == SEQUENTIAL_MSE:
@@ -113,11 +113,14 @@ def _quantize(precision: Precision, setup: Setup) -> dict[str, Snippet]:
     calibrate = f"run(prepared, {setup.calibration})" if setup.calibration else "prepared(*inputs)"
     if setup.recipe.weights == SEQUENTIAL_MSE:
         calibrate = f"with sequential_mse(prepared):\n    {calibrate}"
+    prepare = ["prepared = prepare_pt2e(module, quantizer)  # So far it only has observers."]
+    if _mixes_precisions(precision, setup):
+        prepare.append("link_concat_observers(prepared)")
     return {
         "quantizer": _quantizer(precision, setup),
         "prepare": Snippet(
             stage="quantize",
-            code="prepared = prepare_pt2e(module, quantizer)  # So far it only has observers.",
+            code=lines(*prepare),
             imports=[f"{_PT2E}.quantize_pt2e import convert_pt2e, prepare_pt2e"],
             rung=PREPARED_RUNG,
             module="prepared",

@@ -118,10 +118,10 @@ def check_settings(flow: Flow, job: Job, quantizer_options: tuple[str, ...]) -> 
         raise Skip(f"{job.soc} has no fp16. Use a quantized flow: {flow.name}_8a8w or {flow.name}_16a8w")
 
     if job.already_quantized or precision.is_float:
-        if recipe.nodes("16", "float") or recipe.per_channel or recipe.calibration != "minmax":
-            job.warn("nothing is quantized here, so only the recipe's entries for the CPU have an effect")
-    elif precision.activation_bits == 16 and recipe.nodes("16"):
-        job.warn("the recipe's entries for 16 bits have no effect: this flow has 16 bits throughout")
+        if recipe.per_channel or recipe.calibration != "minmax" or recipe.weights != "minmax":
+            job.warn("nothing is quantized here, so the recipe's settings for the quantizer have no effect")
+    elif recipe.weights not in ("minmax", *flow.weight_methods):
+        job.warn(f'the recipe\'s weights = "{recipe.weights}" has no effect: {flow.name} has no such method')
 
     for key in quantizer_options:
         if job.already_quantized and key in job.options:

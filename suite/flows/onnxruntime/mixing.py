@@ -4,6 +4,7 @@ That quantizer chooses a format for each tensor, and a recipe chooses one for ea
 nodes of two precisions share is first split in two, and the halves are joined again after quantization.
 """
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -137,22 +138,27 @@ def join_precisions(path: str, in_float: Collection[str], cpu_ops: Collection[st
     for node in nodes:
         node.input[:] = [sources.get(name, name) for name in node.input]
     float_on_htp = {node.name for node in nodes if node.name in in_float and node.op_type not in cpu_ops}
-    replace_nodes(graph, with_casts_round(nodes, float_on_htp))
+    # The provider quantizes an input on the CPU, and can take it in only one format. Casts move that to HTP.
+    reader_counts = Counter(name for node in nodes for name in node.input)
+    shared_inputs = {value.name for value in graph.input if reader_counts[value.name] > 1}
+    replace_nodes(graph, with_casts_round(nodes, float_on_htp, shared_inputs))
     onnx.save(model, path)
 
 
-def with_casts_round(nodes: list[onnx.NodeProto], in_float: Collection[str]) -> list[onnx.NodeProto]:
+def with_casts_round(
+    nodes: list[onnx.NodeProto], in_float: Collection[str], float_inputs: set[str]
+) -> list[onnx.NodeProto]:
     """Take each tensor between a float node and a quantized one through fp16, which HTP computes in anyway.
 
     Without those casts, a session would fuse a float node between two quantized ones into a quantized op.
     """
     dequantized = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
-    float_results = {name for node in nodes if node.name in in_float for name in node.output}
+    float_values = float_inputs | {name for node in nodes if node.name in in_float for name in node.output}
     extended, cast_values = [], set()
     for node in nodes:
         for position, name in enumerate(node.input):
             enters_float = node.name in in_float and name in dequantized
-            leaves_float = node.op_type == "QuantizeLinear" and name in float_results
+            leaves_float = node.op_type == "QuantizeLinear" and name in float_values
             if enters_float or leaves_float:
                 node.input[position] = f"{name}/fp32"
                 if name not in cast_values:
