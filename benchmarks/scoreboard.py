@@ -39,17 +39,19 @@ class ScoredModel:
 
 
 _TEXT = "--dim sequence=16 samples=6 calibration=8"
-_GENERATION = "--generate 8 --dim sequence=48 samples=1 calibration=4"
 MODELS = (
     ScoredModel("sentence-transformers/all-MiniLM-L6-v2", _TEXT),
     ScoredModel("distilbert/distilbert-base-uncased-finetuned-sst-2-english", _TEXT),
     ScoredModel("dslim/bert-base-NER", _TEXT),
-    ScoredModel("distilbert/distilgpt2", "--generate 8 --dim sequence=16 samples=1 calibration=4"),
-    ScoredModel("HuggingFaceTB/SmolLM2-135M-Instruct", _GENERATION),
+    ScoredModel("distilbert/distilgpt2", "--generate 4 --dim sequence=16 samples=1 calibration=4"),
+    # The chat template alone takes 30 tokens.
+    ScoredModel(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", "--generate 4 --dim sequence=44 samples=1 calibration=2"
+    ),
     ScoredModel("timm/resnet18.a1_in1k", "--dim samples=4"),
     ScoredModel("facebook/dinov2-small", "--dim samples=2"),
     ScoredModel("facebook/detr-resnet-50", "--dim image=256 samples=2"),
-    ScoredModel("openai/whisper-tiny", "--generate 8 --dim samples=1 calibration=2"),
+    ScoredModel("openai/whisper-tiny", "--generate 4 --dim samples=1 calibration=2"),
     ScoredModel("facebook/wav2vec2-base-960h", "--dim seconds=2 samples=2"),
 )
 
