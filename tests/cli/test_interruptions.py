@@ -75,6 +75,7 @@ def test_ctrl_c_keeps_results_and_leaves_nothing_behind(lowercheck, scene):
     assert not list((scene.folder / "tmp").iterdir())
 
 
+@pytest.mark.full
 def test_a_killed_worker_is_replaced_and_its_pair_is_not_blamed(lowercheck, scene):
     process = lowercheck.start(*RUN, "-n2", env=scene.env | {"HANG_AND_TOUCH": str(scene.marker)})
     child = scene.hanging_child()

@@ -21,6 +21,7 @@ def save(path, body, opset=18):
     )
 
 
+@pytest.mark.full
 def test_a_folder_of_good_and_bad_files_on_two_socs(lowercheck, tmp_path):
     (folder := tmp_path / "zoo/deeper").mkdir(parents=True)
     onnx.save(onnx_model("batch"), folder / "NET.ONNX", format="protobuf")

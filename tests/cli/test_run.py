@@ -95,6 +95,7 @@ def test_shards_run_at_once_and_merge_to_the_same_results(first):
     assert command("report", "shard1", "shard3", "--out", "holed").returncode == 3
 
 
+@pytest.mark.full
 def test_max_fail_stops_and_repeat_keeps_the_worst(lowercheck, tmp_path):
     done = lowercheck(QUICK, *FEW, "--repeat", 2, "--max-fail", 1, "--out", "run", env={"CRASH_ONCE": "1 2"})
     assert done.returncode == 1 and "--max-fail" in done.stderr
@@ -104,6 +105,7 @@ def test_max_fail_stops_and_repeat_keeps_the_worst(lowercheck, tmp_path):
     assert attempts == [["pass", "pass"], ["crash", "pass"]]
 
 
+@pytest.mark.full
 def test_pytest_runs_the_same_matrix(lowercheck, tmp_path):
     words = [
         ROOT / "suite/ops",

@@ -73,7 +73,7 @@ def test_values_that_do_not_fit_are_spilled(estimated):
 
 
 @FULL
-@pytest.mark.parametrize("flow", ["qnn_8a8w", "ort_qnn_8a8w"])
+@pytest.mark.parametrize("flow", ["qnn_16a8w", "ort_qnn_16a8w"])
 def test_a_soc_with_less_on_chip_memory_spills_more(estimated, flow):
     roomy, cramped = (
         estimated("too_large_for_on_chip_memory", flow, soc=soc) for soc in ("SM8650", "SM7675")
@@ -110,7 +110,7 @@ def test_a_soc_that_nobody_measured_gets_cycles_and_no_milliseconds(estimated):
 def test_ops_on_the_cpu_make_it_incomplete_and_each_partition_pays_for_a_call(estimated, flow):
     result = estimated("through_the_cpu", flow, bars=(("latency", 1000), ("partitions", 1)))
     cost = result.cost
-    assert result.partitions == 2 and not cost.complete and "sinh" in cost.uncounted[0].lower()
+    assert result.partitions == 2 and not cost.complete and "erf" in cost.uncounted[0].lower()
     call_ms = latency.shipped_fits().fits["SM8650"]["fp16"].milliseconds_per["calls"]
     assert 2 * call_ms < cost.latency_ms < 3 * call_ms
     assert (result.status, result.rung, result.missed) == (

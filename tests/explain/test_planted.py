@@ -14,7 +14,7 @@ from suite.tune.tuner import Tuner
 from tests.conftest import ROOT
 from tests.triage.builders import ruff_complaints
 
-QUICK = [("resize", "qnn", "backend")]
+QUICK = [("resize", "ort_qnn", "backend")]
 MORE = [
     ("outlier", "ort_qnn_8a8w", "outlier"),
     ("overflow", "ort_qnn", "overflow"),
@@ -24,7 +24,7 @@ MORE = [
     ("overflow", "qnn", "overflow"),
     ("weights", "ort_qnn_16a8w", "weights"),
     ("weights", "qnn_16a8w", "weights"),
-    ("resize", "ort_qnn", "backend"),
+    ("resize", "qnn", "backend"),
     ("pool", "ort_qnn", "backend"),
     ("conv", "qnn", "backend"),
     ("argmax", "qnn", "backend"),

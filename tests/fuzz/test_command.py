@@ -34,6 +34,7 @@ def test_it_is_an_ordinary_run_of_saved_cases(whole, attempt):
         assert again.status is result.status != "invalid" and again.outputs == result.outputs
 
 
+@pytest.mark.full
 def test_a_resumed_run_neither_loses_nor_repeats(whole, lowercheck, tmp_path):
     results = shutil.copytree(whole, tmp_path / "run") / "results.jsonl"
     results.write_text(results.read_text().partition("\n")[0] + "\n")

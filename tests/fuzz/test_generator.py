@@ -60,6 +60,7 @@ def test_graphs_differ_in_their_ops(sample_graphs):
     assert len(covered.ops) > 50 and len(covered.op_pairs) > 50
 
 
+@pytest.mark.full
 def test_it_steers_round_a_trigger_and_keeps_the_ops_other_uses():
     trigger = {"aten.pad.default": ["mode: reflect"]}
     favour = dict.fromkeys(LAYERS, 0.0) | {"pad": 1.0}

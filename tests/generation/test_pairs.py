@@ -53,7 +53,7 @@ def test_a_right_backend_passes_with_its_figures_and_files(generate, tmp_path, f
     ("flow", "slot_numbers", "graph"),
     [
         ("ort_qnn", ONE_LOST_WRITE, ""),
-        ("ort_qnn_16a8w", WRONG_SLOT, "decode"),
+        pytest.param("ort_qnn_16a8w", WRONG_SLOT, "decode", marks=full),
         pytest.param("ort_qnn_16a8w", ONE_LOST_WRITE, "", marks=full),
         pytest.param("qnn", NO_WRITE, "decode", marks=full),
     ],

@@ -90,6 +90,7 @@ def test_no_grandchild_outlives_its_pair(attempt):
     assert len(pids) == 2 and not any(map(psutil.pid_exists, pids))
 
 
+@pytest.mark.full
 def test_a_dead_warm_parent_is_replaced_and_no_pair_is_blamed(tmp_path):
     location = str(ROOT / "tests/fixtures/hostile.py")
     case = CaseRef(name="kills_its_parent_once", target="hostile.py", location=location)

@@ -211,6 +211,7 @@ def test_a_known_finding_gets_no_second_draft(run, triaged):
     assert (pooled["known_as"], pooled["dir"]) == (findings_of(triaged)[0]["title"], "")
 
 
+@pytest.mark.full
 def test_a_recheck_lists_the_scripts_that_no_longer_fail(triaged, tmp_path, capsys):
     (draft,) = (triaged.parent / "drafts").glob("mismatch-*.md")
     shutil.copy(draft, tmp_path)

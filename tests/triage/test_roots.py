@@ -97,6 +97,7 @@ def test_a_reduced_lstm_is_one_that_somebody_could_write(prober, pair):
     assert {shape[0] for _, _, shape in reduced.tensors[reduced.inputs :]} == {4 * hidden}
 
 
+@pytest.mark.full
 def test_a_pass_of_one_framework_does_not_explain_the_other(prober, pair):
     failures = [pair("suite.ops.creation", "cast_round_trip_int32", flow) for flow in ("qnn", "ort_qnn")]
     by_flow = {
