@@ -77,6 +77,10 @@ def result_of(request: PairRequest, report: watch.ChildReport, notes: ChildNotes
     verdict_is_final = result.status is Status.MISMATCH or notes.is_estimating
     if not verdict_is_final:
         result = _with_ending(result, report, reader, log)
+    elif result.graph and not notes.is_estimating and not isinstance(report.ending, watch.Finished):
+        # A model that generates still had its other graphs and its texts to come.
+        warning = f"the check went no further than this mismatch: the process {report.ending}"
+        result = replace(result, warnings=[*result.warnings, warning])
     if notes.is_estimating and result.cost is None:
         result = replace(
             result, cost=Cost(why_missing=f"the process {report.ending} while it was estimating")

@@ -73,11 +73,9 @@ def test_values_that_do_not_fit_are_spilled(estimated):
 
 
 @FULL
-@pytest.mark.parametrize("flow", ["qnn_16a8w", "ort_qnn_16a8w"])
+@pytest.mark.parametrize("flow", ["qnn_8a8w", "ort_qnn_8a8w"])
 def test_a_soc_with_less_on_chip_memory_spills_more(estimated, flow):
-    roomy, cramped = (
-        estimated("too_large_for_on_chip_memory", flow, soc=soc) for soc in ("SM8650", "SM7675")
-    )
+    roomy, cramped = (estimated("holds_five_megabytes", flow, soc=soc) for soc in ("SM8650", "SM7675"))
     assert cramped.cost.spill_bytes > roomy.cost.spill_bytes
 
 

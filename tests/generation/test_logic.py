@@ -17,13 +17,14 @@ from suite.pair.graph_reports import GraphReports
 from suite.pair.stages import Checked
 from suite.records.recipe import Recipe, RecipeEntry, RecipeError
 from suite.records.result import Status
+from suite.records.runs import Settings
 from suite.sources.generation import cache, figures, loading
 from suite.sources.generation.decoding import DecodingLoop
 from suite.sources.pretrained.checkpoint import load_pretrained
 from suite.sources.pretrained.inputs import SoundPreprocessor
 from suite.sources.pretrained.media import read_sound
 from suite.sources.pretrained.samples import RawSample
-from tests.generation.tiny_generators import ARCHITECTURES, VOCABULARY, loaded, saved
+from tests.generation.tiny_generators import ARCHITECTURES, VOCABULARY, case_of, loaded, saved
 
 
 @pytest.fixture(scope="module")
@@ -223,3 +224,10 @@ def test_a_recipes_modules_count_in_every_graph_and_its_nodes_in_one():
     }
     with pytest.raises(RecipeError, match='graph = "decode"'):
         Recipe(layers=entries).by_graph(graphs)
+
+
+def test_each_graph_gets_as_much_time_as_a_whole_model(gpt2):
+    source = case_of(gpt2).origin
+    (whole,) = source.cases(f"hf:{gpt2}", Settings())
+    (generating,) = source.cases(f"hf:{gpt2}", Settings(generate=2, dims={"calibration": 1}))
+    assert generating.timeout == 3 * whole.timeout

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from suite.core import machine
@@ -24,6 +25,8 @@ from suite.sources.subject import Subject
 
 # Each name of a size in --dim, with the kind of data that it is for.
 _SIZES = {dim: modality for modality, preprocessor in PREPROCESSORS.items() for dim in preprocessor.dims}
+# A model that generates is lowered as up to this many graphs, and each may take as long as a whole model.
+_MOST_GRAPHS = 3
 
 
 def fetch_and_check(source: HubModel, target: str, settings: Settings) -> CaseRef:
@@ -51,10 +54,11 @@ def fetch_and_check(source: HubModel, target: str, settings: Settings) -> CaseRe
         one_of_several=source.one_of_several,
     )
     subject = load(case, settings)
-    if isinstance(subject, PretrainedSubject):
-        _check_runs(subject, name, settings)
-        if AGREEMENT in settings.require and (obstacle := subject.obstacle_to_agreement()):
-            raise UsageError(no_agreement(obstacle))
+    if not isinstance(subject, PretrainedSubject):
+        return replace(case, timeout=_MOST_GRAPHS * TIMEOUT_SECONDS)
+    _check_runs(subject, name, settings)
+    if AGREEMENT in settings.require and (obstacle := subject.obstacle_to_agreement()):
+        raise UsageError(no_agreement(obstacle))
     return case
 
 
