@@ -153,7 +153,7 @@ def test_a_kill_from_outside_is_held_against_a_model_only_if_it_happens_twice(mo
 
 
 def test_the_wait_for_a_device_does_not_count_toward_the_time_limit():
-    guard, output = watch._LimitGuard(0, watch.Limits(10, 1)), watch._ChildOutput()
+    guard, output = watch._LimitGuard(0, watch.Limits(10, 1), None), watch._ChildOutput()
     counted = []
     for seconds, is_stopped in [(4, False), (500, True), (503, False)]:
         output.fields["clock_is_stopped"] = is_stopped

@@ -147,7 +147,9 @@ def test_a_model_generates_on_the_device_and_its_decode_step_is_timed(board, exe
     from tests.generation.tiny_generators import case_of, saved
 
     start_python_with(board, PRETEND_ARM + PRETEND_NPU)
-    settings = Settings(generate=3, dims={"samples": 1, "sequence": 6}, timeout=3000, **on(board))
+    # The simulator names a chip that is too old for this model.
+    facts = replace(asking.ask(board.spec), soc_number=57, architecture=75)
+    settings = Settings(generate=3, dims={"samples": 1, "sequence": 6}, device=board.spec, device_facts=facts)
     result = executor.attempt(PairRequest(Pair(case_of(saved(tmp_path, "GPT2")), "ort_qnn"), settings)).result
     assert result.status.is_right and result.texts[0].backend, result.message
     assert (result.ran_on, result.on_device, board.leftovers()) == ("device", True, [])
