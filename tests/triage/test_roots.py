@@ -4,6 +4,7 @@ import pytest
 
 from suite.graph.nodes import Cut
 from suite.sources import SUITES
+from suite.triage import nearest
 from suite.triage.confirm import confirm
 from suite.triage.finding import listed
 from suite.triage.group import group
@@ -14,6 +15,13 @@ from suite.triage.merge import merged, split_by_trigger, split_off
 from suite.triage.titles import title
 
 LOCATOR = Locator(300, print)
+
+
+@pytest.fixture(autouse=True)
+def variations_only_in_full_tests(request, monkeypatch):
+    """Each variation is one more lowering, and no quick test here needs the nearest pass."""
+    if not request.node.get_closest_marker("full"):
+        monkeypatch.setattr(nearest, "_MOST_RUNS", 0)
 
 
 def slow(*values):
