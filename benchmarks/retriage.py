@@ -199,7 +199,7 @@ def _hand_out_forms(
         cause = (finding.owner.name, finding.attribution.shared_cause)
         for other in others:
             has_same_cause = other.shared_cause and (other.owner, other.shared_cause) == cause
-            if has_same_cause and finding.root and not other.has_proven_root:
+            if has_same_cause and not other.has_proven_root:
                 finding.merged = [*finding.merged, *other.forms]
 
 

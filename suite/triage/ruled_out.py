@@ -15,14 +15,16 @@ def ruled_out(evidence: RootEvidence) -> list[str]:
     if control and control.result.status.is_right:
         sentences.append(f"The model and its export: {evidence.framework.title} is right without QNN.")
     if sound := [part.name for part in evidence.inspection.optional_parts.values() if part.kept_answer]:
-        sentences.append(f"A change of the answer by {_spans(sound)}: on the CPU, it stays the same.")
+        sentences.append(f"That any of {_spans(sound)} changes the answer: on the CPU, it stays the same.")
     if evidence.innocent_parts:
         names = _spans(part.name for part in evidence.innocent_parts)
-        sentences.append(f"Any one of {names}: the model fails in the same way with it left out.")
+        sentences.append(f"That any one of {names} is at fault: the model fails alike without it.")
     if triggers := list(
         dict.fromkeys(change.trigger for change in evidence.failed_changes if change.trigger)
     ):
-        sentences.append(f"As the only trigger, {', or '.join(triggers)}: it also fails with that changed.")
+        sentences.append(
+            f"That the fault needs {', or '.join(triggers)}: the model fails alike with that changed."
+        )
     for role in (*OTHER_PRECISIONS, FlowRole.OTHER_FRAMEWORK):
         run = evidence.comparisons.get(role)
         if run and run.result.status is Status.PASS and evidence.result.stage is not Stage.EXPORT:
