@@ -100,7 +100,15 @@ def changes(prober: Prober, reduction: Reduction) -> Iterator[ModelChange]:
     model = prober.reduced(reduction.failure, reduction.cut)
     if model and len(reduction.cut.nodes) <= _MOST_NODES:
         of_spellings = partial(_of_spellings, prober)
-        for propose in (_of_traits, _of_inputs, _of_arguments, of_spellings, _of_shapes, _of_nodes):
+        for propose in (
+            _of_traits,
+            _of_inputs,
+            _of_short_axes,
+            _of_arguments,
+            of_spellings,
+            _of_shapes,
+            _of_nodes,
+        ):
             yield from propose(reduction, model)
 
 
@@ -222,15 +230,21 @@ def _of_spellings(prober: Prober, reduction: Reduction, model: ReducedModel) -> 
             yield ModelChange(cut=cut, trigger=rewrite.avoids, instead=f"one change ({rewrite.advice})")
 
 
+def _of_short_axes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
+    """Lengthen each axis of length 1. Another `dim` would avoid such an axis too, and hide the trigger."""
+    shape = model.tensors[0][2] if model.tensors and model.inputs else ()
+    # A batch of one is usual, so the first axis is left alone.
+    for axis in reversed(range(1, len(shape))):
+        if shape[axis] == 1:
+            longer = _varied(reduction.cut, VariationKind.LONGER_AXIS, position=axis)
+            yield ModelChange(cut=longer, trigger=f"a length of 1 along axis {axis}", instead="a length of 2")
+
+
 def _of_shapes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
-    """Lengthen each axis of length 1, and then change the rank."""
+    """Add an axis to the inputs, and then drop one."""
     if not (model.tensors and model.inputs):
         return
     cut, shape = reduction.cut, model.tensors[0][2]
-    for axis in reversed(range(len(shape))):
-        if shape[axis] == 1:
-            longer = _varied(cut, VariationKind.LONGER_AXIS, position=axis)
-            yield ModelChange(cut=longer, trigger=f"a length of 1 along axis {axis}", instead="a length of 2")
     if Trait.RANK not in model.unusual:
         for kind, rank in (
             (VariationKind.HIGHER_RANK, len(shape) + 1),

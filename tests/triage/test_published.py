@@ -29,12 +29,14 @@ def text_of(record):
 def test_each_file_is_a_finding_a_former_name_or_a_checklist():
     names = [form.dir for record in RECORDS for form in record.forms]
     files = [file.stem for file in FOLDER.glob("*-*.md") if not file.name.startswith("missing-features")]
-    assert sorted(names) == sorted(files)
+    assert {record.dir for record in RECORDS} <= set(files) <= set(names) and len(set(names)) == len(names)
     assert [record.dir for record in merged_records(RECORDS)] == [record.dir for record in RECORDS]
 
 
 def test_a_former_name_points_to_its_finding():
+    # A form that was merged before it ever had a draft has no file.
     forms = [(form, record) for record in RECORDS for form in record.merged]
+    forms = [(form, record) for form, record in forms if (FOLDER / f"{form.dir}.md").exists()]
     assert len(forms) > 30 and all(f"({record.dir}.md)" in text_of(form) for form, record in forms)
 
 
