@@ -67,6 +67,8 @@ def test_the_socs_are_executorchs():
 def test_no_code_outside_flows_names_a_framework():
     """Help text, the CSV that copies ExecuTorch's columns, and cases' links to bug reports aside."""
     excused = ("flows/", "ops/", "models/", "cli/demo.py", "report/executorch_csv.py")
+    # build.py has no flows, so the rewrites that measure an ONNX model open it themselves.
+    excused += ("rewrites/onnx_op_graph.py",)
     files = [
         file
         for file in (ROOT / "suite").rglob("*.py")

@@ -6,7 +6,7 @@ import json
 import linecache
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -185,7 +185,22 @@ def imported_module(statement: str) -> str:
 
 def _sorted_imports(snippets: Iterable[Snippet]) -> list[str]:
     statements = {"import torch", *(statement for snippet in snippets for statement in snippet.imports)}
-    return sorted(statements, key=lambda statement: (statement.startswith("from"), statement))
+    return sorted(
+        _without_repeated_names(statements), key=lambda statement: (statement.startswith("from"), statement)
+    )
+
+
+def _without_repeated_names(statements: Collection[str]) -> list[str]:
+    """Take out of each `from` import the names that a longer one brings from the same module."""
+    kept = []
+    imported: set[tuple[str, str]] = set()
+    for statement in sorted(statements, key=lambda statement: (-len(statement), statement)):
+        start, is_from_import, names = statement.partition(" import ")
+        new_names = [name for name in names.split(", ") if (start, name) not in imported]
+        imported.update((start, name) for name in new_names)
+        if new_names:
+            kept.append(start + is_from_import + ", ".join(new_names))
+    return kept
 
 
 def _is_standard_library(statement: str) -> bool:

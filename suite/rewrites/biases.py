@@ -149,9 +149,9 @@ class QuantizedTorchOpGraph(TorchOpGraph):
         dequantize = operand.node.args[operand.position]
         if dequantize.op == "get_attr":
             return super().store(operand, values)
-        arguments = torch.fx.map_arg(dequantize.args, lambda node: stored_tensor(node).numpy())
-        _, scale, zero_point, *_, lowest, highest, dtype = arguments
-        integers = torch.tensor(_rounded(values, scale, zero_point, lowest, highest)).to(dtype)
+        _, scale, zero_point, *_, lowest, highest, dtype = torch.fx.map_arg(dequantize.args, stored_tensor)
+        steps = _rounded(values, np.asarray(scale), np.asarray(zero_point), lowest, highest)
+        integers = torch.tensor(steps).to(dtype)
         # Another layer may share the bias, so this one gets a node of its own.
         with self.module.graph.inserting_before(operand.node):
             own_node = self.module.graph.node_copy(dequantize)
@@ -172,14 +172,14 @@ class QuantizedOnnxOpGraph(OnnxOpGraph):
         if not (node and node.op_type == "DequantizeLinear") or stored_input(node, 0) is None:
             return super().read(value)
         scale, zero_point = _scale_and_zero_point(node)
-        return (stored_input(node, 0).astype(np.float32) - zero_point) * scale
+        return (_integers_of(node).astype(np.float32) - zero_point) * scale
 
     def store(self, operand: StoredOperand, values: np.ndarray) -> None:
         producer = operand.node.inputs[operand.position].producer()
         dequantize = self._quantizers_nodes.setdefault(operand, producer)
         if not (dequantize and dequantize.op_type == "DequantizeLinear"):
             return super().store(operand, values)
-        limits = np.iinfo(stored_input(dequantize, 0).dtype)
+        limits = np.iinfo(_integers_of(dequantize).dtype)
         parameters = dequantize.inputs[1:]
         scale, zero_point = _scale_and_zero_point(dequantize)
         steps = np.round(values / scale) + zero_point
@@ -198,10 +198,17 @@ class QuantizedOnnxOpGraph(OnnxOpGraph):
         operand.node.replace_input_with(operand.position, own_bias)
 
 
+def _integers_of(dequantize: ir.Node) -> np.ndarray:
+    integers = stored_input(dequantize, 0)
+    assert integers is not None
+    return integers
+
+
 def _scale_and_zero_point(dequantize: ir.Node) -> tuple[np.ndarray, np.ndarray]:
     """Return the parameters of a DequantizeLinear, shaped so that they broadcast against its input."""
-    integers, scale, zero_point = (stored_input(dequantize, position) for position in range(3))
-    shape = [1] * integers.ndim
+    scale, zero_point = stored_input(dequantize, 1), stored_input(dequantize, 2)
+    assert scale is not None
+    shape = [1] * _integers_of(dequantize).ndim
     if scale.size > 1:
         shape[attribute_of(dequantize, "axis", 1)] = -1
     zero_point = np.zeros_like(scale) if zero_point is None else zero_point.astype(np.float32)

@@ -8,6 +8,7 @@ FOR_QUANTIZATION = (
     Rewrite(
         name="shrink_mask_fill",
         advice="give the attention's mask a smaller fill",
+        caveat="a row in which every score is masked gets another answer",
         in_torch="mask_fill:shrink_mask_fill_in_torch",
         in_onnx="mask_fill:shrink_mask_fill_in_onnx",
         purpose=Purpose.ACCURACY,

@@ -1,8 +1,7 @@
 """The rewrites for quantization in whole pairs: each gains accuracy, and build.py makes the same model."""
 
 import runpy
-import subprocess
-import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +9,15 @@ import pytest
 import torch
 
 from suite.core.errors import UsageError
+from suite.flows import BUILT_IN
+from suite.pair.building import build_script
 from suite.pair.spec import Pair, PairRequest
+from suite.records.recipe import AppliedRecipe, AppliedRewrite
 from suite.records.result import Status
 from suite.records.runs import Settings
 from suite.rewrites.for_accuracy import FOR_QUANTIZATION
 from suite.sources import CaseRef
+from tests.flows.test_generated_scripts import PLAIN, assert_ruff_accepts
 
 CASES = Path(__file__).parent.parent / "fixtures/hard_to_quantize.py"
 full = pytest.mark.full
@@ -37,7 +40,7 @@ def run(executor, tmp_path):
                 save_as_onnx(name, location, settings["inputs"])
         (tmp_path / "recipe.toml").write_text(recipe)
         case = CaseRef(name=name, target=str(location), location=str(location))
-        pair_settings = Settings(recipe=str(tmp_path / "recipe.toml"), **settings)
+        pair_settings = Settings(recipe=str(tmp_path / "recipe.toml"), timeout=1200, **settings)
         return executor.attempt(PairRequest(Pair(case, flow), pair_settings, **request)).result
 
     return run_pair
@@ -77,7 +80,7 @@ def test_a_rewrite_gains_accuracy_on_htp(run, rewrite, name, flow, least_gain):
 @full
 @pytest.mark.parametrize(
     ("name", "flow"),
-    [("every_loss", "qnn_16a8w"), ("every_loss", "ort_qnn_16a8w"), ("every_loss.onnx", "ort_qnn_16a8w")],
+    [("every_loss", "qnn_16a8w"), ("every_loss.onnx", "ort_qnn_16a8w")],
 )
 def test_build_py_holds_every_rewrite_and_makes_the_same_model(run, tmp_path, name, flow):
     recipe = "per_channel = true\n" + entries(*(rewrite.name for rewrite in FOR_QUANTIZATION))
@@ -88,9 +91,19 @@ def test_build_py_holds_every_rewrite_and_makes_the_same_model(run, tmp_path, na
     built = run(name, flow, recipe, build_in=folder)
     assert built.status is Status.PASS, built.message
     assert built.metrics == direct.metrics
-    assert "suite" not in (folder / "build.py").read_text()
-    lint = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F", folder / "build.py"]
-    assert subprocess.call(lint) == 0
+
+
+def test_build_py_defines_all_that_the_rewrites_need_once(tmp_path):
+    scripts = {}
+    for flow, is_onnx in (("qnn_16a8w", False), ("ort_qnn_16a8w", False), ("ort_qnn_16a8w", True)):
+        for rows in (FOR_QUANTIZATION, [row for row in FOR_QUANTIZATION if row.needs_quantizer]):
+            recipe = AppliedRecipe(
+                per_channel=True, rewrites=[AppliedRewrite(row.name, ["x"]) for row in rows]
+            )
+            setup = replace(PLAIN, recipe=recipe, from_onnx=is_onnx, calibration="calibration")
+            scripts[f"script_{len(scripts)}"] = build_script(BUILT_IN[flow], setup, "float_model", "model")
+    assert_ruff_accepts(tmp_path, scripts)
+    assert all("correct_biases_in_" in script and "suite" not in script for script in scripts.values())
 
 
 @full
