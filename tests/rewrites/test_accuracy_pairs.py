@@ -109,7 +109,9 @@ def test_build_py_defines_all_that_the_rewrites_need_once(tmp_path):
 @full
 @pytest.mark.parametrize("flow", ["qnn_16a8w", "ort_qnn_16a8w"])
 def test_only_the_named_layers_are_corrected(run, flow):
-    recipe = entries("shrink_mask_fill", "correct_biases") + 'modules = ["attention.project"]'
+    recipe = (
+        entries("shrink_mask_fill", "widen_bias_range", "correct_biases") + 'modules = ["feed_forward.2"]'
+    )
     (warning,) = [
         text for text in run("every_loss", flow, recipe, simulate=True).warnings if "correct" in text
     ]
@@ -123,6 +125,13 @@ def test_a_rewrite_of_the_quantized_model_says_when_it_changes_nothing(run, flow
     result = run("offset_input", flow, entries("widen_bias_range"))
     assert result.status is Status.PASS, result.message
     assert any("widen_bias_range changed nothing" in warning for warning in result.warnings)
+
+
+@full
+@pytest.mark.parametrize("flow", ["ort_qnn_8a8w", "ort_qnn_16a8w"])
+def test_per_channel_weights_leave_a_layer_norm_on_htp(run, flow):
+    result = run("large_bias", flow, "per_channel = true")
+    assert (result.status, result.fallback_ops) == (Status.PASS, {}), result.message
 
 
 @full

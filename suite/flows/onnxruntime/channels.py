@@ -1,4 +1,4 @@
-"""Finds the weights of MatMul that can have a scale for each channel. build.py holds this code."""
+"""Finds the weights that need a setting of their own with `per_channel`. build.py holds this code."""
 
 import onnx
 
@@ -20,3 +20,13 @@ def matmul_weights(graph: onnx.GraphProto) -> list[str]:
         for weight in graph.initializer
         if weight.name in operands and len(weight.dims) == 2 and weight.data_type == onnx.TensorProto.FLOAT
     ]
+
+
+def layer_norm_scales(graph: onnx.GraphProto) -> list[str]:
+    """Return the stored scales of the layer norms.
+
+    With `per_channel`, these would be signed like every other weight. HTP refuses that, so they would run on
+    the CPU.
+    """
+    scales = {node.input[1] for node in graph.node if node.op_type == "LayerNormalization"}
+    return [weight.name for weight in graph.initializer if weight.name in scales]

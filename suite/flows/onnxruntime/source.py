@@ -42,9 +42,13 @@ for name in [value.name for value in edged.graph.input if value.type.tensor_type
         node.input[:] = [f"{name}_in" if operand == name else operand for operand in node.input]
     edged.graph.node.insert(0, onnx.helper.make_node("Identity", [name], [f"{name}_in"], f"{name}_edge"))
 onnx.save(edged, path := f"{folder}/edged.onnx")"""
-_MATMUL_OVERRIDES = """\
-for name in matmul_weights(onnx.load(path, load_external_data=False).graph):
-    overrides[name] = [{"quant_type": QuantType.QInt8, "symmetric": True, "axis": 1}]"""
+_PER_CHANNEL_OVERRIDES = """\
+outline = onnx.load(path, load_external_data=False).graph
+for name in matmul_weights(outline):
+    overrides[name] = [{"quant_type": QuantType.QInt8, "symmetric": True, "axis": 1}]
+for name in layer_norm_scales(outline):
+    overrides[name] = [{"quant_type": QuantType.QUInt8, "symmetric": False}]
+del outline"""
 _WIDE_OVERRIDES = """\
 for name in wide_tensors:
     overrides[name] = [{"quant_type": QuantType.QUInt16}]"""
@@ -170,7 +174,7 @@ def _held_functions(precision: Precision, setup: Setup) -> list[str]:
     if _mixes_precisions(precision, setup):
         functions += ["mixing:split_by_precision", "mixing:join_precisions"]
     if _is_per_channel(setup):
-        functions.append("channels:matmul_weights")
+        functions += ["channels:matmul_weights", "channels:layer_norm_scales"]
     return functions
 
 
@@ -242,7 +246,7 @@ def _quantizer_config(precision: Precision, setup: Setup) -> str:
     overrides = []
     if _is_per_channel(setup):
         weights = "weight_type=QuantType.QInt8, per_channel=True"
-        overrides.append(_MATMUL_OVERRIDES)
+        overrides.append(_PER_CHANNEL_OVERRIDES)
     if _nodes_in_16_bits(precision, setup):
         overrides.append(_WIDE_OVERRIDES)
 
