@@ -141,6 +141,7 @@ class PairBench:
     def moves_for_speed(self, attempt: TuneAttempt) -> Sequence[Move]:
         run = self.run_of(attempt)
         proposed = self._workarounds.removals(attempt.recipe, run)
+        proposed += self._workarounds.in_float_on_htp(attempt.recipe, run, self._first_run)
         if most := self._plain.settings.speed_bars.get(PARTITIONS):
             proposed += fewer_partitions(run.placement, int(most))
         return proposed

@@ -82,6 +82,20 @@ class Workarounds:
                 on_cpu.difference_update(nodes)
         return proposed
 
+    def in_float_on_htp(self, recipe: Recipe, run: ProbeResult, first_run: ProbeResult) -> list[Move]:
+        """Return the move that keeps in float the nodes that HTP took at first, and refuses with this recipe.
+
+        The simulation cannot show that a change to the quantization has sent an op to the CPU.
+        """
+        were_on_htp = {node for node, _ in first_run.placement} - _nodes_on_cpu(first_run)
+        refused = _nodes_on_cpu(run) & were_on_htp
+        nodes = [node for node in self._target.nodes if node in refused]
+        if not (self._quantizes and nodes) or any(layer.precision == "cpu" for layer in recipe.layers):
+            return []
+        reason = f"HTP refuses {nodes[0]} as the rest of this recipe quantizes it."
+        entry = RecipeEntry(precision="float", nodes=nodes, purpose=Purpose.WORKAROUND, reason=reason)
+        return [moves.placing(entry)]
+
     def back_to_the_cpu(self, recipe: Recipe) -> list[Move]:
         """Return the move that undoes `onto_htp`, if the recipe has any of those rewrites."""
         undoing = [moves.removal(entry) for entry, _ in self._onto_htp if entry in recipe.rewrites]

@@ -1,10 +1,12 @@
 """What `tune` prefers, and what it tells the user to prefer. No toolchain is needed."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from suite.explain.layers import Cause, Culprit
+from suite.probes.outcome import ProbeResult
 from suite.probes.target import Target
 from suite.records.cost import Cost
 from suite.records.identity import Identity
@@ -17,7 +19,7 @@ from suite.tune.prices import planned_moves
 from suite.tune.samples import split_samples
 from suite.tune.scores import is_near_miss
 from suite.tune.verdict import verdict_lines
-from suite.tune.workarounds import fewer_partitions
+from suite.tune.workarounds import Workarounds, fewer_partitions
 from tests.report.builders import result
 
 BARS = {"cosine": 0.99}
@@ -89,6 +91,16 @@ def test_only_small_partitions_go_to_the_cpu_to_meet_the_bar():
     assert [(entry.precision, entry.nodes) for entry in move.apply(Recipe()).layers] == [("cpu", ["cast"])]
     assert fewer_partitions([("cast", 0), *body], 2) == []
     assert fewer_partitions([*((f"head_{number}", 0) for number in range(20)), *body], 1) == []
+
+
+def test_an_op_that_the_recipes_quantization_sends_to_the_cpu_is_tried_in_float():
+    nodes = dict.fromkeys(["index", "norm", "linear"], ("op", ""))
+    workarounds = Workarounds(None, SimpleNamespace(nodes=nodes), quantizes=True)
+    first_run = ProbeResult(result(), "", [("index", None), ("norm", 0), ("linear", 0)])
+    with_recipe = ProbeResult(result(), "", [("index", None), ("norm", None), ("linear", 0)])
+    (move,) = workarounds.in_float_on_htp(Recipe(), with_recipe, first_run)
+    assert [(entry.precision, entry.nodes) for entry in move.apply(Recipe()).layers] == [("float", ["norm"])]
+    assert workarounds.in_float_on_htp(Recipe(), first_run, first_run) == []
 
 
 def lowered(flow, latency_ms, cosine=0.999, **fields):
