@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from suite.flows import BUILT_IN
+from suite.pair import known
 from suite.pair.building import build_script
 from suite.records.recipe import AppliedRecipe, AppliedRewrite, Recipe, RecipeError, RewriteEntry
 from suite.rewrites import REWRITES, check_names
@@ -72,6 +73,10 @@ def test_build_py_can_hold_any_rewrite_and_all_of_them_together(tmp_path):
             node for node in ast.walk(ast.parse(script)) if isinstance(node, ast.Import | ast.ImportFrom)
         ]
         assert not any("suite" in ast.unparse(statement) for statement in imports)
+
+
+def test_each_rewrite_that_a_published_finding_names_exists():
+    assert {finding.fix["name"] for finding in known.findings() if "name" in finding.fix} <= REWRITES.keys()
 
 
 def test_the_manual_lists_every_rewrite():
