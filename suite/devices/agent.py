@@ -40,9 +40,15 @@ CHUNK_BYTES = 2**20
 SILENCE_SECONDS = 60
 _POLL_SECONDS = 0.05
 _EXIT_SECONDS = 5
-_PAIR_PREFIX, _QUESTION_PREFIX = "lowercheck-pair-", "lowercheck-question-"
-# Only one process can hold this name. It is no file, and the system frees it when its holder dies.
-_TURN = r"\\.\pipe\lowercheck-device" if sys.platform == "win32" else "\0lowercheck-device"
+# Of what a dead process printed and the host has not yet got, only this much of the end is sent.
+_LAST_LOG_BYTES = 8 * CHUNK_BYTES
+_PAIR_PREFIX = "lowercheck-pair-"
+# A process that only describes the device takes no turn. Its folder has another name, so that a pair does not
+# remove it as abandoned.
+_QUESTION_PREFIX = "lowercheck-question-"
+# An agent has the device's turn while it listens at this address, which only one process can do. The address
+# is no file, and the system frees it when its holder dies.
+_LOCK_ADDRESS = r"\\.\pipe\lowercheck-device" if sys.platform == "win32" else "\0lowercheck-device"
 # Windows ends a process with one of these statuses where Linux would send the signal.
 _WINDOWS_FAULTS = {
     0xC0000005: "SIGSEGV",
@@ -57,7 +63,11 @@ _WINDOWS_FAULTS = {
 
 
 class _HostIsDone(Exception):
-    """The host said to stop, closed the connection, or has long been silent."""
+    """The host said to stop, or closed the connection."""
+
+
+class _HostIsSilent(Exception):
+    """The host has sent nothing for `SILENCE_SECONDS`."""
 
 
 class Agent:
@@ -81,13 +91,18 @@ class Agent:
             "read": self._read,
             "call": self._call,
         }
-        with suppress(_HostIsDone), self._cleanup:
-            while True:
-                kind, *arguments = self._next_event()
-                if kind in handlers:
-                    handlers[kind](*arguments)
-        with suppress(OSError):
-            self._channel.send(("done", None))
+        try:
+            with self._cleanup:
+                while True:
+                    kind, *arguments = self._next_event()
+                    if kind in handlers:
+                        handlers[kind](*arguments)
+        except _HostIsDone:
+            with suppress(OSError):
+                self._channel.send(("done", None))
+        except _HostIsSilent:
+            # No `done` is sent, since a host that comes back would take it for the answer to its call.
+            return
 
     def _next_event(self) -> tuple[Any, ...]:
         """Wait a moment for a message or a reply, and return it, or else an event of the kind "none"."""
@@ -99,7 +114,7 @@ class Agent:
             event = self._events.get(timeout=_POLL_SECONDS)
         except queue.Empty:
             if now - self._heard_at > SILENCE_SECONDS:
-                raise _HostIsDone from None
+                raise _HostIsSilent from None
             return ("none",)
         self._heard_at = now
         if event[0] == "stop":
@@ -124,7 +139,7 @@ class Agent:
         """Wait until no other pair is on this device, from this host or any other."""
         while True:
             try:
-                self._cleanup.enter_context(Listener(_TURN))
+                self._cleanup.enter_context(Listener(_LOCK_ADDRESS))
                 break
             except OSError as error:
                 # Windows denies access to a pipe that exists, and Linux says that the address is in use.
@@ -209,15 +224,27 @@ class Agent:
             kind, *arguments = self._next_event()
             seconds = time.monotonic() - started_at
             ending = None if kind == "reply" else self._ending(is_late=seconds > request["seconds"])
-            for data in iter(lambda: self._log.read(CHUNK_BYTES), b""):
-                self._channel.send(("log", data))
             if ending:
+                self._log.seek(max(self._log.tell(), self._log_size() - _LAST_LOG_BYTES))
+                self._send_log(_LAST_LOG_BYTES)
                 self._channel.send(("ended", ending))
                 return
             if kind == "reply":
                 self._is_busy = False
+                self._send_log(self._log_size() - self._log.tell())
                 self._channel.send(("done", {**arguments[0], "seconds": seconds}))
                 return
+            # A process may print faster than its output can be sent, and its limits must still be checked.
+            self._send_log(CHUNK_BYTES)
+
+    def _log_size(self) -> int:
+        return os.fstat(self._log.fileno()).st_size
+
+    def _send_log(self, most_bytes: int) -> None:
+        """Send the next part of the process's output."""
+        while most_bytes > 0 and (data := self._log.read(min(most_bytes, CHUNK_BYTES))):
+            self._channel.send(("log", data))
+            most_bytes -= len(data)
 
     def _ending(self, *, is_late: bool) -> dict[str, Any] | None:
         """Say how the process has ended, after killing it if it is past a limit. None means that it runs."""

@@ -55,7 +55,10 @@ class DeviceProcess:
     """A process on a device, with a folder of its own. Both last from `start` until `close`."""
 
     def __init__(self, spec_text: str, send: "Send" = lambda **_: None) -> None:
-        """A child gives its `send`, so that its time limit stands still whenever it waits for the device."""
+        """`send` is how a pair's child reports to the worker that watches it.
+
+        Through it, the worker is told to stop the child's clock whenever the child waits for the device.
+        """
         self._spec = spec.parse(spec_text)
         self._tell_worker = send
         self._group = execnet.Group()
@@ -157,6 +160,7 @@ class DeviceProcess:
         if isinstance(error, DeviceTrouble):
             return str(error)
         if isinstance(error, AssertionError):
+            # execnet's bootstrap asserts that the device's first byte is the "1" that its own code prints.
             return "its shell prints something at a login that is not interactive"
         if isinstance(error, FileNotFoundError):
             return f"{error.filename} is not installed on this machine"

@@ -68,7 +68,7 @@ def _packages(facts: DeviceFacts, host: Mapping[str, Any]) -> DevicePart:
     elif facts.load_error:
         cause = f"the device cannot load QNN ({facts.load_error})"
     elif older:
-        cause = f"the device has {older[0]}, and may not load what that writes"
+        cause = f"the device has {older[0]}, so it may not load the models that this machine writes"
     return DevicePart("packages", description, ToolchainError(f"{cause}. {fix}") if cause else None)
 
 

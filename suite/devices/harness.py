@@ -53,15 +53,23 @@ def _reply_to(request: dict[str, Any]) -> dict[str, Any]:
         _fill_heap(request["heap_fill"])
         return {"value": function(**request["arguments"])}
     except Exception as error:
-        traceback.print_exc()
-        return {
-            "error_type": type(error).__name__,
-            "error": str(error),
-            # A full disk or a broken installation says nothing of the model.
-            "is_devices_fault": isinstance(error, (OSError, ImportError)),
-        }
+        try:
+            traceback.print_exc()
+        except OSError as log_error:
+            # The log cannot be written, so the disk is full, and that may have caused the first error too.
+            return _error_reply(log_error)
+        return _error_reply(error)
     finally:
         _fill_heap(0)
+
+
+def _error_reply(error: Exception) -> dict[str, Any]:
+    return {
+        "error_type": type(error).__name__,
+        "error": str(error),
+        # A full disk or a broken installation says nothing of the model.
+        "is_devices_fault": isinstance(error, (OSError, ImportError)),
+    }
 
 
 def _fill_heap(setting: int) -> None:

@@ -1,8 +1,8 @@
-"""A job's turn on a device, as its child takes it and as the worker sees it afterwards.
+"""Gives a child its turn on a device, and tells the worker how it ended. The package defines these terms.
 
-The child tells the worker of two things that end a turn, and then exits. If the process on the device died,
-that becomes the child's own ending, so the result is made as on the host. If the device was lost, the worker
-runs the whole job again.
+A turn can end badly in two ways, and in both the child reports the cause to the worker and exits. If the
+process on the device died, the worker treats that as the child's own death, so the result is made as on the
+host. If the device was lost, the worker runs the whole job again.
 """
 
 import time
@@ -66,7 +66,7 @@ class DeviceTurn:
 
 @contextmanager
 def turn_on_device(settings: Settings, seconds: float, heap_fill: int, send: "Send") -> Iterator[DeviceTurn]:
-    """Give the device, which may work for `seconds` in all. Only a child calls this.
+    """Wait for the device to be free, and yield it for `seconds` of work in all. Only a child calls this.
 
     The child's own time limit does not run while it waits for the device. So neither a queue nor a slow or
     broken network can give a model a timeout.
@@ -75,7 +75,7 @@ def turn_on_device(settings: Settings, seconds: float, heap_fill: int, send: "Se
     process = DeviceProcess(settings.device, send)
     try:
         process.start(takes_turn=True, memory_mb=settings.memory_limit)
-        yield DeviceTurn(process, _confirmed(process, settings.device_facts), seconds, heap_fill)
+        yield DeviceTurn(process, _read_and_check_facts(process, settings.device_facts), seconds, heap_fill)
     except DeviceTrouble as trouble:
         send(device_trouble=str(trouble))
         raise SystemExit from None
@@ -86,8 +86,8 @@ def turn_on_device(settings: Settings, seconds: float, heap_fill: int, send: "Se
         process.close()
 
 
-def _confirmed(process: DeviceProcess, expected: DeviceFacts) -> DeviceFacts:
-    """Return what the very process that will run the model says of its machine, unless that has changed."""
+def _read_and_check_facts(process: DeviceProcess, expected: DeviceFacts) -> DeviceFacts:
+    """Ask the process that will run the model about its machine. Raise DeviceTrouble if that has changed."""
     try:
         answer, _ = process.call("describe", {"with_chip": False}, asking.ANSWER_SECONDS)
     except ProcessEnded:

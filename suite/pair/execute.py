@@ -94,6 +94,13 @@ class Executor:
             launcher.warm("suite.pair.warm:import_flows", [request.pair.flow])
             return _run_child(launcher, request)
 
+    def attempt_and_check_device(self, request: PairRequest) -> Record:
+        """Run a pair once. Raise ToolchainError if it fails on a device that fails a tiny model too."""
+        record = self.attempt(request)
+        if not request.simulate and _may_be_devices_fault(record.result):
+            self._check_device(request.pair.flow, request.settings, after=record.result)
+        return record
+
     def run(self, request: PairRequest) -> Record:
         """Run a pair. Raise ToolchainError if it does not pass and the flow cannot lower a tiny model."""
         record = self.attempt(request)
@@ -125,7 +132,8 @@ class Executor:
         except ToolchainError as error:
             raise ToolchainError(
                 f"{error} So the {after.status} of {after.id} is not recorded. Restart the device, and "
-                "continue with --resume. If that pair stops the device again, leave it out with --filter."
+                "continue with --resume, or repeat the same `explain` or `tune`. If that pair stops the "
+                "device again, leave it out with --filter."
             ) from None
 
     def check(self, flow: str, settings: Settings) -> Result:
@@ -152,6 +160,11 @@ class Executor:
             result = self.attempt(replace(request, verbose=True)).result
 
         if result.status is Status.MISMATCH and result.quantized:
+            if settings.device:
+                # An SoC without fp16 skips the float flow, so the simulator is the device's yardstick.
+                on_simulator = self.attempt(replace(request, settings=requested.without_device())).result
+                if on_simulator.status is Status.PASS:
+                    raise _toolchain_error(result, _advice_on_settings(requested))
             # The flow lowers and runs. If its float flow is right, this is one precision's fault to report.
             if in_float := float_flow(flow_named(flow)):
                 self.check(in_float, replace(requested, flow_options={}) if settings.device else defaults)

@@ -267,7 +267,7 @@ class Prober:
         # A cut is written with the chosen calls alone, so only the whole model must be narrowed to them.
         if cut is None:
             request = replace(request, calls=probed.calls, calibration_calls=probed.calibration_calls)
-        record = self.executor.attempt(request)
+        record = self.executor.attempt_and_check_device(request)
         if seconds < limit and seconds <= record.result.seconds:
             raise OutOfTime
         self.children.note_if_limited(record.result, seconds)

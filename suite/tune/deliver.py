@@ -142,7 +142,7 @@ def _build(tuner: Tuner, recipe: Recipe, calls: Sequence[int], output: TuneFolde
     known_cost = tuner.best_run.result.estimate if tuner.best_run else None
     needs_estimate = known_cost is None and tuner.whole.settings.estimate is not False
     request = replace(tuner.target(recipe, calls).request(), build_in=staging, estimate=needs_estimate)
-    result = tuner.prober.executor.attempt(request).result
+    result = tuner.prober.executor.attempt_and_check_device(request).result
     return replace(result, cost=known_cost) if known_cost and result.partitions else result
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -123,3 +124,35 @@ def test_an_agent_that_falls_silent_is_given_up(start, monkeypatch):
 )
 def test_a_crash_has_the_same_name_on_windows(status, name):
     assert agent.signal_of(status) == name
+
+
+def test_an_error_that_cannot_be_logged_is_the_devices(start):
+    with start() as process, pytest.raises(DeviceTrouble, match="No space left"):
+        process.call("die", {"code": "os.dup2(os.open('/dev/full', os.O_WRONLY), 2); 1 / 0"}, 60)
+
+
+def test_an_agent_that_gives_up_on_its_host_sends_no_answer(monkeypatch):
+    sent = []
+    monkeypatch.setattr(agent, "SILENCE_SECONDS", -1)
+    agent.Agent(SimpleNamespace(send=sent.append, setcallback=lambda *_, **__: None)).serve()
+    assert ("done", None) not in sent
+
+
+def test_a_hang_that_prints_faster_than_its_log_is_sent_times_out(tmp_path, monkeypatch):
+    sent = []
+
+    def send(message):
+        sent.append(message)
+        assert len(sent) < 1000
+        with (tmp_path / "log").open("ab") as log:
+            log.write(b"x" * 64)
+
+    monkeypatch.setattr(agent, "CHUNK_BYTES", 8)
+    monkeypatch.setattr(agent, "_LAST_LOG_BYTES", 16)
+    serving = agent.Agent(SimpleNamespace(send=send, setcallback=lambda *_, **__: None))
+    (tmp_path / "log").write_bytes(b"x")
+    with (tmp_path / "log").open("rb") as serving._log, (tmp_path / "requests").open("wb") as requests:
+        serving._process = SimpleNamespace(stdin=requests, kill=lambda: None, pid=0)
+        serving._memory_limit_mb = 1
+        serving._call({"seconds": 0.2})
+    assert sent[-1] == ("ended", {"timed_out": True})

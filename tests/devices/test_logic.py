@@ -11,12 +11,14 @@ from suite.baseline import Baseline, assess
 from suite.baseline.diff import diff
 from suite.baseline.update import update
 from suite.cli import main
-from suite.core.errors import Stop, UsageError
+from suite.core.errors import Stop, ToolchainError, UsageError
 from suite.devices import asking, fit, spec, turns
 from suite.flows import flow_named
 from suite.flows.lowering import Setup
 from suite.flows.onnxruntime import session_settings
 from suite.isolation import watch
+from suite.pair.execute import CANARY, Executor, Record
+from suite.pair.spec import Pair, PairRequest
 from suite.records.cost import Cost
 from suite.records.devices import DeviceFacts
 from suite.records.ran_on import RanOn
@@ -241,3 +243,22 @@ def test_a_device_opens_a_model_with_the_settings_that_this_machine_does(context
         **settings.provider,
         "device_id": "1",
     }
+
+
+@pytest.mark.parametrize("on_simulator", [Status.PASS, Status.MISMATCH])
+def test_a_device_without_fp16_is_blamed_for_a_wrong_answer_that_the_simulator_gets_right(on_simulator):
+    class WrongOnTheDevice(Executor):
+        def attempt(self, request):
+            if request.pair.flow == "ort_qnn":
+                return Record(result_of(status=Status.SKIP if request.settings.device else Status.PASS), b"")
+            status = Status.MISMATCH if request.settings.device else on_simulator
+            return Record(result_of(status=status, stage=Stage.RUN, quantized=True, device="arm"), b"")
+
+    executor = WrongOnTheDevice([], launcher=ScriptedLauncher())
+    request = PairRequest(Pair(CANARY, "ort_qnn_8a8w"), ON_LAPTOP)
+    for run in (executor.run, executor.attempt_and_check_device):
+        if on_simulator is Status.PASS:
+            with pytest.raises(ToolchainError, match="Restart the device"):
+                run(request)
+        else:
+            assert run(request).result.status is Status.MISMATCH

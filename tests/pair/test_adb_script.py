@@ -102,6 +102,7 @@ def test_each_call_runs_with_its_own_inputs_and_shapes(tmp_path, files, variable
         ({"variables": {"CALLS": "a crash"}}, "the runner failed"),
         ({"variables": {"MACHINE": "x86_64"}}, "has no HTP"),
         ({"variables": {"QNN_SDK_ROOT": ""}}, "set QNN_SDK_ROOT"),
+        ({"variables": {"DEVICE_TMP": "my folder"}}, "DEVICE_TMP must be"),
         ({"files": {MODEL: "portable"}}, "nothing in this model runs on HTP"),
         ({"built": Built(inputs=[], outputs=[], weights=Path("w.ptd"))}, "takes no .ptd file"),
         ({"files": MORE_SHAPES, "convention": CallingConvention(mutated_buffers=["cache"])}, "has state"),
@@ -142,3 +143,8 @@ def test_a_kept_folder_has_a_script_that_can_be_run_and_each_calls_shapes(lowerc
         "input_shape_1.txt": "3, 4\n",
         "output_shape_1.txt": "3, 4\n1\n",
     }
+
+
+def test_a_folder_with_a_space_does_not_remove_its_namesake(tmp_path):
+    done, _ = run_script(tmp_path, {"my/file": "kept"}, {"DEVICE_TMP": f"{tmp_path}/my folder"})
+    assert "DEVICE_TMP must be" in done.stderr and (tmp_path / "my/file").exists()

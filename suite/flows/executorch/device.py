@@ -53,6 +53,11 @@ case $soc in
 esac
 
 there=${{DEVICE_TMP:-/data/local/tmp}}/lowercheck-$$
+# The device's shell reads this path again, and would split it at a space and remove some other folder.
+case $there in
+  [!/]* | *[!A-Za-z0-9_./-]*)
+    refuse "DEVICE_TMP must be an absolute path of letters, digits and _ . / - alone." ;;
+esac
 trap 'adb shell "rm -rf $there"' EXIT
 trap 'exit 130' INT TERM
 adb shell "rm -rf $there && mkdir -p $there/device_outputs $there/one_call"
