@@ -94,8 +94,9 @@ def _invoked(function: str, model: Any, options: Mapping[str, Any]) -> Iterator[
     needs_files = bool(data) or not isinstance(target, str)
     temporary_folder = None
     try:
-        # A mistake in the options is refused before a large model is written. Any suite will do as a target.
-        args = keywords.parse("ops", options)
+        # A mistake in the options is refused before a large model is written. The target decides the default
+        # flow, and a model in memory has the same one as `ops`.
+        args = keywords.parse(target if isinstance(target, str) else "ops", options)
         request_from(args, args.targets, args.command)
         if function == "check":
             _refuse_used_folder(args, needs_files=needs_files)

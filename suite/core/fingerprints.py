@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 _DIGITS = 16
@@ -31,6 +32,13 @@ def option_digests(paths: Mapping[str, str]) -> dict[str, str]:
         f"--{name.replace('_', '-')}": (_data_digest if name == "data" else _path_digest)(Path(path))
         for name, path in paths.items()
     }
+
+
+def named_file_digests(values: Iterable[str]) -> dict[str, str]:
+    """Digest each file that one of these values names, be it whole or as an item between commas or colons."""
+    names = {name for value in values for name in (value, *re.split("[,:]", value))}
+    # Unlike `Path.is_file`, this does not raise for a value that is too long to be a path.
+    return {name: file_digest(Path(name)) for name in sorted(filter(os.path.isfile, names))}
 
 
 def visible_files(folder: Path) -> dict[str, Path]:

@@ -59,6 +59,23 @@ def inputs_of(program: torch.export.ExportedProgram) -> tuple[tuple[torch.Tensor
     return inputs, dynamic_shapes
 
 
+def dynamic_shapes_source(program: torch.export.ExportedProgram) -> str:
+    """Write the `dynamic_shapes` of `inputs_of` as an expression, or return "" if every size is fixed."""
+    inputs, dynamic_shapes = inputs_of(program)
+    if not any(dynamic_shapes[tensor] for tensor in inputs):
+        return ""
+    shapes = []
+    for tensor in inputs:
+        axes = [f"{axis}: {_dimension_source(hint)}" for axis, hint in dynamic_shapes[tensor].items()]
+        shapes.append(f"    {{{', '.join(axes)}}},\n")
+    return f"(\n{''.join(shapes)})"
+
+
+def _dimension_source(hint: Any) -> str:
+    bounds = "" if hint.max is None else f"(min={hint.min}, max={hint.max})"
+    return f"torch.export.Dim.AUTO{bounds}"
+
+
 def _dynamic_dimension(bounds: Any) -> Any:
     """Return a `Dim` with these bounds, or one without any if there is no finite upper bound."""
     if bounds is None or not bounds.upper.is_Integer:

@@ -160,6 +160,9 @@ class Explainer:
             tapping = Tapping(request, call, on_backend, str(folder), full_seconds)
             if on_backend or Precision.named(result.precision).is_quantized:
                 children.call("suite.explain.measure:tap", tapping, target, within)
+            if on_backend and target.settings.device:
+                # What a device gave after its NPU had stopped must not be cached as the model's.
+                self._prober.executor.check(target.flow, target.settings)
             # The child must also load the model, and what it finds must leave time to be used.
             tapping = replace(tapping, seconds=min(full_seconds, self._prober.budget.left / 3))
             fields = children.call("suite.explain.analysis:analyse", tapping, target, within).get("analysis")

@@ -38,7 +38,10 @@ def built(job: PairJob, flow: Flow, lowered: Lowered, folder: Path) -> Lowered:
     artifact = folder / lowered.artifact.name
     torch.save([list(inputs) for inputs in job.calibration], folder / _CALIBRATION_FILE)
     float_model = _save_float_model(job, folder)
-    (folder / BUILD_SCRIPT).write_text(build_script(flow, lowered.setup, float_model, artifact.name))
+    program = None if job.subject.onnx_model else job.subject.program
+    dynamic_shapes = torch_internals.dynamic_shapes_source(program) if program else ""
+    script = build_script(flow, lowered.setup, float_model, artifact.name, dynamic_shapes)
+    (folder / BUILD_SCRIPT).write_text(script)
 
     job.stage(Stage.SERIALIZE)
     artifact.unlink(missing_ok=True)
@@ -47,11 +50,16 @@ def built(job: PairJob, flow: Flow, lowered: Lowered, folder: Path) -> Lowered:
     return replace(lowered, artifact=artifact)
 
 
-def build_script(flow: Flow, setup: Setup, float_model: str, artifact: str) -> str:
-    """Write the script that lowers the file `float_model` to the file `artifact`, both in its own folder."""
-    script_setup = replace(setup, in_flow=False, verbose=False, dynamic=False)
+def build_script(flow: Flow, setup: Setup, float_model: str, artifact: str, dynamic_shapes: str = "") -> str:
+    """Write the script that lowers the file `float_model` to the file `artifact`, both in its own folder.
+
+    `dynamic_shapes` is the source of that argument of `torch.export.export`, if the model has dynamic sizes.
+    """
+    script_setup = replace(setup, in_flow=False, verbose=False, dynamic=bool(dynamic_shapes))
     steps = [snippet for snippet in flow.snippets(script_setup).values() if _helps_to_build(snippet)]
-    start = _read_inputs(float_model, is_onnx=setup.from_onnx, defines_run=_may_call_run(flow, steps))
+    start = _read_inputs(
+        float_model, dynamic_shapes, is_onnx=setup.from_onnx, defines_run=_may_call_run(flow, steps)
+    )
     docstring = (
         f"Makes {artifact} for {setup.soc} from the float model and the calibration inputs beside this file."
         "\n\nWritten by `lowercheck tune` from recipe.toml. It needs only the framework.\n"
@@ -123,19 +131,23 @@ def _may_call_run(flow: Flow, steps: Sequence[Snippet]) -> bool:
     return flow.name not in BUILT_IN or any(snippet.uses_run for snippet in steps)
 
 
-def _read_inputs(float_model: str, *, is_onnx: bool, defines_run: bool) -> Snippet:
+def _read_inputs(float_model: str, dynamic_shapes: str, *, is_onnx: bool, defines_run: bool) -> Snippet:
     """Return the script's first step, which defines the variables that a lowering starts from."""
     imports = ["from pathlib import Path"]
     code = [
         "here = Path(__file__).parent",
         f'calibration = torch.load(here / "{_CALIBRATION_FILE}")',
-        "inputs = tuple(calibration[0])",
     ]
     if is_onnx:
         imports.append("import onnx")
         code.append(f'model = onnx.load(here / "{float_model}")')
     else:
         code.append(f'program = torch.export.load(here / "{float_model}")')
+    if dynamic_shapes:
+        # A calibration call may have a size of 1, which an export would fix.
+        code += ["inputs = tuple(program.example_inputs[0])", f"dynamic_shapes = {dynamic_shapes}"]
+    else:
+        code.append("inputs = tuple(calibration[0])")
     if defines_run:
         code.append(_DEFINE_RUN)
     return Snippet(stage="build", code=lines(*code), imports=imports)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from suite.core.fingerprints import digest_of, file_digest, option_digests
+from suite.core.fingerprints import digest_of, file_digest, named_file_digests, option_digests
 from suite.flows.base import Tensors
 from suite.isolation.child import Send
 from suite.pair.judged_tensors import for_judge
@@ -53,6 +53,7 @@ def _identity_of(
         graph=_graph_digest(subject),
         judged_outputs=digest_of(postprocessed),
         options=option_digests(request.settings.paths),
+        flow_option_files=named_file_digests(request.settings.flow_options.values()),
         nodes=subject.nodes,
         came_quantized=subject.quantized_bits is not None,
     )

@@ -92,6 +92,9 @@ class Worker:
             progress_file.unlink(missing_ok=True)
         if self._shared and len({record.result.status for record in records}) == 1:
             self._shared.add(request, records[0])
+        elif self._shared:
+            for record in records:
+                self._shared.withdraw(request, record)
         return records
 
     def is_unexpected(self, result: Result) -> bool:

@@ -14,6 +14,7 @@ from pathlib import Path
 import platformdirs
 import psutil
 
+from suite.core import machine
 from suite.core.files import write_whole
 from suite.flows import flow_named
 from suite.pair.execute import Record
@@ -24,7 +25,7 @@ from suite.probes.outcome import ProbeResult
 from suite.probes.symptom import trimmed
 from suite.records.codec import decode, plain
 from suite.records.identity import ExportedIdentity
-from suite.records.result import Status
+from suite.records.result import Result, Status
 from suite.toolchain.stamp import CodeStamp, code_stamp
 
 # A run of more pairs than this is a sweep, which shares nothing.
@@ -74,17 +75,20 @@ class SharedRuns:
         for file in candidates:
             with suppress(OSError, ValueError):
                 shared = decode(SharedRun, json.loads(file.read_bytes()))
+                if not _fits_limits(shared.run.result, request):
+                    continue
                 # The same model may have been named by another path.
                 result = replace(shared.run.result, target=request.pair.case.target)
                 return replace(shared, run=replace(shared.run, result=result))
         return None
 
     def add(self, request: PairRequest, record: Record) -> None:
-        """Share a run in place of any earlier one, unless the pair alone may not have decided it."""
+        """Share a run in place of any earlier one. If the pair alone may not have decided it, share none."""
         result = record.result_before_speed_bars or record.result
         if record.identity is None or request.settings.device_outputs or request.settings.device:
             return
         if was_stopped_by_a_limit(result, request.seconds) or result.status in (Status.SKIP, Status.INVALID):
+            self.withdraw(request, record)
             return
         if self.stamp(request.pair.flow).changed_at > psutil.Process().create_time():
             # The warm parent may have imported the code before it was changed.
@@ -98,11 +102,20 @@ class SharedRuns:
             write_whole(self._file(key, request.settings.accuracy_bars), json.dumps(plain(shared)))
             self._remove_the_oldest()
 
+    def withdraw(self, request: PairRequest, record: Record) -> None:
+        """Remove the earlier runs of a pair, which this later run of it has put in doubt."""
+        if record.identity is None:
+            return
+        key = self._key(request, record.identity, record.result.files)
+        with suppress(OSError):
+            for file in self._folder.glob(f"{key}-*.json"):
+                file.unlink(missing_ok=True)
+
     def _key(self, request: PairRequest, identity: ExportedIdentity, files: Mapping[str, str]) -> str:
         """Digest all that decides a run, apart from its --require. Files count by content, not by path."""
         case, flow, settings = request.pair.case, request.pair.flow, request.settings
         options = {name: identity.options.get(f"--{name.replace('_', '-')}") for name in settings.paths}
-        # Limits do not change what a run that ended in time gave, and the estimate comes after its verdict.
+        # `find` holds a run to the present limits, and the estimate comes after a run's verdict.
         deciding_settings = replace(
             settings,
             flow_options=options_for(flow_named(flow), settings),
@@ -127,3 +140,9 @@ class SharedRuns:
         by_age = sorted(self._folder.glob("*.json"), key=lambda file: file.stat().st_mtime)
         for file in by_age[:-_MOST_FILES]:
             file.unlink(missing_ok=True)
+
+
+def _fits_limits(result: Result, request: PairRequest) -> bool:
+    """Tell whether an earlier run would also have ended within this request's time and memory."""
+    memory_mb = request.settings.memory_limit or machine.default_memory_limit_mb()
+    return result.seconds < request.seconds and result.peak_rss_mb <= memory_mb

@@ -32,6 +32,8 @@ class ExportedIdentity(Identity):
     judged_outputs: str
     # A digest of the file that each option names, under a key such as "--inputs".
     options: Mapping[str, str]
+    # A digest of each file that the value of a --flow-option names.
+    flow_option_files: Mapping[str, str] = field(default_factory=dict)
     # Each node's op and module, by the node's name.
     nodes: Mapping[str, tuple[str, str]]
     came_quantized: bool

@@ -3,12 +3,13 @@
 from suite.records.recipe import Purpose
 from suite.rewrites.row import Rewrite
 
-# `tune` tries them in this order, and puts them into a recipe in this order.
+# `tune` puts them into a recipe in this order. `tune.free_moves` has the order in which it tries them.
 FOR_QUANTIZATION = (
     Rewrite(
         name="shrink_mask_fill",
         advice="give the attention's mask a smaller fill",
-        caveat="a row in which every score is masked gets another answer",
+        caveat="a row in which every score is masked gets another answer, and where the attention runs in "
+        "float, a masked score far above the calibration's range is no longer hidden",
         in_torch="mask_fill:shrink_mask_fill_in_torch",
         in_onnx="mask_fill:shrink_mask_fill_in_onnx",
         purpose=Purpose.ACCURACY,

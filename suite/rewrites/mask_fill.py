@@ -21,7 +21,7 @@ from suite.rewrites.torch_edits import add_call, arguments_of, aten_name, consta
 from suite.rewrites.torch_op_graph import TorchOpGraph
 
 # A constant of this size or more, on the way into a softmax, is taken for a mask's fill.
-SMALLEST_FILL = 1000
+FILL_THRESHOLD = 1000
 # A masked score stays this far below every other, so its weight is under exp(-20), or 2e-9.
 FILL_MARGIN = 20
 
@@ -73,8 +73,10 @@ class MaskedSoftmax:
 def shrink_fills(graph: OpGraph, names: Collection[str], calibration: Sequence[Any]) -> list[str]:
     """Shrink each fill that is at a named node, or passes one. Return the softmaxes that it reaches.
 
-    The new fill is wider than the range of the scores in calibration. The quantizer clips the scores to that
-    range, so in the quantized model no input can lift a masked score above the others.
+    Those count as the changed nodes, since it is their inputs that change, wherever the fill is stored.
+
+    The new fill is wider than the range of the scores in calibration. Where the scores are quantized, they
+    are clipped to that range, so no input can lift a masked score above the others. In float, one can.
     """
     softmaxes = [_trace_mask(op) for op in graph.ops if op.kind is OpKind.SOFTMAX]
     named = [masked for masked in softmaxes if any(op.name in names for op in (masked.softmax, *masked.path))]
@@ -86,12 +88,15 @@ def shrink_fills(graph: OpGraph, names: Collection[str], calibration: Sequence[A
     if not reached_by:
         return []
     scores = {op for reached in reached_by.values() for masked in reached for op in masked.scores}
-    spans = _spans_in_calibration(graph, scores, calibration)
+    spans, not_masks = _measure_in_calibration(graph, scores, calibration)
 
     changed = []
     for fill, reached in reached_by.items():
-        size = max(_least_fill(masked, spans) for masked in reached)
-        values = np.where(np.abs(fill.values) >= SMALLEST_FILL, fill.values.clip(-size, size), fill.values)
+        if any(_has_unknown_scale(masked, not_masks) for masked in reached):
+            # That scale may shrink a small fill until it hides nothing.
+            continue
+        size = max(_needed_fill(masked, spans) for masked in reached)
+        values = np.where(np.abs(fill.values) >= FILL_THRESHOLD, fill.values.clip(-size, size), fill.values)
         if not np.array_equal(values, fill.values):
             graph.store(fill, values)
             changed += [masked.softmax.name for masked in reached]
@@ -129,28 +134,58 @@ def _fills_of(op: Op) -> list[StoredOperand]:
     return [
         operand
         for operand in op.constants
-        if ((np.abs(operand.values) if may_be_positive else -operand.values) >= SMALLEST_FILL).any()
+        if ((np.abs(operand.values) if may_be_positive else -operand.values) >= FILL_THRESHOLD).any()
     ]
 
 
-def _spans_in_calibration(graph: OpGraph, ops: Collection[Op], calibration: Sequence[Any]) -> dict[Op, float]:
-    """Return the width of the range that a quantizer gives each op's output. That range always holds zero."""
+def _measure_in_calibration(
+    graph: OpGraph, ops: Collection[Op], calibration: Sequence[Any]
+) -> tuple[dict[Op, float], set[Op]]:
+    """Return the width of the range that a quantizer gives each op's output, which always holds zero.
+
+    Also return the ops that give any float other than 0 and 1, and so are not masks.
+    """
     lowest, highest = dict.fromkeys(ops, 0.0), dict.fromkeys(ops, 0.0)
+    not_masks = set()
     for outputs in graph.observe(ops, calibration):
         for op, values in outputs.items():
             is_finite = np.isfinite(values)
             lowest[op] = float(values.min(initial=lowest[op], where=is_finite))
             highest[op] = float(values.max(initial=highest[op], where=is_finite))
-    return {op: highest[op] - lowest[op] for op in ops}
+            if not _is_zeros_and_ones(values):
+                not_masks.add(op)
+    return {op: highest[op] - lowest[op] for op in ops}, not_masks
 
 
-def _least_fill(masked: MaskedSoftmax, spans: dict[Op, float]) -> float:
-    """Return the size of the smallest fill that hides any score from a softmax."""
+def _is_zeros_and_ones(values: np.ndarray) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
+def _has_unknown_scale(masked: MaskedSoftmax, not_masks: Collection[Op]) -> bool:
+    """Tell whether the fill is multiplied or divided by anything but one stored number or a mask."""
+    for op in masked.path:
+        if op.has_unknown_divisor:
+            return True
+        inputs_with_fill = [source for source in op.inputs if source in masked.path]
+        if op.kind is not OpKind.MULTIPLY or not inputs_with_fill:
+            continue
+        stored_tensors = [operand for operand in op.constants if operand.values.size > 1]
+        if (
+            len(inputs_with_fill) > 1
+            or any(source in not_masks for source in op.inputs if source not in inputs_with_fill)
+            or not all(_is_zeros_and_ones(operand.values) for operand in stored_tensors)
+        ):
+            return True
+    return False
+
+
+def _needed_fill(masked: MaskedSoftmax, spans: dict[Op, float]) -> float:
+    """Return the size that a fill needs in order to hide any score from a softmax."""
     span = sum(spans[op] for op in masked.scores)
     for op in (*masked.path, masked.softmax):
         # A stored bias on the scores widens their range too.
         for operand in op.constants if op.kind is not OpKind.MULTIPLY else ():
-            real_values = operand.values[np.abs(operand.values) < SMALLEST_FILL]
+            real_values = operand.values[np.abs(operand.values) < FILL_THRESHOLD]
             span += float(np.ptp(real_values)) if real_values.size else 0.0
     # Some models scale their scores down after they have masked them.
     factor = math.prod(abs(op.factor) for op in masked.path if 0 < abs(op.factor) < 1)

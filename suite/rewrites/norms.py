@@ -1,4 +1,4 @@
-"""Other spellings of normalization. Their faults are ExecuTorch's, so they are for exported graphs alone."""
+"""Rewrites of normalization. No ONNX file meets their faults, so they are for exported graphs alone."""
 
 import math
 from collections.abc import Sequence

@@ -63,6 +63,8 @@ class Op:
     carried_axes: Mapping[int, int] = field(default_factory=dict)
     # The number by which the op multiplies all of its input.
     factor: float = 1.0
+    # Whether the op divides by anything but one stored number.
+    has_unknown_divisor: bool = False
     # For a softmax: the ops whose sum it normalizes.
     logits: list["Op"] = field(default_factory=list, repr=False)
 
@@ -157,10 +159,11 @@ def describe_product(op: Op) -> None:
 
 def describe_quotient(op: Op) -> None:
     """Fill in a division, of which only one by a number is understood."""
+    op.has_unknown_divisor = True
     for divisor in op.constants:
         if divisor.position == 1 and divisor.values.size == 1 and divisor.values.item():
             op.carried, op.carried_axes = op.inputs, EVERY_AXIS
-            op.factor = 1 / divisor.values.item()
+            op.factor, op.has_unknown_divisor = 1 / divisor.values.item(), False
 
 
 def describe_layer(op: Op, weight: StoredOperand | None, bias: StoredOperand | None) -> None:

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from suite.core.fingerprints import digest_of, file_digest
-from suite.flows import PACKAGES, flow_named
+from suite.flows import FRAMEWORKS, PACKAGES, flow_named
 from suite.flows.htp import qairt
 from suite.toolchain import HERE
 
@@ -22,7 +22,17 @@ _OWN_CODE = Path(__file__).parent.parent
 _CHOOSING_PACKAGES = ("cli", "tune")
 _UNREAD_FOLDERS = ("__pycache__", "include")
 # The frameworks and the dynamic loader read the environment variables whose names start with these.
-_VARIABLE_PREFIXES = ("QNN", "QAIRT", "ORT_", "ONNX", "TORCH", "PYTORCH", "ET_", "EXECUTORCH", "LD_")
+_VARIABLE_PREFIXES = (
+    "QNN",
+    "QAIRT",
+    "ORT_",
+    "ONNX",
+    "TORCH",
+    "PYTORCH",
+    "ET_",
+    "LD_",
+    *map(str.upper, FRAMEWORKS),
+)
 
 
 @dataclass(frozen=True)

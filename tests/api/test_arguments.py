@@ -14,6 +14,7 @@ from torch import nn
 
 import lowercheck as api
 import suite
+from suite.api import commands
 from suite.api.handover import hand_over
 from suite.api.keywords import Keywords
 from suite.api.wording import shown_check
@@ -174,3 +175,10 @@ def test_a_users_text_stays_text():
     result = result_of(Status.ERROR, message=text, warnings=[text])
     assert repr(result).count("<script>[bold]{code} [2J") == 2
     assert result._repr_html_().count("&lt;script&gt;[bold]{code} [2J") == 2
+
+
+def test_a_flow_option_is_checked_against_the_default_flow_of_the_file(tmp_path):
+    (file := tmp_path / "model.onnx").touch()
+    options = {"flow_option": {"vtcm_mb": 4}, "out": tmp_path / "out"}
+    with commands._invoked("check", file, options) as invocation:
+        assert invocation.args.flow_option == [("vtcm_mb", "4")]

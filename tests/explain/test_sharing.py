@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 from suite.core.errors import OutOfTime
+from suite.pair.execute import Record
 from suite.probes.budget import CommandBudget, DefaultBudget
 from suite.probes.prober import Prober
 from suite.probes.shared_runs import SharedRuns
 from suite.probes.target import Target
+from suite.records.result import Status
 from suite.records.runs import Settings
 from suite.sources import CaseRef
 from suite.toolchain import stamp
@@ -79,6 +81,29 @@ def test_a_run_is_reused_only_for_the_same_model_samples_settings_and_code(probe
     assert is_found(require={"cosine": 0.5}, or_unbarred=True)
     monkeypatch.setattr(prober.shared, "stamp", lambda flow: stamp.CodeStamp("other code", 0.0))
     assert not is_found()
+
+
+def test_a_run_is_not_reused_past_a_limit_or_after_a_later_run_hung(prober, tmp_path):
+    target, run = prober.first_run(target_in(tmp_path, seed=5))
+
+    def is_found(**limits):
+        limited = replace(target, settings=replace(target.settings, **limits))
+        return prober.whole_pairs.earlier_run(limited) is not None
+
+    assert is_found() and not is_found(timeout=run.result.seconds / 2) and not is_found(memory_limit=1)
+    hung = Record(replace(run.result, status=Status.TIMEOUT), b"", identity=target.identity)
+    prober.shared.add(target.request(), hung)
+    assert not is_found()
+
+
+def test_an_edit_of_a_file_that_a_flow_option_names_makes_another_pair(prober, tmp_path):
+    affinity = tmp_path / "affinity.json"
+    target = target_in(tmp_path, flow_options={"op_affinity": str(affinity)})
+    fingerprints = []
+    for backend in ("CPU", "CPU", "HTP"):
+        affinity.write_text(f'{{"op_type": {{"Gather": "{backend}"}}}}')
+        fingerprints.append(prober.whole_pairs.identified(target).fingerprint)
+    assert fingerprints[0] == fingerprints[1] != fingerprints[2]
 
 
 def test_the_stamp_follows_an_edit_in_our_code_or_a_source_checkout_and_the_environment(

@@ -147,3 +147,32 @@ def test_build_py_makes_the_plain_model_where_no_context_can_be_written(executor
     result = executor.attempt(PairRequest(Pair(case, "ort_qnn"), Settings(), build_in=tmp_path)).result
     assert result.status == "fallback" and result.partitions, result.message
     assert (tmp_path / "model.onnx").is_file() and "ep.context" not in (tmp_path / "build.py").read_text()
+
+
+DYNAMIC_CASE = """
+import torch
+from suite import case
+
+class Net(torch.nn.Module):
+    def forward(self, x, y):
+        return (x + torch.tensor([0.0, 0.0, 0.0, -1e4])).softmax(-1), y.tanh()
+
+@case(
+    dynamic_shapes=lambda: ({0: torch.export.Dim("batch", min=2, max=5)}, None),
+    more_inputs=lambda: [(torch.randn(3, 4), torch.randn(2, 8))],
+)
+def net():
+    return Net(), (torch.randn(5, 4), torch.randn(2, 8))
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("flow", ["qnn", "ort_qnn"])
+def test_build_py_keeps_the_dynamic_sizes_of_a_model_that_it_rewrites(executor, tmp_path, flow):
+    (file := tmp_path / "net.py").write_text(DYNAMIC_CASE)
+    (recipe := tmp_path / "recipe.toml").write_text('[[rewrites]]\nname = "shrink_mask_fill"')
+    (folder := tmp_path / "built").mkdir()
+    pair = Pair(CaseRef(name="net", target=str(file), location=str(file)), flow)
+    result = executor.attempt(PairRequest(pair, Settings(recipe=str(recipe)), build_in=folder)).result
+    assert result.status.is_right, result.message
+    assert "dynamic_shapes=dynamic_shapes" in (folder / "build.py").read_text()

@@ -74,6 +74,7 @@ MASKS = {
     "slice of a stored one": lambda m, x, keep: (x @ x.mT + m.causal[:1]).softmax(-1),
     "masked_fill": lambda m, x, keep: (x @ x.mT).masked_fill(~keep, -math.inf).softmax(-1),
     "scaled afterwards": lambda m, x, keep: ((x @ x.mT).masked_fill(~keep, -1e20) / 16).softmax(-1),
+    "fill times a mask": lambda m, x, keep: attend(x, torch.full([6, 6], LOWEST) * (1 - keep.float())),
     "where": lambda m, x, keep: torch.where(keep, x @ x.mT, torch.full([], LOWEST)).softmax(-1),
     "positive factor": lambda m, x, keep: (x @ x.mT + (keep.float() - 1) * 1e9).softmax(-1),
     "with a stored bias": lambda m, x, keep: (x @ x.mT + m.causal + m.bias).softmax(-1),
@@ -100,6 +101,23 @@ def test_a_shared_mask_is_deep_enough_for_the_layer_with_the_widest_scores():
     assert changed == ["softmax", "softmax_1"]
     # The scores span 200, the factor of the fill spans 1, and the margin is 20.
     assert largest_constant(graph) == 221
+
+
+SCALES = {
+    "computed divisor": lambda m, scores: scores / torch.sqrt(m.width),
+    "computed factor": lambda m, scores: scores * torch.rsqrt(m.width),
+    "stored matrix": lambda m, scores: scores * m.factors,
+}
+
+
+@pytest.mark.parametrize("spelling", SCALES)
+def test_a_fill_stays_if_an_unknown_scale_follows_it(spelling):
+    def scaled(m, x, keep):
+        return SCALES[spelling](m, (x @ x.mT).masked_fill(~keep, -1e20)).softmax(-1)
+
+    model = Model(scaled, width=torch.tensor(256.0), factors=torch.full((6, 6), 1 / 16))
+    # With no padding in the sample, the check of the float answer could not notice a weak fill.
+    assert rewritten("shrink_mask_fill", model, (torch.randn(6, 4), torch.ones(6, dtype=torch.bool)))[0] == []
 
 
 def test_a_large_number_that_is_no_fill_stays():
