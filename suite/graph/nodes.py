@@ -298,6 +298,14 @@ class ReducedModel:
     custom_op: str = ""
 
     @property
+    def first_shape(self) -> Sequence[Any]:
+        """Return the shape of the first tensor that goes in, which is empty if there is no such tensor."""
+        if not self.tensors:
+            return ()
+        _, _, shape = self.tensors[0]
+        return shape
+
+    @property
     def traits(self) -> list[str]:
         """Return what is unusual about the tensors, in words."""
         return list(self.unusual.values())

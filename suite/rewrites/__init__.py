@@ -2,14 +2,16 @@
 
 A rewrite is an entry of a recipe, a move of `tune`, a finding's workaround and an experiment of triage.
 
-This module, `row`, `source` and the tables import no torch. Every other module is plain code that `build.py`
-may hold, so it imports only torch, numpy, onnx_ir, the frameworks, and names from its neighbours.
+`REWRITES` below is the table of all rewrites, with one `row.Rewrite` for each. It joins the lists in the
+modules `for_accuracy` and `workarounds`. Those two, this module, `row` and `source` import no torch. Every
+other module is plain code that `build.py` may hold, so it imports only torch, numpy, onnx_ir, the frameworks,
+and names from its neighbours.
 
 Each function in the table is called as `function(model, nodes, calibration)`. `model` is the module of an
 exported program or an `onnx_ir.Model`, which the function changes in place. `nodes` are the nodes that the
 recipe names, in order, and `calibration` lists the inputs of each calibration call. The function passes over
-a node that does not fit its pattern, and returns the names of those that it changed. It never writes to a
-weight, since the user's own model shares that tensor.
+a node that does not fit its pattern, and returns the names of those that it changed. It replaces a weight
+and never changes one in place, since the user's own model shares that tensor.
 
 A rewrite that needs the quantizer is called in another way, which `flows.quantizer_rewrites` describes.
 """

@@ -1,4 +1,4 @@
-"""What a row of the table of rewrites holds. Imports no torch."""
+"""What a row of the table `suite.rewrites.REWRITES` holds. Imports no torch."""
 
 from dataclasses import dataclass
 
@@ -11,9 +11,9 @@ class Rewrite:
 
     # A recipe gives this name, so it never changes.
     name: str
-    # What the rewrite does, as an order in lower case, such as "add a batch dimension".
+    # What the rewrite does, as an imperative in lower case, such as "add a batch dimension".
     advice: str
-    # One use of the new spelling, as a PyTorch expression, for someone who would change the model by hand.
+    # One use of the rewritten form, as a PyTorch expression, for someone who would change the model by hand.
     example: str = ""
     # How the answer could differ on inputs that the check did not see. The result warns of this.
     caveat: str = ""
@@ -27,11 +27,11 @@ class Rewrite:
     purpose: Purpose = Purpose.WORKAROUND
     # The feature of a model that it removes. A finding's title names that, where the rewrite is its fix.
     avoids: str = ""
-    # Such a rewrite changes the quantized model, so a flow's quantization step applies it.
+    # Whether it changes the quantized model and not the float one. A flow's quantization step applies it.
     needs_quantizer: bool = False
-    # For such a rewrite: whether it acts on the calibrated observers, before the model is converted.
+    # With `needs_quantizer`: whether it acts on the calibrated observers, before the model is converted.
     changes_observers: bool = False
-    # For such a rewrite: why it may change nothing. The result warns of that, with this clause.
+    # With `needs_quantizer`: why it may change nothing. The result warns of that, with this clause.
     idle_reason: str = ""
 
     def function(self, *, is_onnx: bool) -> str:

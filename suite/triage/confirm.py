@@ -58,7 +58,7 @@ def _repeat_on_the_drafts_model(
         finding.is_nearest_pass_confirmed = any(
             nearest.passes_with(prober, reduction, change, seconds)
             for change in nearest.changes(prober, reduction)
-            if (change.instead, change.trait) == (shown.instead, shown.trait)
+            if (change.replacement, change.trait) == (shown.replacement, shown.trait)
         )
     other_run = finding.evidence.other_framework_run
     if other_run and other_run.inspection and other_run.inspection.qnn:

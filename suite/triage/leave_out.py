@@ -39,8 +39,10 @@ def _suspects(evidence: RootEvidence) -> list[OptionalPart]:
     # out would avoid the fault, and prove nothing against the pass.
     if evidence.is_wrong_answer or python_stack.failing_part(evidence.failing_run) or evidence.raising_pass:
         parts = [part for part in parts if not part.kept_answer]
-    changers = [change.root for change in evidence.inspection.changes]
-    return sorted(parts, key=lambda part: (part.root not in changers, list(PartKind).index(part.kind)))
+    roots_of_changes = [change.root for change in evidence.inspection.changes]
+    return sorted(
+        parts, key=lambda part: (part.root not in roots_of_changes, list(PartKind).index(part.kind))
+    )
 
 
 def _clears_the_fault(evidence: RootEvidence, part: OptionalPart, run: ProbeResult) -> bool:
@@ -55,12 +57,12 @@ def _clears_the_fault(evidence: RootEvidence, part: OptionalPart, run: ProbeResu
         return is_right or is_gone
     if any(change.kind == Problem.DTYPE for change in changes):
         return is_right
-    if part.kind is not PartKind.PASS and not _is_as_quantized(evidence.qnn_ops, main_ops(run.inspection)):
+    if part.kind is not PartKind.PASS and not _keeps_quantization(evidence.qnn_ops, main_ops(run.inspection)):
         return False
     return is_mended(run.result, evidence.result)
 
 
-def _is_as_quantized(failing: Sequence[QnnOp], mended: Sequence[QnnOp]) -> bool:
+def _keeps_quantization(failing: Sequence[QnnOp], mended: Sequence[QnnOp]) -> bool:
     """Tell whether the ops are still quantized. Most of their faults would go if they were in float."""
     if failing:
         return dtypes_of(failing) == dtypes_of(mended)

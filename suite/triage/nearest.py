@@ -38,7 +38,7 @@ class ModelChange:
     cut: Cut
     # What the failing model has, and what the changed model has in its place.
     trigger: str
-    instead: str
+    replacement: str
     # The argument that is changed, or the trait of the tensors that is removed.
     argument: str = ""
     trait: Trait | None = None
@@ -59,7 +59,7 @@ class NearestPass:
     def sentence(self) -> str:
         place = " on HTP" if self.run.result.partitions and not self.run.result.control else ""
         in_place = f", in place of {self.change.trigger}" if self.change.trigger else ""
-        return f"The model is right{place} with {self.change.instead}{in_place}."
+        return f"The model is right{place} with {self.change.replacement}{in_place}."
 
 
 def search(
@@ -99,15 +99,15 @@ def changes(prober: Prober, reduction: Reduction) -> Iterator[ModelChange]:
     """Yield the changes that are worth trying, starting with those that remove something unusual."""
     model = prober.reduced(reduction.failure, reduction.cut)
     if model and len(reduction.cut.nodes) <= _MOST_NODES:
-        of_spellings = partial(_of_spellings, prober)
+        rewrite_changes = partial(_rewrite_changes, prober)
         for propose in (
-            _of_traits,
-            _of_inputs,
-            _of_short_axes,
-            _of_arguments,
-            of_spellings,
-            _of_shapes,
-            _of_nodes,
+            _trait_changes,
+            _input_changes,
+            _short_axis_changes,
+            _argument_changes,
+            rewrite_changes,
+            _rank_changes,
+            _last_op_changes,
         ):
             yield from propose(reduction, model)
 
@@ -136,10 +136,10 @@ def _varied(cut: Cut, kind: VariationKind, **fields: Any) -> Cut:
     return replace(cut, variation=Variation(kind, **fields))
 
 
-def _of_traits(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
+def _trait_changes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
     """Remove one unusual trait of the tensors."""
     cut, ordinary = reduction.cut, replace(reduction.cut, ordinary=True)
-    is_scalar = bool(model.tensors) and not model.tensors[0][2]
+    is_scalar = bool(model.tensors) and not model.first_shape
     usual_rank = VariationKind.HIGHER_RANK if is_scalar else VariationKind.LOWER_RANK
     remedies = {
         Trait.EMPTY: (_varied(cut, VariationKind.NOT_EMPTY), "a length of 2 for each length of 0"),
@@ -151,23 +151,23 @@ def _of_traits(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChang
         Trait.NOT_FLOAT: (_varied(cut, VariationKind.FLOAT_INPUT), "float32 input"),
         Trait.MAGNITUDE: (ordinary, "inputs near 1"),
     }
-    for trait, (changed, instead) in remedies.items():
+    for trait, (changed, replacement) in remedies.items():
         if trait in model.unusual:
-            yield ModelChange(cut=changed, trigger=model.unusual[trait], instead=instead, trait=trait)
+            yield ModelChange(cut=changed, trigger=model.unusual[trait], replacement=replacement, trait=trait)
 
 
-def _of_inputs(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
+def _input_changes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
     """Make each input after the first a constant, as a weight usually is."""
     inputs = list(zip(reduction.cut.inputs(reduction.graph), model.tensors, strict=False))
     for value, (variable, _, _) in inputs[1:]:
         yield ModelChange(
             cut=_varied(reduction.cut, VariationKind.CONSTANT_INPUT, name=value),
             trigger=f"{span(variable)} as an input",
-            instead=f"{span(variable)} as a constant",
+            replacement=f"{span(variable)} as a constant",
         )
 
 
-def _of_arguments(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
+def _argument_changes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
     """Leave out each optional argument, and then give each plain argument a more usual value."""
     graph, cut = reduction.graph, reduction.cut
     arguments = [
@@ -182,7 +182,7 @@ def _of_arguments(reduction: Reduction, model: ReducedModel) -> Iterator[ModelCh
         if name in graph.steps[index].keywords and not has_dead_node(graph, without):
             trigger = span(name if _literal(code) is None else f"{name}={code}")
             yield ModelChange(
-                cut=without, trigger=trigger, instead=f"the default {span(name)}", argument=name
+                cut=without, trigger=trigger, replacement=f"the default {span(name)}", argument=name
             )
     # An ONNX step does not hold its attributes' values.
     for index, name, code in () if graph.onnx else reversed(arguments):
@@ -190,7 +190,7 @@ def _of_arguments(reduction: Reduction, model: ReducedModel) -> Iterator[ModelCh
             yield ModelChange(
                 cut=_varied(cut, VariationKind.ARGUMENT, position=index, name=name, value=repr(value)),
                 trigger=span(f"{name}={code}"),
-                instead=span(f"{name}={value!r}"),
+                replacement=span(f"{name}={value!r}"),
                 argument=name,
             )
 
@@ -222,43 +222,45 @@ def other_values(name: str, value: Any) -> list[Any]:
     return list(distinct.values())[:2]
 
 
-def _of_spellings(prober: Prober, reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
+def _rewrite_changes(prober: Prober, reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
     """Apply each rewrite that avoids something in particular."""
     for rewrite in rewrites_for(prober, reduction):
         if rewrite.avoids:
             cut = replace(reduction.cut, rewrite=rewrite.name)
-            yield ModelChange(cut=cut, trigger=rewrite.avoids, instead=f"one change ({rewrite.advice})")
+            yield ModelChange(cut=cut, trigger=rewrite.avoids, replacement=f"one change ({rewrite.advice})")
 
 
-def _of_short_axes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
+def _short_axis_changes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
     """Lengthen each axis of length 1. Another `dim` would avoid such an axis too, and hide the trigger."""
-    shape = model.tensors[0][2] if model.tensors and model.inputs else ()
+    shape = model.first_shape if model.inputs else ()
     # A batch of one is usual, so the first axis is left alone.
     for axis in reversed(range(1, len(shape))):
         if shape[axis] == 1:
             longer = _varied(reduction.cut, VariationKind.LONGER_AXIS, position=axis)
-            yield ModelChange(cut=longer, trigger=f"a length of 1 along axis {axis}", instead="a length of 2")
+            yield ModelChange(
+                cut=longer, trigger=f"a length of 1 along axis {axis}", replacement="a length of 2"
+            )
 
 
-def _of_shapes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
+def _rank_changes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
     """Add an axis to the inputs, and then drop one."""
     if not (model.tensors and model.inputs):
         return
-    cut, shape = reduction.cut, model.tensors[0][2]
+    cut, shape = reduction.cut, model.first_shape
     if Trait.RANK not in model.unusual:
         for kind, rank in (
             (VariationKind.HIGHER_RANK, len(shape) + 1),
             (VariationKind.LOWER_RANK, len(shape) - 1),
         ):
             trigger = f"rank-{len(shape)} input"
-            yield ModelChange(cut=_varied(cut, kind), trigger=trigger, instead=f"rank-{rank} input")
+            yield ModelChange(cut=_varied(cut, kind), trigger=trigger, replacement=f"rank-{rank} input")
 
 
-def _of_nodes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
+def _last_op_changes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
     """Leave out the last op. This names no trigger, since a title has the ops already."""
     if len(reduction.cut.nodes) > 1:
         *others, last = reduction.cut.nodes
         op = span(short_name(reduction.graph.steps[last].op))
         yield ModelChange(
-            cut=replace(reduction.cut, nodes=tuple(others), outputs=()), trigger="", instead=f"no {op}"
+            cut=replace(reduction.cut, nodes=tuple(others), outputs=()), trigger="", replacement=f"no {op}"
         )

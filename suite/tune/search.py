@@ -1,4 +1,6 @@
-"""Searches greedily for the fastest recipe that gives a right result. It knows only moves and scores.
+"""Searches greedily for the fastest recipe that is accurate enough. It knows only moves and scores.
+
+A *move* is one change to a recipe, with its cost. An *attempt* is a recipe with the score of one run of it.
 
 Lost accuracy is won back in the quantizer's simulation, which is quick. The backend then runs the recipe,
 and the search works round any fault that shows there. Last, it tries what could make the model faster.
@@ -66,7 +68,7 @@ class Search:
     def run(self) -> TuneAttempt | None:
         """Return the best attempt, or None if there was no time for any."""
         try:
-            attempt = self._made_usable(self._start)
+            attempt = self._search_until_right(self._start)
             if attempt.score.is_usable and not attempt.simulated:
                 self._make_faster(attempt)
         except OutOfTime:
@@ -74,7 +76,10 @@ class Search:
         return self._best()
 
     def _best(self) -> TuneAttempt | None:
-        """Return the fastest attempt that is right on the backend, or else the one that came nearest."""
+        """Return the usable run on the backend that `Score.demerit` ranks first, or else the nearest attempt.
+
+        A near miss is usable too, so it beats a right run that has more ops on the CPU.
+        """
         # Of two attempts that are level, the later one has had more taken out of it.
         attempts = [attempt for attempt in reversed(self._attempts) if not attempt.score.was_refused]
         on_backend = [attempt for attempt in attempts if not attempt.simulated]
@@ -87,22 +92,22 @@ class Search:
             return promising[0]
         return max([*on_backend, *untried], key=lambda attempt: _nearness(attempt.score), default=None)
 
-    def _made_usable(self, recipe: Recipe) -> TuneAttempt:
+    def _search_until_right(self, recipe: Recipe) -> TuneAttempt:
         """Make moves until a run on the backend is right, or nothing is left to try."""
-        attempt = self._accurate(self._with_ops_on_htp(recipe))
+        attempt = self._recover_accuracy(self._make_first_attempt(recipe))
         for _ in range(_ROUNDS):
             if attempt.simulated or attempt.score.is_right:
                 break
             if attempt.score.has_fault or not self._bench.quantizes:
-                progress = self._round_the_fault(attempt)
+                next_attempt = self._work_around_fault(attempt)
             else:
-                progress = self._with_margin(attempt)
-            if progress is None:
+                next_attempt = self._raise_goal_and_retry(attempt)
+            if next_attempt is None:
                 break
-            attempt = progress
+            attempt = next_attempt
         return attempt
 
-    def _with_ops_on_htp(self, recipe: Recipe) -> TuneAttempt:
+    def _make_first_attempt(self, recipe: Recipe) -> TuneAttempt:
         """Make the first attempt. It rewrites the ops that the user's run left on the CPU, if it can."""
         simulated = self._bench.quantizes
         if moves := self._bench.moves_onto_htp(None):
@@ -113,7 +118,7 @@ class Search:
                 return tried
         return self._attempt(recipe, "as it is", simulated=simulated)
 
-    def _accurate(self, attempt: TuneAttempt) -> TuneAttempt:
+    def _recover_accuracy(self, attempt: TuneAttempt) -> TuneAttempt:
         """Make a simulation meet the goal at the least cost, and return that recipe's run on the backend.
 
         A simulation that cannot be made right is returned as it is, since the backend would do no better.
@@ -137,18 +142,22 @@ class Search:
                 return in_float
         return on_backend
 
-    def _with_margin(self, attempt: TuneAttempt) -> TuneAttempt | None:
-        """Aim higher in the simulation, for a recipe that loses too much on the backend."""
+    def _raise_goal_and_retry(self, attempt: TuneAttempt) -> TuneAttempt | None:
+        """Search the simulation again, for a recipe that loses too much on the backend.
+
+        If its simulation meets the goal, the goal is first raised for the rest of the search. Return None if
+        the recipe stays the same.
+        """
         simulation = self._simulate(attempt.recipe, "as it is")
         if self._goal.is_met(simulation.score):
             margin_db = max(_BACKEND_MARGIN_DB, -(attempt.score.margin_db or 0.0))
             self._goal = replace(self._goal, least_db=simulation.score.level_db + margin_db)
-        improved = self._accurate(simulation)
+        improved = self._recover_accuracy(simulation)
         return None if improved.recipe.without_notes() == attempt.recipe.without_notes() else improved
 
-    def _round_the_fault(self, attempt: TuneAttempt) -> TuneAttempt | None:
+    def _work_around_fault(self, attempt: TuneAttempt) -> TuneAttempt | None:
         """Return the run of the cheapest move that mends the fault, or else of one that makes progress."""
-        progress = None
+        best_partial = None
         for group in self._bench.ways_round_fault(attempt):
             mended = []
             for move in sorted(group, key=_surest_then_cheapest):
@@ -160,13 +169,13 @@ class Search:
                     # Otherwise another move of the group may meet the bars on speed too.
                     if not tried.score.is_too_slow:
                         break
-                elif not mended and _is_progress(move, tried.score, attempt.score, progress):
+                elif not mended and _is_progress(move, tried.score, attempt.score, best_partial):
                     if move.removes_a_fault and not move.cost.cpu_nodes:
                         return tried
-                    progress = tried
+                    best_partial = tried
             if mended:
                 return min(mended, key=lambda usable: usable.score.demerit)
-        return progress
+        return best_partial
 
     def _make_faster(self, best: TuneAttempt) -> None:
         """Bring more ops back from the CPU, and then take out the workarounds that are not needed."""
@@ -201,14 +210,14 @@ def _surest_then_cheapest(move: Move) -> tuple[object, ...]:
     return move.cost.cpu_nodes, not move.removes_a_fault, move.cost
 
 
-def _is_progress(move: Move, score: Score, before: Score, progress: TuneAttempt | None) -> bool:
+def _is_progress(move: Move, score: Score, before: Score, best_partial: TuneAttempt | None) -> bool:
     """Tell whether a move that leaves the model wrong has still helped, and more than any earlier one."""
     does_better = score.gains_on(before, LARGE_GAIN_DB) or score.gets_past(before)
-    if progress is None:
+    if best_partial is None:
         # Another fault may keep the score from changing.
         does_harm = before.stopped_by is None and score.level_db < before.level_db - LARGE_GAIN_DB
         return does_better or (move.removes_a_fault and not does_harm)
-    return does_better and score.level_db > progress.score.level_db + LARGE_GAIN_DB
+    return does_better and score.level_db > best_partial.score.level_db + LARGE_GAIN_DB
 
 
 def _nearness(score: Score) -> tuple[bool, bool, int]:

@@ -38,7 +38,7 @@ def through_onnx_runtime(run, inspection):
 
 
 def change(trigger, trait=None):
-    return ModelChange(cut=Cut((0,)), trigger=trigger, instead="something else", trait=trait)
+    return ModelChange(cut=Cut((0,)), trigger=trigger, replacement="something else", trait=trait)
 
 
 def passing(trigger, inspection, trait=None):
