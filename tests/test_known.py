@@ -54,7 +54,8 @@ def test_a_llama_that_does_not_compile_links_to_its_normalization(suspects_in_ll
     )
     failure = result(status="error", flow="ort_qnn", framework="onnxruntime", target="models", raised=raised)
     finding = known.linked(failure, suspects_in_llama).finding
-    assert finding.link == "reports/findings/error-pow-mean-5208cf.md" and "16a8w" in finding.workaround
+    assert finding.link == "reports/findings/error-pow-mean-5208cf.md"
+    assert "square_by_multiplying" in finding.workaround
     assert known.linked(failure, {}).finding is None
 
 
