@@ -85,4 +85,4 @@ def test_tune_wins_the_agreement_back(lowercheck):
     )
     assert tuned.returncode == 0, tuned.stdout + tuned.stderr
     assert "Verified" in tuned.stdout and "agreement" in tuned.stdout and "top1" not in tuned.stdout
-    assert "scaled_dot_product_attention" in (lowercheck.folder / "tuned/recipe.toml").read_text()
+    assert "shrink_mask_fill" in (lowercheck.folder / "tuned/recipe.toml").read_text()
