@@ -92,8 +92,9 @@ class Toolchain:
             # One thread makes a fork safe, and a reference the same on any number of cores.
             **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),
             # A child has malloc fill new blocks, to expose memory that nobody wrote. malloc does not fill a
-            # small block that comes from its per-thread cache, so that cache is off.
-            "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
+            # small block that comes from its per-thread cache, so that cache is off. Huge pages spare the
+            # kernel most of the page faults that the frameworks' many copies of the weights would cause.
+            "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.hugetlb=1",
             "CUDA_VISIBLE_DEVICES": "",
             "HF_HUB_DISABLE_PROGRESS_BARS": "1",
             "HF_HUB_DISABLE_TELEMETRY": "1",
