@@ -44,23 +44,33 @@ def differences(folder: Path) -> dict[str, tuple[float, float | None]]:
     """Build the folder's model again. Return each figure that differs, as printed and as it is now."""
     printed = printed_figures(folder)
     tuned = printed.comparison.tuned.result
-    request = PairRequest(Pair(printed.case, tuned.flow), replace(printed.settings, recipe=None))
-    with (
-        tempfile.TemporaryDirectory() as clean,
-        closing(Executor([tuned.flow], preload_for([printed.case]))) as executor,
-    ):
-        file = _built_in(Path(clean), folder)
-        job = executor.warm(rehearse=False).run(
-            "benchmarks.rebuilt:measure", (replace(request, calls=printed.calls), file), _LIMITS
-        )
-        with job as (report, _):
-            if "figures" not in report.fields:
-                sys.exit(f"the rebuilt model did not run:\n{report.log.decode(errors='replace')[-3000:]}")
-            rebuilt: Mapping[str, float] = report.fields["figures"]
+    request = PairRequest(
+        Pair(printed.case, tuned.flow), replace(printed.settings, recipe=None), calls=printed.calls
+    )
+    with tempfile.TemporaryDirectory() as clean:
+        rebuilt = figures_of(_built_in(Path(clean), folder), request)
     expected = {**tuned.metrics, "partitions": tuned.partitions}
     return {
         name: (value, rebuilt.get(name)) for name, value in expected.items() if rebuilt.get(name) != value
     }
+
+
+def lowered_file(folder: Path) -> Path:
+    """Return the lowered model that `tune` or its script has left in a folder."""
+    return next(file for name in _LOWERED_FILES if (file := folder / name).exists())
+
+
+def figures_of(file: Path, request: PairRequest) -> Mapping[str, float]:
+    """Run a lowered file on the request's samples, and return its accuracy and its `partitions`.
+
+    For a model with a task, `compared` counts the answers that the agreement is a share of.
+    """
+    with closing(Executor([request.pair.flow], preload_for([request.pair.case]))) as executor:
+        job = executor.warm(rehearse=False).run("benchmarks.rebuilt:measure", (request, file), _LIMITS)
+        with job as (report, _):
+            if "figures" not in report.fields:
+                sys.exit(f"{file} did not run:\n{report.log.decode(errors='replace')[-3000:]}")
+            return dict(report.fields["figures"])
 
 
 def _built_in(clean: Path, folder: Path) -> Path:
@@ -79,13 +89,14 @@ def _built_in(clean: Path, folder: Path) -> Path:
     )
     if script.returncode:
         sys.exit(f"{BUILD_SCRIPT} ended with exit status {script.returncode}:\n{script.stderr[-3000:]}")
-    return next(file for name in _LOWERED_FILES if (file := clean / name).exists())
+    return lowered_file(clean)
 
 
 def measure(task: tuple[PairRequest, Path], send: Send) -> None:
     """Run a lowered file on the pair's calls, and send its `figures`. Runs in a child."""
     from suite.flows import flow_named
     from suite.flows.runner import load_runner
+    from suite.pair.answers import task_figures
     from suite.pair.job import Clock
     from suite.pair.stages import prepare
     from suite.sources.tensors import copies
@@ -95,7 +106,10 @@ def measure(task: tuple[PairRequest, Path], send: Send) -> None:
     job, _ = prepare(request, flow, Clock(send))
     lowered = flow.adopt(job, file, job.subject.returned)
     outputs = load_runner(flow, job, lowered).run(copies(inputs) for inputs in job.calls)
-    send(figures={**job.evidence.metrics(outputs), "partitions": lowered.partitions})
+    figures = {**job.evidence.metrics(outputs), "partitions": lowered.partitions}
+    if answers := task_figures(job, outputs):
+        figures["compared"] = answers.record.compared
+    send(figures=figures)
 
 
 def main() -> None:

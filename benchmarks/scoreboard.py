@@ -79,7 +79,8 @@ def tune_model(model: ScoredModel, args: argparse.Namespace) -> None:
     flow = f"{args.tune_through}_{'8a8w' if model.short_name in _CNNS else '16a8w'}"
     pair = [f"hf:{model.name}", *model.options.split(), "--flow", flow]
     data, folder = _TUNING_DATA.get(model.short_name, ""), model.tuned_folder(args.folder)
-    tuned.tune_model(pair, data, args.samples, folder, checks_build=args.check_build)
+    sizes = tuned.TuneSizes(samples=args.samples, new_samples=args.new_samples)
+    tuned.tune_model(pair, data, sizes, folder, checks_build=args.check_build)
 
 
 def run_model(model: ScoredModel, flows: Sequence[str], folder: Path, jobs: int) -> None:
@@ -141,6 +142,9 @@ def main() -> None:
     parser.add_argument("--tune-through", default="ort_qnn", choices=FLOWS[:2], help="tune in this framework")
     parser.add_argument(
         "--samples", type=int, default=tuned.DEFAULT_SAMPLES, help="tune on this many, with half held back"
+    )
+    parser.add_argument(
+        "--new-samples", type=int, default=0, help="then run each tuned model on this many new samples"
     )
     parser.add_argument("--check-build", action="store_true", help="also run each build.py in a clean folder")
     args = parser.parse_args()

@@ -2,8 +2,6 @@
 
 import json
 import os
-import random
-import re
 import shutil
 import subprocess
 import sys
@@ -11,27 +9,48 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from pydoc_data.topics import topics
 
 from benchmarks import rebuilt
 from benchmarks.common import COMPLETED, python_command
 from benchmarks.share import cpu_seconds_of_children
+from benchmarks.tuning_data import data_in
 from suite.core.files import write_whole
 from suite.isolation import linux
+from suite.pair.spec import Pair, PairRequest
 from suite.records.answers import AGREEMENT
 from suite.records.codec import decode, plain
+from suite.records.runs import load_run
 from suite.report import speed
 from suite.report.answers import percent
 from suite.report.text import plural
-from suite.tune.folder import TuneFolder
+from suite.tune.folder import RECIPE, TuneFolder
 
 # Half of the samples are held back, and fifty is the fewest on which one miss leaves 98%.
 DEFAULT_SAMPLES = 100
 _BAR = f"{AGREEMENT}=0.98"
 _CALIBRATION_SAMPLES = 16
-_DATA_SAMPLES = 256
-_SENTENCE = re.compile(r"(?<=\. )[A-Z][a-z]* [A-Za-z ,-]{25,90}\.")
 _TIMEOUT_SECONDS = 6 * 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewAgreement:
+    """How the tuned model did on data that `tune` was never given."""
+
+    # None if the model gave no answers to compare.
+    share: float | None
+    compared: int
+    unit: str
+    # The judge's verdict, for a model that generates. Any other is only measured.
+    status: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneSizes:
+    """How many samples the pass uses for one model."""
+
+    # Those that `tune` gets, and those of the new data that its model is then run on.
+    samples: int
+    new_samples: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,30 +61,63 @@ class TuneTimes:
     tune_seconds: float | None = None
     # Whether `build.py` gave tune's figures in a clean folder. None until that has been tried.
     rebuilds_alike: bool | None = None
+    on_new_data: NewAgreement | None = None
 
 
-def tune_model(pair: Sequence[str], data: str, samples: int, folder: Path, *, checks_build: bool) -> None:
+def tune_model(pair: Sequence[str], data: str, sizes: TuneSizes, folder: Path, *, checks_build: bool) -> None:
     """Take one pair through the steps that its folder has no record of. `data` is "text", "images" or ""."""
     linux.adopt_orphans()
     folder = folder.absolute()
     folder.mkdir(parents=True, exist_ok=True)
     # A later --dim overrides the scoreboard's own.
-    arguments = [*pair, "--dim", f"samples={samples}", f"calibration={_CALIBRATION_SAMPLES}"]
+    arguments = [*pair, "--dim", f"samples={sizes.samples}", f"calibration={_CALIBRATION_SAMPLES}"]
     arguments += ["--require", _BAR, "--timeout", str(_TIMEOUT_SECONDS)]
     if data:
-        arguments += ["--data", str(_sentences(folder.parent) if data == "text" else _crops(folder.parent))]
+        arguments += ["--data", str(data_in(folder.parent, data))]
 
     times = _times_in(folder)
     if times.run_seconds is None:
         times = _recorded(replace(times, run_seconds=_timed("run", arguments, folder)), folder)
     if times.tune_seconds is None:
         times = _recorded(replace(times, tune_seconds=_timed("tune", arguments, folder)), folder)
-    if checks_build and times.rebuilds_alike is None and TuneFolder(folder / "tune").figures_file.exists():
+    if not TuneFolder(folder / "tune").figures_file.exists():
+        return
+    if checks_build and times.rebuilds_alike is None:
         changed = rebuilt.differences(folder / "tune")
         print(
             f"{folder.name}: the rebuilt file's figures {f'differ: {changed}' if changed else 'are the same'}"
         )
-        _recorded(replace(times, rebuilds_alike=not changed), folder)
+        times = _recorded(replace(times, rebuilds_alike=not changed), folder)
+    if sizes.new_samples and times.on_new_data is None:
+        new_data = data_in(folder.parent, data, new=True) if data else None
+        agreement = _on_new_data(arguments, new_data, sizes.new_samples, folder)
+        _recorded(replace(times, on_new_data=agreement), folder)
+
+
+def _on_new_data(
+    arguments: Sequence[str], data: Path | None, samples: int, folder: Path
+) -> NewAgreement | None:
+    """Run the file that `tune` delivered on new data. Return None where there is no such data.
+
+    `tune` delivers one graph of a model that generates, so that model is lowered whole with the recipe.
+    """
+    printed = rebuilt.printed_figures(folder / "tune")
+    tuned = printed.comparison.tuned.result
+    if printed.settings.method:
+        arguments = [*arguments, "--dim", f"samples={samples}", "--recipe", str(folder / "tune" / RECIPE)]
+        _timed("run", [*arguments, "--data", str(data)] if data else arguments, folder / "whole")
+        (whole,) = load_run(folder / "whole/run").results
+        compared = whole.task.compared if whole.task else 0
+        return NewAgreement(
+            share=whole.metrics.get(AGREEMENT), compared=compared, unit="tokens", status=whole.status
+        )
+    if data is None or tuned.task is None:
+        return None
+    dims = {**printed.settings.dims, "samples": samples, "calibration": 1}
+    settings = replace(printed.settings, recipe=None, data=str(data), dims=dims)
+    request = PairRequest(Pair(printed.case, tuned.flow), settings)
+    figures = rebuilt.figures_of(rebuilt.lowered_file(folder / "tune"), request)
+    return NewAgreement(share=figures.get(AGREEMENT), compared=int(figures["compared"]), unit=tuned.task.unit)
 
 
 def tuned_cell(folder: Path) -> str:
@@ -97,6 +149,7 @@ def _timed(command: str, arguments: Sequence[str], folder: Path) -> float:
     """Run a command into a new subfolder, keep what it prints, and return its CPU seconds."""
     # An interrupted command has left cached runs, which would make the next one seem quick.
     shutil.rmtree(folder / command, ignore_errors=True)
+    folder.mkdir(exist_ok=True)
     print(
         f"{folder.name}: {command}, with its output in {(log_file := folder / f'{command}.txt')}", flush=True
     )
@@ -121,33 +174,3 @@ def _times_in(folder: Path) -> TuneTimes:
 def _recorded(times: TuneTimes, folder: Path) -> TuneTimes:
     write_whole(folder / "times.json", json.dumps(plain(times)))
     return times
-
-
-def _sentences(folder: Path) -> Path:
-    """Write the built-in sentences, which are too few, and more from the manual that comes with Python."""
-    from suite.sources.pretrained.built_in import SENTENCES
-
-    manual = " ".join(" ".join(topics.values()).split())
-    from_manual = sorted(set(_SENTENCE.findall(manual)))
-    random.Random(0).shuffle(from_manual)
-    write_whole(
-        file := folder / "sentences.txt", "\n".join([*SENTENCES, *from_manual][:_DATA_SAMPLES]) + "\n"
-    )
-    return file
-
-
-def _crops(folder: Path) -> Path:
-    """Write random squares of the built-in photos, which are too few. Two squares may overlap."""
-    from PIL import Image
-
-    from suite.sources.pretrained.built_in import photos
-
-    (crops := folder / "crops").mkdir(exist_ok=True)
-    images, dice = [Image.open(file).convert("RGB") for file in photos().values()], random.Random(0)
-    for number in range(_DATA_SAMPLES):
-        image = images[number % len(images)]
-        side = round(min(image.size) * dice.uniform(0.5, 1.0))
-        left, top = (dice.randint(0, length - side) for length in image.size)
-        if not (file := crops / f"{number:03}.jpg").exists():
-            image.crop((left, top, left + side, top + side)).save(file, quality=95)
-    return crops
