@@ -1,12 +1,14 @@
 """Triages published findings again, one at a time, and leaves the others as they are.
 
-    python -m benchmarks.retriage [NAME...] [--limit N] [--leads-only]
+    python -m benchmarks.retriage [NAME...] [--all] [--limit N] [--cases N]
 
 Each finding is published as soon as it is done, and every probe is cached, so the command can be stopped and
 started again. With no name it takes the findings that this release's experiments have not yet been run on.
+With --all it then takes every other bug, until each has been through triage's code as that now is.
 """
 
 import argparse
+import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -18,12 +20,15 @@ from benchmarks.published import FINDINGS, SharedPool, cpu_seconds, say
 from suite.isolation.launcher import Launcher
 from suite.planning.discovery import Discovery, preload_for
 from suite.probes.failure import Failure
+from suite.probes.outcome import ProbeResult
+from suite.probes.prober import Prober
 from suite.probes.target import Target
+from suite.records.codec import decode, plain
 from suite.records.findings import MISSING_FEATURE, FindingRecord
 from suite.records.result import pair_id
 from suite.records.runs import Manifest, Run, Settings
 from suite.sources import CaseRef
-from suite.triage import older_findings
+from suite.triage import older_findings, pipeline
 from suite.triage.export import Export
 from suite.triage.finding import Finding
 from suite.triage.index import file_first
@@ -38,6 +43,12 @@ _DRAFTED_PAIR = re.compile(r"--filter '\^(\w+)\$'")
 
 # This file in a finding's folder says why it was kept as it is, and stops it from being tried again unasked.
 _KEPT_FILE = "kept.txt"
+# This file in a finding's folder holds the `_stamp` that the finding had when it was last taken.
+_STAMP_FILE = "stamp.txt"
+_TRIAGE_SOURCES = sorted(
+    file for pattern in ("*.py", "*.jinja") for file in Path(pipeline.__file__).parent.rglob(pattern)
+)
+_TRIAGE_DIGEST = hashlib.sha256(b"".join(file.read_bytes() for file in _TRIAGE_SOURCES)).hexdigest()
 
 # A case, and the flow in which it fails.
 _Pair = tuple[CaseRef, str]
@@ -52,21 +63,29 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("reports/retriage"), help="the folder for the cache")
     parser.add_argument("--limit", type=int, metavar="N", help="stop after this many findings")
     parser.add_argument("--budget", type=float, default=300, help="the seconds for reducing each failure")
+    parser.add_argument("--all", action="store_true", help="also take the bugs that were varied already")
+    parser.add_argument(
+        "--cases", type=int, default=4, metavar="N", help="run the pairs of at most this many cases a finding"
+    )
     parser.add_argument(
         "--leads-only", action="store_true", help="run only each draft's own pair, which can split no finding"
     )
     args = parser.parse_args()
 
     export = Export(args.findings, args.out, say)
-    chosen = _chosen(export, args.names) if args.names else _not_yet_varied(export, args.out)
+    chosen = _chosen(export, args.names) if args.names else _waiting(export, args.out, takes_all=args.all)
     cases = _cases_for(chosen)
-    pairs = {
-        record.dir: _pairs_of(record, cases, args.findings, leads_only=args.leads_only) for record in chosen
-    }
+    pairs = {}
+    for record in chosen:
+        own_pairs = _pairs_of(record, cases, args.findings)
+        pairs[record.dir] = own_pairs[:1] if args.leads_only else _of_first_cases(own_pairs, args.cases)
     for name in [name for name, own_pairs in pairs.items() if not own_pairs]:
         print(f"{name}: kept, since no built-in case holds its model")
         del pairs[name]
     names = list(pairs)[: args.limit]
+    if not names:
+        print("No finding is left to triage.")
+        return
     flows = {flow for name in names for _, flow in pairs[name]}
     preload = preload_for([case for name in names for case, _ in pairs[name]])
     with closing(open_pool(args.out, flows, preload, jobs=1)) as pool:
@@ -87,11 +106,32 @@ def _chosen(export: Export, names: Sequence[str]) -> list[FindingRecord]:
     return list({holders[name].dir: holders[name] for name in names}.values())
 
 
-def _not_yet_varied(export: Export, out: Path) -> list[FindingRecord]:
-    """Return the bugs that only an earlier release has examined, the most urgent first."""
-    bugs = [record for record in export.records if record.kind != MISSING_FEATURE and not record.was_varied]
-    untried = [record for record in bugs if not (out / record.dir / _KEPT_FILE).exists()]
-    return file_first(record for record in untried if not export.is_edited(record.dir))
+def _waiting(export: Export, out: Path, *, takes_all: bool) -> list[FindingRecord]:
+    """Return the bugs that only an earlier release has examined, and with `takes_all` then the others.
+
+    Each of the two parts starts with the most urgent.
+    """
+    bugs = [record for record in export.records if record.kind != MISSING_FEATURE]
+    bugs = file_first(record for record in bugs if not export.is_edited(record.dir))
+    if takes_all:
+        stale = [record for record in bugs if not _was_taken(record, out)]
+        return sorted(stale, key=lambda record: record.was_varied)
+    return [record for record in bugs if not (record.was_varied or (out / record.dir / _KEPT_FILE).exists())]
+
+
+def _stamp(record: FindingRecord) -> str:
+    """Return a text that changes with triage's code, and when another finding is merged into this one."""
+    return "\n".join([_TRIAGE_DIGEST, *sorted(form.dir for form in record.merged)])
+
+
+def _was_taken(record: FindingRecord, out: Path) -> bool:
+    file = out / record.dir / _STAMP_FILE
+    return file.exists() and file.read_text() == _stamp(record)
+
+
+def _mark_as_taken(record: FindingRecord, out: Path) -> None:
+    (out / record.dir).mkdir(exist_ok=True)
+    (out / record.dir / _STAMP_FILE).write_text(_stamp(record))
 
 
 def _cases_for(records: Sequence[FindingRecord]) -> list[CaseRef]:
@@ -106,9 +146,7 @@ def _cases_for(records: Sequence[FindingRecord]) -> list[CaseRef]:
         return Discovery(launcher, Settings()).cases("ops", *targets)
 
 
-def _pairs_of(
-    record: FindingRecord, cases: Sequence[CaseRef], folder: Path, *, leads_only: bool
-) -> list[_Pair]:
+def _pairs_of(record: FindingRecord, cases: Sequence[CaseRef], folder: Path) -> list[_Pair]:
     """List a finding's pairs that can be run here, starting with the one that its draft shows.
 
     The fuzzer's graphs are not kept, but `ops` has the model to which each of its findings was reduced.
@@ -123,8 +161,26 @@ def _pairs_of(
         adopted = "found_" + re.sub(r"\W", "_", form.dir.partition("-")[2])
         pairs += [(case, flow) for case in cases if case.name == adopted for flow in form.flows]
     pairs += [pairs_by_id[pair] for pair in record.ids if pair in pairs_by_id]
-    distinct = [pair for position, pair in enumerate(pairs) if pair not in pairs[:position]]
-    return distinct[:1] if leads_only else distinct
+    return [pair for position, pair in enumerate(pairs) if pair not in pairs[:position]]
+
+
+def _of_first_cases(pairs: Sequence[_Pair], most_cases: int) -> list[_Pair]:
+    """Keep the pairs of the first few cases. The finding keeps its other pairs, without running them."""
+    names = list(dict.fromkeys(case.name for case, _ in pairs))[:most_cases]
+    return [(case, flow) for case, flow in pairs if case.name in names]
+
+
+def _first_run(prober: Prober, pair: _Pair) -> tuple[Target, ProbeResult]:
+    """Return a pair with its run, which is cached under the fingerprint of its model."""
+    target = prober.whole_pairs.identified(Target(*pair, Settings(), private=False))
+
+    def run() -> object:
+        outcome = prober.whole_pairs.run(target)
+        prober.children.note_if_limited(outcome.result, target.request().seconds)
+        return plain(outcome)
+
+    fields = prober.cache.remembered(prober.cache.pair_key("first run", target), run, target)
+    return target, decode(ProbeResult, fields)
 
 
 def _renew(name: str, pairs: Sequence[_Pair], pool: SharedPool, args: argparse.Namespace) -> str:
@@ -136,7 +192,7 @@ def _renew(name: str, pairs: Sequence[_Pair], pool: SharedPool, args: argparse.N
     earlier = next((record for record in records if record.dir == name), None)
     if earlier is None:
         return "merged into another finding meanwhile"
-    runs = [pool.probers[0].first_run(Target(case, flow, Settings(), private=False)) for case, flow in pairs]
+    runs = [_first_run(pool.probers[0], pair) for pair in pairs]
     failures = [Failure.of(target, run) for target, run in runs if run.result.status.fails]
     results = [run.result for _, run in runs]
 
@@ -151,6 +207,7 @@ def _renew(name: str, pairs: Sequence[_Pair], pool: SharedPool, args: argparse.N
     if heir is None:
         reason = "; ".join(finding.note for finding in findings if finding.note) or "no pair fails as it did"
         (folder / _KEPT_FILE).write_text(f"{reason}\n")
+        _mark_as_taken(earlier, args.out)
         return f"kept, since {reason}"
 
     heir.published_as = name
@@ -172,6 +229,8 @@ def _renew(name: str, pairs: Sequence[_Pair], pool: SharedPool, args: argparse.N
         for replacement in (renewed if record is earlier else [record])
     ]
     export.write_index(merged_records(updated), triage.environment)
+    for record in renewed:
+        _mark_as_taken(record, args.out)
     return "; ".join(f"{record.dir}, with {record.root or 'no root'}" for record in renewed)
 
 
