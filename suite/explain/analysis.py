@@ -30,7 +30,6 @@ _GROSS_DB = 15.0
 _NEGLIGIBLE_DB = 90.0
 # Nodes are blamed down to this far from the worst.
 _SPREAD_DB = 20.0
-_MOST_CULPRITS = 12
 # Each effect takes a run of the whole model, so with no limit the time would grow as its size squared.
 _MOST_EFFECTS = 400
 
@@ -180,8 +179,8 @@ def _grouped(
         nodes = list(dict.fromkeys(name for node in harmed for name in diagnosed[node].nodes))
         effect_db = _joint_effect([effects[node] for node in harmed])
         culprits.append(replace(worst, nodes=nodes, effect_db=effect_db))
-    worst_few = sorted(culprits, key=lambda culprit: culprit.effect_db or 0.0)[:_MOST_CULPRITS]
-    return [replace(culprit, reach=_with_readers(set(culprit.nodes), layers)) for culprit in worst_few]
+    culprits.sort(key=lambda culprit: culprit.effect_db or 0.0)
+    return [replace(culprit, reach=_with_readers(set(culprit.nodes), layers)) for culprit in culprits]
 
 
 def _with_readers(nodes: set[str], layers: Sequence[Layer]) -> list[str]:

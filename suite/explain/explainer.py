@@ -24,6 +24,7 @@ from suite.report.text import plural
 
 # A right result that is this near the float model has lost nothing worth a name.
 _NOTHING_LOST_DB = 45.0
+_MOST_CULPRITS = 12
 # A cut of more nodes than this has found no culprit.
 _FEW_NODES = 12
 # The search for a backend's fault starts from this many suspects of each kind.
@@ -101,7 +102,7 @@ class Explainer:
                 "have the smallest errors of their own."
             )
 
-        culprits = analysis.culprits
+        culprits = analysis.culprits[:_MOST_CULPRITS]
         if not has_backend_fault(result):
             culprits = _culprits_of_the_loss(culprits, result)
         elif fault := self.fault(target, run, analysis, self._prober.budget.left):

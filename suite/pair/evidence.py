@@ -3,7 +3,7 @@
 A "rung" is one model on the way from eager PyTorch to the backend, such as the exported graph.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -18,6 +18,7 @@ from suite.judge.bounds import rms
 from suite.judge.calls import calls_with_small_inputs
 from suite.judge.overflow import HidesOverflow, Overflow
 from suite.pair.allowances import Allowances, Model
+from suite.pair.headroom import headroom_db
 from suite.pair.judged_outputs import JudgedOutputs
 from suite.pair.judged_tensors import NO_TENSOR, Outputs, for_judge
 from suite.pair.postprocess import Postprocess
@@ -172,6 +173,17 @@ class Evidence:
             return {}
         rows = accuracy(self.names(), simulation, self._judged.reference, None)
         return self._metrics_of(self._simulation.outputs, rows)
+
+    def headroom_db(self, outputs: Outputs, bars: Mapping[str, float]) -> float | None:
+        """Return how much the outputs' error could grow and still meet the bars that count answers."""
+        floats, _ = self.float_and_simulated_outputs()
+        calls = for_judge(outputs)
+        # Rows that a model selects may be in another order than the float model's, which is no error.
+        if not floats or decisions_of(self._subject) or not self._judged.fits(calls):
+            return None
+        return headroom_db(
+            calls, floats, bars, lambda scaled: self._metrics_of(scaled, self._accuracy_of(scaled))
+        )
 
     def _metrics_of(self, calls: Calls, rows: Sequence[Accuracy]) -> dict[str, float]:
         metrics = worst([row.backend for row in rows])

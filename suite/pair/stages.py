@@ -241,7 +241,8 @@ def check(request: PairRequest, flow: Flow, job: PairJob, reference: Sequence[Te
     settings, clock = request.settings, job.clock
     if request.simulate:
         simulated = job.simulate(flow)
-        return Checked(with_accuracy(job.evidence.judge(simulated), job, simulated, settings.accuracy_bars))
+        fields = with_accuracy(job.evidence.judge(simulated), job, simulated, settings.accuracy_bars)
+        return Checked({**fields, "headroom_db": job.evidence.headroom_db(simulated, settings.accuracy_bars)})
 
     if job.subject.compiled:
         lowered, edges = compiled.adopt(job, flow, reference, settings.method)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 # The name of the share of answers that are the float model's, in `metrics` and in --require.
 AGREEMENT = "agreement"
+# The bars of --require that count answers, where the others measure the size of the error.
+COUNTING_BARS = (AGREEMENT, "top1")
 
 
 def no_agreement(obstacle: str) -> str:

@@ -370,6 +370,8 @@ class Result:
     # The bars that --require sets, by name, and the names of those that were missed.
     require: Mapping[str, float] = field(default_factory=dict)
     missed: Sequence[str] = ()
+    # How much the error could grow and still meet the bars that count answers. Only tune's simulations say.
+    headroom_db: float | None = None
 
     # Whether the outputs came from a real device, and not from the simulator.
     on_device: bool = False

@@ -7,7 +7,7 @@ from typing import Protocol
 from suite.records.recipe import Recipe
 from suite.records.result import EXACT_DB
 from suite.tune.moves import Move, together
-from suite.tune.scores import Score, TuneAttempt
+from suite.tune.scores import Score, TuneAttempt, noise_power
 
 # A move must gain this much to be kept. A free move changes every layer, and must gain more.
 _GAIN_DB = 0.5
@@ -19,6 +19,14 @@ _FREE_RETRY_DB = 10.0
 # A batch of moves aims this far above the bar, or this far above the present level if the bar has no level.
 _AIM_PAST_THE_BAR_DB = 1.0
 _BLIND_STEP_DB = 6.0
+# Free moves are made until a bar that counts answers has this much headroom. No speed is given up for that.
+_WANTED_HEADROOM_DB = 9.0
+# Bits are not taken away again below this much headroom, since the backend adds an error of its own.
+_KEPT_HEADROOM_DB = 3.0
+# Each saving that is tried costs a simulation. Up to this many entries are each left out alone, and a list of
+# savings that fails is halved this many times.
+_FEW_ENTRIES = 4
+_MOST_HALVINGS = 2
 
 
 class AccuracyMoves(Protocol):
@@ -45,18 +53,35 @@ class AccuracyGoal:
     """What a simulation must reach, apart from being right."""
 
     least_db: float = -EXACT_DB
-    # Free moves are made up to this level too. No speed is given up for it.
+    # Free moves are made up to this level too, where no headroom is known. No speed is given up for it.
     wanted_db: float = -EXACT_DB
 
     def is_met(self, score: Score) -> bool:
         return score.is_right and score.level_db >= self.least_db
 
     def is_met_safely(self, score: Score) -> bool:
+        if score.headroom_db is not None:
+            return self.is_met(score) and score.headroom_db >= _WANTED_HEADROOM_DB
         return self.is_met(score) and score.level_db >= self.wanted_db
+
+    def allows_saving(self, after: Score, before: Score) -> bool:
+        """Tell whether a recipe that has lost some of its bits is still accurate enough."""
+        if after.headroom_db is None or before.headroom_db is None:
+            return self.is_met(after)
+        return self.is_met(after) and after.headroom_db >= min(_KEPT_HEADROOM_DB, before.headroom_db)
+
+    def spare_db(self, score: Score) -> float:
+        """Return how much a simulation's error could grow and still meet the goal. A miss is negative."""
+        margins = [score.level_db - self.least_db]
+        if score.margin_db is not None:
+            margins.append(score.margin_db)
+        if score.headroom_db is not None:
+            margins.append(score.headroom_db - _KEPT_HEADROOM_DB)
+        return min(margins)
 
     def shortfall_db(self, score: Score) -> float:
         """Return how much a simulation that does not meet the goal should gain."""
-        shortfall = max(self.least_db - score.level_db, -(score.margin_db or 0.0))
+        shortfall = -self.spare_db(score)
         return shortfall + _AIM_PAST_THE_BAR_DB if shortfall > 0 else _BLIND_STEP_DB
 
 
@@ -92,16 +117,31 @@ class AccuracySearch:
 
     def pruned(self, best: TuneAttempt) -> TuneAttempt:
         """Take out each change without which the goal is still met, starting with the costliest."""
-        for move in sorted(self._moves.removals_of_bits(best.recipe), key=lambda move: move.cost):
-            best = self._with_savings(best, [move])
+        removals = sorted(self._moves.removals_of_bits(best.recipe), key=lambda move: move.cost)
+        if len(removals) > _FEW_ENTRIES:
+            best = self._with_savings(best, self._affordable(removals, best.score))
+        else:
+            for move in removals:
+                best = self._with_savings(best, [move])
         for move in self._moves.removals_of_free_moves(best.recipe):
             tried = self._simulate(move.apply(best.recipe), move.name)
-            least_db = min(self._goal.wanted_db, best.score.level_db - _FREE_GAIN_DB)
-            if self._goal.is_met(tried.score) and tried.score.level_db >= least_db:
+            loses_little = tried.score.level_db >= best.score.level_db - _FREE_GAIN_DB
+            if self._goal.is_met_safely(tried.score) or (self._goal.is_met(tried.score) and loses_little):
                 best = tried
             elif not tried.score.was_refused and _sentence_start(move) not in best.recipe.reason:
                 best = replace(best, recipe=best.recipe.with_reason(_change_in_words(move, best, tried)))
         return best
+
+    def _affordable(self, removals: Sequence[Move], score: Score) -> list[Move]:
+        """Choose, in order, the removals whose errors together should fit into what a score has to spare."""
+        spare_noise = noise_power(score.level_db - self._goal.spare_db(score)) - noise_power(score.level_db)
+        chosen = []
+        for move in removals:
+            noise = 0.0 if move.effect_db is None else noise_power(move.effect_db)
+            if noise <= spare_noise:
+                chosen.append(move)
+                spare_noise -= noise
+        return chosen
 
     def _with_free_moves(self, best: TuneAttempt) -> TuneAttempt:
         """Keep each free move that gains, and one that is usually needed unless it does harm."""
@@ -136,18 +176,21 @@ class AccuracySearch:
                 return best, least_batch
             batch_size *= 2
 
-    def _with_savings(self, best: TuneAttempt, savings: Sequence[Move]) -> TuneAttempt:
+    def _with_savings(
+        self, best: TuneAttempt, savings: Sequence[Move], halvings: int = _MOST_HALVINGS
+    ) -> TuneAttempt:
         """Make all of these moves if the goal is then still met, and otherwise try each half of them."""
         if not savings:
             return best
         saving = together(savings)
         tried = self._simulate(saving.apply(best.recipe), saving.name)
-        if self._goal.is_met(tried.score):
+        if self._goal.allows_saving(tried.score, best.score):
             return tried
-        if len(savings) == 1:
-            return best
-        half = len(savings) // 2
-        return self._with_savings(self._with_savings(best, savings[:half]), savings[half:])
+        if len(savings) > 1 and halvings:
+            middle = len(savings) // 2
+            for half in (savings[:middle], savings[middle:]):
+                best = self._with_savings(best, half, halvings - 1)
+        return best
 
 
 def _sentence_start(move: Move) -> str:

@@ -50,6 +50,8 @@ class PairBench:
         # None stands for a recipe that was refused.
         self._runs: dict[tuple[str, bool], ProbeResult | None] = {}
         self._runs_reported = 0
+        # For the nodes of each entry that was proposed: the SQNR that their error left before it.
+        self._effects_db: dict[tuple[str, ...], float | None] = {}
 
     @property
     def quantizes(self) -> bool:
@@ -87,6 +89,8 @@ class PairBench:
 
     def moves_for_accuracy(self, attempt: TuneAttempt, gain_db: float) -> tuple[Sequence[Move], int]:
         culprits = self._analyse(attempt).culprits
+        for culprit in culprits:
+            self._effects_db[tuple(moves.unraised_nodes(attempt.recipe, culprit))] = culprit.effect_db
         return prices.planned_moves(attempt.recipe, culprits, attempt.score.level_db, gain_db, self._prices)
 
     def narrowings(self, recipe: Recipe) -> Sequence[Move]:
@@ -96,11 +100,13 @@ class PairBench:
         return [moves.narrowing(entry) for entry in entries if entry.precision == "float"]
 
     def removals_of_bits(self, recipe: Recipe) -> Sequence[Move]:
-        return [
-            moves.removal(entry, self._prices.known.get(tuple(entry.nodes)) or 0)
-            for entry in recipe.layers
-            if entry.purpose is Purpose.ACCURACY and entry.precision != "cpu"
-        ]
+        removals = []
+        for entry in recipe.layers:
+            if entry.purpose is Purpose.ACCURACY and entry.precision != "cpu":
+                nodes = tuple(entry.nodes)
+                removal = moves.removal(entry, self._prices.known.get(nodes) or 0)
+                removals.append(replace(removal, effect_db=self._effects_db.get(nodes)))
+        return removals
 
     def removals_of_free_moves(self, recipe: Recipe) -> Sequence[Move]:
         return free_moves.removals(recipe, self._users_recipe)
@@ -176,6 +182,8 @@ class PairBench:
 def outcome_in_words(result: Result) -> str:
     """Give a run's status and figures in one line of progress."""
     figures = [f"{name} {value:.4g}" for name, value in shown_metrics(result).items()] or [result.message]
+    if result.headroom_db is not None:
+        figures.append(f"headroom {result.headroom_db:.0f} dB")
     if result.partitions:
         figures.append(plural(result.partitions, "partition"))
     if result.cost and result.cost.latency_ms is not None:

@@ -27,6 +27,7 @@ from suite.tune.verdict import verdict_lines
 
 _CALIBRATION = "calibrated_on.npz"
 _LONGEST_PARAGRAPH = 900
+_ENTRIES_SHOWN = 5
 _PLACES = {"16": "in 16 bits", "float": "in float", "cpu": "on the CPU"}
 _GO_ON = "Raise --budget, or run it again to go on."
 
@@ -213,9 +214,14 @@ def _model_lines(result: Result, recipe: Recipe) -> list[str]:
         lines.append(recipe.reason)
     for rewrite in recipe.rewrites:
         lines.append(f"Rewritten with {rewrite.name}. {rewrite.reason}")
-    for entry in recipe.layers:
-        nodes = plural(len(entry.nodes), "node") if entry.nodes else "Some nodes"
-        lines.append(f"{nodes} {_PLACES[entry.precision]}. {entry.reason}")
+    for precision, place in _PLACES.items():
+        entries = [entry for entry in recipe.layers if entry.precision == precision]
+        for entry in entries[:_ENTRIES_SHOWN]:
+            nodes = plural(len(entry.nodes), "node") if entry.nodes else "Some nodes"
+            lines.append(f"{nodes} {place}. {entry.reason}")
+        if others := entries[_ENTRIES_SHOWN:]:
+            nodes = plural(len({node for entry in others for node in entry.nodes}), "more node")
+            lines.append(f"{nodes} {place}, for the reasons that {RECIPE} gives.")
     if result.status.is_right and recipe.changes_nothing:
         lines.append("It needs no change.")
     return lines + [f"warning: {warning}" for warning in result.warnings]

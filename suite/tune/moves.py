@@ -48,6 +48,8 @@ class Move:
     removes_a_fault: bool = False
     # Whether most models that lose accuracy need the move, though a larger loss may hide what it gains.
     is_usually_needed: bool = False
+    # For a move that takes bits away: the SQNR that the error which it lets back in would leave, if known.
+    effect_db: float | None = None
 
 
 def together(moves: Sequence[Move]) -> Move:

@@ -13,9 +13,14 @@ from suite.records.recipe import Recipe
 from suite.report.text import plural
 from suite.tune import moves
 from suite.tune.moves import Move
+from suite.tune.scores import noise_power
 
 # Gives the estimated cycles of each group of nodes in float, or None for a group that has no estimate.
 Pricing = Callable[[Sequence[Sequence[str]]], Sequence[int | None]]
+# An estimate takes seconds, so only this many of the worst culprits get one, and only if they would suffice.
+_MOST_PRICED = 12
+# Culprits that make more than this share of all the error hide the others.
+_LARGE_SHARE = 0.9
 
 
 class FloatPrices:
@@ -61,20 +66,22 @@ def planned_moves(
     """
     candidates = [culprit for culprit in culprits if moves.unraised_nodes(recipe, culprit)]
     noise = sum(map(_noise_of, candidates))
-    other_noise = max(_power(level_db) - noise, 0.0)
-    allowed = (noise + other_noise) * _power(gain_db)
+    other_noise = max(noise_power(level_db) - noise, 0.0)
+    allowed = (noise + other_noise) * noise_power(gain_db)
     # Whatever it costs, a culprit must be mended if its own error is too large.
     needed = [culprit for culprit in candidates if _noise_of(culprit) > allowed]
     optional = candidates[len(needed) :]
     remaining = other_noise + sum(map(_noise_of, optional))
 
-    has_a_choice = len(optional) > 1 and other_noise < allowed < remaining
+    worst, others = optional[:_MOST_PRICED], optional[_MOST_PRICED:]
+    has_a_choice = len(worst) > 1 and other_noise + sum(map(_noise_of, others)) < allowed < remaining
     if has_a_choice:
-        optional = _best_buys_first(recipe, optional, pricing)
+        optional = [*_best_buys_first(recipe, worst, pricing), *others]
+    # After a large error has gone, the others are measured again, since it may have distorted them.
+    has_large_error = sum(map(_noise_of, needed)) > _LARGE_SHARE * (noise + other_noise)
     count = len(needed)
     for culprit in optional:
-        # After a large error has gone, the others are measured again, since it may have distorted them.
-        if remaining <= allowed or (needed and not has_a_choice):
+        if remaining <= allowed or (has_large_error and not has_a_choice):
             break
         remaining -= _noise_of(culprit)
         count += 1
@@ -96,8 +103,4 @@ def _best_buys_first(recipe: Recipe, culprits: Sequence[Culprit], pricing: Prici
 
 
 def _noise_of(culprit: Culprit) -> float:
-    return _power(culprit.effect_db or 0.0)
-
-
-def _power(decibels_below_signal: float) -> float:
-    return 10 ** (-decibels_below_signal / 10)
+    return noise_power(culprit.effect_db or 0.0)

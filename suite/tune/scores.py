@@ -15,6 +15,8 @@ from suite.records.result import EXACT_DB, Result, Stage, Status
 SOUND_DB = 20.0
 # A bar on SQNR or cosine is met widely once the error could double and still meet it.
 _WIDE_MARGIN_DB = 6.0
+# With no more headroom than this either way, luck decides whether a count of answers meets its bar.
+_LUCK_DB = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +28,8 @@ class Score:
     level_db: float
     # How far the run is above its tightest bar on SQNR or cosine. It is negative for a miss.
     margin_db: float | None = None
+    # The same for the bars that count answers, which only a simulation measures. See `pair/headroom.py`.
+    headroom_db: float | None = None
     # Whether the toolchain went wrong, which more bits do not mend.
     has_fault: bool = False
     # Whether that fault is only a near miss of the judge's bound, while --require is met widely.
@@ -48,6 +52,7 @@ class Score:
             status=result.status,
             level_db=result.metrics.get("sqnr", level_without_metrics),
             margin_db=margin_db(result.metrics, require),
+            headroom_db=result.headroom_db,
             has_fault=has_backend_fault(result),
             is_near_miss=is_near_miss(result, require),
             stopped_by=None if result.outputs else run.symptom,
@@ -78,9 +83,16 @@ class Score:
         """
         return self.is_too_slow, self.cpu_ops, self.partitions, not self.is_right, self.cycles
 
+    @property
+    def _is_decided_by_luck(self) -> bool:
+        is_near_the_bar = self.headroom_db is not None and abs(self.headroom_db) <= _LUCK_DB
+        return is_near_the_bar and not self.has_fault and self.status is not Status.INCONCLUSIVE
+
     def gains_on(self, earlier: "Score", least_db: float) -> bool:
         """Tell whether this score is better by at least `least_db`, or is right where the other was not."""
-        if self.is_right != earlier.is_right:
+        if self.is_right != earlier.is_right and not (
+            self._is_decided_by_luck and earlier._is_decided_by_luck
+        ):
             return self.is_right
         return self.level_db >= earlier.level_db + least_db
 
@@ -106,6 +118,11 @@ class TuneAttempt:
     @property
     def is_right_on_backend(self) -> bool:
         return self.score.is_right and not self.simulated
+
+
+def noise_power(level_db: float) -> float:
+    """Return the power of the error that leaves this SQNR, where the signal's power is 1."""
+    return 10 ** (-level_db / 10)
 
 
 def margin_db(metrics: Mapping[str, float], bars: Mapping[str, float]) -> float | None:

@@ -12,7 +12,7 @@ from suite.flows.base import precision_of
 from suite.probes.outcome import ProbeResult
 from suite.probes.prober import Prober
 from suite.probes.target import Target
-from suite.records.answers import AGREEMENT
+from suite.records.answers import COUNTING_BARS
 from suite.records.identity import ExportedIdentity
 from suite.records.recipe import Recipe
 from suite.records.result import Stage
@@ -27,8 +27,6 @@ from suite.tune.verdict import LIMIT_OPTIONS
 # Building the model and judging it take about this many runs, and `build.py` starts an interpreter too.
 _RUNS_TO_DELIVER = 1.5
 _START_UP_SECONDS = 20.0
-# These bars count answers. A few samples may all meet one by luck, however noisy the outputs are.
-_COUNTING_BARS = (AGREEMENT, "top1")
 # A run that ends at one of these stages has not seen any judged sample.
 _BEFORE_RUNNING = (Stage.EXPORT, Stage.QUANTIZE, Stage.LOWER, Stage.SERIALIZE, Stage.LOAD)
 
@@ -121,7 +119,8 @@ class Tuner:
         if not bars:
             # A simulation below this would be checked too coarsely to be called right.
             return AccuracyGoal(least_db=SOUND_DB)
-        return AccuracyGoal(wanted_db=SOUND_DB) if bars.keys() & _COUNTING_BARS else AccuracyGoal()
+        # A few samples may all meet a bar that counts answers by luck, however noisy the outputs are.
+        return AccuracyGoal(wanted_db=SOUND_DB) if bars.keys() & COUNTING_BARS else AccuracyGoal()
 
     def _first_run_speaks_for_the_search(self) -> bool:
         """Tell whether a run on the searched samples alone would end as the run on all of them did."""

@@ -1,0 +1,60 @@
+"""Measures how far a simulation is from missing a bar that counts answers. Runs in the child.
+
+A share of agreeing answers moves in jumps, and a few samples can all agree by luck. So the share alone tells
+`tune` neither whether a recipe is safe, nor how much more accuracy the recipe needs. The *headroom* does: it
+is how much the outputs' error could grow, in decibels, before a bar is missed.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from suite.judge import Calls, Tensor
+from suite.records.answers import COUNTING_BARS
+
+_STEP_DB = 3
+_MOST_DB = 18
+_LEAST_DB = -30
+
+
+def headroom_db(
+    outputs: Calls, floats: Calls, bars: Mapping[str, float], measure: Callable[[Calls], Mapping[str, float]]
+) -> float | None:
+    """Return the headroom, which is negative for a miss, or None if no bar counts these outputs' answers.
+
+    `floats` are the float model's outputs, and `measure` gives the metrics of any outputs.
+    """
+    counting_bars = {name: least for name, least in bars.items() if name in COUNTING_BARS}
+    if not counting_bars or not counting_bars.keys() <= measure(outputs).keys():
+        return None
+
+    def is_met(factor: float) -> bool:
+        metrics = measure(_with_scaled_error(outputs, floats, factor))
+        return all(metrics.get(name, 0.0) >= least for name, least in counting_bars.items())
+
+    if not is_met(1.0):
+        smaller_errors = range(-_STEP_DB, _LEAST_DB, -_STEP_DB)
+        return next((gain_db for gain_db in smaller_errors if is_met(10 ** (gain_db / 20))), _LEAST_DB)
+    for gain_db in range(_STEP_DB, _MOST_DB + 1, _STEP_DB):
+        # An error may happen to favour the right answer. On another sample it could have the other sign.
+        factor = 10 ** (gain_db / 20)
+        if not (is_met(factor) and is_met(-factor)):
+            return gain_db - _STEP_DB
+    return _MOST_DB
+
+
+def _with_scaled_error(outputs: Calls, floats: Calls, factor: float) -> Calls:
+    return [
+        [_scaled(output, exact, factor) for output, exact in zip(of_call, floats_of_call, strict=True)]
+        for of_call, floats_of_call in zip(outputs, floats, strict=True)
+    ]
+
+
+def _scaled(output: Tensor, exact: Tensor, factor: float) -> Tensor:
+    """Multiply the error of one output. Integers, and what is not finite in the float model, are kept."""
+    if output.values.dtype.kind != "f" or output.values.shape != exact.values.shape:
+        return output
+    with np.errstate(all="ignore"):
+        values = output.values + (factor - 1) * (output.values - exact.values)
+    return replace(output, values=np.where(np.isfinite(exact.values), values, output.values))
