@@ -53,11 +53,14 @@ class AccuracyGoal:
     """What a simulation must reach, apart from being right."""
 
     least_db: float = -EXACT_DB
+    # The headroom that a bar which counts answers must have, where that is known.
+    least_headroom_db: float = 0.0
     # Free moves are made up to this level too, where no headroom is known. No speed is given up for it.
     wanted_db: float = -EXACT_DB
 
     def is_met(self, score: Score) -> bool:
-        return score.is_right and score.level_db >= self.least_db
+        has_headroom = score.headroom_db is None or score.headroom_db >= self.least_headroom_db
+        return score.is_right and score.level_db >= self.least_db and has_headroom
 
     def is_met_safely(self, score: Score) -> bool:
         if score.headroom_db is not None:
@@ -76,7 +79,7 @@ class AccuracyGoal:
         if score.margin_db is not None:
             margins.append(score.margin_db)
         if score.headroom_db is not None:
-            margins.append(score.headroom_db - _KEPT_HEADROOM_DB)
+            margins.append(score.headroom_db - max(self.least_headroom_db, _KEPT_HEADROOM_DB))
         return min(margins)
 
     def shortfall_db(self, score: Score) -> float:

@@ -27,6 +27,9 @@ from suite.tune.verdict import LIMIT_OPTIONS
 # Building the model and judging it take about this many runs, and `build.py` starts an interpreter too.
 _RUNS_TO_DELIVER = 1.5
 _START_UP_SECONDS = 20.0
+# Where the searched samples are too few for a bar to allow even one miss, they must also meet it with
+# twice the error. New samples hold nearer ties than a few searched ones do.
+_HEADROOM_FOR_FEW_ANSWERS_DB = 6.0
 # A run that ends at one of these stages has not seen any judged sample.
 _BEFORE_RUNNING = (Stage.EXPORT, Stage.QUANTIZE, Stage.LOWER, Stage.SERIALIZE, Stage.LOAD)
 
@@ -119,8 +122,23 @@ class Tuner:
         if not bars:
             # A simulation below this would be checked too coarsely to be called right.
             return AccuracyGoal(least_db=SOUND_DB)
+        shares = [least for name, least in bars.items() if name in COUNTING_BARS]
+        if not shares:
+            return AccuracyGoal()
         # A few samples may all meet a bar that counts answers by luck, however noisy the outputs are.
-        return AccuracyGoal(wanted_db=SOUND_DB) if bars.keys() & COUNTING_BARS else AccuracyGoal()
+        answers = max(self._searched_answers, 1)
+        allows_no_miss = (answers - 1) / answers < max(shares)
+        return AccuracyGoal(
+            wanted_db=SOUND_DB, least_headroom_db=_HEADROOM_FOR_FEW_ANSWERS_DB if allows_no_miss else 0.0
+        )
+
+    @property
+    def _searched_answers(self) -> float:
+        """How many answers the search compares. A sample has several if the task compares tokens or pairs."""
+        result, searched = self.first_run.result, len(self.split.searched)
+        if result.task and result.task.compared and result.calls:
+            return result.task.compared * searched / result.calls
+        return searched
 
     def _first_run_speaks_for_the_search(self) -> bool:
         """Tell whether a run on the searched samples alone would end as the run on all of them did."""

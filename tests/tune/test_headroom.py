@@ -1,0 +1,106 @@
+"""The headroom of a bar that counts answers: how it is measured, and how the search goes by it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from suite.judge import Tensor
+from suite.judge.accuracy import accuracy
+from suite.pair.headroom import headroom_db
+from suite.tune import moves
+from tests.tune.test_choices import planned
+from tests.tune.test_search import MASK, TableBench, lossy, recipe_from, right
+
+
+def headroom_of(scores, exact, bars):
+    """Return the headroom of one call, whose output has a row of scores for each sample."""
+    outputs, floats = ([[Tensor(np.array(rows, np.float32), "float32")]] for rows in (scores, exact))
+    return headroom_db(outputs, floats, bars, lambda calls: accuracy(["y"], calls, floats, None)[0].backend)
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (0.01, 18),
+        # The second class is 1 behind the first. An error of 0.2 may grow by 12 dB to 0.8, and not by 15 dB.
+        (0.2, 12),
+        # An error that happens to favour the right class is no safer.
+        (-0.2, 12),
+        (0.9, 0),
+        (1.9, -6),
+        (1000, -30),
+    ],
+)
+def test_the_headroom_is_how_much_the_error_may_grow(error, expected):
+    assert headroom_of([[1, error]], [[1, 0]], {"top1": 1.0}) == expected
+
+
+def test_a_bar_that_allows_a_miss_is_not_held_back_by_one_near_tie():
+    exact = [[1, 0.999], [1, 0], [1, 0], [1, 0]]
+    scores = [[first, second + 0.2] for first, second in exact]
+    assert headroom_of(scores, exact, {"top1": 0.75}) == 12
+    assert headroom_of(scores, exact, {"top1": 1.0}) == -30
+
+
+def test_only_a_bar_that_counts_answers_has_a_headroom():
+    assert headroom_of([[1, 0.2]], [[1, 0]], {"sqnr": 10.0}) is None
+    assert headroom_of([[1, 0.2]], [[1, 0]], {"agreement": 0.9}) is None
+
+
+def test_a_wide_headroom_ends_the_free_moves_whatever_the_level():
+    table = {"": lossy(2), f"per_channel {MASK}": right(12, headroom_db=15)}
+    bench = TableBench(table, table, fitting=[MASK, "correct_biases"])
+    assert recipe_from(bench, wanted_db=20) == f"per_channel {MASK}"
+    assert not any("correct_biases" in recipe or "histogram" in recipe for recipe in bench.simulated)
+
+
+def test_a_narrow_headroom_keeps_the_free_moves_going_whatever_the_level():
+    table = {"": right(30, headroom_db=0), "per_channel": right(38, headroom_db=9)}
+    assert recipe_from(TableBench(table, table), wanted_db=20) == "per_channel"
+
+
+def test_a_lucky_pass_is_not_taken_for_a_gain():
+    unlucky = replace(lossy(36), headroom_db=-3)
+    assert not right(33, headroom_db=0).gains_on(unlucky, 1.0)
+    assert right(33, headroom_db=9).gains_on(unlucky, 1.0)
+
+
+@pytest.mark.parametrize(("headroom_with_16_bits", "expected"), [(3, "a:16"), (0, "a:float")])
+def test_bits_are_taken_away_only_if_some_headroom_is_left(headroom_with_16_bits, expected):
+    table = {
+        "": lossy(10),
+        "a:float": right(headroom_db=12),
+        "a:16": right(headroom_db=headroom_with_16_bits),
+    }
+    assert recipe_from(TableBench(table, table, losses="a", bits=8)) == expected
+
+
+def test_a_loss_that_is_spread_out_is_planned_in_one_batch_with_no_estimates():
+    effects = dict.fromkeys("abcdefghijklmnopqrst", 43.0)
+    # Twenty equal errors leave 30 dB, and a gain of 9 dB leaves room for two of them.
+    assert planned(effects, 30.0, 9.0, {}) == ("abcdefghijklmnopqr", "")
+
+
+def test_of_many_entries_only_those_that_the_margin_can_pay_for_are_left_out():
+    effects = {"a": 25.0, "b": 25.0, "c": 25.0, "d": 25.0, "e": 50.0, "f": 50.0}
+    everything = " ".join(f"{node}:float" for node in effects)
+    needed = "a:float b:float c:float d:float"
+    table = {"": lossy(10), "per_channel": lossy(8)}
+    table |= {everything: right(40, margin_db=3), needed: right(39, margin_db=2)}
+    bench = TableBench(table, table, losses=effects)
+    bench.moves_for_accuracy = lambda attempt, gain_db: (
+        TableBench.moves_for_accuracy(bench, attempt, gain_db)[0],
+        len(effects),
+    )
+    bench.removals_of_bits = lambda recipe: [
+        replace(moves.removal(entry), effect_db=effects[entry.nodes[0]]) for entry in recipe.layers
+    ]
+    assert recipe_from(bench) == needed
+    assert [recipe for recipe in bench.simulated if ":" in recipe] == [everything, needed]
+
+
+def test_bits_are_added_until_few_answers_have_their_headroom():
+    table = {"": right(30, headroom_db=0), "a:float": right(37, headroom_db=6)}
+    assert recipe_from(TableBench(table, table, losses="ab")) == ""
+    assert recipe_from(TableBench(table, table, losses="ab"), least_headroom_db=6) == "a:float"
