@@ -34,6 +34,27 @@ def multiply_square_in_onnx(node: ir.Node) -> bool:
     return writer.finish(writer.add("Mul", x, x))
 
 
+def _one_over_root(one: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    return one / torch.sqrt(x)
+
+
+@each_torch_node("reciprocal", "rsqrt", any_sizes=True)
+def reciprocal_as_division_in_torch(node: Node) -> bool:
+    """Divide a stored 1, which then has a scale of its own. PyTorch exports `1 / x` as a reciprocal."""
+    x = node.args[0]
+    if not example(x).is_floating_point():
+        return False
+    one = torch.ones([1] if example(x).ndim else [], dtype=example(x).dtype)
+    return respell(node, _one_over_root if aten_name(node) == "rsqrt" else torch.div, one, x)
+
+
+@each_onnx_node("Reciprocal")
+def reciprocal_as_division_in_onnx(node: ir.Node) -> bool:
+    """Divide a stored 1, which then has a scale of its own."""
+    x, writer = node.inputs[0], NodeWriter(node)
+    return writer.finish(writer.add("Div", np.ones((), x.dtype.numpy()), x))
+
+
 def _prelu_by_relus(x: torch.Tensor, slopes: torch.Tensor) -> torch.Tensor:
     positive = torch.relu(x)
     by_channel = [1, -1] + [1] * (x.ndim - 2) if x.ndim > 1 else [1] * x.ndim
@@ -43,6 +64,17 @@ def _prelu_by_relus(x: torch.Tensor, slopes: torch.Tensor) -> torch.Tensor:
 @each_torch_node("prelu")
 def prelu_as_relu_in_torch(node: Node) -> bool:
     return respell(node, _prelu_by_relus, *node.args)
+
+
+@each_onnx_node("PRelu")
+def prelu_as_relu_in_onnx(node: ir.Node) -> bool:
+    (x, slopes), writer = node.inputs, NodeWriter(node)
+    if not x.dtype.is_floating_point():
+        return False
+    positive = writer.add("Relu", x)
+    return writer.finish(
+        writer.add("Add", positive, writer.add("Mul", writer.add("Sub", x, positive), slopes))
+    )
 
 
 def _softplus_without_overflow(x: torch.Tensor, beta: float) -> torch.Tensor:

@@ -152,3 +152,19 @@ def sort_as_topk_in_torch(node: Node) -> bool:
     largest = arguments["largest"] if "largest" in arguments else arguments["descending"]
     function = _sorting_order if aten_name(node) == "argsort" else _top_values
     return respell(node, function, x, count, arguments["dim"], largest)
+
+
+@each_onnx_node("TopK")
+def break_ties_in_onnx(node: ir.Node) -> bool:
+    """Make integers distinct, in the order that ONNX promises for equal ones: the lower index first."""
+    x, writer = node.inputs[0], NodeWriter(node)
+    if x.dtype not in (ir.DataType.INT32, ir.DataType.INT64):
+        return False
+    shape, dtype = shape_of(x), x.dtype.numpy()
+    axis = attribute_of(node, "axis", -1) % len(shape)
+    positions = np.arange(shape[axis], dtype=dtype).reshape([-1] + [1] * (len(shape) - axis - 1))
+    spread = writer.add("Mul", x, np.array(shape[axis], dtype))
+    keys = writer.add("Sub" if attribute_of(node, "largest", 1) else "Add", spread, positions)
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+    _, indices = writer.add_with_outputs(2, "TopK", keys, node.inputs[1], **attributes)
+    return writer.finish(writer.add("GatherElements", x, indices, axis=axis), indices)

@@ -1,13 +1,16 @@
-"""Rewrites of normalization. No ONNX file meets their faults, so they are for exported graphs alone."""
+"""Spells out a normalization in simpler ops."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import onnx_ir as ir
 import torch
 import torch.nn.functional as F
 from torch.fx import Node
 
+from suite.rewrites.onnx_edits import NodeWriter, attribute_of, each_onnx_node, shape_of, stored_input
 from suite.rewrites.torch_edits import (
     arguments_of,
     aten_name,
@@ -68,3 +71,20 @@ def _use_running_statistics(node: Node, arguments: dict[str, Any]) -> bool:
     shift = values.get("bias", 0.0) - values["running_mean"] * scale
     dtype = example(node).dtype
     return respell(node, _scaled_and_shifted, node.args[0], scale.to(dtype), shift.to(dtype))
+
+
+@each_onnx_node("BatchNormalization")
+def spell_out_norm_in_onnx(node: ir.Node) -> bool:
+    """Fold stored statistics and weights into one factor and one offset for each channel."""
+    x, stored = node.inputs[0], [stored_input(node, position) for position in range(1, 5)]
+    statistics = [array.astype(np.float64) for array in stored if array is not None]
+    if len(statistics) < len(stored) or len(node.outputs) > 1 or attribute_of(node, "training_mode"):
+        return False
+    weight, bias, mean, variance = statistics
+    scale = weight / np.sqrt(variance + attribute_of(node, "epsilon", 1e-5))
+    by_channel = [-1] + [1] * (len(shape_of(x)) - 2)
+    scale, shift = (
+        array.reshape(by_channel).astype(x.dtype.numpy()) for array in (scale, bias - mean * scale)
+    )
+    writer = NodeWriter(node)
+    return writer.finish(writer.add("Add", writer.add("Mul", x, scale), shift))

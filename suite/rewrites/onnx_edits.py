@@ -1,6 +1,6 @@
 """What every rewrite of an ONNX model needs: to read a node, and to put other ops in its place."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import wraps
 from typing import Any
 
@@ -89,6 +89,31 @@ def stored_input(node: ir.Node, position: int) -> np.ndarray | None:
     value = node.inputs[position] if position < len(node.inputs) else None
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
+
+
+def is_stored(value: ir.Value) -> bool:
+    return ir.convenience.get_const_tensor(value) is not None
+
+
+def computed_outputs(nodes: Sequence[ir.Node], given: Mapping[ir.Value, np.ndarray]) -> dict[ir.Value, Any]:
+    """Run some nodes in order, and return their outputs. They read only these, constants and `given`."""
+    # Importing every op's reference code is slow, and most models never need it.
+    from onnx.reference import ReferenceEvaluator
+
+    arrays = dict(given)
+    for node in nodes:
+        feed = {
+            value.name: arrays[value] if value in arrays else stored_input(node, position)
+            for position, value in enumerate(node.inputs)
+            if value is not None
+        }
+        inputs = [ir.Value(name=name) for name in feed]
+        outline = ir.to_proto(ir.Graph(inputs, [], nodes=[], name="one_node"))
+        outline.node.append(ir.to_proto(node))
+        evaluator = ReferenceEvaluator(outline, opsets=dict(node.graph.opset_imports))
+        results = evaluator.run([value.name for value in node.outputs], feed)
+        arrays.update(zip(node.outputs, map(np.asarray, results), strict=True))
+    return arrays
 
 
 class NodeWriter:

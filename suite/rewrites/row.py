@@ -25,6 +25,8 @@ class Rewrite:
     in_onnx: str = ""
     # Whether it goes round a backend's fault, or helps quantization. Triage tries only the first kind.
     purpose: Purpose = Purpose.WORKAROUND
+    # Whether a workaround also makes quantization lose less, so that `tune` tries it for accuracy too.
+    also_for_accuracy: bool = False
     # The feature of a model that it removes. A finding's title names that, where the rewrite is its fix.
     avoids: str = ""
     # Whether it changes the quantized model and not the float one. A flow's quantization step applies it.

@@ -79,8 +79,7 @@ def constant_value(node: Node) -> torch.Tensor | None:
     needed, waiting = {node}, [node]
     while waiting:
         source = waiting.pop()
-        is_random = torch.Tag.nondeterministic_seeded in getattr(source.target, "tags", ())
-        if source.op == "placeholder" or is_random or _is_written_to(source):
+        if not may_be_constant(source):
             return None
         waiting += [operand for operand in source.all_input_nodes if operand not in needed]
         needed.update(source.all_input_nodes)
@@ -88,6 +87,17 @@ def constant_value(node: Node) -> torch.Tensor | None:
     for source in sorted(needed):
         interpreter.env[source] = interpreter.run_node(source)
     return interpreter.env[node].detach()
+
+
+def may_be_constant(node: Node) -> bool:
+    """Tell whether a node has the same value in every call, provided that its operands do."""
+    is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    # PyTorch tags these two as random, which they are only while they drop something.
+    if aten_name(node) == "dropout":
+        is_random = node.args[2] and node.args[1] > 0
+    elif aten_name(node) == "scaled_dot_product_attention":
+        is_random = arguments_of(node)["dropout_p"] > 0
+    return not (node.op == "placeholder" or is_random or _is_written_to(node))
 
 
 def _is_written_to(node: Node) -> bool:

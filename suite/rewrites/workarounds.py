@@ -61,6 +61,13 @@ WORKAROUNDS = (
         in_onnx="arithmetic:multiply_square_in_onnx",
     ),
     Rewrite(
+        name="reciprocal_as_division",
+        advice="divide a tensor of ones",
+        example="torch.ones(1) / x.sqrt()",
+        in_torch="arithmetic:reciprocal_as_division_in_torch",
+        in_onnx="arithmetic:reciprocal_as_division_in_onnx",
+    ),
+    Rewrite(
         name="vector_as_matrix",
         advice="make the vector a matrix",
         example="(x @ vector[:, None]).squeeze(-1)",
@@ -78,6 +85,13 @@ WORKAROUNDS = (
         example="x.topk(k).indices.int().long()",
         caveat="equal values may come in another order",
         in_torch="indexing:sort_as_topk_in_torch",
+    ),
+    Rewrite(
+        name="break_ties",
+        advice="make equal integers distinct before `TopK`",
+        example="(x * size - torch.arange(size)).topk(k).indices",
+        caveat="each integer times the size of the axis must fit in int32",
+        in_onnx="indexing:break_ties_in_onnx",
     ),
     Rewrite(
         name="index_as_gather",
@@ -148,6 +162,15 @@ WORKAROUNDS = (
         advice="spell out the normalization in simpler ops",
         example="F.layer_norm(x.view(batch, groups, size), [size], eps=eps).view_as(x) * scale + shift",
         in_torch="norms:spell_out_norm_in_torch",
+        in_onnx="norms:spell_out_norm_in_onnx",
+    ),
+    Rewrite(
+        name="rms_norm_as_layer_norm",
+        advice="compute the RMS normalization with a layer norm",
+        example="F.layer_norm(torch.cat([x, -x], -1), [2 * width], eps=eps)[..., :width]",
+        also_for_accuracy=True,
+        in_torch="rms_norm:rms_norm_as_layer_norm_in_torch",
+        in_onnx="rms_norm:rms_norm_as_layer_norm_in_onnx",
     ),
     Rewrite(
         name="prelu_as_relu",
@@ -155,6 +178,7 @@ WORKAROUNDS = (
         example="x.relu() + (x - x.relu()) * slopes",
         caveat="it gives NaN for an input of +Inf",
         in_torch="arithmetic:prelu_as_relu_in_torch",
+        in_onnx="arithmetic:prelu_as_relu_in_onnx",
     ),
     Rewrite(
         name="keep_exp_small",
@@ -163,6 +187,21 @@ WORKAROUNDS = (
         caveat="a `logsumexp` whose largest input is infinite gives NaN",
         in_torch="arithmetic:keep_exp_small_in_torch",
         in_onnx="arithmetic:keep_exp_small_in_onnx",
+    ),
+    Rewrite(
+        name="keep_angles_small",
+        advice="bring the angle into one period, or look up the result by position",
+        example="torch.sin(x - (turns := (x / math.tau).round()) * 6 - turns * (math.tau - 6))",
+        caveat="where it looks up a position, that must be from 0 to 4095",
+        in_torch="angles:keep_angles_small_in_torch",
+        in_onnx="angles:keep_angles_small_in_onnx",
+    ),
+    Rewrite(
+        name="fold_constants",
+        advice="store what is computed from the weights alone",
+        example='torch.nn.utils.parametrize.remove_parametrizations(conv, "weight")',
+        in_torch="constants:fold_constants_in_torch",
+        in_onnx="constants:fold_constants_in_onnx",
     ),
     Rewrite(
         name="fold_to_rank_4",

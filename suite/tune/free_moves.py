@@ -14,7 +14,7 @@ from suite.tune import moves
 from suite.tune.moves import FOR_ACCURACY, Move, MoveCost
 
 # Each of these removes a loss that is large enough to hide the others, so they are first tried together.
-_USUAL_REWRITES = ("shrink_mask_fill", "widen_bias_range")
+_USUAL_REWRITES = ("shrink_mask_fill", "widen_bias_range", "rms_norm_as_layer_norm")
 # After per-channel weights, this gains more often than the other rewrites do.
 _NEXT_REWRITE = "correct_biases"
 

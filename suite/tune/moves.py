@@ -9,7 +9,11 @@ from suite.records.recipe import Placement, Purpose, Recipe, RecipeEntry, Rewrit
 from suite.report.text import plural
 from suite.rewrites import REWRITES
 
-FOR_ACCURACY = [name for name, rewrite in REWRITES.items() if rewrite.purpose is Purpose.ACCURACY]
+FOR_ACCURACY = [
+    name
+    for name, rewrite in REWRITES.items()
+    if rewrite.purpose is Purpose.ACCURACY or rewrite.also_for_accuracy
+]
 # Up to this many of a fault's nodes are each tried alone on the CPU.
 _TRIED_ALONE = 4
 _NAMES_SHOWN = 3

@@ -36,6 +36,28 @@ def window_attention(x, bias):
     return (weights @ heads).permute(0, 1, 3, 2, 4).contiguous().view(2, 4, 9, 4)
 
 
+def rotary(x, positions, frequencies):
+    halves = (frequencies[None, :, None].expand(2, -1, 1) @ positions[:, None].float()).transpose(1, 2)
+    angles = torch.cat([halves, halves], -1)
+    return x * angles.cos() + angles.sin()
+
+
+def three_rms_norms(x):
+    llama = x.float() * torch.rsqrt(x.float().pow(2).mean(-1, keepdim=True) + 0.5)
+    divided = llama / (0.25 + (llama * llama).mean(x.ndim - 1, keepdim=True)).sqrt()
+    return (1 / (divided.square().mean(-1, keepdim=True) + 1).sqrt() * divided).view(-1)
+
+
+def computed_from_weights(x, queries, norm):
+    first, second = norm(torch.zeros_like(queries) + queries).t().chunk(2)
+    return x * first.sum() + second.max(0).values, queries * 2
+
+
+def weight_normed(conv):
+    return nn.utils.parametrizations.weight_norm(conv, dim=2)
+
+
+POSITIONS = torch.tensor([[0, 1, 2], [4095, 70, 9]])
 INTEGERS = torch.tensor([[3, -2, 0], [-7, 5, 1]])
 IN_TORCH = {
     "add_batch_dimension": [
@@ -51,6 +73,7 @@ IN_TORCH = {
     "count_axis_from_zero": [on(lambda x: torch.stack([x, x.softmax(-2)], -1).sum((-2, 0)), IMAGE)],
     "apply_alpha": [on(lambda x: torch.rsub(x.sub(1, alpha=3), x.exp(), alpha=-2).add_(x, alpha=0.5), IMAGE)],
     "square_by_multiplying": [on(lambda x: x**2 + x.square() + x**3, IMAGE)],
+    "reciprocal_as_division": [on(lambda x: (1 / x, x.abs().rsqrt(), x.amax().reciprocal()), IMAGE)],
     "vector_as_matrix": [on(lambda x, v: (x @ v, v @ x.mT, v @ v), IMAGE, (6,))],
     "split_max_and_index": [on(lambda x: (*x.max(1), *x.min(-1, keepdim=True), x.max()), IMAGE)],
     "sort_as_topk": [
@@ -99,9 +122,20 @@ IN_TORCH = {
         on(nn.GroupNorm(2, 6), (2, 6, 5)),
         on(nn.RMSNorm((7, 6)), IMAGE),
     ],
+    "rms_norm_as_layer_norm": [on(three_rms_norms, IMAGE), on(nn.RMSNorm(5, eps=0.5), (5,))],
     "prelu_as_relu": [on(nn.PReLU(3), IMAGE), on(nn.PReLU(), (5,))],
     "keep_exp_small": [
         on(lambda x: (F.softplus(x * 100), F.softplus(x, 2), (x * 100).logsumexp((0, 2))), IMAGE)
+    ],
+    "keep_angles_small": [
+        on(rotary, (2, 3, 4), POSITIONS, frequencies=torch.tensor([1.0, 0.03])),
+        on(lambda x: ((x * 20).sin(), (x * 20).cos() * torch.arange(6.0).cos()), IMAGE),
+        # These angles are not each position times one row, so no table can hold them.
+        on(lambda at, row: ((at * row).sin(), (at.float() * at.float()).cos()), INTEGERS, row=distinct(3)),
+    ],
+    "fold_constants": [
+        on(weight_normed(nn.Conv1d(4, 6, 3, groups=2)), (2, 4, 5)),
+        on(computed_from_weights, (2, 3), queries=distinct(3, 4), norm=nn.LayerNorm(4)),
     ],
     "fold_to_rank_4": [
         on(window_attention, (2, 4, 6, 6), (1, 2, 9, 9)),
@@ -148,6 +182,15 @@ IN_ONNX = {
         on_image("y = GatherND(x, at)", "int64[2, 2] at = {-1, 0, 0, -2}"),
     ],
     "square_by_multiplying": [on_image("y = Pow(x, two)", "float two = {2}", opset=11)],
+    "reciprocal_as_division": [on_image("y = Reciprocal(x)", opset=11)],
+    "break_ties": [
+        graph(
+            {"x": INTEGERS // 4},
+            "values, at = TopK(x, k) y = Concat<axis = 0>(values, at)",
+            "int64[1] k = {2}",
+        ),
+        graph({"x": INTEGERS.T // 4}, "values, y = TopK<axis = 0, largest = 0>(x, k)", "int64[1] k = {3}"),
+    ],
     "index_as_gather": [
         on_image("y = GatherND(x, at)", "int64[2, 1, 2] at = {-1, 0, 0, 2}"),
         graph({"x": (2,)}, "y = GatherND(x, at)", "int64[2, 1] at = {0, 1}"),
@@ -177,6 +220,50 @@ IN_ONNX = {
         on_image("y = Pad(x, pads, fill)", "int64[8] pads = {0, 0, -1, 2, 0, 1, 1, -2}, float fill = {-9}"),
     ],
     "pad_before_conv": [on_image("y = Conv<pads = [3, 0, 1, 2]>(x, w)", floats("w", 2, 3, 2, 2))],
+    "spell_out_norm": [
+        graph(
+            {"x": shape},
+            "y = BatchNormalization<epsilon = 0.5>(x, scale, bias, mean, variance)",
+            f"{floats('scale', 3)}, {floats('bias', 3)}, "
+            "float[3] mean = {2, 0, 1}, float[3] variance = {1, 2, 3}",
+        )
+        for shape in (IMAGE, (5, 3))
+    ],
+    "rms_norm_as_layer_norm": [
+        on_image(
+            f"squares = {square} mean = ReduceMean<axes = [-1]>(squares) "
+            f"sum = Add(mean, eps) root = Sqrt(sum) {end}",
+            "float two = {2}, float eps = {0.5}",
+            opset=17,
+        )
+        for square, end in [
+            ("Pow(x, two)", "factor = Reciprocal(root) y = Mul(factor, x)"),
+            ("Mul(x, x)", "same = Cast<to = 1>(x) y = Div(same, root)"),
+        ]
+    ],
+    "prelu_as_relu": [on_image("y = PRelu(x, slopes)", floats("slopes", 3, 1, 1))],
+    "keep_angles_small": [
+        graph(
+            {"at": POSITIONS},
+            "column = Unsqueeze(at, last) real = Cast<to = 1>(column) row = Neg(stored) "
+            "half = Mul(real, row) angles = Concat<axis = 2>(half, half) y = Cos(angles)",
+            f"int64[1] last = {{2}}, {floats('stored', 4)}",
+        ),
+        on_image(
+            "angles = Mul(x, twenty) sines = Sin(angles) stored = Cos(row) y = Add(sines, stored)",
+            f"float twenty = {{20}}, {floats('row', 6)}",
+        ),
+    ],
+    "fold_constants": [
+        on_image(
+            "length = ReduceL2(v, axes) w = Div(v, length) y = Conv(x, w)",
+            f"int64[2] axes = {{0, 1}}, {floats('v', 2, 3, 2, 2)}",
+        ),
+        on_image(
+            "first, second = Split<num_outputs = 2>(row) scaled = Mul(x, first) y = Add(scaled, second)",
+            floats("row", 12),
+        ),
+    ],
     "keep_exp_small": [
         on_image("y = Softplus(x)"),
         on_image("y = ReduceLogSumExp(x, axes)", "int64[2] axes = {-1, 1}"),
