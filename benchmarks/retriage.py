@@ -255,7 +255,7 @@ def _hand_out_forms(
             # The earlier record of a form has its workaround, and a new one has none.
             holder.merged = [*(new for new in holder.merged if new.dir != form.dir), form]
     for finding in verified:
-        cause = (finding.owner.name, finding.attribution.shared_cause)
+        cause = (finding.owner.name, record_of(finding).shared_cause)
         for other in others:
             has_same_cause = other.shared_cause and (other.owner, other.shared_cause) == cause
             if has_same_cause and not other.has_proven_root:

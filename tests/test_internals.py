@@ -44,6 +44,7 @@ executorch.backends.qualcomm.quantizer.backend_opinfo_adapter:_HAS_BACKEND_OPINF
 executorch.backends.qualcomm.serialization.qc_schema_serialize:_convert_to_object
 executorch.exir._serialize._program:deserialize_pte_binary
 executorch.extension.pybindings.portable_lib:ExecuTorchMethod.get_attribute
+onnxruntime.capi.onnxruntime_pybind11_state:InvalidArgument
 onnxruntime.capi.onnxruntime_pybind11_state:NotImplemented
 """
 

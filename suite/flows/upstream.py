@@ -41,6 +41,29 @@ THREADS = {
     "error-matmul-a4505b": [
         f"{_GITHUB}/pytorch/executorch/pull/15406 fixed the same mistake for `linear` in the Arm backend.",
     ],
+    "mismatch-resize-8474dd": [
+        f"{_GITHUB}/onnxruntime/onnxruntime-qnn/pull/53 explains that QNN derives the scales from the "
+        "shapes, and refuses other scales, but only in the cubic mode.",
+    ],
+    "mismatch-resize-bbc8c1": [
+        f"{_GITHUB}/microsoft/onnxruntime/pull/17079 removed a check of `nearest_mode`, and its review "
+        "doubts that QNN's `ResizeNearestNeighbor` fits several modes.",
+    ],
+    "mismatch-scatternd-eedede": [
+        f"{_GITHUB}/onnxruntime/onnxruntime-qnn/pull/311 counts the negative indices of `ScatterND` from 0 "
+        "where they are constant, and only casts the others.",
+    ],
+    "mismatch-scatterelements-abfe9f": [
+        f"{_GITHUB}/onnxruntime/onnxruntime-qnn/pull/317 extends the handling of negative indices to "
+        "`ScatterElements`.",
+    ],
+    "error-max-pool-e1dbcc": [
+        f"{_GITHUB}/onnxruntime/onnxruntime-qnn/pull/41 fixed the same error for a `MaxPool` of rank 3, "
+        "whose output shape the builder had got wrong.",
+    ],
+    "mismatch-to-11bf43": [
+        f"{_GITHUB}/onnx/onnx/pull/7720 proposes that ONNX's specification say that such a cast truncates.",
+    ],
     "crash-min-f43aee": [
         f"{_GITHUB}/pytorch/executorch/pull/12669 added `min.dim` and `max.dim` to the QNN backend.",
     ],

@@ -36,6 +36,10 @@ class Step:
     parameters: Sequence[str] = ()
     # The optional arguments that are not at their defaults.
     keywords: Mapping[str, str] = field(default_factory=dict)
+    # For an ONNX node, the source of each small constant input that serves as an argument, by its role.
+    constant_inputs: Mapping[str, str] = field(default_factory=dict)
+    # For each attribute of an ONNX node that is a string, the source of the other values that it may have.
+    alternatives: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # For each value read, the name of the parameter that takes it.
     roles: Mapping[str, str] = field(default_factory=dict)
     # Arguments that choose an algorithm, such as a padding mode.
@@ -59,7 +63,7 @@ class Step:
             reversed(self.parameters), reversed(self.arguments if self.function else ()), strict=False
         )
         named = {name: code.removeprefix(f"{name}=") for name, code in reversed(list(required))}
-        return {**named, **self.keywords}
+        return {**named, **self.constant_inputs, **self.keywords}
 
     def with_argument(self, name: str, code: str) -> "Step":
         """Return the step with this source in place of one of its `named_arguments`."""

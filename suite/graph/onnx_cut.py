@@ -1,5 +1,6 @@
 """Makes a cut of an ONNX graph into a model file of its own, with its inputs. Runs in the child."""
 
+import ast
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ import torch
 
 from suite.flows import onnx_on_cpu
 from suite.graph import literals, tensors
-from suite.graph.nodes import Boundary, ReducedModel, boundary, indices_in
+from suite.graph.nodes import Boundary, ReducedModel, Step, boundary, indices_in
 from suite.graph.onnx_graph import computed_values, values_by_key
 from suite.graph.request import CALIBRATION_FILE, INPUTS_FILE, ONNX_FILE, CutRequest
 from suite.graph.tensors import StoredTensors
+from suite.graph.variations import Variation, VariationKind
 
 # A model whose text is longer than this goes into a side file.
 _MOST_TEXT_CHARS = 6000
@@ -125,6 +127,9 @@ def _keep_only_the_cut(
             graph.register_initializer(new)
     for index, attribute in cut.without:
         del nodes[index].attributes[attribute]
+    if cut.variation and cut.variation.kind is VariationKind.ARGUMENT:
+        position = cut.variation.position
+        _vary_argument(nodes[position], request.graph.steps[position], values, cut.variation)
     kept = set(border.steps)
     graph.remove([node for index, node in enumerate(nodes) if index not in kept])
     graph.outputs.extend(values[key] for key in border.outputs)
@@ -133,6 +138,17 @@ def _keep_only_the_cut(
         for value in _node_outputs(graph):
             value.shape = None
     ir.passes.common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+
+
+def _vary_argument(node: ir.Node, step: Step, values: Mapping[str, ir.Value], variation: Variation) -> None:
+    """Give one of a node's attributes or constant inputs another value."""
+    name, new_value = variation.name, ast.literal_eval(variation.value)
+    if name not in step.constant_inputs:
+        node.attributes[name] = ir.convenience.convert_attribute(name, new_value)
+        return
+    constant = next(values[key] for key, role in step.roles.items() if role == name)
+    array = np.array(new_value, constant.const_value.dtype.numpy())
+    constant.const_value = ir.tensor(array, name=constant.name)
 
 
 def _shrunk(initializer: ir.Value, sizes: Sequence[tuple[int, int]]) -> ir.TensorProtocol:

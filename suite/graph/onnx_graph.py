@@ -5,10 +5,12 @@ a cut must know about each node's arguments.
 """
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 import torch
@@ -19,6 +21,17 @@ from suite.flows.places import onnx_place
 from suite.graph.nodes import Graph, Step, reference_to, values_that_vary
 from suite.graph.request import ONNX_FILE
 from suite.sources.onnx_subject import save
+
+# A longer list of numbers is data, and no argument.
+_MOST_ARGUMENT_VALUES = 10
+_NUMERIC_ATTRIBUTES = (
+    ir.AttributeType.INT,
+    ir.AttributeType.INTS,
+    ir.AttributeType.FLOAT,
+    ir.AttributeType.FLOATS,
+)
+# An op's schema lists the values of a string attribute only in its description, where they are in quotes.
+_QUOTED_WORD = re.compile(r"""["'`](\w+)["'`]""")
 
 
 def value_keys(graph: ir.Graph) -> dict[ir.Value, str]:
@@ -111,6 +124,8 @@ def _with_arguments(
     return replace(
         outlined,
         keywords=_optional_attributes(node, schema) if schema else {},
+        constant_inputs=_constant_inputs(node, schema) if schema else {},
+        alternatives=_alternatives(node, schema) if schema else {},
         roles={keys[value]: declared.name for declared, value in inputs if value in keys},
         facts=features.of_onnx_node(node),
         modes=[string for string in strings if isinstance(string, str) and string != "NOTSET"],
@@ -120,7 +135,7 @@ def _with_arguments(
 
 
 def _optional_attributes(node: ir.Node, schema: onnx.defs.OpSchema) -> dict[str, str]:
-    """Return the optional attributes that are not at their defaults. Only a string's text is ever shown."""
+    """Return the optional attributes that are not at their defaults, each with its source."""
     texts = {}
     declarations = schema.attributes
     for name, attribute in node.attributes.items():
@@ -129,8 +144,47 @@ def _optional_attributes(node: ir.Node, schema: onnx.defs.OpSchema) -> dict[str,
         default = declarations[name].default_value
         if default.type and ir.from_proto(default).value == attribute.value:
             continue
-        # A dollar sign could be taken for the start of a reference.
-        texts[name] = (
-            json.dumps(attribute.value).replace("$", "") if isinstance(attribute.value, str) else "..."
-        )
+        if isinstance(attribute.value, str):
+            # A dollar sign could be taken for the start of a reference.
+            texts[name] = json.dumps(attribute.value).replace("$", "")
+        elif attribute.type in _NUMERIC_ATTRIBUTES:
+            texts[name] = _source_of(np.asarray(attribute.value))
+        else:
+            texts[name] = "..."
     return texts
+
+
+def _source_of(numbers: np.ndarray) -> str:
+    """Write a number or a short list of numbers, without the digits that float32 has added."""
+    if numbers.ndim > 1 or numbers.size > _MOST_ARGUMENT_VALUES or numbers.dtype.kind not in "iuf":
+        return "..."
+    values = [
+        float(f"{value:.7g}") if isinstance(value, float) else value for value in numbers.ravel().tolist()
+    ]
+    return repr(values if numbers.ndim else values[0])
+
+
+def _constant_inputs(node: ir.Node, schema: onnx.defs.OpSchema) -> dict[str, str]:
+    """Return the source of each small initializer that is an argument, as scales are, and not a weight."""
+    without_gradient = onnx.defs.OpSchema.DifferentiationCategory.NonDifferentiable
+    sources = {}
+    # The first input is the data, even of an op that has no gradient at all.
+    for declared, value in list(zip(schema.inputs, node.inputs, strict=False))[1:]:
+        tensor = value.const_value if value is not None else None
+        is_argument = declared.differentiation_category == without_gradient
+        if is_argument and tensor is not None and 0 < tensor.size <= _MOST_ARGUMENT_VALUES:
+            sources[declared.name] = _source_of(tensor.numpy())
+    return {name: source for name, source in sources.items() if source != "..."}
+
+
+def _alternatives(node: ir.Node, schema: onnx.defs.OpSchema) -> dict[str, list[str]]:
+    """Return the other values that each string attribute may have. Some may make no valid model."""
+    alternatives = {}
+    for name, declared in schema.attributes.items():
+        if declared.type == onnx.defs.OpSchema.AttrType.STRING:
+            value = (
+                node.attributes[name].value if name in node.attributes else declared.default_value.s.decode()
+            )
+            words = dict.fromkeys(_QUOTED_WORD.findall(declared.description))
+            alternatives[name] = [json.dumps(word) for word in words if word != value]
+    return alternatives

@@ -97,6 +97,12 @@ def _varied_input(tensor: torch.Tensor, variation: Variation) -> torch.Tensor:
             return tensor[0].clone()
         case VariationKind.HIGHER_RANK:
             return tensor[None].clone()
+        case VariationKind.NOT_NEGATIVE if tensor.is_signed():
+            return tensor.abs()
+        case VariationKind.WHOLE_NUMBERS:
+            return tensor.round()
+        case VariationKind.ZERO_OR_ONE:
+            return tensor.bool().to(tensor.dtype)
         case VariationKind.LONGER_AXIS if tensor.shape[variation.position] == 1:
             # Two equal slices could hide a mix-up between them.
             return torch.cat([tensor, (tensor / 2).to(tensor.dtype)], variation.position)

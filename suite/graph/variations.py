@@ -24,6 +24,10 @@ class VariationKind(StrEnum):
     HIGHER_RANK = auto()
     # One axis of length 1 gets a length of 2.
     LONGER_AXIS = auto()
+    # The values lose their signs, are rounded, or become 0 and 1.
+    NOT_NEGATIVE = auto()
+    WHOLE_NUMBERS = auto()
+    ZERO_OR_ONE = auto()
 
 
 @dataclass(frozen=True)

@@ -207,6 +207,7 @@ WORKAROUNDS = (
         name="fold_to_rank_4",
         advice="merge axes until no tensor has more than four",
         example="op(x.flatten(0, 1)).unflatten(0, x.shape[:2])",
+        avoids="a tensor above rank 4",
         in_torch="ranks:fold_to_rank_4_in_torch",
         in_onnx="ranks:fold_to_rank_4_in_onnx",
     ),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 from suite.flows.framework import Framework
 from suite.graph.nodes import Trait
@@ -14,7 +15,14 @@ from suite.records.result import Problem, Result, Stage, Status, stable_problem
 from suite.triage.comparisons import FlowRole
 from suite.triage.culprit import CulpritOps
 from suite.triage.nearest import ModelChange, NearestPass
-from suite.triage.qnn_graphs import differences, main_ops, same_graph, same_ops
+from suite.triage.qnn_graphs import (
+    changes_kind,
+    differences,
+    main_ops,
+    same_graph,
+    same_ops,
+    same_ops_and_parameters,
+)
 
 # A pass explains a wrong answer if it leaves the graph at most this much nearer than the backend was.
 _EXPLAINS_DB = 15.0
@@ -26,6 +34,17 @@ _MATCHED_CHARS = 40
 EXPORTED_GRAPH = "exported graph"
 
 
+class ArgumentProof(Enum):
+    """How an argument was seen to leave no trace in the QNN graph."""
+
+    # With another value, the very same graph is right.
+    PASSES = auto()
+    # The same, but the framework hides the values of some float constants. The argument is no float.
+    PASSES_WITH_UNSEEN_FLOATS = auto()
+    # With a slightly different value, the very same graph is nearer to the right answer, or further from it.
+    MOVES_THE_ANSWER = auto()
+
+
 @dataclass(frozen=True, kw_only=True)
 class RootEvidence:
     """All that is known of one reduced model, from which its fault's owner and root are named."""
@@ -33,6 +52,10 @@ class RootEvidence:
     # The model's run in the flow that fails, and the passes and QNN graph of that lowering.
     failing_run: ProbeResult
     inspection: Inspection = field(default_factory=Inspection)
+    # Whether that lowering was watched. If so, an empty graph means that none was finished.
+    was_inspected: bool = False
+    # The QNN graph of the part of the exported ONNX model that is wrong on its own, if one was found.
+    isolated_inspection: Inspection | None = None
     # The same model's runs in other flows.
     comparisons: Mapping[FlowRole, ProbeResult] = field(default_factory=dict)
     # What had to be changed for the other framework to put the model on HTP, as a draft says it.
@@ -49,6 +72,7 @@ class RootEvidence:
     failed_changes: Sequence[ModelChange] = ()
     # An argument that changes the right answer, and not the graph that QNN is given.
     ignored_argument: str = ""
+    argument_proof: ArgumentProof = ArgumentProof.PASSES
     culprit: CulpritOps | None = None
     culprit_is_onnx: bool = False
     nodes: int = 0
@@ -65,6 +89,7 @@ class RootEvidence:
     has_nonfinite_values: bool = False
     has_empty_tensor: bool = False
     has_unusual_rank: bool = False
+    has_no_float_input: bool = False
     # Whether HTP is right, with the same QNN ops and parameters, in the cut's `ordinary` form.
     right_if_ordinary: bool = False
 
@@ -111,6 +136,25 @@ class RootEvidence:
     def qnn_ops(self) -> list[QnnOp]:
         """Return the main ops of the graph that QNN was given. There are none if QNN was not reached."""
         return main_ops(self.inspection)
+
+    @property
+    def suspect_ops(self) -> list[QnnOp]:
+        """Return the fewest QNN ops that are known to hold the fault.
+
+        Where a graph only moves and converts its data, those are the casts that can change a value.
+        """
+        ops = main_ops(self.isolated_inspection) or self.qnn_ops
+        return [op for op in ops if changes_kind(op)] or ops
+
+    @property
+    def passing_ops(self) -> list[QnnOp]:
+        """Return the main QNN ops of the nearest model that passes."""
+        return main_ops(self.nearest_pass.run.inspection) if self.nearest_pass else []
+
+    @property
+    def passes_with_same_ops(self) -> bool:
+        """Tell whether the nearest passing model gives QNN the same ops, with the same parameters."""
+        return same_ops_and_parameters(self.qnn_ops, self.passing_ops)
 
     def qnn_ops_in(self, role: FlowRole) -> list[QnnOp]:
         """Return the main ops of the graph that another flow gave QNN."""

@@ -19,9 +19,11 @@ from suite.triage import nearest, python_stack, rules
 from suite.triage.comparisons import FlowRole, comparisons
 from suite.triage.evidence import RootEvidence, needs_arbiter
 from suite.triage.finding import Finding
+from suite.triage.ignored_arguments import find_ignored_argument
 from suite.triage.leave_out import with_parts_left_out
+from suite.triage.member import Member
 from suite.triage.owners import UNKNOWN
-from suite.triage.qnn_graphs import main_ops, same_graph, same_ops_and_parameters
+from suite.triage.qnn_graphs import changes_kind, main_ops, same_ops_and_parameters
 from suite.triage.rewritings import rewrites_for
 
 # Watching the passes runs the graph twice for each pass, which takes too long above this many nodes.
@@ -62,23 +64,36 @@ def examine(prober: Prober, finding: Finding, reduction: Reduction | None, secon
         evidence = with_parts_left_out(evidence, experiments.run_without)
     evidence = experiments.vary(evidence, reduction)
     if needs_other_flows and not evidence.faulty_part:
-        evidence = _with_weaker_signs(evidence, experiments, reduction, flows)
+        evidence = _with_weaker_signs(evidence, experiments, finding.lead, flows)
     return evidence
 
 
 def _with_weaker_signs(
-    evidence: RootEvidence, experiments: "_Experiments", reduction: Reduction, flows: dict[FlowRole, str]
+    evidence: RootEvidence, experiments: "_Experiments", lead: Member, flows: dict[FlowRole, str]
 ) -> RootEvidence:
     """Run the experiments that tell the bridge from QAIRT, where no part of the framework is seen to fail."""
+    reduction, exported = lead.reduction, lead.onnx_reduction
+    assert reduction
     with suppress(OutOfTime):
-        if evidence.is_wrong_answer:
-            evidence = experiments.drop_arguments(evidence, reduction)
-            if evidence.has_negative_index or evidence.has_nonfinite_values or _has_no_owner(evidence):
-                evidence = experiments.use_ordinary_values(evidence, reduction)
-        if FlowRole.QUANTIZED in flows and _has_no_owner(evidence):
+        if exported:
+            evidence = experiments.isolate(evidence, exported)
+        if evidence.is_wrong_answer and (exported or not evidence.ignored_argument):
+            # The bridge sees the ONNX model, so its arguments are those that a maintainer knows.
+            evidence = experiments.vary_arguments(evidence, exported or reduction)
+        has_odd_values = evidence.has_negative_index or evidence.has_nonfinite_values
+        may_need_odd_values = evidence.is_wrong_answer and (has_odd_values or _has_no_owner(evidence))
+        if may_need_odd_values and not evidence.right_if_ordinary:
+            evidence = experiments.use_ordinary_values(evidence, reduction)
+        if FlowRole.QUANTIZED in flows and _needs_another_precision(evidence):
             quantized_run = experiments.run(reduction.cut, flow=flows[FlowRole.QUANTIZED], inspect=True)
             evidence = evidence.with_comparison(FlowRole.QUANTIZED, quantized_run)
     return evidence
+
+
+def _needs_another_precision(evidence: RootEvidence) -> bool:
+    """Tell whether a fault has no owner, or is a wrong answer of QNN ops that no other flow has run."""
+    is_unexplained = evidence.is_wrong_answer and rules.attribute(evidence).root is None
+    return _has_no_owner(evidence) or (is_unexplained and evidence.parameter_differences is None)
 
 
 def _initial_evidence(finding: Finding, reduction: Reduction | None, *, is_onnx_file: bool) -> RootEvidence:
@@ -102,6 +117,7 @@ def _initial_evidence(finding: Finding, reduction: Reduction | None, *, is_onnx_
         has_nonfinite_values=Trait.NOT_FINITE in traits,
         has_empty_tensor=Trait.EMPTY in traits,
         has_unusual_rank=Trait.RANK in traits,
+        has_no_float_input=Trait.NOT_FLOAT in traits,
         has_extreme_values=bool(lead.reduced and lead.reduced.extreme),
     )
 
@@ -138,8 +154,11 @@ class _Experiments:
         comes_and_goes = evidence.corrupts_heap or reduction.tries > 1
         if evidence.needs_state or comes_and_goes or python_stack.missing_feature(evidence.failing_run):
             return evidence
-        nearest_pass, failed_changes = nearest.search(self.prober, reduction, self.seconds)
+        converts = evidence.is_wrong_answer and any(map(changes_kind, evidence.inspection.qnn))
+        nearest_pass, failed_changes = nearest.search(self.prober, reduction, self.seconds, converts=converts)
         evidence = replace(evidence, nearest_pass=nearest_pass, failed_changes=failed_changes)
+        if nearest_pass and nearest_pass.change.trait is Trait.NEGATIVE_INDEX:
+            evidence = replace(evidence, right_if_ordinary=evidence.passes_with_same_ops)
         return (
             replace(evidence, ignored_argument=evidence.unseen_change.argument)
             if evidence.unseen_change
@@ -156,7 +175,7 @@ class _Experiments:
         """Record the passes that change the answer, and the graph that QNN is given."""
         with suppress(OutOfTime):
             if inspection := self.run(self.cut, inspect=True).inspection:
-                return replace(evidence, inspection=inspection)
+                return replace(evidence, inspection=inspection, was_inspected=True)
         return evidence
 
     def compare(
@@ -195,17 +214,17 @@ class _Experiments:
                 )
         return evidence
 
-    def drop_arguments(self, evidence: RootEvidence, reduction: Reduction) -> RootEvidence:
-        """Look for an argument without which the model is right, though QNN is given the very same graph."""
-        if evidence.ignored_argument:
-            return evidence
-        cut = reduction.cut
-        for index in cut.nodes:
-            for name in reduction.graph.steps[index].keywords:
-                variant = replace(cut, without=(*cut.without, (index, name)))
-                if name not in cut.dropped(index) and self._is_right_with_same_graph(evidence, variant):
-                    return replace(evidence, ignored_argument=name)
-        return evidence
+    def isolate(self, evidence: RootEvidence, exported: Reduction) -> RootEvidence:
+        """Record the QNN graph of the part of the exported model that is wrong on its own."""
+        run = self.prober.probe(exported.failure, exported.cut, inspect=True, within=self.seconds)
+        return replace(evidence, isolated_inspection=run.inspection) if exported.is_alike(run) else evidence
+
+    def vary_arguments(self, evidence: RootEvidence, reduction: Reduction) -> RootEvidence:
+        """Look for an argument that changes the right answer, and not the graph that QNN is given."""
+        ignored = find_ignored_argument(self.prober, reduction, self.seconds)
+        return (
+            replace(evidence, ignored_argument=ignored[0], argument_proof=ignored[1]) if ignored else evidence
+        )
 
     def use_ordinary_values(self, evidence: RootEvidence, reduction: Reduction) -> RootEvidence:
         """Learn whether the same QNN ops are right on everyday values, and on indices that count from 0."""
@@ -217,13 +236,6 @@ class _Experiments:
         run = self.run(variant, inspect=True)
         has_same_ops = same_ops_and_parameters(evidence.qnn_ops, main_ops(run.inspection))
         return replace(evidence, right_if_ordinary=has_same_ops and run.result.status.is_right)
-
-    def _is_right_with_same_graph(self, evidence: RootEvidence, variant: Cut) -> bool:
-        """Tell whether a changed model is right, and gives QNN the graph that the failing model gave."""
-        if not (self.prober.reduced(self.failure, variant) and self.run(variant).result.status.is_right):
-            return False
-        inspection = self.run(variant, inspect=True).inspection
-        return inspection is not None and same_graph(evidence.inspection, inspection)
 
     def _run_with_cause(self, cut: Cut | None, flow: str, *, inspect: bool) -> ProbeResult:
         """Run a cut in a flow, and again at the verbose log level if the framework hid an error's cause."""

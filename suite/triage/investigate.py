@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import IntEnum, auto
 
 from suite.probes.prober import Prober
-from suite.records.result import Status
+from suite.records.result import Stage, Status
 from suite.triage import rules
 from suite.triage.examine import examine
 from suite.triage.finding import Finding, obstacle
@@ -20,6 +20,8 @@ class _Doubt(IntEnum):
     """How unsure a finding's owner is. The surest sorts first."""
 
     NONE = auto()
+    # A wrong answer has no root, and there is no other framework to compare with.
+    NO_COMPARISON = auto()
     # The other framework is wrong too, but in another way, so a second fault has spoilt that comparison.
     SPOILT_COMPARISON = auto()
     NO_OWNER = auto()
@@ -76,4 +78,10 @@ def _doubt(finding: Finding) -> _Doubt:
         return _Doubt.NO_OWNER
     other_run = finding.evidence.other_framework_run if finding.evidence else None
     are_both_wrong = other_run and other_run.result.status is finding.status is Status.MISMATCH
-    return _Doubt.SPOILT_COMPARISON if are_both_wrong and finding.owner.name != QAIRT else _Doubt.NONE
+    if are_both_wrong and finding.owner.name != QAIRT and not finding.root:
+        return _Doubt.SPOILT_COMPARISON
+    is_explained = (
+        finding.root or finding.attribution.shared_cause or finding.shown_run.result.stage is not Stage.RUN
+    )
+    is_unexplained_answer = finding.status is Status.MISMATCH and not is_explained
+    return _Doubt.NO_COMPARISON if is_unexplained_answer and not other_run else _Doubt.NONE

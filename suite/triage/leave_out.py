@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from suite.probes.outcome import OutOfTime, ProbeResult
 from suite.records.inspection import OptionalPart, PartKind, QnnOp
-from suite.records.result import Problem
+from suite.records.result import Problem, Stage, Status
 from suite.triage import python_stack
 from suite.triage.evidence import RootEvidence
 from suite.triage.nearest import is_mended
@@ -57,6 +57,10 @@ def _clears_the_fault(evidence: RootEvidence, part: OptionalPart, run: ProbeResu
         return is_right or is_gone
     if any(change.kind == Problem.DTYPE for change in changes):
         return is_right
+    fails_to_quantize = evidence.result.stage is Stage.QUANTIZE and not evidence.is_wrong_answer
+    if part.kind is PartKind.ANNOTATOR and fails_to_quantize and evidence.has_no_float_input:
+        # Integers are not to be quantized at all, so a flow may then find nothing to do.
+        return is_right or run.result.status is Status.SKIP
     if part.kind is not PartKind.PASS and not _keeps_quantization(evidence.qnn_ops, main_ops(run.inspection)):
         return False
     return is_mended(run.result, evidence.result)

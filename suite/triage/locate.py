@@ -218,6 +218,7 @@ def _reduce_exported(prober: Prober, member: Member, reduction: Reduction) -> No
     if not onnx_reduction.out_of_time and (reduced := prober.reduced(onnx_failure, onnx_reduction.cut)):
         member.onnx_culprit = OnnxCulprit.of(onnx_reduction, reduced)
         member.onnx_trigger = trigger_of(graph, onnx_reduction.cut)
+        member.onnx_reduction = onnx_reduction
 
 
 def _is_excused_by_fp16(exported: Result, original: Result) -> bool:

@@ -31,6 +31,7 @@ class Member:
     # For a wrong answer in a flow that exports to ONNX, the culprit and the trigger among the ONNX nodes.
     onnx_culprit: OnnxCulprit | None = None
     onnx_trigger: Trigger = field(default_factory=dict)
+    onnx_reduction: Reduction | None = None
     # The same failure at the verbose log level, where a framework hides an error's cause otherwise.
     verbose_run: ProbeResult | None = None
     # Whether the exported model is as wrong on the CPU in fp16.

@@ -116,6 +116,8 @@ def _are_one_fault(first: Finding, second: Finding) -> bool:
         return False
     if first.attribution.shared_cause or second.attribution.shared_cause:
         return first.attribution.shared_cause == second.attribution.shared_cause
+    if first.attribution.likeness and first.attribution.likeness == second.attribution.likeness:
+        return first.lacks_trigger == second.lacks_trigger
     if first.missing_feature or second.missing_feature:
         return first.missing_feature == second.missing_feature
     if first.root and second.root:

@@ -4,6 +4,7 @@ No variation names an op. A variation that makes no valid model is passed over.
 """
 
 import ast
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -29,6 +30,9 @@ _MOST_NODES = 6
 _USUAL_EPSILON = 1e-5
 # These arguments change no answer in inference.
 _IDLE_ARGUMENTS = ("momentum", "cudnn_enabled", "cudnn_enable")
+_SET_FLAGS = ("True", "1")
+# The trigger of a fault that goes once the model returns only its first output.
+LATER_OUTPUTS = "a later output in use"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +46,8 @@ class ModelChange:
     # The argument that is changed, or the trait of the tensors that is removed.
     argument: str = ""
     trait: Trait | None = None
+    # The value that the failing model gives that argument, if it is a literal.
+    value: Any = None
 
     @property
     def kind(self) -> VariationKind | None:
@@ -63,11 +69,12 @@ class NearestPass:
 
 
 def search(
-    prober: Prober, reduction: Reduction, seconds: float
+    prober: Prober, reduction: Reduction, seconds: float, *, converts: bool = False
 ) -> tuple[NearestPass | None, list[ModelChange]]:
     """Return the first change with which the reduced model passes, and those with which it still failed."""
     still_failing: list[ModelChange] = []
-    valid = (change for change in changes(prober, reduction) if _is_another_model(prober, reduction, change))
+    candidates = changes(prober, reduction, converts=converts)
+    valid = (change for change in candidates if _is_another_model(prober, reduction, change))
     with suppress(OutOfTime):
         for change in islice(valid, _MOST_RUNS):
             run = _run(prober, reduction, change, seconds)
@@ -95,13 +102,19 @@ def is_mended(result: Result, failing: Result) -> bool:
     return result.status is Status.PASS
 
 
-def changes(prober: Prober, reduction: Reduction) -> Iterator[ModelChange]:
-    """Yield the changes that are worth trying, starting with those that remove something unusual."""
+def changes(prober: Prober, reduction: Reduction, *, converts: bool = True) -> Iterator[ModelChange]:
+    """Yield the changes that are worth trying, starting with those that remove something unusual.
+
+    `converts` says that the model may be wrong in a conversion between floats, integers and booleans.
+    """
     model = prober.reduced(reduction.failure, reduction.cut)
     if model and len(reduction.cut.nodes) <= _MOST_NODES:
         rewrite_changes = partial(_rewrite_changes, prober)
+        if converts:
+            yield from _value_changes(reduction, model)
         for propose in (
             _trait_changes,
+            _output_changes,
             _input_changes,
             _short_axis_changes,
             _argument_changes,
@@ -156,6 +169,28 @@ def _trait_changes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelC
             yield ModelChange(cut=changed, trigger=model.unusual[trait], replacement=replacement, trait=trait)
 
 
+def _value_changes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
+    """Take away the values on which a conversion to another kind of number can go wrong."""
+    if not model.tensors or model.unusual.keys() & {Trait.NOT_FINITE, Trait.NEGATIVE_INDEX}:
+        return
+    remedies = {VariationKind.WHOLE_NUMBERS: ("fractional values", "whole numbers")}
+    if Trait.NOT_FLOAT in model.unusual:
+        remedies = {
+            VariationKind.NOT_NEGATIVE: ("negative integers", "absolute values"),
+            VariationKind.ZERO_OR_ONE: ("integers other than 0 and 1", "only 0 and 1"),
+        }
+    for kind, (trigger, replacement) in remedies.items():
+        yield ModelChange(cut=_varied(reduction.cut, kind), trigger=trigger, replacement=replacement)
+
+
+def _output_changes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
+    """Return only the first output of a lone op. For a wrong answer, that would merely hide the rest."""
+    is_wrong_answer = reduction.failing_run.result.status is Status.MISMATCH
+    if len(reduction.cut.nodes) == 1 and len(model.outputs) > 1 and not is_wrong_answer:
+        cut = replace(reduction.cut, outputs=(model.outputs[0],))
+        yield ModelChange(cut=cut, trigger=LATER_OUTPUTS, replacement="only the first output in use")
+
+
 def _input_changes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:
     """Make each input after the first a constant, as a weight usually is."""
     inputs = list(zip(reduction.cut.inputs(reduction.graph), model.tensors, strict=False))
@@ -176,26 +211,37 @@ def _argument_changes(reduction: Reduction, model: ReducedModel) -> Iterator[Mod
         for name, code in graph.steps[index].named_arguments.items()
         if name not in (*cut.dropped(index), *_IDLE_ARGUMENTS)
     ]
-    # The last optional argument is usually the rarest, as `ceil_mode` is beside `stride`.
-    for index, name, code in reversed(arguments):
+    # A flag that is set is usually the rarest, as `ceil_mode` is beside `stride`, and then the last argument.
+    for index, name, code in sorted(arguments[::-1], key=lambda argument: argument[2] not in _SET_FLAGS):
         without = replace(cut, without=(*cut.without, (index, name)))
         if name in graph.steps[index].keywords and not has_dead_node(graph, without):
-            trigger = span(name if _literal(code) is None else f"{name}={code}")
             yield ModelChange(
-                cut=without, trigger=trigger, replacement=f"the default {span(name)}", argument=name
+                cut=without,
+                trigger=span(name if literal_in(code) is None else f"{name}={code}"),
+                replacement=f"the default {span(name)}",
+                argument=name,
+                value=literal_in(code),
             )
-    # An ONNX step does not hold its attributes' values.
-    for index, name, code in () if graph.onnx else reversed(arguments):
-        for value in other_values(name, _literal(code)):
+    # A few wrong booleans may all come right by chance along another axis.
+    has_wrong_booleans = reduction.failing_run.symptom.output_kind == "bool"
+    for index, name, code in reversed(arguments):
+        if has_wrong_booleans and names_an_axis(name):
+            continue
+        for value in other_values(name, literal_in(code)):
             yield ModelChange(
                 cut=_varied(cut, VariationKind.ARGUMENT, position=index, name=name, value=repr(value)),
                 trigger=span(f"{name}={code}"),
                 replacement=span(f"{name}={value!r}"),
                 argument=name,
+                value=literal_in(code),
             )
 
 
-def _literal(code: str) -> Any:
+def names_an_axis(argument: str) -> bool:
+    return argument.startswith(("dim", "axis", "axes"))
+
+
+def literal_in(code: str) -> Any:
     """Return the value of an argument's source, or None if it is not a literal."""
     try:
         value = ast.literal_eval(code)
@@ -212,12 +258,13 @@ def other_values(name: str, value: Any) -> list[Any]:
     elif isinstance(value, float):
         candidates = [_USUAL_EPSILON] if name.startswith("eps") else [2.0 if value > 0 else -value, 1.0]
     elif isinstance(value, int):
-        candidates = [-1, 1, 0] if name.startswith(("dim", "axis")) else [1, 2]
+        candidates = [-1, 1, 0] if names_an_axis(name) else [1, 2]
     elif isinstance(value, list) and value and all(type(number) in (int, float) for number in value):
         positive = [abs(number) for number in value]
         even = [max(positive)] * len(value)
         smaller = [number - 1 if number > 1 else number for number in positive]
-        candidates = [positive, even, smaller, [number + 1 for number in positive]]
+        whole = [type(number)(math.ceil(number)) for number in positive]
+        candidates = [whole, even, smaller, [number + 1 for number in positive]]
     distinct = {repr(candidate): candidate for candidate in candidates if candidate != value}
     return list(distinct.values())[:2]
 

@@ -2,19 +2,21 @@
 
 A test takes the evidence. It returns the fault's owner, with the reason that a draft gives, or None if
 the evidence does not fit. A test may assume that no test above it in the table has fitted.
+The tests that only compare runs are in `inferences`.
 """
 
 from suite.flows import FRAMEWORKS, htp
 from suite.flows.framework import Owner
 from suite.graph.nodes import Trait
-from suite.probes.symptom import framework_of_result, same_wrong_answer, trace_of
+from suite.probes.symptom import trace_of
 from suite.records.faults import PACKED
 from suite.records.result import Problem, Stage, Status
 from suite.triage import python_stack, shared_causes
-from suite.triage.comparisons import OTHER_PRECISIONS, FlowRole
+from suite.triage.comparisons import FlowRole
 from suite.triage.evidence import RootEvidence, needs_arbiter
+from suite.triage.flaws import flaw_of
 from suite.triage.notes import note_on
-from suite.triage.qnn_graphs import half_quantized, same_ops_and_parameters
+from suite.triage.qnn_graphs import half_quantized
 
 # The owners that are neither a framework nor a part of one.
 QAIRT = "qairt"
@@ -82,10 +84,17 @@ def stack_passes_through_a_part(evidence: RootEvidence) -> Owner | None:
 
 
 def heap_is_corrupt_after_qnn(evidence: RootEvidence) -> Owner | None:
-    """Blame QAIRT for a corrupt heap, if QNN had the graph before the process died."""
+    """Blame QAIRT for a corrupt heap once QNN had the graph, unless that graph is right elsewhere."""
     has_reached_qnn = evidence.qnn_ops and evidence.result.stage in (Stage.LOWER, Stage.LOAD, Stage.RUN)
     if not (evidence.corrupts_heap and has_reached_qnn):
         return None
+    other_run = evidence.other_framework_run
+    if other_run and other_run.result.status.is_right and evidence.parameter_differences == {}:
+        reason = (
+            "The other framework gives QNN the same ops and parameters, and is right. That points at the "
+            f"buffers that {evidence.framework.title} hands QNN."
+        )
+        return Owner(evidence.bridge, reason)
     reason = "The heap is corrupt once QNN has had the graph, so the process dies in any way, later."
     return Owner(QAIRT, reason)
 
@@ -216,7 +225,15 @@ def a_note_fits(evidence: RootEvidence) -> Owner | None:
     if not note or evidence.result.status not in note.names_owner_of:
         return None
     owner = evidence.bridge if note.blames_bridge else evidence.framework.name
-    return Owner(owner, note.reason.format(framework=evidence.framework.title))
+    return Owner(
+        QAIRT if note.blames_qairt else owner, note.reason.format(framework=evidence.framework.title)
+    )
+
+
+def a_note_blames_qairt(evidence: RootEvidence) -> Owner | None:
+    """Blame QAIRT, if a note does. Only then may the root be one of QNN's ops."""
+    owner = a_note_fits(evidence)
+    return owner if owner and owner.name == QAIRT else None
 
 
 def argument_is_ignored(evidence: RootEvidence) -> Owner | None:
@@ -254,6 +271,14 @@ def op_is_half_quantized(evidence: RootEvidence) -> Owner | None:
     return Owner(evidence.bridge, reason)
 
 
+def graph_has_a_flaw(evidence: RootEvidence) -> Owner | None:
+    """Blame the bridge, if it gives QNN an op that cannot mean what the model does."""
+    flaw = flaw_of(evidence)
+    if not flaw:
+        return None
+    return Owner(evidence.bridge, f"{evidence.framework.title} gives QNN a malformed `{flaw.op.type}`.")
+
+
 def htp_fails_at_rank_five(evidence: RootEvidence) -> Owner | None:
     """Blame QAIRT for accepting a rank that it cannot compile, even if the other framework avoids it."""
     if not shared_causes.fails_at_rank_five(evidence):
@@ -268,123 +293,3 @@ def htp_is_wrong_on_nonfinite_values(evidence: RootEvidence) -> Owner | None:
     return Owner(
         QAIRT, "The same QNN ops are right on finite values, so the fault is in how HTP treats these."
     )
-
-
-def both_frameworks_fail_alike(evidence: RootEvidence) -> Owner | None:
-    """Blame QAIRT, if the reduced model fails in the same way through the other framework."""
-    other_run, result = evidence.other_framework_run, evidence.result
-    if not other_run or not other_run.symptom.same_way(evidence.failing_run.symptom):
-        return None
-    if evidence.parameter_differences == {}:
-        return Owner(QAIRT, "Both frameworks give QNN the same ops and parameters, and both fail.")
-    # Two wrong answers with one symptom may still be two faults, unless they are off by the same amounts.
-    is_one_answer = evidence.case_fails_in_both or same_wrong_answer(result, other_run.result)
-    if result.status is not Status.ERROR and not is_one_answer:
-        return None
-    reason = "It fails in the same way through both frameworks, which build their QNN graphs apart."
-    return Owner(QAIRT, reason)
-
-
-def whole_case_is_wrong_in_both(evidence: RootEvidence) -> Owner | None:
-    """Blame QAIRT, if the original case had one wrong answer through both frameworks."""
-    if not (evidence.other_framework_run and evidence.case_fails_in_both and evidence.is_wrong_answer):
-        return None
-    return Owner(
-        QAIRT,
-        "The original case gave the same wrong answer through both frameworks, so it is in QAIRT, unless "
-        "both ask it the same wrong thing. "
-        f"This smaller model shows it through {evidence.framework.title} only.",
-    )
-
-
-def other_framework_is_right(evidence: RootEvidence) -> Owner | None:
-    """Blame the bridge, if HTP computes the model rightly through the other framework."""
-    other_run, differing = evidence.other_framework_run, evidence.parameter_differences
-    if not other_run or other_run.result.precision != evidence.result.precision:
-        return None
-    # A fallback counts too if the same QNN ops were on HTP, since some other op is then the one on the CPU.
-    status = other_run.result.status
-    if not (status is Status.PASS or (status.is_right and differing is not None)):
-        return None
-    ours, theirs = evidence.framework.title, framework_of_result(other_run.result).title
-    if differing is None:
-        reason = (
-            f"HTP gets this model right through {theirs}, so the difference lies in what {ours} asks of QNN. "
-            "That does not rule out a fault in the QNN op that it picks."
-        )
-    elif differing:
-        reason = f"HTP is right through {theirs}, with the same QNN ops and other parameters."
-    else:
-        reason = (
-            f"HTP is right through {theirs}, with the same QNN ops and parameters, so {ours} gives them "
-            "other tensors."
-        )
-    return Owner(evidence.bridge, reason)
-
-
-def htp_accepts_and_then_fails(evidence: RootEvidence) -> Owner | None:
-    """Blame QAIRT for an error on a graph whose ops it had validated."""
-    if not (evidence.qnn_ops and evidence.result.status is Status.ERROR):
-        return None
-    reason = f"HTP accepted each op when asked, and then failed to {evidence.result.stage} the graph."
-    return Owner(QAIRT, reason)
-
-
-def output_is_unwritten(evidence: RootEvidence) -> Owner | None:
-    """Blame QAIRT for an output that holds memory which nobody wrote."""
-    if not (evidence.qnn_ops and evidence.result.unwritten_memory):
-        return None
-    return Owner(QAIRT, "HTP leaves a part of its output unwritten, and reports success.")
-
-
-def right_in_another_precision(evidence: RootEvidence) -> Owner | None:
-    """Blame QAIRT, if the same QNN ops and parameters are right in another precision."""
-    for role in OTHER_PRECISIONS:
-        if same_ops_and_parameters(evidence.qnn_ops, evidence.qnn_ops_in(role)):
-            result = evidence.comparisons[role].result
-            if result.status.is_right:
-                reason = f"The same QNN ops, with the same parameters, are right in {result.precision}."
-                return Owner(QAIRT, reason)
-    return None
-
-
-def one_op_is_right_on_ordinary_values(evidence: RootEvidence) -> Owner | None:
-    """Blame QAIRT, if the graph is one QNN op that is wrong only on unusual values."""
-    if not (evidence.right_if_ordinary and len(evidence.qnn_ops) == 1):
-        return None
-    return Owner(
-        QAIRT,
-        "The same QNN op is right on everyday values, so the fault lies in how HTP treats these. "
-        "That does not rule out a parameter that matters only for them.",
-    )
-
-
-def precisions_agree_on_the_wrong_answer(evidence: RootEvidence) -> Owner | None:
-    """Blame the bridge, if HTP's separate kernels for two precisions give the same wrong answer."""
-    if not evidence.qnn_ops or evidence.has_extreme_values:
-        return None
-    ours = evidence.result
-    for role in OTHER_PRECISIONS:
-        run = evidence.comparisons.get(role)
-        if run and run.result.partitions and same_wrong_answer(ours, run.result):
-            return Owner(
-                evidence.bridge,
-                f"HTP's kernels for {ours.precision} and {run.result.precision} agree on the wrong answer, "
-                f"which points at what {evidence.framework.title} asks of QNN. That does not rule out a "
-                "step of QAIRT that both share.",
-            )
-    return None
-
-
-def values_are_extreme(evidence: RootEvidence) -> Owner | None:
-    """Blame nobody for a wrong answer on values at the edge of fp16's range."""
-    if not (evidence.has_extreme_values and evidence.is_wrong_answer):
-        return None
-    reason = "At these magnitudes a step inside the op may not fit fp16, whoever chose that step."
-    return Owner(UNKNOWN, reason)
-
-
-def nothing_decides(evidence: RootEvidence) -> Owner:
-    """Blame nobody. This test always fits."""
-    title = evidence.framework.title
-    return Owner(UNKNOWN, f"No other graph shows HTP computing it right, so it may be {title} or QAIRT.")

@@ -27,29 +27,53 @@ def half_quantized(inspection: Inspection) -> QnnOp | None:
     """Find an op that reads floats and writes quantized values, or the reverse, and is no conversion."""
     for op in inspection.qnn:
         if op.inputs and op.type not in htp.CONVERSIONS:
-            kinds = {_dtype_kind(tensor) for tensor in (op.inputs[0], *op.outputs)}
+            kinds = {dtype_kind(tensor) for tensor in (op.inputs[0], *op.outputs)}
             if {"float", "q"} <= kinds:
                 return op
     return None
 
 
-def _dtype_kind(tensor: str) -> str:
+def dtype_kind(tensor: str) -> str:
     """Return "float" for a tensor such as `float16[2, 3]`, and "q" for `uq8[2, 3]`."""
-    return re.sub(r"^u|\d.*", "", tensor)
+    return re.sub(r"^u|[\d\[].*", "", tensor)
+
+
+def dtype_of(tensor: str) -> str:
+    return tensor.partition("[")[0]
+
+
+def shape_of(tensor: str) -> list[int]:
+    return [int(length) for length in re.findall(r"\d+", re.split(r"[\[\]]", tensor)[1])]
+
+
+def changes_kind(op: QnnOp) -> bool:
+    """Tell whether an op is a cast between floats, integers and booleans, which can change a value."""
+    is_cast = op.type in htp.CONVERSIONS and op.type not in _QUANTIZERS_CONVERSIONS
+    return is_cast and bool(op.inputs) and dtype_kind(op.inputs[0]) != dtype_kind(op.outputs[0])
+
+
+def is_quantized(ops: Sequence[QnnOp]) -> bool:
+    return any(dtype_kind(dtype) == "q" for dtype in dtypes_of(ops))
+
+
+def named_in(message: str, ops: Sequence[QnnOp]) -> list[QnnOp]:
+    """Return the ops whose kernel an error of HTP's compiler names, as `q::reduce_mean.fp16` does."""
+    kernels = [name.replace("_", "").lower() for name in re.findall(r"q::(\w+)", message)]
+    types = [op_type for op_type in op_types(ops) if any(op_type.lower() in kernel for kernel in kernels)]
+    return [op for op in ops if op.type == max(types, key=len)] if types else []
 
 
 def output_dtypes(ops: Sequence[QnnOp]) -> list[str]:
-    return [tensor.partition("[")[0] for op in ops for tensor in op.outputs]
+    return [dtype_of(tensor) for op in ops for tensor in op.outputs]
 
 
 def dtypes_of(ops: Sequence[QnnOp]) -> list[str]:
     """List the dtype of each op's first input, and then those of all the outputs."""
-    return [op.inputs[0].partition("[")[0] for op in ops if op.inputs] + output_dtypes(ops)
+    return [dtype_of(op.inputs[0]) for op in ops if op.inputs] + output_dtypes(ops)
 
 
 def highest_rank(ops: Sequence[QnnOp]) -> int:
-    shapes = [re.split(r"[\[\]]", tensor)[1] for op in ops for tensor in (*op.inputs, *op.outputs)]
-    return max((shape.count(",") + 1 for shape in shapes), default=0)
+    return max((len(shape_of(tensor)) for op in ops for tensor in (*op.inputs, *op.outputs)), default=0)
 
 
 def same_ops(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> bool:
@@ -76,6 +100,11 @@ def differing_ops(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> list[QnnOp]
     ]
 
 
+def sets_a_parameter(op: QnnOp) -> bool:
+    """Tell whether any of an op's parameters has another value than its default."""
+    return bool(differences([op], [QnnOp(type=op.type)]))
+
+
 def same_ops_and_parameters(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> bool:
     """Tell whether two graphs differ at most in their tensors."""
     return same_ops(ours, theirs) and not differences(ours, theirs)
@@ -83,5 +112,9 @@ def same_ops_and_parameters(ours: Sequence[QnnOp], theirs: Sequence[QnnOp]) -> b
 
 def same_graph(ours: Inspection, theirs: Inspection) -> bool:
     """Tell whether QNN was given the very same graph twice, down to the values of its static tensors."""
-    has_unseen_values = any(UNSEEN in tensor for op in ours.qnn for tensor in op.inputs)
-    return bool(ours.qnn) and ours.qnn == theirs.qnn and not has_unseen_values
+    return bool(ours.qnn) and ours.qnn == theirs.qnn and not unseen_constants(ours)
+
+
+def unseen_constants(inspection: Inspection) -> list[str]:
+    """Return the constants that are small enough to hold an argument, and whose values are not shown."""
+    return [tensor for op in inspection.qnn for tensor in op.inputs if UNSEEN in tensor]

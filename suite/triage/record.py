@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from suite.graph.nodes import ReducedModel
+from suite.graph.nodes import ReducedModel, Step
 from suite.pair.known import symptom_of
 from suite.probes.symptom import framework_of_result
 from suite.records import triggers
@@ -61,8 +61,8 @@ def record_of(finding: Finding) -> FindingRecord:
         nearest_pass=_nearest_pass(finding),
         was_varied=finding.evidence is not None,
         real_models=finding.real_models,
-        model=_listing(finding.reduced or finding.lead.reduced),
-        shared_cause=finding.attribution.shared_cause,
+        model=_listing(finding.reduced or finding.lead.reduced, shown_steps),
+        shared_cause=clean(finding.attribution.shared_cause or finding.attribution.likeness),
         merged=finding.merged,
         workaround=finding.workaround.text,
         fix=finding.workaround.fix,
@@ -99,14 +99,15 @@ def _nearest_pass(finding: Finding) -> str:
     return finding.nearest_pass.sentence + caveat
 
 
-def _listing(model: ReducedModel | None) -> str:
-    """List a reduced model's tensors and statements, with none of their values."""
+def _listing(model: ReducedModel | None, steps: Sequence[Step]) -> str:
+    """List a reduced model's tensors and statements. Only a constant that is an argument has its values."""
     if model is None:
         return ""
     tensors = [
         f"# {name}: {dtype}{list(shape)}, {'an input' if position < model.inputs else 'a constant'}"
         for position, (name, dtype, shape) in enumerate(model.tensors)
     ]
+    tensors += [f"# {role} = {source}" for step in steps for role, source in step.constant_inputs.items()]
     parts = []
     for lines in (tensors, _statements(model)):
         left_out = len(lines) - _MOST_STORED_NODES

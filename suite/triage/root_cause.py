@@ -27,6 +27,7 @@ class RootPlace:
     """Where a root is. A field is empty where it does not tell one root of its kind from another."""
 
     # The part's name, such as "annotator", or the title of the framework that builds the QNN ops.
+    # For one of QNN's casts, it is a phrase with the two dtypes.
     part: str = ""
     file: str = ""
     function: str = ""
@@ -56,7 +57,7 @@ _SENTENCES = {
     RootKind.WRONG_PARAMETERS: "the {arguments} that {builder} gives QNN's {qnn_ops}",
     RootKind.NEGATIVE_INDEX_PASSED_ON: "the negative index that {builder} passes on to QNN's {qnn_ops}",
     RootKind.ARGUMENT_IGNORED: "{arguments}, which {builder} leaves out of QNN's {qnn_ops}",
-    RootKind.QNN_OP: "QNN's {qnn_ops}, which {failure}{condition}",
+    RootKind.QNN_OP: "QNN's {qnn_ops}{part}, which {failure}{condition}",
 }
 
 

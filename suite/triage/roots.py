@@ -2,19 +2,22 @@
 
 A finder takes the evidence. It returns a root together with the experiment that shows it, or None if no
 experiment does. A stack or a message alone shows only where a failure came to light.
+The finders of roots inside QAIRT are in `qnn_roots`.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from suite.graph.nodes import Trait
-from suite.probes.symptom import framework_of_result, same_wrong_answer, trace_of
+from suite.probes.symptom import framework_of_result, trace_of
 from suite.records.faults import PACKED
 from suite.records.inspection import OptionalPart, QnnOp, Root
 from suite.records.result import Stage, Status
 from suite.triage import python_stack
 from suite.triage.comparisons import FlowRole
-from suite.triage.evidence import RootEvidence
+from suite.triage.evidence import ArgumentProof, RootEvidence
+from suite.triage.flaws import flaw_of, right_runs
+from suite.triage.nearest import LATER_OUTPUTS
 from suite.triage.qnn_graphs import (
     differences,
     differing_ops,
@@ -23,6 +26,7 @@ from suite.triage.qnn_graphs import (
     op_types,
     output_dtypes,
     same_ops,
+    shape_of,
 )
 from suite.triage.root_cause import RootCause, RootKind, RootPlace
 
@@ -33,13 +37,24 @@ ARBITER = (
     "The graph from `torch.export` is right on the CPU. The ONNX model is wrong or invalid from this part's "
     "output on, for ONNX's own checker or reference evaluator too."
 )
+KERNEL_REFUSES = (
+    "The graph from `torch.export` is right on the CPU. The CPU provider refuses the arguments of an op that "
+    "this part writes."
+)
 COPIED_BUFFER = "The same ops are right on HTP once they work on a copy of the buffer."
 INDICES_FROM_ZERO = "The same QNN ops, with the same parameters, are right once no index is negative."
+_ARGUMENT_EXPERIMENTS = {
+    ArgumentProof.PASSES: "With another `{argument}` QNN is given the very same graph, and is then right.",
+    ArgumentProof.PASSES_WITH_UNSEEN_FLOATS: "Without `{argument}` QNN is given the same ops, parameters and "
+    "shapes, and is then right. The values of the graph's float constants could not be compared.",
+    ArgumentProof.MOVES_THE_ANSWER: "A small change of `{argument}` changes the right answer, and QNN is "
+    "given the very same graph.",
+}
 
 
 def buffer_keeping(evidence: RootEvidence) -> RootCause | None:
     """Blame the part of the framework that keeps a mutated buffer."""
-    return _described(evidence.framework.state_root, COPIED_BUFFER)
+    return described(evidence.framework.state_root, COPIED_BUFFER)
 
 
 def pass_that_changes_the_answer(evidence: RootEvidence) -> RootCause | None:
@@ -72,7 +87,8 @@ def raising_pass(evidence: RootEvidence) -> RootCause | None:
 
 def exporter_part(evidence: RootEvidence) -> RootCause | None:
     """Blame the translation or the optimizer that the arbiter found to be wrong."""
-    return _watched(evidence.faulty_exporter_part, ARBITER)
+    is_refused = evidence.arbiter_verdict == "invalid arguments"
+    return _watched(evidence.faulty_exporter_part, KERNEL_REFUSES if is_refused else ARBITER)
 
 
 def translation_in_message(evidence: RootEvidence) -> RootCause | None:
@@ -80,7 +96,7 @@ def translation_in_message(evidence: RootEvidence) -> RootCause | None:
     owner_and_part = python_stack.root_in_message(evidence.failing_run)
     if not owner_and_part or evidence.result.stage is not Stage.EXPORT:
         return None
-    return _described(owner_and_part[1], TRANSLATION_RAISES)
+    return described(owner_and_part[1], TRANSLATION_RAISES)
 
 
 def failing_part(evidence: RootEvidence) -> RootCause | None:
@@ -99,8 +115,8 @@ def failing_part(evidence: RootEvidence) -> RootCause | None:
         return None
     part, frame = part_and_frame
     place = RootPlace(part=part, file=frame.file, function=frame.function)
-    root = RootCause(kind=RootKind.FAILING_PART, place=place, evidence=experiment, failure=_death(evidence))
-    return _with_trigger(root, evidence) or root
+    root = RootCause(kind=RootKind.FAILING_PART, place=place, evidence=experiment, failure=death(evidence))
+    return with_trigger(root, evidence) or root
 
 
 def ops_left_in_float(evidence: RootEvidence) -> RootCause | None:
@@ -115,7 +131,7 @@ def ops_left_in_float(evidence: RootEvidence) -> RootCause | None:
     if not (op and right_runs):
         return None
     right = right_runs[0].result
-    return _described(
+    return described(
         f"{evidence.framework.title}'s quantization, which leaves one side of an op in float and puts no "
         "conversion there",
         f"QNN is given `{op.type}({op.inputs[0]}) -> {op.outputs[0]}`. The graph that "
@@ -123,20 +139,55 @@ def ops_left_in_float(evidence: RootEvidence) -> RootCause | None:
     )
 
 
+def flaw_in_the_graph(evidence: RootEvidence) -> RootCause | None:
+    """Blame the flaw in the QNN graph, if a graph without that flaw is right."""
+    flaw, runs = flaw_of(evidence), right_runs(evidence)
+    if not (flaw and runs):
+        return None
+    right, nearest = runs[0].result, evidence.nearest_pass
+    if nearest and runs[0] is nearest.run:
+        comparison = f"With {nearest.change.replacement} the graph has no such op, and is right."
+    else:
+        title = framework_of_result(right).title
+        comparison = f"The graph that {title} gives it in {right.precision} has no such op, and is right."
+    return described(flaw.text(evidence.framework.title), f"QNN is given `{flaw.op}`. {comparison}")
+
+
+def output_without_a_tensor(evidence: RootEvidence) -> RootCause | None:
+    """Blame the builder of an op with several outputs, if it builds only the first and that one is right."""
+    nearest, passing = evidence.nearest_pass, evidence.passing_ops
+    if not (nearest and nearest.change.trigger == LATER_OUTPUTS) or evidence.has_spoilt_graph:
+        return None
+    if len(passing) != 1 or len(passing[0].outputs) != 1 or not passing[0].builder:
+        return None
+    return described(
+        f"the op's later outputs, for which the builder in `{passing[0].builder}` makes no QNN tensor",
+        f"That builder makes one `{passing[0].type}`, which has one output. {nearest.sentence}",
+    )
+
+
 def ignored_argument(evidence: RootEvidence) -> RootCause | None:
     """Blame the bridge for an argument that leaves no trace in the QNN graph."""
-    argument = evidence.ignored_argument
+    argument, culprit = evidence.ignored_argument, evidence.culprit
+    experiment = _ARGUMENT_EXPERIMENTS[evidence.argument_proof].format(argument=argument)
+    if evidence.culprit_is_onnx and culprit and len(culprit.ops) == 1:
+        # One builder makes several QNN ops of one ONNX op, and one fix serves them all.
+        builder = f"{evidence.framework.title}'s builder for `{culprit.ops[0].family}`"
+        root = described(f"`{argument}`, which {builder} leaves out of the QNN graph", experiment)
+        return replace(root, arguments=(argument,))
+    place = _builder_of(evidence.qnn_ops, evidence)
     return RootCause(
         kind=RootKind.ARGUMENT_IGNORED,
-        place=_builder_of(evidence.qnn_ops, evidence),
-        evidence=f"With another `{argument}` QNN is given the very same graph, and is then right.",
+        place=place,
+        evidence=experiment,
         arguments=(argument,),
+        is_one_fault=bool(place.file),
     )
 
 
 def ignored_memory_order(evidence: RootEvidence) -> RootCause | None:
     """Blame the bridge for taking a permuted tensor's memory as if it were contiguous."""
-    return _described(
+    return described(
         f"the order of a tensor in memory, which {evidence.framework.title} ignores when it hands it to QNN",
         "With contiguous tensors QNN is given the very same graph, and is then right.",
     )
@@ -171,6 +222,37 @@ def wrong_parameters(evidence: RootEvidence) -> RootCause | None:
     )
 
 
+def wrong_tensors(evidence: RootEvidence) -> RootCause | None:
+    """Blame the tensors in which one op differs from the other framework's, which is right."""
+    other_run, theirs = evidence.other_framework_run, evidence.qnn_ops_in(FlowRole.OTHER_FRAMEWORK)
+    is_same_op = len(theirs) == 1 and evidence.parameter_differences == {}
+    if not (other_run and other_run.result.status.is_right and is_same_op and evidence.is_wrong_answer):
+        return None
+    (our_op,), (their_op,) = evidence.qnn_ops, theirs
+    builder = f"the builder in `{our_op.builder}`" if our_op.builder else evidence.framework.title
+    difference = _difference_in_tensors(our_op, their_op, builder)
+    title = framework_of_result(other_run.result).title
+    experiment = f"{title} gives QNN the same op and parameters, and is right. Its op is `{their_op}`."
+    return described(difference, experiment) if difference else None
+
+
+def _difference_in_tensors(ours: QnnOp, theirs: QnnOp, builder: str) -> str:
+    """Describe what our op's tensors lack beside a right op's, or return nothing if that is not plain."""
+    qnn_op = f"QNN's `{ours.type}`"
+    if not ours.inputs or not theirs.inputs or shape_of(ours.inputs[0]) != shape_of(theirs.inputs[0]):
+        return ""
+    if len(ours.inputs) < len(theirs.inputs):
+        return f"input {len(ours.inputs)} of {qnn_op}, counted from 0, which {builder} leaves out"
+    for position, tensors in enumerate(zip(ours.inputs, theirs.inputs, strict=False)):
+        our_shape, their_shape = map(shape_of, tensors)
+        if our_shape != their_shape and math.prod(our_shape) == math.prod(their_shape) > 1:
+            return f"the shape that {builder} gives input {position} of {qnn_op}, counted from 0"
+    our_scales, their_scales = ({*op.input_scales, *op.output_scales} - {""} for op in (ours, theirs))
+    if len(their_scales) == 1 < len(our_scales):
+        return f"the scales that {builder} gives {qnn_op}, which are not the same for all of its tensors"
+    return ""
+
+
 def int64_output(evidence: RootEvidence) -> RootCause | None:
     """Blame the lack of a cast, if only the other framework's graph has an int64 output, and it is right."""
     other_run = evidence.other_framework_run
@@ -181,80 +263,13 @@ def int64_output(evidence: RootEvidence) -> RootCause | None:
         other_run.inspection.qnn
     ):
         return None
-    return _described(
+    return described(
         f"the `Cast` to int64 that {evidence.framework.title} leaves out after a QNN op which writes int32",
         f"{framework_of_result(other_run.result).title}'s QNN graph has that `Cast`, and is right.",
     )
 
 
-def nonfinite_values(evidence: RootEvidence) -> RootCause | None:
-    """Blame HTP's treatment of NaN and infinity, if both frameworks show it, and finite values do not."""
-    if not (_fails_alike_with_same_graph(evidence) and evidence.right_if_ordinary):
-        return None
-    return _described(
-        "HTP's fp16 arithmetic, which does not keep NaN and infinity apart from finite values",
-        "Both frameworks give QNN the same graph and get the same wrong answer. It is right on finite input.",
-    )
-
-
-def rank_five(evidence: RootEvidence) -> RootCause | None:
-    """Blame HTP's check of ops, if the same QNN ops compile at a lower rank."""
-    nearest = evidence.nearest_pass
-    if not (nearest and nearest.change.trait is Trait.RANK and _has_same_op_types(evidence)):
-        return None
-    return _described(
-        "HTP's check of an op, which accepts tensors of rank 5 that its compiler has no kernel for",
-        "HTP accepts each op when asked, and then fails to compile. The same QNN ops are right at rank 4.",
-    )
-
-
-def qnn_op_under_a_condition(evidence: RootEvidence) -> RootCause | None:
-    """Blame one QNN op, if QNN is seen to be at fault, and a variation shows when that op fails.
-
-    Without such a condition, the root would only restate the op.
-    """
-    if evidence.result.status is Status.CRASH:
-        experiment = "The faulting frame is in QNN's library."
-    elif _fails_alike_with_same_graph(evidence):
-        outcome = "get the same wrong answer" if evidence.is_wrong_answer else "fail in the same way"
-        experiment = f"Both frameworks give QNN the same graph, and {outcome}."
-    else:
-        return None
-    nearest, ours = evidence.nearest_pass, evidence.qnn_ops
-    if not (nearest and _has_same_op_types(evidence)):
-        return None
-    passing = main_ops(nearest.run.inspection)
-    changed_ops = differing_ops(ours, passing) if same_ops(ours, passing) else []
-    blamed = op_types(changed_ops or ours)
-    if len(blamed) != 1:
-        return None
-    place = RootPlace(qnn_ops=blamed)
-    root = RootCause(kind=RootKind.QNN_OP, place=place, evidence=experiment, failure=_qnn_failure(evidence))
-    conditioned = _with_trigger(root, evidence)
-    if not (conditioned and changed_ops):
-        return conditioned
-    parameters = [f"`{name}={value}`" for name, (value, _) in differences(ours, passing).items()]
-    return replace(conditioned, condition=" and ".join(parameters))
-
-
-def _has_same_op_types(evidence: RootEvidence) -> bool:
-    """Tell whether the nearest model that passes gives QNN the types of op that the failing model does."""
-    assert evidence.nearest_pass
-    passing = main_ops(evidence.nearest_pass.run.inspection)
-    return bool(passing) and op_types(passing) == op_types(evidence.qnn_ops)
-
-
-def _fails_alike_with_same_graph(evidence: RootEvidence) -> bool:
-    """Tell whether the other framework gives QNN the same ops and parameters, with the same outcome."""
-    other_run = evidence.other_framework_run
-    if not other_run or evidence.parameter_differences != {}:
-        return False
-    if evidence.is_wrong_answer:
-        return same_wrong_answer(evidence.result, other_run.result)
-    return other_run.symptom.same_way(evidence.failing_run.symptom)
-
-
-def _with_trigger(root: RootCause, evidence: RootEvidence) -> RootCause | None:
+def with_trigger(root: RootCause, evidence: RootEvidence) -> RootCause | None:
     """Add the trigger to a root as its condition, or return None if no variation has shown one."""
     nearest = evidence.nearest_pass
     if not (nearest and nearest.change.trigger):
@@ -269,16 +284,7 @@ def _builder_of(ops: Sequence[QnnOp], evidence: RootEvidence) -> RootPlace:
     return RootPlace(part=evidence.framework.title, file=file, qnn_ops=op_types(ops))
 
 
-def _qnn_failure(evidence: RootEvidence) -> str:
-    """Say how QNN fails on the reduced model."""
-    if evidence.result.status is Status.CRASH:
-        return _death(evidence)
-    if evidence.is_wrong_answer:
-        return "is wrong"
-    return "fails to run" if evidence.result.stage is Stage.RUN else "fails to compile"
-
-
-def _death(evidence: RootEvidence) -> str:
+def death(evidence: RootEvidence) -> str:
     """Name the signal or the exception that ended the failing run."""
     result = evidence.result
     if result.status is Status.CRASH:
@@ -288,9 +294,10 @@ def _death(evidence: RootEvidence) -> str:
 
 def _watched(part: Root | None, experiment: str) -> RootCause | None:
     """Return the root for a part that a flow named while it watched the lowering."""
-    return replace(_described(part.text, experiment), is_one_fault=part.whole) if part else None
+    return replace(described(part.text, experiment), is_one_fault=part.whole) if part else None
 
 
-def _described(description: str, experiment: str) -> RootCause:
+def described(description: str, experiment: str) -> RootCause:
+    """Return a root that is so small a part that all of its failures are one fault."""
     place = RootPlace(part=description)
     return RootCause(kind=RootKind.DESCRIBED_PART, place=place, evidence=experiment, is_one_fault=True)

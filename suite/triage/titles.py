@@ -8,10 +8,12 @@ from suite.probes.symptom import framework_of_result, wrong_output
 from suite.records import triggers
 from suite.records.faults import PACKED
 from suite.records.result import REQUIREMENT, Problem, Result, Stage, Status
-from suite.report.text import span
+from suite.report.text import plural, span
 from suite.triage.common import short_name
 from suite.triage.evidence import EXPORTED_GRAPH
 from suite.triage.finding import Finding
+from suite.triage.nearest import literal_in
+from suite.triage.notes import note_on
 
 # No backend and no precision plays a part in these stages.
 BEFORE_BACKEND = (Stage.BUILD, Stage.REFERENCE, Stage.EXPORT)
@@ -39,6 +41,8 @@ _DATA_ARGUMENTS = ("self", "input", "other", "tensors", "source", "src", "values
 _TRAITS_OF_VALUES = (Trait.NEGATIVE_INDEX, Trait.NOT_FINITE, Trait.PAST_INT32, Trait.MAGNITUDE)
 # One op, or a call of it whose arguments are all variables.
 _BARE_CALL = re.compile(r"[\w.]+(\([a-z_]\w*(, [a-z_]\w*)*\))?")
+# The name of a case that the fuzzer made ends in a digest, and tells a reader nothing.
+_GENERATED_NAME = re.compile(r"_[0-9a-f]{6}$")
 _MOST_OPS_NAMED = 4
 _MOST_FEATURES_NAMED = 2
 _MOST_CALL_CHARS = 72
@@ -102,20 +106,41 @@ def _in_precision(finding: Finding) -> str:
 
 def _failing_model(finding: Finding) -> str:
     """Name the reduced model's ops and what is unusual about them, or the case if the ops are many."""
-    reduced = finding.reduced or finding.lead.reduced
-    distinct_ops = {short_name(step.op) for step in finding.steps}
-    if not reduced or not 0 < len(distinct_ops) <= _MOST_OPS_NAMED:
-        return span(finding.lead.failure.result.case, 80)
+    reduced, case = finding.reduced or finding.lead.reduced, finding.lead.failure.result.case
+    distinct_ops = list(dict.fromkeys(short_name(step.op) for step in finding.steps))
+    if not (reduced and distinct_ops):
+        return span(case, 80)
+    if len(distinct_ops) > _MOST_OPS_NAMED:
+        first_ops = " + ".join(map(span, distinct_ops[:_MOST_OPS_NAMED]))
+        more = plural(len(distinct_ops) - _MOST_OPS_NAMED, "more op")
+        return f"{first_ops} + {more}" if _GENERATED_NAME.search(case) else span(case, 80)
     calls = _calls(finding, reduced)
     ops = " + ".join(span(call) for call in dict.fromkeys(calls))
-    if finding.nearest_pass and (trigger := finding.nearest_pass.change.trigger):
+    if trigger := _trigger(finding):
         return ops if trigger.strip("`") in ops else f"{ops} with {trigger}"
     features = _unusual_features(finding, reduced)
-    if not features and reduced.tensors and len(calls) == 1 and _BARE_CALL.fullmatch(calls[0]):
+    is_bare = len(calls) == 1 and _BARE_CALL.fullmatch(calls[0])
+    if is_bare and reduced.tensors and not (features or finding.root or finding.attribution.suspect):
         # Nothing else says what is special about this use of a common op.
         _, _, shape = reduced.tensors[0]
         features = [f"input shape {list(shape)}"]
     return f"{ops} with {' and '.join(features[:_MOST_FEATURES_NAMED])}" if features else ops
+
+
+def _trigger(finding: Finding) -> str:
+    """Return what the fault is known to need, or nothing if that is not known."""
+    ignored = finding.evidence.ignored_argument if finding.evidence else ""
+    sources = [step.named_arguments[ignored] for step in finding.steps if ignored in step.named_arguments]
+    if sources and literal_in(sources[0]) is not None:
+        return span(f"{ignored}={sources[0]}")
+    if not finding.nearest_pass:
+        note = note_on(finding.evidence) if finding.evidence and finding.attribution.suspect else None
+        return note.trigger if note else ""
+    change = finding.nearest_pass.change
+    numbers = change.value if isinstance(change.value, list) else []
+    # The list itself is in the call, and its sign says more.
+    has_negative = any(isinstance(number, int | float) and number < 0 for number in numbers)
+    return f"a negative {span(change.argument)}" if has_negative else change.trigger
 
 
 def _calls(finding: Finding, reduced: ReducedModel) -> list[str]:
@@ -139,8 +164,7 @@ def _with_arguments(step: Step, dropped: Collection[str]) -> str:
     arguments = list(step.choices)
     for name, code in step.keywords.items():
         if name not in dropped:
-            is_string = code.startswith('"')
-            arguments.append(f"{name}={code}" if is_string else name)
+            arguments.append(name if literal_in(code) is None else f"{name}={code}")
     op = short_name(step.op)
     return f"{op}({', '.join(arguments)})" if arguments else op
 
@@ -149,11 +173,18 @@ def _unusual_features(finding: Finding, reduced: ReducedModel) -> list[str]:
     """List what may trigger the fault: what a rewrite avoided, unusual arguments, and unusual tensors."""
     facts = [fact for facts_of_op in finding.lead.trigger.values() for fact in facts_of_op]
     phrases = [finding.workaround.avoids, *(_phrase_for(fact, facts) for fact in facts), *reduced.traits]
-    left_out = {""}
-    # An export sees no values, so they cannot be why it crashes or raises.
-    if finding.status is not Status.MISMATCH and finding.shown_run.result.stage is Stage.EXPORT:
+    # The model fails alike without these, so they are no trigger.
+    left_out = {
+        "",
+        *(change.trigger for change in (finding.evidence.failed_changes if finding.evidence else ())),
+    }
+    # An export sees no values, so they cannot be why it crashes or raises. Nor does a lowering in float.
+    result = finding.shown_run.result
+    if finding.status is not Status.MISMATCH and result.stage is Stage.EXPORT:
         left_out.add(NEGATIVE_INDEX)
         left_out.update(reduced.unusual.get(trait, "") for trait in _TRAITS_OF_VALUES)
+    elif finding.status is not Status.MISMATCH and result.stage is Stage.LOWER and not result.quantized:
+        left_out.update(reduced.unusual.get(trait, "") for trait in (Trait.NOT_FINITE, Trait.MAGNITUDE))
     return [phrase for phrase in dict.fromkeys(phrases) if phrase not in left_out]
 
 

@@ -68,11 +68,11 @@ def test_the_owner_and_the_root(prober, pair, case, flow, owner, root):
     [
         slow("scatter_elements_with_negative_indices", "onnxruntime-qnn", "negative index"),
         slow("isnan", "qairt", "NaN"),
-        # Wrong on any values, so nothing tells the provider from QAIRT.
-        slow("averagepool_2d_pads", "unknown", "pads"),
+        slow("averagepool_2d_pads", "qairt", "pads=[2, 2, 2, 2]"),
+        slow("resize_downsample_scales_linear", "onnxruntime-qnn", "scales=[1.0, 1.0, 0.6, 0.6]"),
     ],
 )
-def test_ordinary_values_tell_the_owner_where_there_is_no_second_framework(prober, pair, case, owner, words):
+def test_variations_tell_the_owner_where_there_is_no_second_framework(prober, pair, case, owner, words):
     (finding,) = findings_of(prober, pair(SUITES["onnx"], f"onnx_{case}", "ort_qnn"))
     assert finding.owner.name == owner and words in title(finding), finding.owner.reason
 

@@ -99,7 +99,7 @@ PROVEN = {
     ),
 }
 UNPROVEN = {
-    "no comparison": ("unknown", evidence(wrong("a"))),
+    "no comparison": ("unknown", evidence(wrong("a"), graph(mode="2"))),
     "one wrong answer under no condition": ("qairt", evidence(wrong("a"), comparisons=WRONG_ALIKE)),
     "a crash under no condition": ("qairt", evidence(crash("a", "qnn", "0x10"))),
     "equal graphs, of which one is right": (

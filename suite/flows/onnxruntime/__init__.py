@@ -25,6 +25,8 @@ _EXPORTER_IS_WRONG = {
     "ONNX's reference evaluator, so the translation is wrong.",
     "wrong": "The exported model is wrong in ONNX's reference evaluator too.",
     "raises": "ONNX's reference evaluator has every op of the exported model, and refuses it too.",
+    "invalid arguments": "The CPU provider says that the exported model gives an op invalid arguments, "
+    "which ONNX's reference evaluator does not check.",
 }
 
 
@@ -66,6 +68,10 @@ class OnnxRuntime(Framework):
         ),
         "Having zero graph inputs is not supported": (
             "the QNN provider's choice of partitions, which makes a QNN graph that has no input"
+        ),
+        r"OpType:\w+Pool with domain:com.ms.internal.nhwc": (
+            "the QNN provider's builder for pools, which accepts the node before the change of layout "
+            "and refuses it after"
         ),
         r"OpType:(\w+) with domain:com.ms.internal.nhwc": (
             r"the QNN provider's builder for `\1`, which accepts the node before the change of layout "

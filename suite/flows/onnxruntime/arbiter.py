@@ -16,7 +16,7 @@ from onnx.reference import ReferenceEvaluator
 from suite.core import torch_internals
 from suite.flows import graphs, versions
 from suite.flows.base import Tensors
-from suite.flows.onnxruntime import sessions
+from suite.flows.onnxruntime import internals, sessions
 from suite.judge.on_cpu import all_close
 from suite.records.inspection import Root
 
@@ -78,9 +78,18 @@ def _verdict(model: onnx.ModelProto, inputs: Tensors, expected: Tensors) -> str:
         lacks_op = isinstance(error, NotImplementedError) or isinstance(error.__cause__, NotImplementedError)
         return "lacks an op" if lacks_op else "raises"
     if all_close(outputs, expected):
-        return "right"
+        return "invalid arguments" if _has_invalid_arguments(model, inputs) else "right"
     evaluated = [torch.as_tensor(output) for output in outputs]
     return "wrong alike" if _is_right_on_cpu(model, inputs, evaluated) else "wrong"
+
+
+def _has_invalid_arguments(model: onnx.ModelProto, inputs: Tensors) -> bool:
+    """Tell whether one of the CPU provider's kernels says that its inputs break the op's specification."""
+    try:
+        sessions.cpu_function(model.SerializeToString())(inputs)
+    except Exception as error:
+        return isinstance(error, internals.InvalidArgument) and "while running" in str(error)
+    return False
 
 
 def _is_right_on_cpu(model: onnx.ModelProto, inputs: Tensors, expected: Tensors) -> bool:

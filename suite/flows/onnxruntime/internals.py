@@ -2,4 +2,5 @@
 
 from onnxruntime.capi import onnxruntime_pybind11_state
 
+InvalidArgument = onnxruntime_pybind11_state.InvalidArgument
 NoKernel = onnxruntime_pybind11_state.NotImplemented

@@ -18,7 +18,7 @@ import torch
 from suite.core import torch_internals
 from suite.flows import custom_ops, graphs, htp, log_reader, quantizer_rewrites
 from suite.flows.arithmetic import warn_if_mostly_float
-from suite.flows.base import Flow, Job, Lowered, precision_of
+from suite.flows.base import Flow, Job, Lowered, Skip, precision_of
 from suite.flows.lowering import PREPARED_RUNG, Lowering, Setup
 from suite.flows.onnxruntime import (
     arithmetic,
@@ -107,6 +107,7 @@ def _users_model(file: Path, lowering: Lowering) -> onnx.GraphProto:
 def _export(job: Job, lowering: Lowering) -> onnx.GraphProto:
     """Export the model to ONNX, give the judge that model's outputs on the CPU, and return its graph."""
     program = job.program()
+    _skip_complex_edges(program, job)
     registered = custom_ops.onnx_translations()
     translations = {
         operator: registered[graphs.op_name(operator)]
@@ -125,6 +126,17 @@ def _export(job: Job, lowering: Lowering) -> onnx.GraphProto:
     except internals.NoKernel:
         job.warn("the CPU provider has no kernel for this ONNX model, so the export was not checked apart")
     return _graph(path)
+
+
+def _skip_complex_edges(program: torch.export.ExportedProgram, job: Job) -> None:
+    """Skip a model that takes or returns a complex tensor, since its ONNX model has another interface."""
+    outputs = [node.meta.get("val") for node in program.graph.output_node().all_input_nodes]
+    edges = [*(job.calls[0] if job.calls else ()), *outputs]
+    if any(isinstance(tensor, torch.Tensor) and tensor.is_complex() for tensor in edges):
+        raise Skip(
+            "the ONNX exporter turns a complex input or output into pairs of floats. Have the model take and "
+            "return those, with torch.view_as_complex and torch.view_as_real"
+        )
 
 
 def _prepare(job: Job, lowering: Lowering) -> onnx.GraphProto:
