@@ -211,8 +211,9 @@ def _argument_changes(reduction: Reduction, model: ReducedModel) -> Iterator[Mod
         for name, code in graph.steps[index].named_arguments.items()
         if name not in (*cut.dropped(index), *_IDLE_ARGUMENTS)
     ]
+    last_first = arguments[::-1]
     # A flag that is set is usually the rarest, as `ceil_mode` is beside `stride`, and then the last argument.
-    for index, name, code in sorted(arguments[::-1], key=lambda argument: argument[2] not in _SET_FLAGS):
+    for index, name, code in sorted(last_first, key=lambda argument: argument[2] not in _SET_FLAGS):
         without = replace(cut, without=(*cut.without, (index, name)))
         if name in graph.steps[index].keywords and not has_dead_node(graph, without):
             yield ModelChange(
@@ -224,7 +225,7 @@ def _argument_changes(reduction: Reduction, model: ReducedModel) -> Iterator[Mod
             )
     # A few wrong booleans may all come right by chance along another axis.
     has_wrong_booleans = reduction.failing_run.symptom.output_kind == "bool"
-    for index, name, code in reversed(arguments):
+    for index, name, code in last_first:
         if has_wrong_booleans and names_an_axis(name):
             continue
         for value in other_values(name, literal_in(code)):
