@@ -1,7 +1,7 @@
 """The reader of exported PyTorch graphs. Runs in the child.
 
 `outline` gives each node's op, place and connections, which is all that `explain` needs. `read` adds the
-source of each step, from which cuts are written.
+source of each step, from which cuts are written. `read_without_running` needs no values for that.
 """
 
 import operator
@@ -54,11 +54,7 @@ def read(subject: TorchSubject) -> tuple[Graph, dict[str, torch.Tensor]]:
     state = {spec.arg.name: copies([stored[spec.target]])[0] for spec in state_specs}
     inputs = list(signature.user_inputs)
     mutated_state = [spec.arg.name for spec in state_specs if spec.target in subject.mutated_buffers]
-    helpers = {
-        node.name: _helper_source(node, program.graph_module)
-        for node in program.graph.nodes
-        if node.op == "get_attr"
-    }
+    helpers = _helpers_of(program)
 
     first_values = dict(zip([*state, *inputs], copies([*state.values(), *subject.calls[0]]), strict=True))
     writer = _StepWriter(first_values, helpers, varying={*inputs, *mutated_state})
@@ -74,6 +70,45 @@ def read(subject: TorchSubject) -> tuple[Graph, dict[str, torch.Tensor]]:
         helpers=helpers,
     )
     return graph, state
+
+
+def read_without_running(program: torch.export.ExportedProgram, places: Mapping[str, Place]) -> Graph:
+    """Return a program's graph from its shapes alone, so that its weights need hold no values.
+
+    Each step has the plain spelling, and no fact says that a tensor holds a negative number.
+    """
+    signature = program.graph_signature
+    helpers = _helpers_of(program)
+    varying = set(signature.user_inputs)
+    steps = []
+    for node, outlined in outline(program.graph, places).items():
+        step = _with_source(node, outlined, spelling.plain_call(node), helpers)
+        if step.op.startswith("aten."):
+            facts = features.of_node(
+                node, lambda source: source.meta.get("val"), lambda source: source.name in varying
+            )
+            step = replace(step, facts=facts)
+        if varying.intersection(step.reads()):
+            varying.update(step.results, overwritten_by(node))
+        steps.append(step)
+    state_specs = [spec for spec in signature.input_specs if spec.kind in _STATE_KINDS]
+    return Graph(
+        steps=steps,
+        inputs=list(signature.user_inputs),
+        outputs=[spec.arg.name for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT],
+        state={spec.arg.name: _STATE_KINDS[spec.kind] for spec in state_specs},
+        varying=sorted(varying),
+        helpers=helpers,
+    )
+
+
+def _helpers_of(program: torch.export.ExportedProgram) -> dict[str, str]:
+    """Return the source of each function that the program's control flow calls, by name."""
+    return {
+        node.name: _helper_source(node, program.graph_module)
+        for node in program.graph.nodes
+        if node.op == "get_attr"
+    }
 
 
 class _StepWriter:
@@ -95,7 +130,7 @@ class _StepWriter:
             step = replace(step, facts=facts)
         _run_step(step, self._values, self._scope)
         if self.varying.intersection(step.reads()):
-            self.varying.update(step.results, _overwritten_by(node))
+            self.varying.update(step.results, overwritten_by(node))
         return step
 
     def _value_of(self, node: torch.fx.Node) -> Any:
@@ -214,7 +249,7 @@ def _with_source(
         modes=[argument for argument in arguments.values() if isinstance(argument, str)],
         choices=_choices(node, required),
         glue=value is not None and not tensors_of(value),
-        mutates=bool(_overwritten_by(node)),
+        mutates=bool(overwritten_by(node)),
     )
 
 
@@ -253,7 +288,7 @@ def _helper_source(node: torch.fx.Node, owner: torch.fx.GraphModule) -> str:
     return REFERENCE.sub(r"\1", "\n    ".join([f"def {node.name}({parameters}):", *body]))
 
 
-def _overwritten_by(node: torch.fx.Node) -> list[str]:
+def overwritten_by(node: torch.fx.Node) -> list[str]:
     """Return the tensor that an in-place op writes to, and every tensor of which that one is a view."""
     names: list[str] = []
     while getattr(node.target, "namespace", "") == "aten" and node.args:

@@ -121,6 +121,12 @@ class FindingRecord:
         return bool(self.root and self.evidence)
 
     @property
+    def whole_models(self) -> list[str]:
+        """Return those of `real_models` that were seen to fail whole, and not only in a cut."""
+        starts = {model: tuple(f"test_{model}_{flow}_" for flow in self.flows) for model in self.real_models}
+        return [model for model in starts if any(pair.startswith(starts[model]) for pair in self.ids)]
+
+    @property
     def forms(self) -> list["FindingRecord"]:
         """Return each way in which the fault shows: this finding alone, and then those merged into it."""
         return [replace(self, merged=()), *self.merged]

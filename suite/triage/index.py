@@ -13,6 +13,7 @@ from typing import Any
 from suite.core.files import write_whole
 from suite.records.findings import FINDINGS_FILE, MISSING_FEATURE, SLOW, FindingRecord
 from suite.records.result import Status
+from suite.report.advice import some_of
 from suite.report.text import plural, span
 from suite.triage.finding import Finding
 from suite.triage.markup import render
@@ -23,6 +24,7 @@ README_FILE = "README.md"
 CHECKLIST_PREFIX = "missing-features"
 
 _FILED_FIRST = 10
+_MODELS_NAMED = 3
 # An error stops the lowering and says so. A wrong answer or a crash counts as this many errors.
 _HARM_OF_WORSE = 3
 
@@ -221,6 +223,6 @@ def _row(record: FindingRecord, link_to: _LinkMaker) -> list[str]:
         record.root if record.has_proven_root else "",
         ", ".join(span(flow) for flow in record.flows),
         str(len(record.ids)),
-        ", ".join(span(model) for model in record.real_models),
+        some_of([span(model) for model in record.real_models], _MODELS_NAMED),
         progress,
     ]

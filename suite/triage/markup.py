@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from suite.report.advice import some_of
 from suite.report.text import clean, plural, span
 
 
@@ -39,4 +40,5 @@ def _environment() -> jinja2.Environment:
     )
     # JSON's strings, and lists of them, are Python literals too.
     environment.filters.update(span=span, cell=cell, fence=fence, plural=plural, literal=json.dumps)
+    environment.filters["some_of"] = some_of
     return environment

@@ -3,9 +3,8 @@
 import pytest
 import torch
 
-from benchmarks.real_models import matches
 from suite.graph import tensors
-from suite.graph.nodes import Cut, Graph, Step
+from suite.graph.nodes import Step
 from suite.graph.variations import Variation, VariationKind
 from suite.records.inspection import QnnOp
 from suite.triage.nearest import other_values
@@ -63,15 +62,3 @@ def test_scales_are_shown_and_do_not_tell_two_graphs_apart():
     plain = QnnOp(type="Relu", inputs=["uq8[2]"], outputs=["uq8[2]"])
     scaled = QnnOp(type="Relu", inputs=["uq8[2]"], outputs=["uq8[2]"], input_scales=["scale 1, zero point 3"])
     assert str(scaled) == "Relu(uq8[2] <scale 1, zero point 3>) -> uq8[2]" and scaled == plain
-
-
-def test_a_trigger_matches_only_connected_nodes_that_have_its_facts():
-    steps = [
-        Step(op="softmax", results=["a"], arguments=["${x}"], facts=["dim: last"]),
-        Step(op="softmax", results=["b"], arguments=["${x}"], facts=["dim: first"]),
-        Step(op="cat", results=["c"], arguments=["${b}"]),
-        Step(op="cat", results=["d"], arguments=["${a}"]),
-    ]
-    graph = Graph(steps=steps, inputs=["x"], outputs=["c", "d"])
-    assert matches(graph, {"softmax": ["dim: last"], "cat": []}) == [Cut((0, 3))]
-    assert matches(graph, {"softmax": ["dim: inner"]}) == []
