@@ -35,6 +35,9 @@ class AccuracyMoves(Protocol):
     def free_moves(self) -> Iterable[Move]:
         """Return the moves that may gain accuracy with no more bits."""
 
+    def may_help(self, move: Move, attempt: TuneAttempt) -> bool:
+        """Tell whether a free move addresses a loss that this attempt may have."""
+
     def moves_for_accuracy(self, attempt: TuneAttempt, gain_db: float) -> tuple[Sequence[Move], int]:
         """Return the moves that buy accuracy, the best buy first, and how many of them this gain takes."""
 
@@ -129,7 +132,9 @@ class AccuracySearch:
         for move in self._moves.removals_of_free_moves(best.recipe):
             tried = self._simulate(move.apply(best.recipe), move.name)
             loses_little = tried.score.level_db >= best.score.level_db - _FREE_GAIN_DB
-            if self._goal.is_met_safely(tried.score) or (self._goal.is_met(tried.score) and loses_little):
+            # Under a bar that counts answers, accuracy that costs no speed is kept for new samples' sake.
+            can_spare_it = tried.score.headroom_db is None and self._goal.is_met_safely(tried.score)
+            if can_spare_it or (self._goal.is_met(tried.score) and loses_little):
                 best = tried
             elif not tried.score.was_refused and _sentence_start(move) not in best.recipe.reason:
                 best = replace(best, recipe=best.recipe.with_reason(_change_in_words(move, best, tried)))
@@ -151,6 +156,8 @@ class AccuracySearch:
         for move in self._moves.free_moves():
             recipe = move.apply(best.recipe)
             if self._goal.is_met_safely(best.score) or recipe == best.recipe:
+                continue
+            if not self._moves.may_help(move, best):
                 continue
             tried = self._simulate(recipe, move.name)
             if tried.score.gains_on(best.score, -_FREE_GAIN_DB if move.is_usually_needed else _FREE_GAIN_DB):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from suite.core.errors import UsageError
 from suite.explain.explainer import Explainer, has_backend_fault
-from suite.explain.layers import Analysis
+from suite.explain.layers import Analysis, Cause
 from suite.flows import flow_named
 from suite.probes.outcome import ProbeResult
 from suite.probes.prober import Prober
@@ -20,6 +20,8 @@ from suite.tune import free_moves, moves, prices
 from suite.tune.moves import Move
 from suite.tune.scores import REFUSED, Score, TuneAttempt
 from suite.tune.workarounds import Workarounds, fewer_partitions
+
+_WIDE_RANGES = (Cause.OUTLIER, Cause.MASK)
 
 
 class PairBench:
@@ -50,6 +52,7 @@ class PairBench:
         # None stands for a recipe that was refused.
         self._runs: dict[tuple[str, bool], ProbeResult | None] = {}
         self._runs_reported = 0
+        self._analyses: dict[tuple[str, bool], Analysis] = {}
         # For the nodes of each entry that was proposed: the SQNR that their error left before it.
         self._effects_db: dict[tuple[str, ...], float | None] = {}
 
@@ -86,6 +89,14 @@ class PairBench:
     def free_moves(self) -> Iterable[Move]:
         fitting = free_moves.rewrites_that_may_help(self._prober, self._plain)
         return free_moves.free_moves(flow_named(self._plain.flow), fitting)
+
+    def may_help(self, move: Move, attempt: TuneAttempt) -> bool:
+        if move.narrows == "whole weights":
+            return not attempt.recipe.per_channel
+        if move.narrows == "activations" and self._activation_bits != 8:
+            # Sixteen bits hold any ordinary range. A search that goes on to add bits reuses this analysis.
+            return any(culprit.cause in _WIDE_RANGES for culprit in self._analyse(attempt).culprits)
+        return True
 
     def moves_for_accuracy(self, attempt: TuneAttempt, gain_db: float) -> tuple[Sequence[Move], int]:
         culprits = self._analyse(attempt).culprits
@@ -173,10 +184,13 @@ class PairBench:
         return run
 
     def _analyse(self, attempt: TuneAttempt) -> Analysis:
-        self._say("Finding the nodes that lose most")
-        result = self.run_of(attempt).result
-        on_backend = not attempt.simulated and bool(result.outputs)
-        return self._explainer.analyse(self._target_with(attempt.recipe), result, on_backend=on_backend)
+        key = _run_key(attempt.recipe, simulated=attempt.simulated)
+        if key not in self._analyses:
+            self._say("Finding the nodes that lose most")
+            result, target = self.run_of(attempt).result, self._target_with(attempt.recipe)
+            on_backend = not attempt.simulated and bool(result.outputs)
+            self._analyses[key] = self._explainer.analyse(target, result, on_backend=on_backend)
+        return self._analyses[key]
 
 
 def outcome_in_words(result: Result) -> str:

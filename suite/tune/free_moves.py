@@ -11,12 +11,13 @@ from suite.probes.target import Target
 from suite.records.recipe import SEQUENTIAL_MSE, Purpose, Recipe, RewriteEntry
 from suite.rewrites import REWRITES
 from suite.tune import moves
-from suite.tune.moves import FOR_ACCURACY, Move, MoveCost
+from suite.tune.moves import FOR_ACCURACY, Move, MoveCost, Narrowed
 
 # Each of these removes a loss that is large enough to hide the others, so they are first tried together.
 _USUAL_REWRITES = ("shrink_mask_fill", "widen_bias_range", "rms_norm_as_layer_norm")
 # After per-channel weights, this gains more often than the other rewrites do.
 _NEXT_REWRITE = "correct_biases"
+_NARROWED_BY: dict[str, Narrowed] = {"equalize_layers": "whole weights", "smooth_outliers": "activations"}
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,9 @@ def free_moves(flow: Flow, fitting: Collection[str]) -> Iterator[Move]:
     yield from usual
     if precision_of(flow).weight_bits == 4 and SEQUENTIAL_MSE in flow.weight_methods:
         yield _SEARCHED_WEIGHTS.move()
-    yield from (rewrites[name] for name in sorted(rewrites, key=lambda name: name != _NEXT_REWRITE))
-    yield _HISTOGRAM.move()
+    for name in sorted(rewrites, key=lambda name: name != _NEXT_REWRITE):
+        yield replace(rewrites[name], narrows=_NARROWED_BY.get(name, ""))
+    yield replace(_HISTOGRAM.move(), narrows="activations")
 
 
 def rewrites_that_may_help(prober: Prober, target: Target) -> list[str]:

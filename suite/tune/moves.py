@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from typing import Literal
 
 from suite.explain.layers import Cause, Culprit
 from suite.records.recipe import Placement, Purpose, Recipe, RecipeEntry, RewriteEntry
@@ -17,6 +18,7 @@ FOR_ACCURACY = [
 # Up to this many of a fault's nodes are each tried alone on the CPU.
 _TRIED_ALONE = 4
 _NAMES_SHOWN = 3
+Narrowed = Literal["", "activations", "whole weights"]
 
 
 @dataclass(frozen=True, order=True, kw_only=True)
@@ -52,6 +54,8 @@ class Move:
     removes_a_fault: bool = False
     # Whether most models that lose accuracy need the move, though a larger loss may hide what it gains.
     is_usually_needed: bool = False
+    # The ranges that the move narrows, if that is all it does. Whole weights have one scale for the tensor.
+    narrows: Narrowed = ""
     # For a move that takes bits away: the SQNR that the error which it lets back in would leave, if known.
     effect_db: float | None = None
 

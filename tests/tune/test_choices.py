@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from suite.explain.layers import Cause, Culprit
+from suite.explain.layers import Analysis, Cause, Culprit
+from suite.flows import flow_named
 from suite.probes.outcome import ProbeResult
 from suite.probes.target import Target
 from suite.records.cost import Cost
@@ -14,7 +15,9 @@ from suite.records.recipe import Recipe
 from suite.records.result import Check, Output, Problem, Stage, Status, Violation
 from suite.records.runs import Settings
 from suite.sources import CaseRef
+from suite.tune.bench import PairBench
 from suite.tune.comparison import ComparedModel, TuneComparison, advice_on_fp16, table_lines
+from suite.tune.free_moves import free_moves
 from suite.tune.prices import planned_moves
 from suite.tune.samples import split_samples
 from suite.tune.scores import is_near_miss
@@ -148,3 +151,20 @@ def test_the_table_holds_an_earlier_run_to_the_present_bars():
         "plain  misses --require        8  30.0 dB  0.40000  0.50 ms           1        0  1.0 MB",
         "tuned  pass                    8  30.0 dB  0.99900  1.00 ms           1        0  1.0 MB",
     ]
+
+
+@pytest.mark.parametrize(
+    ("bits", "per_channel", "cause", "skipped"),
+    [
+        (8, False, Cause.ROUNDING, []),
+        (8, True, Cause.ROUNDING, ["with equalize_layers"]),
+        (16, False, Cause.OUTLIER, []),
+        (16, False, Cause.ROUNDING, ["with smooth_outliers", "with histogram calibration"]),
+    ],
+)
+def test_a_free_move_is_skipped_where_its_loss_is_absent(bits, per_channel, cause, skipped):
+    analysis = Analysis(layers=[], culprits=[Culprit(cause=cause, nodes=["a"], reach=["a"], detail="")])
+    bench = SimpleNamespace(_activation_bits=bits, _analyse=lambda attempt: analysis)
+    attempt = SimpleNamespace(recipe=Recipe(per_channel=per_channel))
+    proposed = free_moves(flow_named("qnn_16a8w"), ["equalize_layers", "smooth_outliers", "correct_biases"])
+    assert [move.name for move in proposed if not PairBench.may_help(bench, move, attempt)] == skipped

@@ -104,3 +104,8 @@ def test_bits_are_added_until_few_answers_have_their_headroom():
     table = {"": right(30, headroom_db=0), "a:float": right(37, headroom_db=6)}
     assert recipe_from(TableBench(table, table, losses="ab")) == ""
     assert recipe_from(TableBench(table, table, losses="ab"), least_headroom_db=6) == "a:float"
+
+
+def test_a_free_gain_is_kept_under_a_bar_that_counts_answers():
+    table = {"": lossy(10), MASK: right(35, headroom_db=18), f"per_channel {MASK}": right(50, headroom_db=18)}
+    assert recipe_from(TableBench(table, table, fitting=[MASK])) == f"per_channel {MASK}"

@@ -103,6 +103,9 @@ class TableBench:
     def free_moves(self):
         return free_moves.free_moves(flow_named("qnn_16a8w"), self.fitting)
 
+    def may_help(self, move, attempt):
+        return True
+
     def moves_for_accuracy(self, attempt, gain_db):
         unraised = [culprit for culprit in self.losses if moves.unraised_nodes(attempt.recipe, culprit)]
         return [moves.to_float(culprit, culprit.nodes) for culprit in unraised], 1
