@@ -30,6 +30,21 @@ def conv1d(options: Options) -> Built:
     return _layer(nn.Conv1d, options), (torch.randn(2, 4, 16),)
 
 
+@case
+def conv1d_weight_norm() -> Built:
+    # As in wav2vec2, the graph computes the weight. It is too large for the ONNX exporter to fold.
+    conv = nn.utils.parametrizations.weight_norm(nn.Conv1d(32, 32, 32, padding=16, groups=2), dim=2)
+    # One large value takes the weight's zero point away from the middle of its range.
+    conv.parametrizations.weight.original1.data[0, 0] = 1.0
+    return conv, (torch.randn(1, 32, 10),)
+
+
+@case
+def conv2d_whole_block() -> Built:
+    # Sixteen input channels fill one block, so a flow with block scales has one for each tap of the kernel.
+    return nn.Conv2d(16, 16, 3), (torch.randn(1, 16, 4, 4),)
+
+
 CONV2D = {
     "no_bias": {"bias": False},
     "pointwise_strided": {"kernel_size": 1, "stride": 2},

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from suite import case
-from suite.ops._kit import FLOATS, Built, Fn, trained
+from suite.ops._kit import FLOATS, Built, Fn, trained, weight
 
 Options = dict[str, Any]
 
@@ -50,12 +50,49 @@ def layer_norm(options: Options) -> Built:
     return trained(nn.LayerNorm(**{"normalized_shape": 16, **options})), (_features(2, 3, 5, 16),)
 
 
+@case
+def layer_norm_large_bias() -> Built:
+    # A quantizer that maps the largest bias to the very end of int32's range may round it past that end.
+    norm = nn.LayerNorm(8)
+    norm.bias.data[0] = 5.0
+    return norm, (_features(2, 5, 8),)
+
+
+@case
+def layer_norm_of_constants() -> Built:
+    # As at the start of DETR's decoder, the compiler can work out the norm's input by itself.
+    def start_decoding(x: Tensor, queries: Tensor, linear: nn.Module, norm: nn.Module) -> Tensor:
+        return x + norm(linear(queries) + queries)
+
+    state = {"queries": weight(1, 16, 64), "linear": nn.Linear(64, 64), "norm": trained(nn.LayerNorm(64))}
+    return Fn(start_decoding, **state), (torch.randn(1, 16, 64),)
+
+
+@case
+def layer_norm_residual_tanh() -> Built:
+    # In 16 bits, HTP has been wrong on this block though right without the norm, the sum or the tanh.
+    def block(x: Tensor, norm: nn.Module, linear: nn.Module) -> Tensor:
+        normalized = norm(x)
+        return torch.tanh(linear(normalized) + normalized * 0.125)
+
+    return Fn(block, norm=trained(nn.LayerNorm(32)), linear=nn.Linear(32, 32)), (_features(1, 16, 32),)
+
+
 RMS_NORMS = {name: LAYER_NORMS[name] for name in ("no_affine", "large_eps", "two_dims")}
 
 
 @case(grid={"options": {"plain": {}} | RMS_NORMS})
 def rms_norm(options: Options) -> Built:
     return trained(nn.RMSNorm(**{"normalized_shape": 16, **options})), (_features(2, 5, 16),)
+
+
+@case
+def rms_norm_small_values() -> Built:
+    # Every root is far below 1, so the 1 of a reciprocal does not fit in the range that the roots are given.
+    def written_out(x: Tensor) -> Tensor:
+        return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-5)
+
+    return Fn(written_out), (torch.randn(1, 16, 64) * torch.linspace(0.03, 0.15, 16)[:, None],)
 
 
 @case(grid={"groups": [1, 3]})

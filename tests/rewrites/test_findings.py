@@ -5,8 +5,9 @@ import onnx
 import pytest
 import torch
 
+from suite.ops.convolution import conv1d_weight_norm
 from suite.records.result import Status
-from tests.rewrites.spellings import graph
+from tests.rewrites.spellings import floats, graph
 
 pytestmark = pytest.mark.full
 
@@ -30,6 +31,7 @@ IN_CASES = {
     "give_default_list": [("error-max-pool-b21caf", "qnn", OPS, "max_pool2d_default_stride")],
     "apply_alpha": [("mismatch-rsub-4838ae", "qnn", OPS, "alpha_rsub")],
     "square_by_multiplying": [("error-pow-mean-5208cf", "ort_qnn", HERE, "written_out_rms_norm")],
+    "reciprocal_as_division": [("mismatch-rsqrt-d4448b", "ort_qnn_16a8w", OPS, "rms_norm_small_values")],
     "vector_as_matrix": [("error-matmul-a4505b", "qnn", OPS, "matmul_by_vector")],
     "split_max_and_index": [("crash-min-f43aee", "qnn", OPS, "pick_max_dim1")],
     "sort_as_topk": [("mismatch-argsort-cf4126", "qnn", OPS, "order_topk_smallest")],
@@ -90,6 +92,16 @@ IN_CASES = {
     ],
     "compute_in_float": [("mismatch-to-5e7d05", "ort_qnn", OPS, "found_to_5e7d05")],
 }
+# More faults, each with its status, its flow, its case and the rewrite that mends it.
+IN_REAL_MODELS = [
+    ("error", "qnn", OPS, "conv1d_weight_norm", "fold_constants"),
+    ("error", "ort_qnn_16a8w", OPS, "conv1d_weight_norm", "fold_constants"),
+    ("error", "qnn", OPS, "layer_norm_of_constants", "fold_constants"),
+    ("mismatch", "ort_qnn_16a8w", OPS, "rms_norm_small_values", "rms_norm_as_layer_norm"),
+    ("inconclusive", "ort_qnn_16a8w", HERE, "rms_norm_with_outlier", "rms_norm_as_layer_norm"),
+    ("mismatch", "qnn", OPS, "sin_many_periods", "keep_angles_small"),
+    ("inconclusive", "qnn_16a8w", OPS, "layer_norm_large_bias", "widen_bias_range"),
+]
 SMALL_IMAGE = {"x": (1, 1, 4, 4)}
 TO_8_BY_8 = "int64[4] sizes = {1, 1, 8, 8}"
 # The findings whose models are ONNX files. Each is the model in its finding's script.
@@ -106,6 +118,16 @@ IN_FILES = {
                 "y = ScatterElements<axis = 1>(x, at, new)",
             ),
         ),
+    ],
+    "break_ties": [
+        (
+            "mismatch-topk-6f474d",
+            graph(
+                {"x": torch.tensor([[0, 0, 0, 0], [1, 1, 1, 1], [2, 2, 1, 1]])},
+                "values, y = TopK(x, k)",
+                "int64[1] k = {3}",
+            ),
+        )
     ],
     "pad_then_pool": [
         (
@@ -136,6 +158,43 @@ IN_FILES = {
 }
 
 
+WRITTEN_OUT_RMS_NORM = graph(
+    {"x": torch.linspace(-0.1, 0.1, 128).reshape(1, 4, 32)},
+    "squares = Mul(x, x) mean = ReduceMean(squares, last) sum = Add(mean, eps) root = Sqrt(sum) "
+    "factor = Reciprocal(root) y = Mul(x, factor)",
+    "int64[1] last = {-1}, float eps = {0.00001}",
+)
+# The input of the finding mismatch-batch-norm-90b1f6. Not every input shows that fault.
+FEATURES = torch.tensor([
+    -1.705, -2.392, 2.133, 2.587, 2.198, -2.11, 0.3173, 4.706, 0.5683, -0.4851, 2.125, 1.519,
+    0.6521, -0.3575, 2.877, 1.978, 3.406, 1.169, -1.4, 0.9904, -0.03615, 0.3866, -2.162, 4.413,
+]).reshape(6, 4)  # fmt: skip
+# ONNX files with a fault that was found in a PyTorch model, or in a quantized flow.
+MORE_FILES = [
+    ("mismatch", "ort_qnn_16a8w", WRITTEN_OUT_RMS_NORM, "reciprocal_as_division"),
+    ("mismatch", "ort_qnn_16a8w", WRITTEN_OUT_RMS_NORM, "rms_norm_as_layer_norm"),
+    ("mismatch", "ort_qnn", graph({"x": torch.arange(-127.0, 129.0)}, "y = Sin(x)"), "keep_angles_small"),
+    (
+        "mismatch",
+        "ort_qnn_8a8w",
+        graph(
+            {"x": FEATURES},
+            "y = BatchNormalization(x, scale, bias, mean, variance)",
+            "float[4] scale = {0.996, 1.27, 0.588, 0.632}, float[4] bias = {-0.193, 0.134, -0.01, 0.396}, "
+            "float[4] mean = {-0.0444, 0.132, -0.151, -0.0983}, "
+            "float[4] variance = {0.522, 0.669, 0.794, 1.02}",
+        ),
+        "spell_out_norm",
+    ),
+    (
+        "error",
+        "ort_qnn_16a8w",
+        graph({"x": (2, 4, 3, 5)}, "y = PRelu(x, slopes)", floats("slopes", 4, 1, 1)),
+        "prelu_as_relu",
+    ),
+]
+
+
 def rows_of(table):
     return [pytest.param(rewrite, *row, id=row[0]) for rewrite, rows in table.items() for row in rows]
 
@@ -146,7 +205,8 @@ def recipe_of(rewrite, folder):
 
 
 def assert_mended(finding, plain, rewritten):
-    assert finding.startswith(f"{plain.status}-"), plain.message
+    """`finding` is a status, or a finding's name, which starts with one."""
+    assert plain.status == finding.partition("-")[0], plain.message
     assert (rewritten.status, rewritten.partitions) == (Status.PASS, 1), rewritten.message
 
 
@@ -156,15 +216,46 @@ def test_a_rewrite_mends_a_pytorch_model(attempt, tmp_path, rewrite, finding, fl
     assert_mended(finding, attempt(where, case, flow).result, rewritten.result)
 
 
-@pytest.mark.parametrize(("rewrite", "finding", "build"), rows_of(IN_FILES))
-def test_a_rewrite_mends_an_onnx_file(attempt, tmp_path, rewrite, finding, build):
+@pytest.mark.parametrize(("status", "flow", "where", "case", "rewrite"), IN_REAL_MODELS)
+def test_a_rewrite_mends_a_part_of_a_real_model(attempt, tmp_path, status, flow, where, case, rewrite):
+    rewritten = attempt(where, case, flow, recipe=recipe_of(rewrite, tmp_path))
+    assert_mended(status, attempt(where, case, flow).result, rewritten.result)
+
+
+def test_a_table_of_angles_is_exact_to_fp16_at_late_positions(attempt, tmp_path):
+    case = (HERE, "rotary_late_positions", "ort_qnn")
+    assert attempt(*case).result.metrics["sqnr"] < 20
+    rewritten = attempt(*case, recipe=recipe_of("keep_angles_small", tmp_path)).result
+    assert (rewritten.status, rewritten.partitions) == (Status.PASS, 1), rewritten.message
+    assert rewritten.metrics["sqnr"] > 60
+
+
+def without_and_with(attempt, folder, build, flow, rewrite):
     torch.manual_seed(0)
     model, tensors = build()
-    file, inputs = tmp_path / "model.onnx", str(tmp_path / "inputs.npz")
+    file, inputs = folder / "model.onnx", str(folder / "inputs.npz")
     onnx.save(model, file)
     np.savez(inputs, **{value.name: x.numpy() for value, x in zip(model.graph.input, tensors, strict=True)})
-    rewritten = attempt(file, "model", "ort_qnn", inputs=inputs, recipe=recipe_of(rewrite, tmp_path))
-    assert_mended(finding, attempt(file, "model", "ort_qnn", inputs=inputs).result, rewritten.result)
+    rewritten = attempt(file, "model", flow, inputs=inputs, recipe=recipe_of(rewrite, folder))
+    return attempt(file, "model", flow, inputs=inputs).result, rewritten.result
+
+
+@pytest.mark.parametrize(("rewrite", "finding", "build"), rows_of(IN_FILES))
+def test_a_rewrite_mends_an_onnx_file(attempt, tmp_path, rewrite, finding, build):
+    assert_mended(finding, *without_and_with(attempt, tmp_path, build, "ort_qnn", rewrite))
+
+
+@pytest.mark.parametrize(("status", "flow", "build", "rewrite"), MORE_FILES)
+def test_a_rewrite_mends_the_same_fault_in_an_onnx_file(attempt, tmp_path, status, flow, build, rewrite):
+    assert_mended(status, *without_and_with(attempt, tmp_path, build, flow, rewrite))
+
+
+def test_folding_mends_a_weight_norm_in_an_onnx_file(attempt, tmp_path):
+    def build():
+        module, inputs = conv1d_weight_norm()
+        return torch.onnx.export(module.eval(), inputs, verbose=False).model_proto, inputs
+
+    assert_mended("error", *without_and_with(attempt, tmp_path, build, "ort_qnn_16a8w", "fold_constants"))
 
 
 @pytest.mark.parametrize("flow", ["qnn", "ort_qnn"])
