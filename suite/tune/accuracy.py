@@ -106,16 +106,23 @@ class AccuracySearch:
         """Make free moves, and then costly ones, until the simulation meets the goal or gains no more."""
         least_batch = 1
         free_moves_tried_at = None
+        # The right attempts on the way, which have ever more bits.
+        right_attempts = []
         while not self._goal.is_met_safely(best.score):
             before = best
             if free_moves_tried_at is None or best.score.level_db > free_moves_tried_at + _FREE_RETRY_DB:
                 best = self._with_free_moves(best)
                 free_moves_tried_at = best.score.level_db
+            if best.score.is_right:
+                right_attempts.append(best)
             if not self._goal.is_met(best.score):
                 best, least_batch = self._with_costly_moves(best, least_batch)
             if best is before:
                 break
-        return best
+        if self._goal.is_met(best.score) or best.score.headroom_db is None:
+            return best
+        # The bits that were added for a headroom which is out of reach are kept only if they won some of it.
+        return max(right_attempts, key=lambda attempt: attempt.score.headroom_db or 0.0, default=best)
 
     def narrowed(self, best: TuneAttempt) -> TuneAttempt:
         """Give fewer bits to every entry that can do with those."""

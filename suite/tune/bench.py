@@ -75,7 +75,7 @@ class PairBench:
         if key not in self._runs:
             self._runs[key] = self._probe(recipe, label, simulated=simulated)
         run = self._runs[key]
-        if run is None:
+        if run is None or (simulated and self._leaves_nothing_quantized(recipe, run.result)):
             return TuneAttempt(recipe=recipe, score=REFUSED, simulated=simulated)
         if idle := {entry.position for entry in run.result.idle_entries}:
             layers = [entry for at, entry in enumerate(recipe.layers) if at not in idle or not entry.purpose]
@@ -162,6 +162,11 @@ class PairBench:
         if most := self._plain.settings.speed_bars.get(PARTITIONS):
             proposed += fewer_partitions(run.placement, int(most))
         return proposed
+
+    def _leaves_nothing_quantized(self, recipe: Recipe, result: Result) -> bool:
+        """Tell whether the search has put the whole model in float. That is the fp16 flow, and no recipe."""
+        has_new_layers = recipe.without_notes().layers != self._users_recipe.without_notes().layers
+        return has_new_layers and result.status is Status.INCONCLUSIVE and not result.quantized
 
     def _probe(self, recipe: Recipe, label: str, *, simulated: bool) -> ProbeResult | None:
         """Run a recipe and say how it did. Return None if a move has made it one that does not apply."""

@@ -128,10 +128,14 @@ class Search:
         if attempt.score.has_fault:
             # More bits would not mend a model that the quantizer fails on.
             return self._run(attempt.recipe, "on the backend")
-        accuracy = AccuracySearch(self._bench, self._simulate, self._goal)
-        raised = accuracy.raised(attempt)
+        raised = AccuracySearch(self._bench, self._simulate, self._goal).raised(attempt)
+        if raised.score.is_right and raised.score.headroom_db is not None:
+            # The user asked for the bar, and not for its headroom, so the search settles for what it got.
+            least_headroom_db = min(self._goal.least_headroom_db, raised.score.headroom_db)
+            self._goal = replace(self._goal, least_headroom_db=least_headroom_db)
         if not self._goal.is_met(raised.score):
             return self._run(raised.recipe, "on the backend") if raised.score.is_right else raised
+        accuracy = AccuracySearch(self._bench, self._simulate, self._goal)
         narrowed = accuracy.narrowed(raised)
         on_backend = self._run(accuracy.pruned(narrowed).recipe, "on the backend")
         has_16_bits = narrowed.recipe != raised.recipe

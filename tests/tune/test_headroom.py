@@ -9,6 +9,7 @@ from suite.judge import Tensor
 from suite.judge.accuracy import accuracy
 from suite.pair.headroom import headroom_db
 from suite.tune import moves
+from suite.tune.scores import REFUSED
 from tests.tune.test_choices import planned
 from tests.tune.test_search import MASK, TableBench, lossy, recipe_from, right
 
@@ -109,3 +110,11 @@ def test_bits_are_added_until_few_answers_have_their_headroom():
 def test_a_free_gain_is_kept_under_a_bar_that_counts_answers():
     table = {"": lossy(10), MASK: right(35, headroom_db=18), f"per_channel {MASK}": right(50, headroom_db=18)}
     assert recipe_from(TableBench(table, table, fitting=[MASK])) == f"per_channel {MASK}"
+
+
+@pytest.mark.parametrize(("headroom_with_bits", "expected"), [(0, ""), (3, "a:16")])
+def test_a_headroom_that_is_out_of_reach_costs_no_needless_bits(headroom_with_bits, expected):
+    with_bits = right(35, headroom_db=headroom_with_bits)
+    table = {"": right(30, headroom_db=0), "per_channel": lossy(8), "a:float": with_bits, "a:16": with_bits}
+    table["a:float b:float"] = REFUSED
+    assert recipe_from(TableBench(table, table, losses="ab", bits=8), least_headroom_db=6) == expected
