@@ -19,6 +19,7 @@ from suite.isolation import linux
 from suite.pair.spec import Pair, PairRequest
 from suite.records.answers import AGREEMENT
 from suite.records.codec import decode, plain
+from suite.records.generation import DECODE
 from suite.records.runs import load_run
 from suite.report import speed
 from suite.report.answers import percent
@@ -75,11 +76,14 @@ def tune_model(pair: Sequence[str], data: str, sizes: TuneSizes, folder: Path, *
     if data:
         arguments += ["--data", str(data_in(folder.parent, data))]
 
+    # `tune` works on one graph of a model that generates, and decode is the one that runs for every token.
+    one_graph = [*arguments, "--method", DECODE] if "--generate" in pair else arguments
+
     times = _times_in(folder)
     if times.run_seconds is None:
-        times = _recorded(replace(times, run_seconds=_timed("run", arguments, folder)), folder)
+        times = _recorded(replace(times, run_seconds=_timed("run", one_graph, folder)), folder)
     if times.tune_seconds is None:
-        times = _recorded(replace(times, tune_seconds=_timed("tune", arguments, folder)), folder)
+        times = _recorded(replace(times, tune_seconds=_timed("tune", one_graph, folder)), folder)
     if not TuneFolder(folder / "tune").figures_file.exists():
         return
     if checks_build and times.rebuilds_alike is None:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from suite.probes.prober import Prober
     from suite.probes.target import Target
     from suite.records.result import Result
+    from suite.records.runs import Settings
 
 _STARTED = time.monotonic()
 _LONGEST_PROGRESS_LINE = 400
@@ -121,7 +122,7 @@ def opened_pair(
             target, run = _with_run(prober, Target(pair.case, pair.flow, request.settings), command)
             if run and (graph := _graph_to_work_on(run.result, request.settings.method)):
                 budget.say(f"The model generates, and {command} works on one graph. Taking --method {graph}")
-                settings = replace(request.settings, method=graph)
+                settings = _for_one_graph(request.settings, graph, budget.say)
                 target, run = _with_run(prober, Target(pair.case, pair.flow, settings), command)
             yield OpenedPair(prober=prober, target=target, run=run, folder=folder)
 
@@ -145,6 +146,17 @@ def _graph_to_work_on(result: "Result", method: str | None) -> str:
     if method or not result.task or result.task.name != GENERATION:
         return ""
     return result.graph or DECODE
+
+
+def _for_one_graph(settings: "Settings", graph: str, say: Callable[[str], None]) -> "Settings":
+    """Return the settings for one graph of a model, without any bar that the graph has no figure for."""
+    from suite.records.answers import AGREEMENT
+    from suite.records.generation import ENCODER
+
+    require = dict(settings.require)
+    if graph == ENCODER and require.pop(AGREEMENT, None) is not None:
+        say(f"The encoder chooses no tokens, so --require {AGREEMENT} does not apply to it")
+    return replace(settings, method=graph, require=require)
 
 
 def _check_flows(names: Sequence[str], command: str) -> None:
