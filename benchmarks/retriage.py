@@ -29,6 +29,7 @@ from suite.records.result import pair_id
 from suite.records.runs import Manifest, Run, Settings
 from suite.sources import CaseRef
 from suite.triage import older_findings, pipeline
+from suite.triage.draft import head
 from suite.triage.export import Export
 from suite.triage.finding import Finding
 from suite.triage.index import file_first
@@ -73,6 +74,7 @@ def main() -> None:
     args = parser.parse_args()
 
     export = Export(args.findings, args.out, say)
+    _renew_heads(export, args.findings)
     chosen = _chosen(export, args.names) if args.names else _waiting(export, args.out, takes_all=args.all)
     cases = _cases_for(chosen)
     pairs = {}
@@ -93,6 +95,15 @@ def main() -> None:
             cpu_before = cpu_seconds()
             outcome = _renew(name, pairs[name], SharedPool(pool.probers), args)
             print(f"{name}: {outcome} ({cpu_seconds() - cpu_before:.0f} CPU s)", flush=True)
+    _renew_heads(Export(args.findings, args.out, say), args.findings)
+
+
+def _renew_heads(export: Export, folder: Path) -> None:
+    """Rewrite the table of each draft that lacks something new, such as a link to upstream."""
+    for record in export.records:
+        file = folder / f"{record.dir}.md"
+        if file.exists() and head(record) not in file.read_text() and not export.is_edited(record.dir):
+            export.write_head(record)
 
 
 def _chosen(export: Export, names: Sequence[str]) -> list[FindingRecord]:

@@ -12,7 +12,7 @@ from suite.probes.failure import Failure
 from suite.probes.outcome import OutOfTime, ProbeResult
 from suite.probes.prober import Prober
 from suite.probes.reduce import Reduction
-from suite.probes.symptom import framework_of_result, has_generic_error
+from suite.probes.symptom import framework_of_result, has_generic_error, is_marginal
 from suite.records.inspection import LEAVE_OUT, OptionalPart
 from suite.records.result import Stage
 from suite.triage import nearest, python_stack, rules
@@ -235,7 +235,9 @@ class _Experiments:
             return evidence
         run = self.run(variant, inspect=True)
         has_same_ops = same_ops_and_parameters(evidence.qnn_ops, main_ops(run.inspection))
-        return replace(evidence, right_if_ordinary=has_same_ops and run.result.status.is_right)
+        # A miss that the precision may explain is no fault, here as elsewhere.
+        is_right = run.result.status.is_right or is_marginal(run.result)
+        return replace(evidence, right_if_ordinary=has_same_ops and is_right)
 
     def _run_with_cause(self, cut: Cut | None, flow: str, *, inspect: bool) -> ProbeResult:
         """Run a cut in a flow, and again at the verbose log level if the framework hid an error's cause."""

@@ -186,7 +186,7 @@ def one_op_leaves_the_bridge_no_choice(evidence: RootEvidence) -> Owner | None:
 
 def one_op_is_right_on_ordinary_values(evidence: RootEvidence) -> Owner | None:
     """Blame QAIRT, if the graph is one QNN op that is wrong only on unusual values."""
-    if not (evidence.right_if_ordinary and len(evidence.qnn_ops) == 1):
+    if not (evidence.right_if_ordinary and len(evidence.suspect_ops) == 1):
         return None
     return Owner(
         QAIRT,

@@ -295,13 +295,15 @@ def _rank_changes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelCh
     if not (model.tensors and model.inputs):
         return
     cut, shape = reduction.cut, model.first_shape
-    if Trait.RANK not in model.unusual:
-        for kind, rank in (
-            (VariationKind.HIGHER_RANK, len(shape) + 1),
-            (VariationKind.LOWER_RANK, len(shape) - 1),
-        ):
-            trigger = f"rank-{len(shape)} input"
-            yield ModelChange(cut=_varied(cut, kind), trigger=trigger, replacement=f"rank-{rank} input")
+    if Trait.RANK in model.unusual:
+        return
+    ranks = {VariationKind.HIGHER_RANK: len(shape) + 1}
+    # Dropping a longer axis drops values too, and those may be the very ones that come out wrong.
+    if reduction.failing_run.result.status is not Status.MISMATCH or list(shape[:1]) == [1]:
+        ranks[VariationKind.LOWER_RANK] = len(shape) - 1
+    for kind, rank in ranks.items():
+        trigger = f"rank-{len(shape)} input"
+        yield ModelChange(cut=_varied(cut, kind), trigger=trigger, replacement=f"rank-{rank} input")
 
 
 def _last_op_changes(reduction: Reduction, model: ReducedModel) -> Iterator[ModelChange]:

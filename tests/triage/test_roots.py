@@ -153,3 +153,12 @@ def test_a_cut_that_reads_unwritten_memory_is_no_model(prober, pair):
     graph = prober.graph(failure)
     unfilled = tuple(index for index in graph.nodes if "fill" not in graph.steps[index].op)
     assert prober.reduced(failure, Cut(graph.nodes)) and prober.reduced(failure, Cut(unfilled)) is None
+
+
+def test_a_complex_tensor_at_the_edge_of_an_onnx_model_is_no_fault(prober, pair):
+    failure = pair("suite.ops.linear", "stft_no_center", "ort_cpu")
+    steps = prober.graph(failure).steps
+    last = next(index for index, step in enumerate(steps) if step.family == "view_as_real")
+    for nodes in ((last,), (last - 1,)):
+        result = prober.probe(failure, Cut(nodes)).result
+        assert result.status == "skip" and "complex" in result.message
