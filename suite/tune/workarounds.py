@@ -69,18 +69,28 @@ class Workarounds:
             on_cpu.difference_update(recipe.applied_to(self._target.nodes).nodes("cpu"))
         if not on_cpu:
             return []
-        tried = {entry.name for entry in recipe.rewrites}.union(entry.name for entry, _ in self._onto_htp)
+        on_htp = {node for node, partition in run.placement if partition is not None}
         proposed = []
         for name, fitted in self._fits.items():
-            nodes = [node for node in fitted if node in on_cpu]
-            if nodes and name not in tried:
+            untried = [node for node in fitted if not self._was_tried(name, node, recipe)]
+            if nodes := [node for node in untried if node in on_cpu]:
                 reason = f"{nodes[0]} stays on the CPU, unless you {REWRITES[name].advice}."
-                named = nodes if len(nodes) < len(fitted) else []
+                # An exporter merges equal nodes. A twin that has no place yet would take its sibling's.
+                op, _ = self._target.nodes[nodes[0]]
+                twins = [node for node in untried if node not in on_htp and self._target.nodes[node][0] == op]
+                named = list(dict.fromkeys([*nodes, *twins]))
+                if len(named) == len(fitted):
+                    named = []
                 entry = RewriteEntry(name=name, nodes=named, purpose=Purpose.WORKAROUND, reason=reason)
                 self._onto_htp.append((entry, nodes))
                 proposed.append(moves.rewriting(entry))
                 on_cpu.difference_update(nodes)
         return proposed
+
+    def _was_tried(self, rewrite: str, node: str, recipe: Recipe) -> bool:
+        entries = [*recipe.rewrites, *(entry for entry, _ in self._onto_htp)]
+        # An entry that names modules or ops is the user's, and may hold any node.
+        return any(entry.name == rewrite and (not entry.nodes or node in entry.nodes) for entry in entries)
 
     def in_float_on_htp(self, recipe: Recipe, run: ProbeResult, first_run: ProbeResult) -> list[Move]:
         """Return the move that keeps in float the nodes that HTP took at first, and refuses with this recipe.

@@ -106,6 +106,33 @@ def test_an_op_that_the_recipes_quantization_sends_to_the_cpu_is_tried_in_float(
     assert workarounds.in_float_on_htp(Recipe(), first_run, first_run) == []
 
 
+def rewrites_onto_htp(workarounds, placement):
+    proposed = workarounds.onto_htp(Recipe(), ProbeResult(result(), "", placement))
+    return [(entry.name, list(entry.nodes)) for move in proposed for entry in move.apply(Recipe()).rewrites]
+
+
+def workarounds_where_all_fit(*names):
+    prober = SimpleNamespace(fitting_rewrites=lambda *_: {"index_as_gather": names})
+    return Workarounds(prober, SimpleNamespace(nodes=dict.fromkeys(names, ("index", ""))), quantizes=False)
+
+
+def test_a_node_that_the_exporter_merged_into_one_on_the_cpu_is_rewritten_with_it():
+    workarounds = workarounds_where_all_fit("refused", "merged", "taken")
+    placement = [("refused", None), ("taken", 0)]
+    assert rewrites_onto_htp(workarounds, placement) == [("index_as_gather", ["refused", "merged"])]
+    assert rewrites_onto_htp(workarounds, placement) == []
+
+
+def test_a_rewrite_is_tried_again_for_a_node_that_reaches_the_cpu_later():
+    workarounds = workarounds_where_all_fit("first", "second")
+    assert rewrites_onto_htp(workarounds, [("first", None), ("second", 0)]) == [
+        ("index_as_gather", ["first"])
+    ]
+    assert rewrites_onto_htp(workarounds, [("first", 0), ("second", None)]) == [
+        ("index_as_gather", ["second"])
+    ]
+
+
 def lowered(flow, latency_ms, cosine=0.999, **fields):
     cost = Cost(latency_ms=latency_ms, cycles=1000, complete=True)
     figures = {
