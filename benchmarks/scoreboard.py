@@ -1,14 +1,14 @@
 """Checks ten pretrained models in fp16 and 16a8w, through both frameworks, and writes the docs' table.
 
     python -m benchmarks.scoreboard FOLDER [--model TEXT ...] [-n JOBS] [--write]
-    python -m benchmarks.scoreboard FOLDER --tune [--model TEXT ...] [--samples N] [--check-build] [--write]
+    python -m benchmarks.scoreboard FOLDER --tune [--samples N] [--new-samples N] [--check-build] [--write]
 
-FOLDER keeps a run for each model, and a second call goes on from those. With --write, the table replaces the
-one in docs/reference/scoreboard.md.
+FOLDER keeps a run for each model, and a second call goes on from those. With --write, the tables replace
+those in docs/reference/scoreboard.md.
 
 --tune fills the column "tuned" instead, and keeps its files in FOLDER/tuned. It runs each model in one
 quantized flow with --require agreement=0.98, and then tunes it. The CNN gets 8-bit activations, and the
-others 16. A time "in N runs" is tune's CPU time over that run's, which tune reuses.
+others 16. A time in runs is tune's CPU time over that run's, which tune reuses.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import tuned
+from benchmarks import tuned, tuned_table
 from benchmarks.common import COMPLETED, python_command
 from suite.records.answers import AGREEMENT
 from suite.records.result import Result
@@ -105,7 +105,7 @@ def results_of(model: ScoredModel, folder: Path) -> list[Result]:
 
 def table(folder: Path) -> str:
     """Return the Markdown table of every result in the folder."""
-    tuned_cells = {model: tuned.tuned_cell(model.tuned_folder(folder)) for model in MODELS}
+    tuned_cells = {model: tuned_table.tuned_cell(model.tuned_folder(folder)) for model in MODELS}
     lines = [f"{_HEADER} tuned |", "|---|---|---|--:|--:|--:|--:|---|"]
     for model, tuned_cell in tuned_cells.items():
         rows = [_cells(result) for result in results_of(model, folder)]
@@ -155,11 +155,17 @@ def main() -> None:
             tune_model(model, args)
         else:
             run_model(model, args.flow, args.folder, args.jobs)
-    text = table(args.folder)
-    print(text)
-    if args.write:
-        old_table = re.compile(rf"^{re.escape(_HEADER)}.*\n(\|.*\n)*", re.MULTILINE)
-        PAGE.write_text(old_table.sub(lambda _: text, PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    tuned_folders = {model.short_name: model.tuned_folder(args.folder) for model in MODELS}
+    tables = {_HEADER: table(args.folder), tuned_table.HEADER: tuned_table.details(tuned_folders)}
+    for header, text in tables.items():
+        print(text)
+        if args.write:
+            _replace_table(header, text)
+
+
+def _replace_table(header: str, text: str) -> None:
+    old_table = re.compile(rf"^{re.escape(header)}.*\n(\|.*\n)*", re.MULTILINE)
+    PAGE.write_text(old_table.sub(lambda _: text, PAGE.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 if __name__ == "__main__":

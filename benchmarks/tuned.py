@@ -21,9 +21,6 @@ from suite.records.answers import AGREEMENT
 from suite.records.codec import decode, plain
 from suite.records.generation import DECODE
 from suite.records.runs import load_run
-from suite.report import speed
-from suite.report.answers import percent
-from suite.report.text import plural
 from suite.tune.folder import RECIPE, TuneFolder
 
 # Half of the samples are held back, and fifty is the fewest on which one miss leaves 98%.
@@ -79,7 +76,7 @@ def tune_model(pair: Sequence[str], data: str, sizes: TuneSizes, folder: Path, *
     # `tune` works on one graph of a model that generates, and decode is the one that runs for every token.
     one_graph = [*arguments, "--method", DECODE] if "--generate" in pair else arguments
 
-    times = _times_in(folder)
+    times = times_in(folder)
     if times.run_seconds is None:
         times = _recorded(replace(times, run_seconds=_timed("run", one_graph, folder)), folder)
     if times.tune_seconds is None:
@@ -124,31 +121,6 @@ def _on_new_data(
     return NewAgreement(share=figures.get(AGREEMENT), compared=int(figures["compared"]), unit=tuned.task.unit)
 
 
-def tuned_cell(folder: Path) -> str:
-    """Return the text of the "tuned" column for the model whose folder this is."""
-    times = _times_in(folder)
-    if times.run_seconds is None or times.tune_seconds is None:
-        return "-"
-    runs = f"in {times.tune_seconds / times.run_seconds:.1f} runs"
-    if not TuneFolder(folder / "tune").figures_file.exists():
-        return f"no model, {runs}"
-    printed = rebuilt.printed_figures(folder / "tune")
-    result = printed.comparison.tuned.result
-    outcome = str(result.status)
-    if AGREEMENT in result.metrics:
-        samples = f"{result.calls} {'unseen' if printed.on_held_back else 'searched'}"
-        outcome = f"{percent(result.metrics[AGREEMENT])} on {samples}"
-    parts = [
-        outcome if result.status.is_right else f"not verified, {outcome}",
-        plural(result.partitions, "partition"),
-        f"{plural(sum(result.fallback_ops.values()), 'op')} on the CPU",
-        speed.latency_text(result.cost) if result.cost else "no estimate",
-        runs,
-    ]
-    graph = f", {printed.settings.method} graph" if printed.settings.method else ""
-    return f"`{result.flow}`{graph}: {', '.join(parts)}"
-
-
 def _timed(command: str, arguments: Sequence[str], folder: Path) -> float:
     """Run a command into a new subfolder, keep what it prints, and return its CPU seconds."""
     # An interrupted command has left cached runs, which would make the next one seem quick.
@@ -170,7 +142,8 @@ def _timed(command: str, arguments: Sequence[str], folder: Path) -> float:
     return round(cpu_seconds_of_children() - seconds_before, 1)
 
 
-def _times_in(folder: Path) -> TuneTimes:
+def times_in(folder: Path) -> TuneTimes:
+    """Return what the pass has recorded for the model whose folder this is."""
     file = folder / "times.json"
     return decode(TuneTimes, json.loads(file.read_bytes())) if file.exists() else TuneTimes()
 

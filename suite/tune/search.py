@@ -187,6 +187,10 @@ class Search:
             tried = self._run_move(together(moves), best)
             if tried.score.is_usable and tried.score.cpu_ops < best.score.cpu_ops:
                 best = tried
+            else:
+                # Its recipe would claim to keep ops on HTP that are still on the CPU.
+                self._attempts.remove(tried)
+                self._on_best(best.recipe)
         for move in sorted(self._bench.moves_for_speed(best), key=lambda move: move.cost):
             tried = self._run_move(move, best)
             if tried.score.is_usable and tried.score.demerit <= best.score.demerit:

@@ -297,6 +297,12 @@ def test_ops_leave_the_cpu_in_the_very_first_run():
     assert (recipe_from(bench), bench.ran) == (GATHER, [GATHER])
 
 
+def test_a_rewrite_that_brings_no_op_back_from_the_cpu_is_dropped_even_if_it_saves_cycles():
+    backend = {"": right(cpu_ops=2), GATHER: right(cpu_ops=1, cycles=900)}
+    backend[f"{GATHER} {POOL}"] = right(cpu_ops=1, cycles=800)
+    assert recipe_from(TableBench(backend, onto_htp=[rewrite(GATHER), rewrite(POOL)])) == GATHER
+
+
 @pytest.mark.parametrize(("without_it", "expected"), [(right(), ""), (right(cpu_ops=1), GATHER)])
 def test_a_workaround_stays_only_if_the_model_is_worse_without_it(without_it, expected):
     removal = moves.removal(RewriteEntry(name=GATHER, purpose=Purpose.WORKAROUND))
