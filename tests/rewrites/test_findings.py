@@ -164,11 +164,6 @@ WRITTEN_OUT_RMS_NORM = graph(
     "factor = Reciprocal(root) y = Mul(x, factor)",
     "int64[1] last = {-1}, float eps = {0.00001}",
 )
-# The input of the finding mismatch-batch-norm-90b1f6. Not every input shows that fault.
-FEATURES = torch.tensor([
-    -1.705, -2.392, 2.133, 2.587, 2.198, -2.11, 0.3173, 4.706, 0.5683, -0.4851, 2.125, 1.519,
-    0.6521, -0.3575, 2.877, 1.978, 3.406, 1.169, -1.4, 0.9904, -0.03615, 0.3866, -2.162, 4.413,
-]).reshape(6, 4)  # fmt: skip
 # ONNX files with a fault that was found in a PyTorch model, or in a quantized flow.
 MORE_FILES = [
     ("mismatch", "ort_qnn_16a8w", WRITTEN_OUT_RMS_NORM, "reciprocal_as_division"),
@@ -178,11 +173,10 @@ MORE_FILES = [
         "mismatch",
         "ort_qnn_8a8w",
         graph(
-            {"x": FEATURES},
+            {"x": (6, 4)},
             "y = BatchNormalization(x, scale, bias, mean, variance)",
-            "float[4] scale = {0.996, 1.27, 0.588, 0.632}, float[4] bias = {-0.193, 0.134, -0.01, 0.396}, "
-            "float[4] mean = {-0.0444, 0.132, -0.151, -0.0983}, "
-            "float[4] variance = {0.522, 0.669, 0.794, 1.02}",
+            "float[4] scale = {1, 1, 1, 1}, float[4] bias = {0, 0, 0, 0}, "
+            "float[4] mean = {-0.4, 0.1, -0.2, 0.3}, float[4] variance = {0.5, 0.7, 1.4, 1}",
         ),
         "spell_out_norm",
     ),
