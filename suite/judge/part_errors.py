@@ -139,6 +139,12 @@ class Parts:
             noise_energy = division.sums(noise_power)
             allowed_energy = np.maximum(_PART_FLOOR**2 * signal_energy, noises**2 * noise_energy)
             can_be_judged = (signal_energy > 0) & (division.counts >= fewest_values)
+            if fewest_values > 1:
+                # A cache holds many copied values, which have next to no noise, and a few computed ones.
+                # A few trials cannot tell the noise of those, and it has drowned the part in any case.
+                is_drowned = allowed_energy > signal_energy
+                rests_on_few = noise_energy**2 < fewest_values * division.energies(noise_power)
+                can_be_judged &= ~(is_drowned & rests_on_few)
             is_wrong = can_be_judged & (error_energy > allowed_energy)
             if is_wrong.any():
                 region, named = division.region(is_wrong)

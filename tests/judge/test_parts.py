@@ -2,11 +2,13 @@
 
 import time
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 from suite import ErrorModel
+from suite.judge.part_errors import Parts
 from suite.pair.evidence import Evidence
 from suite.records.result import Check
 from suite.sources.torch_subject import TorchSubject
@@ -187,3 +189,46 @@ def test_trials_that_run_out_of_time_leave_a_mismatch_one():
 
     verdict = evidence_for(slow_after_the_reference, (randn(64),), trial_seconds=0.1).judge([[randn(64)]])
     assert verdict.status == "mismatch" and "ran out of time" in verdict.warnings[0]
+
+
+def cache_violation(spoil):
+    """Judge a cache whose last slot was computed, and whose one tiny new value was lucky in all 3 trials."""
+    dice = np.random.default_rng(0)
+    cache = dice.normal(size=(60, 768))
+    cache[-1, np.abs(cache[-1]) < 0.004] = 1.0
+    cache[-1, 0] = 0.0005
+
+    def rounding_error(error_of_the_tiny_value):
+        error = cache * dice.normal(size=cache.shape) * 2**-11
+        error[-1] = dice.normal(size=768) * 0.005
+        error[-1, 0] = error_of_the_tiny_value
+        return error
+
+    parts = Parts(
+        judged=np.ones(cache.shape, bool),
+        reference=cache,
+        deviations=[rounding_error(0.0006) for _ in range(3)],
+        step_noise=0.0,
+        least_noise=0.0,
+        simulated=False,
+        final=True,
+        jittered_count=0,
+    )
+    return parts.violation(spoil(cache + rounding_error(0.008)) - cache)
+
+
+def test_one_computed_value_among_tiny_copied_ones_may_be_as_far_off_as_its_neighbours():
+    assert cache_violation(lambda cache: cache) is None
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda cache: np.where(np.abs(cache) < 0.01, 0.0, cache),
+        lambda cache: np.concatenate([cache[:-1], 0.8 * cache[-1:]]),
+        lambda cache: np.concatenate([cache[:-1], cache[-2:-1]]),
+    ],
+    ids=["small values flushed", "new slot scaled", "new slot stale"],
+)
+def test_a_fault_in_such_a_cache_is_still_caught(spoil):
+    assert cache_violation(spoil).kind is Check.SQNR
