@@ -25,7 +25,6 @@ class FindingNote:
     log_says: str = ""
     # A pattern for the QNN graph, as a draft lists it but without its scales.
     graph_shows: str = ""
-    framework: str = ""
     problem: str = ""
     needs_quantized_flow: bool = False
     needs_wide_integers: bool = False
@@ -33,6 +32,8 @@ class FindingNote:
     needs_wrong_answer: bool = False
     needs_fallback: bool = False
     needs_float_input: bool = False
+    # The note fits only a framework that builds the QNN graph itself, with no other project's provider.
+    needs_own_bridge: bool = False
     # The note does not fit a model that was seen to fail alike with this variation.
     goes_with: VariationKind | None = None
 
@@ -54,7 +55,7 @@ class FindingNote:
         return (
             self.log_says in evidence.result.message
             and re.search(self.graph_shows, graph) is not None
-            and self.framework in ("", evidence.framework.name)
+            and not (evidence.framework.bridge and self.needs_own_bridge)
             and not (evidence.has_no_float_input and self.needs_float_input)
             and not (
                 self.goes_with and any(change.kind is self.goes_with for change in evidence.failed_changes)
@@ -104,7 +105,7 @@ NOTES = (
     FindingNote(
         finding="mismatch-topk-eq-b7df6d",
         graph_shows=r"(?m)^TopK\(float.*\Z",
-        framework="executorch",
+        needs_own_bridge=True,
         needs_wrong_answer=True,
         needs_fallback=True,
         suspect=_INT64_OUTPUT,
