@@ -44,9 +44,11 @@ def built(job: PairJob, flow: Flow, lowered: Lowered, folder: Path) -> Lowered:
     (folder / BUILD_SCRIPT).write_text(script)
 
     job.stage(Stage.SERIALIZE)
+    job.clock.send(progress=f"running {BUILD_SCRIPT}")
     artifact.unlink(missing_ok=True)
     if subprocess.call([sys.executable, "-P", BUILD_SCRIPT], cwd=folder):
         raise RuntimeError(f"{BUILD_SCRIPT} failed. Run it to see why")
+    job.clock.send(progress="")
     return replace(lowered, artifact=artifact)
 
 

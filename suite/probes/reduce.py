@@ -27,6 +27,7 @@ _SMALLER_SIZES = (2, 4, 16)
 _MULTIPLES = (2, 3, 4)
 _TRIES_IF_INTERMITTENT = 3
 _PROGRESS_SECONDS = 20.0
+_LOWERING_STAGES = (Stage.EXPORT, Stage.QUANTIZE, Stage.LOWER, Stage.SERIALIZE)
 
 
 def fewest_nodes(nodes: Nodes, fails: Callable[[Nodes], bool]) -> Nodes:
@@ -187,7 +188,7 @@ class Reduction:
         if not prober.reduced(self.failure, cut, self.budget.left):
             return None
         for attempt in range(self.tries):
-            run = prober.probe(self.failure, cut, attempt=attempt, within=self.budget.left)
+            run = prober.probe(self._to_probe, cut, attempt=attempt, within=self.budget.left)
             if self._both_crash(run) and not self.is_alike(run):
                 # Another bug would crash the same way twice. A corrupt heap crashes somewhere new.
                 repeat = prober.probe(self.failure, cut, attempt=attempt + 1, within=self.budget.left).symptom
@@ -195,6 +196,18 @@ class Reduction:
             if self.is_alike(run) and not is_marginal(run.result):
                 return run
         return None
+
+    @property
+    def _to_probe(self) -> Failure:
+        """The failure with the settings that its cuts need.
+
+        To show an error of the lowering, a cut need not run, which takes minutes for a large one.
+        """
+        failure = self.failure
+        fails_to_lower = failure.result.status is Status.ERROR and failure.result.stage in _LOWERING_STAGES
+        if fails_to_lower and len(self.graph.nodes) > _MANY_NODES:
+            return replace(failure, settings=replace(failure.settings, compile_only=True))
+        return failure
 
     def _both_crash(self, run: ProbeResult) -> bool:
         return run.symptom.status is Status.CRASH and self.failure.symptom.status is Status.CRASH

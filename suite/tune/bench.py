@@ -133,7 +133,9 @@ class PairBench:
             yield self._workarounds.back_to_the_cpu(recipe)
         if score.is_near_miss and not (self.quantizes or self._workarounds.has_rewrites):
             return
-        analysis, mended = self._analyse(attempt), self._workarounds.mended_nodes(recipe)
+        # The nodes that lose most accuracy say nothing of why a model did not run.
+        analysis = Analysis(layers=[]) if score.stopped_by else self._analyse(attempt)
+        mended = self._workarounds.mended_nodes(recipe)
         failing = None
         if score.has_fault and not score.is_near_miss:
             # The other half of the time is for trying the moves.

@@ -51,6 +51,7 @@ def test_a_buried_fault_reduces_to_its_layer(prober, pair, status, flow, op):
     (step,) = [reduction.graph.steps[n] for n in reduction.cut.nodes if reduction.graph.steps[n].family == op]
     assert step.module == "6"
     assert step.line.startswith("buried.py:")
+    assert reduction._to_probe.settings.compile_only is (status == "error")
 
 
 def test_shapes_shrink_and_a_users_values_go(prober, pair):
