@@ -189,6 +189,14 @@ WORKAROUNDS = (
         in_onnx="arithmetic:keep_exp_small_in_onnx",
     ),
     Rewrite(
+        name="center_keys",
+        advice="take the mean off the attention's keys, so that its scores stay small",
+        example="F.scaled_dot_product_attention(query, key - key.mean(-2, keepdim=True), value)",
+        caveat="a NaN, an Inf or a huge value in a masked key spoils the other keys too",
+        in_torch="attention:center_keys_in_torch",
+        in_onnx="attention:center_keys_in_onnx",
+    ),
+    Rewrite(
         name="keep_angles_small",
         advice="bring the angle into one period, or look up the result by position",
         example="torch.sin(x - (turns := (x / math.tau).round()) * 6 - turns * (math.tau - 6))",

@@ -127,6 +127,10 @@ IN_TORCH = {
     "keep_exp_small": [
         on(lambda x: (F.softplus(x * 100), F.softplus(x, 2), (x * 100).logsumexp((0, 2))), IMAGE)
     ],
+    "center_keys": [
+        on(lambda q, k: F.scaled_dot_product_attention(q, k + 3, k, is_causal=True), IMAGE, IMAGE),
+        on(lambda q, k, mask: (mask + q @ (k + 3).mT / 4).softmax(-1), IMAGE, (2, 3, 5, 6), (7, 5)),
+    ],
     "keep_angles_small": [
         on(rotary, (2, 3, 4), POSITIONS, frequencies=torch.tensor([1.0, 0.03])),
         on(lambda x: ((x * 20).sin(), (x * 20).cos() * torch.arange(6.0).cos()), IMAGE),
@@ -242,6 +246,13 @@ IN_ONNX = {
         ]
     ],
     "prelu_as_relu": [on_image("y = PRelu(x, slopes)", floats("slopes", 3, 1, 1))],
+    "center_keys": [
+        on_image(
+            "keys = Transpose<perm = [0, 1, 3, 2]>(x) scores = MatMul(x, keys) scaled = Div(scores, four) "
+            "masked = Add(mask, scaled) y = Softmax(masked)",
+            f"float four = {{4}}, {floats('mask', 7)}",
+        )
+    ],
     "keep_angles_small": [
         graph(
             {"at": POSITIONS},

@@ -99,6 +99,7 @@ IN_REAL_MODELS = [
     ("error", "qnn", OPS, "layer_norm_of_constants", "fold_constants"),
     ("mismatch", "ort_qnn_16a8w", OPS, "rms_norm_small_values", "rms_norm_as_layer_norm"),
     ("inconclusive", "ort_qnn_16a8w", HERE, "rms_norm_with_outlier", "rms_norm_as_layer_norm"),
+    ("mismatch", "ort_qnn_16a8w", HERE, "attention_with_shared_key", "center_keys"),
     ("mismatch", "qnn", OPS, "sin_many_periods", "keep_angles_small"),
     ("inconclusive", "qnn_16a8w", OPS, "layer_norm_large_bias", "widen_bias_range"),
 ]

@@ -132,3 +132,18 @@ def test_a_rewrite_for_the_other_format_is_refused_unless_it_is_optional():
     with pytest.raises(RecipeError, match="apply_alpha does not apply to an ONNX file"):
         rewrite(subject, "apply_alpha")
     assert rewriting.rewritten(subject, [AppliedRewrite("apply_alpha", optional=True)], print) is None
+
+
+@pytest.mark.parametrize(
+    "attention",
+    [
+        lambda q, k: (q @ k.mT).softmax(-2),
+        lambda q, k: ((q @ k.mT) * q[..., :1]).tanh().softmax(-1),
+        lambda q, k: ((q @ k.mT) * k[..., 0].unsqueeze(-2)).softmax(-1),
+        lambda q, k: ((scores := q @ k.mT).softmax(-1), scores),
+    ],
+    ids=["another axis", "capped scores", "a factor for each key", "scores returned"],
+)
+def test_keys_keep_their_mean_where_it_reaches_the_answer(attention):
+    subject, _ = exported(on(attention, (2, 5, 4), (2, 5, 4)))
+    assert rewriting.fitting(subject, [AppliedRewrite("center_keys")]) == {}
