@@ -131,19 +131,14 @@ class Workarounds:
             return
         result = self._prober.probe(failing.failure, failing.cut, flow=in_float, estimate=True).result
         if result.status.is_right:
-            nodes = list(dict.fromkeys([*culprit.reach, *self._like_nodes(failing)]))
-            move = moves.placing(moves.entry_for(culprit, "float", nodes))
-            cost = replace(move.cost, cycles=_FLOAT_SURCHARGE * _cycles(result))
-            yield replace(move, cost=cost, removes_a_fault=True)
+            move = self._with_like_nodes(moves.entry_for(culprit, "float", culprit.reach), failing)
+            yield replace(move, cost=replace(move.cost, cycles=_FLOAT_SURCHARGE * _cycles(result)))
 
     def on_cpu(self, culprit: Culprit, failing: FailingCut | None) -> Iterator[Move]:
         """Yield the ways to keep a culprit on the CPU."""
         for entry in moves.entries_for_the_cpu(culprit):
             if failing and list(entry.nodes) == list(culprit.nodes):
-                nodes = list(dict.fromkeys([*entry.nodes, *self._like_nodes(failing)]))
-                move = moves.placing(replace(entry, nodes=nodes))
-                # Every like node would have to follow the culprit's, whichever move is made.
-                yield replace(move, cost=moves.placing(entry).cost, removes_a_fault=True)
+                yield self._with_like_nodes(entry, failing)
             else:
                 yield self._without_proof(entry)
 
@@ -177,12 +172,26 @@ class Workarounds:
         except UsageError:
             return None
 
+    def _with_like_nodes(self, entry: RecipeEntry, failing: FailingCut) -> Move:
+        """Return the move that adds an entry for a failing cut, and for the nodes that fail like it.
+
+        Finding those takes a run for each, so that waits until the move is made. They are no part of its
+        cost, since they would have to follow the cut whichever move is made.
+        """
+
+        def add_entry(recipe: Recipe) -> Recipe:
+            nodes = list(dict.fromkeys([*entry.nodes, *self._like_nodes(failing)]))
+            return moves.adding(replace(entry, nodes=nodes))(recipe)
+
+        return replace(moves.placing(entry), apply=add_entry, removes_a_fault=True)
+
     def _like_nodes(self, failing: FailingCut) -> list[str]:
         """Return the nodes that have the op and the arguments of a lone failing node, and fail alone too."""
         if len(failing.cut.nodes) > 1:
             return []
         graph, failure = failing.graph, failing.failure
         faulty = graph.steps[failing.cut.nodes[0]]
+        self._prober.budget.say(f"Looking for other nodes that fail as {faulty.name} does")
         names = []
         for index in graph.nodes:
             step, cut = graph.steps[index], Cut((index,))
