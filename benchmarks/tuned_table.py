@@ -16,9 +16,10 @@ from suite.tune.deliver import PrintedFigures
 from suite.tune.folder import RECIPE, TuneFolder
 
 HEADER = (
-    "| model | recipe | held back | new data | partitions | CPU ops | latency | in fp16 | time | rebuilt |"
+    "| model | N | recipe | held back | new data | partitions | CPU ops | latency | in fp16 | time "
+    "| rebuilt |"
 )
-_ALIGNMENT = "|---|---|---|---|--:|--:|--:|--:|--:|---|"
+_ALIGNMENT = "|---|--:|---|---|---|--:|--:|--:|--:|--:|---|"
 
 
 def tuned_cell(folder: Path) -> str:
@@ -26,8 +27,10 @@ def tuned_cell(folder: Path) -> str:
     printed, new_agreement = _printed(folder), times_in(folder).on_new_data
     if printed is None:
         return "-" if times_in(folder).tune_seconds is None else "no model"
-    agreement = _on_new_data(new_agreement) if new_agreement else _held_back(printed)
-    return f"`{printed.comparison.tuned.result.flow}`: {agreement}"
+    result = printed.comparison.tuned.result
+    if new_agreement and result.status.is_right:
+        return f"`{result.flow}`: {_on_new_data(new_agreement)}"
+    return f"`{result.flow}`: {_held_back(printed)}{' held back' if printed.on_held_back else ''}"
 
 
 def details(folders: Mapping[str, Path]) -> str:
@@ -41,6 +44,7 @@ def details(folders: Mapping[str, Path]) -> str:
         tuned, in_float = printed.comparison.tuned.result, printed.comparison.in_float
         cells = [
             f"`{name}`",
+            str(printed.settings.dims["samples"]),
             _changes(Recipe.load(str(folder / "tune" / RECIPE))),
             _held_back(printed),
             _on_new_data(times.on_new_data) if times.on_new_data else "-",
@@ -53,7 +57,9 @@ def details(folders: Mapping[str, Path]) -> str:
         ]
         lines.append(f"| {' | '.join(cells)} |")
     if ratios:
-        lines.append(f"| median | | | | | | | | {statistics.median(ratios):.1f} runs | |")
+        lines.append(
+            f"| median of these {len(ratios)} | | | | | | | | | {statistics.median(ratios):.1f} runs | |"
+        )
     return "\n".join(lines) + "\n"
 
 

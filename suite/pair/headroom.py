@@ -53,7 +53,7 @@ def _with_scaled_error(outputs: Calls, floats: Calls, factor: float) -> Calls:
 
 def _scaled(output: Tensor, exact: Tensor, factor: float) -> Tensor:
     """Multiply the error of one output. Integers, and what is not finite in the float model, are kept."""
-    if output.values.dtype.kind != "f" or output.values.shape != exact.values.shape:
+    if factor == 1 or output.values.dtype.kind != "f" or output.values.shape != exact.values.shape:
         return output
     with np.errstate(all="ignore"):
         values = output.values + (factor - 1) * (output.values - exact.values)

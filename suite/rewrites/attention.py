@@ -15,6 +15,7 @@ from suite.rewrites.onnx_edits import (
     attribute_of,
     each_onnx_node,
     has_static_shape,
+    is_stored,
     shape_of,
     stored_input,
 )
@@ -22,6 +23,7 @@ from suite.rewrites.torch_edits import (
     add_call,
     arguments_of,
     aten_name,
+    constant_value,
     each_torch_node,
     example,
     set_argument,
@@ -51,7 +53,9 @@ def center_keys_in_torch(node: Node) -> bool:
     keys = node.args[1]
     if aten_name(node) == "scaled_dot_product_attention":
         return set_argument(node, "key", add_call(node, _without_mean, keys, -2))
-    if example(keys).ndim < 2 or not _only_softmax_reads_in_torch(node):
+    # A product with a stored weight, as in a classifier, is no attention.
+    are_keys = example(keys).ndim > 1 and example(keys).is_floating_point() and constant_value(keys) is None
+    if not (_only_softmax_reads_in_torch(node) and are_keys):
         return False
     node.update_arg(1, add_call(node, _without_mean, keys, -1))
     return True
@@ -76,11 +80,8 @@ def _only_softmax_reads_in_onnx(scores: ir.Value) -> bool:
 @each_onnx_node("MatMul")
 def center_keys_in_onnx(node: ir.Node) -> bool:
     keys, writer = node.inputs[1], NodeWriter(node)
-    if (
-        not has_static_shape(keys)
-        or len(shape_of(keys)) < 2
-        or not _only_softmax_reads_in_onnx(node.outputs[0])
-    ):
+    are_keys = has_static_shape(keys) and len(shape_of(keys)) > 1 and not is_stored(keys)
+    if not (are_keys and _only_softmax_reads_in_onnx(node.outputs[0])):
         return False
     mean = writer.reduce("ReduceMean", keys, [len(shape_of(keys)) - 1])
     node.replace_input_with(1, writer.add("Sub", keys, mean))

@@ -16,12 +16,12 @@ _FREE_GAIN_DB = 1.0
 LARGE_GAIN_DB = 3.0
 # A large loss hides what the free moves gain, so they are tried again once the level has risen by this much.
 _FREE_RETRY_DB = 10.0
-# A batch of moves aims this far above the bar, or this far above the present level if the bar has no level.
+# A batch of moves aims this far above the bar, or this far above the present SQNR if the distance is unknown.
 _AIM_PAST_THE_BAR_DB = 1.0
 _BLIND_STEP_DB = 6.0
 # Free moves are made until a bar that counts answers has this much headroom. No speed is given up for that.
 _WANTED_HEADROOM_DB = 9.0
-# Bits are not taken away again below this much headroom, since the backend adds an error of its own.
+# Taking bits away may not bring the headroom down to less than this. The backend adds an error of its own.
 _KEPT_HEADROOM_DB = 3.0
 # Each saving that is tried costs a simulation. Up to this many entries are each left out alone, and a list of
 # savings that fails is halved this many times.
@@ -102,7 +102,7 @@ class AccuracySearch:
         self._simulate = simulate
         self._goal = goal
 
-    def raised(self, best: TuneAttempt) -> TuneAttempt:
+    def with_enough_accuracy(self, best: TuneAttempt) -> TuneAttempt:
         """Make free moves, and then costly ones, until the simulation meets the goal or gains no more."""
         least_batch = 1
         free_moves_tried_at = None
@@ -124,7 +124,7 @@ class AccuracySearch:
         # The bits that were added for a headroom which is out of reach are kept only if they won some of it.
         return max(right_attempts, key=lambda attempt: attempt.score.headroom_db or 0.0, default=best)
 
-    def narrowed(self, best: TuneAttempt) -> TuneAttempt:
+    def with_16_bits(self, best: TuneAttempt) -> TuneAttempt:
         """Give fewer bits to every entry that can do with those."""
         return self._with_savings(best, self._moves.narrowings(best.recipe))
 

@@ -17,7 +17,7 @@ from suite.tune.moves import Move, together
 from suite.tune.scores import Score, TuneAttempt
 
 _ROUNDS = 24
-# The backend adds error of its own. Where it misses and its simulation does not, the search aims this higher.
+# The backend adds error of its own. If it misses and its simulation does not, the goal rises by this much.
 _BACKEND_MARGIN_DB = 3.0
 
 
@@ -63,6 +63,8 @@ class Search:
         self._goal = goal
         self._on_best = on_best
         self._attempts: list[TuneAttempt] = []
+        # The rewrites for ops on the CPU that failed as one batch. One of them may have spoilt the others.
+        self._to_try_alone: list[Move] = []
         self.out_of_time = False
 
     def run(self) -> TuneAttempt | None:
@@ -80,7 +82,7 @@ class Search:
 
         A near miss is usable too, so it beats a right run that has more ops on the CPU.
         """
-        # Of two attempts that are level, the later one has had more taken out of it.
+        # Of two attempts that tie, the later one has had more taken out of it.
         attempts = [attempt for attempt in reversed(self._attempts) if not attempt.score.was_refused]
         on_backend = [attempt for attempt in attempts if not attempt.simulated]
         if usable := [attempt for attempt in on_backend if attempt.score.is_usable]:
@@ -116,6 +118,8 @@ class Search:
             breaks_the_quantizer = simulated and tried.score.has_fault
             if not (tried.score.was_refused or breaks_the_quantizer):
                 return tried
+            if len(moves) > 1:
+                self._to_try_alone += moves
         return self._attempt(recipe, "as it is", simulated=simulated)
 
     def _recover_accuracy(self, attempt: TuneAttempt) -> TuneAttempt:
@@ -128,7 +132,7 @@ class Search:
         if attempt.score.has_fault:
             # More bits would not mend a model that the quantizer fails on.
             return self._run(attempt.recipe, "on the backend")
-        raised = AccuracySearch(self._bench, self._simulate, self._goal).raised(attempt)
+        raised = AccuracySearch(self._bench, self._simulate, self._goal).with_enough_accuracy(attempt)
         if raised.score.is_right and raised.score.headroom_db is not None:
             # The user asked for the bar, and not for its headroom, so the search settles for what it got.
             least_headroom_db = min(self._goal.least_headroom_db, raised.score.headroom_db)
@@ -136,7 +140,7 @@ class Search:
         if not self._goal.is_met(raised.score):
             return self._run(raised.recipe, "on the backend") if raised.score.is_right else raised
         accuracy = AccuracySearch(self._bench, self._simulate, self._goal)
-        narrowed = accuracy.narrowed(raised)
+        narrowed = accuracy.with_16_bits(raised)
         on_backend = self._run(accuracy.pruned(narrowed).recipe, "on the backend")
         has_16_bits = narrowed.recipe != raised.recipe
         if has_16_bits and (on_backend.score.has_fault or self._bench.adds_cpu_ops(on_backend)):
@@ -184,17 +188,25 @@ class Search:
     def _make_faster(self, best: TuneAttempt) -> None:
         """Bring more ops back from the CPU, and then take out the workarounds that are not needed."""
         while moves := self._bench.moves_onto_htp(best):
-            tried = self._run_move(together(moves), best)
-            if tried.score.is_usable and tried.score.cpu_ops < best.score.cpu_ops:
-                best = tried
-            else:
-                # Its recipe would claim to keep ops on HTP that are still on the CPU.
-                self._attempts.remove(tried)
-                self._on_best(best.recipe)
+            before, best = best, self._with_fewer_cpu_ops(together(moves), best)
+            if best is before and len(moves) > 1:
+                self._to_try_alone += moves
+        for move in self._to_try_alone:
+            best = self._with_fewer_cpu_ops(move, best)
         for move in sorted(self._bench.moves_for_speed(best), key=lambda move: move.cost):
             tried = self._run_move(move, best)
             if tried.score.is_usable and tried.score.demerit <= best.score.demerit:
                 best = tried
+
+    def _with_fewer_cpu_ops(self, move: Move, best: TuneAttempt) -> TuneAttempt:
+        """Return the run of a move if it is usable and has fewer ops on the CPU, and otherwise `best`."""
+        tried = self._run_move(move, best)
+        if tried.score.is_usable and tried.score.cpu_ops < best.score.cpu_ops:
+            return tried
+        # Its recipe would claim to keep ops on HTP that are still on the CPU.
+        self._attempts.remove(tried)
+        self._on_best(best.recipe)
+        return best
 
     def _run_move(self, move: Move, attempt: TuneAttempt) -> TuneAttempt:
         return self._run(move.apply(attempt.recipe), move.name)

@@ -1,6 +1,7 @@
 """Searches for a pair's recipe on some of its samples, and again on more of them if those were too few."""
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -138,7 +139,10 @@ class Tuner:
         result, searched = self.first_run.result, len(self.split.searched)
         if result.task and result.task.compared and result.calls:
             return result.task.compared * searched / result.calls
-        return searched
+        # `top1` counts each row of the first output.
+        return searched * (
+            math.prod(result.outputs[0].shape[:-1]) if result.outputs and not result.task else 1
+        )
 
     def _first_run_speaks_for_the_search(self) -> bool:
         """Tell whether a run on the searched samples alone would end as the run on all of them did."""

@@ -75,7 +75,8 @@ class Workarounds:
             untried = [node for node in fitted if not self._was_tried(name, node, recipe)]
             if nodes := [node for node in untried if node in on_cpu]:
                 reason = f"{nodes[0]} stays on the CPU, unless you {REWRITES[name].advice}."
-                # An exporter merges equal nodes. A twin that has no place yet would take its sibling's.
+                # An exporter merges equal nodes. A merged twin has no placement, and would land on the
+                # CPU once this node is rewritten, so it is rewritten too.
                 op, _ = self._target.nodes[nodes[0]]
                 twins = [node for node in untried if node not in on_htp and self._target.nodes[node][0] == op]
                 named = list(dict.fromkeys([*nodes, *twins]))

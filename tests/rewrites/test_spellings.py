@@ -141,9 +141,10 @@ def test_a_rewrite_for_the_other_format_is_refused_unless_it_is_optional():
         lambda q, k: ((q @ k.mT) * q[..., :1]).tanh().softmax(-1),
         lambda q, k: ((q @ k.mT) * k[..., 0].unsqueeze(-2)).softmax(-1),
         lambda q, k: ((scores := q @ k.mT).softmax(-1), scores),
+        lambda q, k: (q @ torch.ones(4, 3) + k[..., :3]).softmax(-1),
     ],
-    ids=["another axis", "capped scores", "a factor for each key", "scores returned"],
+    ids=["another axis", "capped scores", "a factor for each key", "scores returned", "a classifier"],
 )
-def test_keys_keep_their_mean_where_it_reaches_the_answer(attention):
+def test_only_keys_whose_mean_a_softmax_ignores_lose_it(attention):
     subject, _ = exported(on(attention, (2, 5, 4), (2, 5, 4)))
     assert rewriting.fitting(subject, [AppliedRewrite("center_keys")]) == {}

@@ -303,6 +303,13 @@ def test_a_rewrite_that_brings_no_op_back_from_the_cpu_is_dropped_even_if_it_sav
     assert recipe_from(TableBench(backend, onto_htp=[rewrite(GATHER), rewrite(POOL)])) == GATHER
 
 
+def test_a_rewrite_that_is_refused_does_not_leave_the_ops_of_the_others_on_the_cpu():
+    backend = {"": right(cpu_ops=2), f"{POOL} {GATHER}": REFUSED, POOL: REFUSED, GATHER: right(cpu_ops=1)}
+    bench = TableBench(backend)
+    bench.moves_onto_htp = lambda attempt: [] if attempt else [rewrite(POOL), rewrite(GATHER)]
+    assert recipe_from(bench) == GATHER
+
+
 @pytest.mark.parametrize(("without_it", "expected"), [(right(), ""), (right(cpu_ops=1), GATHER)])
 def test_a_workaround_stays_only_if_the_model_is_worse_without_it(without_it, expected):
     removal = moves.removal(RewriteEntry(name=GATHER, purpose=Purpose.WORKAROUND))
