@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from suite.judge import Calls, Tensor
+from suite.judge.accuracy import missed
 from suite.records.answers import COUNTING_BARS
 
 _STEP_DB = 3
@@ -26,14 +27,17 @@ def headroom_db(
     `floats` are the float model's outputs, and `measure` gives the metrics of any outputs.
     """
     counting_bars = {name: least for name, least in bars.items() if name in COUNTING_BARS}
-    if not counting_bars or not counting_bars.keys() <= measure(outputs).keys():
+    if not counting_bars:
+        return None
+    unscaled = measure(outputs)
+    if not counting_bars.keys() <= unscaled.keys():
         return None
 
     def is_met(factor: float) -> bool:
         metrics = measure(_with_scaled_error(outputs, floats, factor))
         return all(metrics.get(name, 0.0) >= least for name, least in counting_bars.items())
 
-    if not is_met(1.0):
+    if missed(unscaled, counting_bars):
         smaller_errors = range(-_STEP_DB, _LEAST_DB, -_STEP_DB)
         return next((gain_db for gain_db in smaller_errors if is_met(10 ** (gain_db / 20))), _LEAST_DB)
     for gain_db in range(_STEP_DB, _MOST_DB + 1, _STEP_DB):
@@ -53,7 +57,7 @@ def _with_scaled_error(outputs: Calls, floats: Calls, factor: float) -> Calls:
 
 def _scaled(output: Tensor, exact: Tensor, factor: float) -> Tensor:
     """Multiply the error of one output. Integers, and what is not finite in the float model, are kept."""
-    if factor == 1 or output.values.dtype.kind != "f" or output.values.shape != exact.values.shape:
+    if output.values.dtype.kind != "f" or output.values.shape != exact.values.shape:
         return output
     with np.errstate(all="ignore"):
         values = output.values + (factor - 1) * (output.values - exact.values)

@@ -53,9 +53,10 @@ def center_keys_in_torch(node: Node) -> bool:
     keys = node.args[1]
     if aten_name(node) == "scaled_dot_product_attention":
         return set_argument(node, "key", add_call(node, _without_mean, keys, -2))
+    if not _only_softmax_reads_in_torch(node):
+        return False
     # A product with a stored weight, as in a classifier, is no attention.
-    are_keys = example(keys).ndim > 1 and example(keys).is_floating_point() and constant_value(keys) is None
-    if not (_only_softmax_reads_in_torch(node) and are_keys):
+    if example(keys).ndim < 2 or not example(keys).is_floating_point() or constant_value(keys) is not None:
         return False
     node.update_arg(1, add_call(node, _without_mean, keys, -1))
     return True
