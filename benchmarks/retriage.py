@@ -256,21 +256,34 @@ def _heir(earlier: FindingRecord, verified: Sequence[Finding], drafted_pair: str
 def _hand_out_forms(
     earlier: FindingRecord, verified: Sequence[Finding], heir: Finding, others: Sequence[FindingRecord]
 ) -> None:
-    """Give each earlier form to the finding that now has its pairs, so that its name still resolves."""
+    """Give each earlier form to the finding that now has its pairs, so that its name still resolves.
+
+    Each name ends up under one finding.
+    """
     names = {finding.folder for finding in verified}
+    holders = {form.dir: _holder_of(form, verified) or heir for form in earlier.merged}
+    # The earlier record of a form has its workaround, and a new one has none, so the earlier one is kept.
+    taken = {*names, *holders, *(form.dir for other in others for form in other.forms)}
     for finding in verified:
-        finding.merged = [form for form in finding.merged if form.dir not in names]
-    for form in earlier.merged:
-        if form.dir not in names:
-            holder = next((finding for finding in verified if set(form.ids) & set(finding.ids)), heir)
-            # The earlier record of a form has its workaround, and a new one has none.
-            holder.merged = [*(new for new in holder.merged if new.dir != form.dir), form]
+        new_forms = {form.dir: form for form in finding.merged if form.dir not in taken}
+        taken.update(new_forms)
+        inherited = [
+            form for form in earlier.merged if holders[form.dir] is finding and form.dir not in names
+        ]
+        finding.merged = [*new_forms.values(), *inherited]
     for finding in verified:
         cause = (finding.owner.name, record_of(finding).shared_cause)
         for other in others:
             has_same_cause = other.shared_cause and (other.owner, other.shared_cause) == cause
             if has_same_cause and not other.has_proven_root:
                 finding.merged = [*finding.merged, *other.forms]
+
+
+def _holder_of(form: FindingRecord, verified: Sequence[Finding]) -> Finding | None:
+    """Return the new finding that has a form of this name, or else one that has some of its pairs."""
+    by_name = (finding for finding in verified if form.dir in {new.dir for new in finding.merged})
+    by_pairs = (finding for finding in verified if set(form.ids) & set(finding.ids))
+    return next(by_name, None) or next(by_pairs, None)
 
 
 def _with_what_was_not_run(

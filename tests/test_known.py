@@ -66,3 +66,8 @@ def test_a_form_of_a_merged_finding_links_to_that_finding():
         status="error", flow="qnn", framework="executorch", target="models", raised=form.symptoms[0].cause
     )
     assert known.linked(failure, {}).finding.link == "reports/findings/error-matmul-a4505b.md"
+
+
+def test_a_model_without_rank_five_is_not_suspected_of_that_fault(suspects_in_llama):
+    lead = next(finding for finding in known.findings() if finding.dir == "error-sign-d2d0e2")
+    assert [form.dir for form in lead.forms if form.dir in suspects_in_llama] == []

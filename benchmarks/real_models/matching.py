@@ -26,7 +26,6 @@ _TRAIT = re.compile(
     rf"empty tensor|permuted tensor|dynamic shape|rank-[05-8]|u?int8 input|NaN|past int32|{MAGNITUDE}"
     rf"|{NEGATIVE_INDEX}"
 )
-_HIGH_RANK = re.compile(r"rank: [5-9]")
 # The PyTorch ops that are exported as each ONNX op. Only a run shows whether the attributes fit too.
 _EXPORTED_AS = {
     "AveragePool": "avg_pool1d.default avg_pool2d.default",
@@ -172,7 +171,7 @@ def _plain_op(op: str) -> str:
 def _required_facts(facts: Sequence[str]) -> tuple[str, ...]:
     """Keep the facts that set a use apart. A sketch cannot show that a tensor holds a negative number."""
     essential = [fact for fact in triggers.essential(facts) if not fact.endswith(": negative")]
-    return (*essential, *filter(_HIGH_RANK.fullmatch, facts))
+    return (*essential, *triggers.high_ranks(facts))
 
 
 @cache

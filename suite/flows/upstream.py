@@ -41,7 +41,7 @@ THREADS = {
     "error-matmul-a4505b": [
         f"{_GITHUB}/pytorch/executorch/pull/15406 fixed the same mistake for `linear` in the Arm backend.",
     ],
-    "mismatch-resize-2fb776": [
+    "mismatch-resize-8474dd": [
         f"{_GITHUB}/onnxruntime/onnxruntime-qnn/pull/53 explains that QNN derives the scales from the "
         "shapes, and refuses other scales, but only in the cubic mode.",
     ],

@@ -2006,3 +2006,23 @@ def found_permute_index_fill_da3dd8() -> Any:
     index = torch.tensor([0])
     inputs = (x, index)
     return model, inputs
+
+
+@case(tags=["found"])
+def found_pow_mean_5208cf() -> Any:
+    # [QNN EP] Llama's RMS normalization fails to lower in fp16: Op creation failure, op id=0x401a00000002
+    # (q::ForceFormat_Crouton) total_inputs=1 (QNN error 1002).
+    class PowMean5208cf(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.tensor([0.8, 1.3]))
+
+        def forward(self, x: Any) -> Any:
+            mean = torch.mean(x**2, [-1], keepdim=True)
+            return self.weight * (x * torch.rsqrt(mean + 1e-05))
+
+    torch.manual_seed(0)
+    model = PowMean5208cf().eval()
+    x = torch.randn(1, 4, 2)
+    inputs = (x,)
+    return model, inputs

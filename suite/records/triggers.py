@@ -17,6 +17,7 @@ _INCIDENTAL = re.compile(
     r"^rank: |: (default|computed|constant|(un)?even|\d+ long|first|last|inner|from 0"
     r"|\w+ rank|0|1|over 1|a fraction)$"
 )
+_HIGH_RANK = re.compile(r"rank: [5-9]")
 _REPEAT = re.compile(r"#\d+$")
 # Only an argument that is an axis has a fact with one of these values.
 _AXIS_PLACES = ("first", "last", "inner")
@@ -92,6 +93,11 @@ def shared(triggers: Sequence[Trigger]) -> Trigger:
 def essential(facts: Iterable[str]) -> list[str]:
     """Drop the facts that vary from one ordinary use of an op to the next."""
     return [fact for fact in facts if not _INCIDENTAL.search(fact)]
+
+
+def high_ranks(facts: Iterable[str]) -> list[str]:
+    """Return those of the facts that give a rank above 4."""
+    return [fact for fact in facts if _HIGH_RANK.fullmatch(fact)]
 
 
 def name_and_value(fact: str) -> tuple[str, str]:

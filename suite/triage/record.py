@@ -149,11 +149,13 @@ def _loosened(trigger: Trigger) -> Trigger:
     """Drop a trigger's incidental facts, so that it fits other uses of the same ops.
 
     Most models hold a common op, so such an op keeps all of its facts unless a mode sets it apart.
+    A rank above 4 is kept too, since HTP has faults at such ranks that the same ops do not have below.
     """
     uses = []
     for op, facts in triggers.uses_in(trigger):
         needs_every_fact = is_common(op) and not _has_mode(facts)
-        uses.append((op, list(facts) if needs_every_fact else triggers.essential(facts)))
+        telling = [*triggers.high_ranks(facts), *triggers.essential(facts)]
+        uses.append((op, list(facts) if needs_every_fact else telling))
     return triggers.trigger_from(uses)
 
 
