@@ -68,7 +68,7 @@ def linked(result: Result, suspected: Mapping[str, Sequence[str]], *, is_onnx_fi
     held = [(finding, form) for finding, form in fitting if form.dir in suspected]
     if not (held or is_sure):
         return result
-    # Where several findings fit, the one that needs the most of the model's ops is the least likely by chance.
+    # Of several findings, the one that needs the most of the model's ops fits least by chance.
     finding, form = max(held or fitting, key=lambda fit: len(suspected.get(fit[1].dir, ())))
     advice = workaround(form.fix, result, suspected.get(form.dir, ()), is_onnx_file=is_onnx_file)
     link = KnownFinding(finding.title, f"{_FOLDER}/{finding.dir}.md", advice)
