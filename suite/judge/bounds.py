@@ -167,6 +167,11 @@ def allowed_error(scale: float, noise: float, floor: float, noises: float = _NOI
     return max(floor * scale, min(noises * noise, _LARGE_NOISES * noise + _LARGE_NOISE_MARGIN * scale))
 
 
+def limit_among_noisy_values(scale: float, noise: float) -> float:
+    """Return how far off one value may be, where the values around it are known to have this noise."""
+    return _ELEMENT_SPREAD * allowed_error(scale, noise, floor=0.0, noises=_SIMULATED_NOISES)
+
+
 def bound_for(
     reference: Array,
     samples: Sequence[Array],

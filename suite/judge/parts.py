@@ -53,6 +53,8 @@ def _judge_simulation(parts: Parts, survival: Survival | None) -> Opinion:
         warning = f"{reason}, so that part is not checked"
     if survival and (unchecked := survival.unchecked()):
         signal = name_signal(unchecked.region, keeps_mean=unchecked.keeps_mean)
+        if unchecked.is_lost_by_backend:
+            return Unsure(f"the backend is far off in {signal}, which rounding to fp16 would lose too")
         reason = f"quantization leaves too little of {signal} to check it"
         if unchecked.is_large:
             return Unsure(reason)

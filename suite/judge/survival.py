@@ -45,6 +45,9 @@ _OFFSET_DEVIATIONS = 8.0
 _OFFSET_VALUES = 16
 # This share of the output is too much to leave unchecked with only a warning.
 _REAL_SHARE = 0.25
+# A trial has lost a part that it leaves at under this share of its size. That matters from this many values.
+_LOST_SHARE = 0.01
+_VALUES_OF_LARGE_PART = 32
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Unchecked:
     keeps_mean: bool
     # Whether it is too much of the output to pass with a warning.
     is_large: bool
+    # Whether the simulation keeps the part, and the backend's loss of it is excused only by a trial.
+    is_lost_by_backend: bool = False
 
 
 @dataclass(frozen=True)
@@ -164,6 +169,9 @@ class Survival:
             is_unchecked = signal.exists & (is_noise | (limit >= _WIDEST_LIMIT))
             if not is_unchecked.any():
                 continue
+            if (is_lost := is_unchecked & ~is_noise & self._is_excused_by_a_lost_trial(signal)).any():
+                region, _ = signal.division.region(is_lost)
+                yield Unchecked(region, keeps_mean=False, is_large=True, is_lost_by_backend=True)
             # A variation round an offset is all that its part has to say, so losing much of that is grave.
             has_offset = signal.size_of_mean > _OFFSET_DEVIATIONS * signal.size
             is_wholly_lost = is_unchecked & (is_noise | (limit >= 1))
@@ -171,6 +179,19 @@ class Survival:
             is_large = bool(signal.count[is_grave].sum() >= _REAL_SHARE * signal.count.sum())
             region, _ = signal.division.region(is_grave if is_large else is_unchecked)
             yield Unchecked(region, keeps_mean=signal.kind is Check.VARIATION, is_large=is_large)
+
+    def _is_excused_by_a_lost_trial(self, signal: _Signal) -> Mask:
+        """Return the large parts in which the backend's gain is not the simulation's, and a trial's is 0.
+
+        A trial in fp16 loses whole rows where a square overflows, which a quantized op need not do.
+        """
+        is_lost_in_a_trial = np.zeros(signal.division.count, dtype=bool)
+        if signal.kind is not Check.GAIN or self.simulation_error is None:
+            return is_lost_in_a_trial
+        for trial_error in self.trial_errors:
+            is_lost_in_a_trial |= signal.size_of(self.reference + trial_error) < _LOST_SHARE * signal.size
+        departs = np.abs(signal.gain_error(self._from_simulation)) > _LEAST_LIMIT
+        return is_lost_in_a_trial & departs & (signal.count >= _VALUES_OF_LARGE_PART)
 
     @cached_property
     def _simulation_error_or_zero(self) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from suite.judge import regions
+from suite.judge import noisy_positions, regions
 from suite.judge.bounds import FP16_MAX, LOST_SIGNAL_DB, Array, Bound, bound_for, decibels, rms, same_class
 from suite.judge.expectation import Expectation, Trials, Values, decoys, flat
 from suite.judge.opinions import Opinion, Right, Unsure, Wrong, gravest
@@ -132,6 +132,13 @@ def _judge_together(
     required_db = decibels(bound.scale, bound.allowed) if bound.scale else None
 
     violation = _violation(bound, values, reference, simulation)
+    if violation and violation.kind is Check.ELEMENT:
+        shape = expected.reference.shape
+        shaped_answers = [answer.reshape(shape) for answer in answers[:noise_count]]
+        shaped_reference = expected.flat_reference.reshape(shape)
+        limits = noisy_positions.element_limits(shaped_reference, shaped_answers, bound.scale)
+        bound = replace(bound, element=np.maximum(bound.element, _at(indices, flat(limits))))
+        violation = _violation(bound, values, reference, simulation)
     if violation is None:
         return _doubt(bound, values, reference, simulation) or Right(required_db)
     # `floor` is the relative error that is always allowed. With no signal, the inputs give the scale.
