@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks.published import FINDINGS, SharedPool, cpu_seconds, say
+from benchmarks.reviews import correct, merged_as_reviewed, reviews, without_reviewed_forms
 from suite.isolation.launcher import Launcher
 from suite.planning.discovery import Discovery, preload_for
 from suite.probes.failure import Failure
@@ -28,6 +29,7 @@ from suite.records.findings import MISSING_FEATURE, FindingRecord
 from suite.records.result import pair_id
 from suite.records.runs import Manifest, Run, Settings
 from suite.sources import CaseRef
+from suite.toolchain import HERE
 from suite.triage import older_findings, pipeline
 from suite.triage.draft import head
 from suite.triage.export import Export
@@ -79,7 +81,7 @@ def main() -> None:
     cases = _cases_for(chosen)
     pairs = {}
     for record in chosen:
-        own_pairs = _pairs_of(record, cases, args.findings)
+        own_pairs = _pairs_of(without_reviewed_forms(record), cases, args.findings)
         pairs[record.dir] = own_pairs[:1] if args.leads_only else _of_first_cases(own_pairs, args.cases)
     for name in [name for name, own_pairs in pairs.items() if not own_pairs]:
         print(f"{name}: kept, since no built-in case holds its model")
@@ -95,7 +97,17 @@ def main() -> None:
             cpu_before = cpu_seconds()
             outcome = _renew(name, pairs[name], SharedPool(pool.probers), args)
             print(f"{name}: {outcome} ({cpu_seconds() - cpu_before:.0f} CPU s)", flush=True)
+    _merge_as_reviewed(Export(args.findings, args.out, say), args.out)
     _renew_heads(Export(args.findings, args.out, say), args.findings)
+
+
+def _merge_as_reviewed(export: Export, out: Path) -> None:
+    """Merge the findings that reviews call one fault, once both have been through triage."""
+    records = export.records
+    taken = [record for record in records if _was_taken(record, out)]
+    merged = {record.dir: record for record in merged_as_reviewed(taken)}
+    kept = [record for record in records if record not in taken or record.dir in merged]
+    export.write_index([merged.get(record.dir, record) for record in kept], HERE.environment())
 
 
 def _renew_heads(export: Export, folder: Path) -> None:
@@ -131,8 +143,10 @@ def _waiting(export: Export, out: Path, *, takes_all: bool) -> list[FindingRecor
 
 
 def _stamp(record: FindingRecord) -> str:
-    """Return a text that changes with triage's code, and when another finding is merged into this one."""
-    return "\n".join([_TRIAGE_DIGEST, *sorted(form.dir for form in record.merged)])
+    """Return a text that changes with triage's code, the finding's review, and what is merged into it."""
+    return "\n".join(
+        [_TRIAGE_DIGEST, repr(reviews().get(record.dir)), *sorted(form.dir for form in record.merged)]
+    )
 
 
 def _was_taken(record: FindingRecord, out: Path) -> bool:
@@ -224,6 +238,8 @@ def _renew(name: str, pairs: Sequence[_Pair], pool: SharedPool, args: argparse.N
     heir.published_as = name
     published = {form.dir for record in others for form in record.forms}
     verified = [finding for finding in verified if finding.folder not in published]
+    for finding in verified:
+        correct(finding)
     _hand_out_forms(earlier, verified, heir, others)
     renewed = []
     for finding in verified:
@@ -247,10 +263,15 @@ def _renew(name: str, pairs: Sequence[_Pair], pool: SharedPool, args: argparse.N
 
 def _heir(earlier: FindingRecord, verified: Sequence[Finding], drafted_pair: str) -> Finding | None:
     """Return the new finding that is to keep an earlier one's name, if any fails as that one did."""
-    alike = [finding for finding in verified if finding.status == earlier.status]
+    alike = [finding for finding in verified if earlier.status in _statuses_of(finding)]
     return max(
         alike, key=lambda finding: (finding.folder == earlier.dir, drafted_pair in finding.ids), default=None
     )
+
+
+def _statuses_of(finding: Finding) -> set[str]:
+    """Return how a finding's failures show. One fault may give both errors and wrong answers."""
+    return {member.failure.symptom.status for member in finding.members}
 
 
 def _hand_out_forms(

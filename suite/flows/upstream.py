@@ -64,6 +64,12 @@ THREADS = {
     "mismatch-to-11bf43": [
         f"{_GITHUB}/onnx/onnx/pull/7720 proposes that ONNX's specification say that such a cast truncates.",
     ],
+    "mismatch-amax-2d0012": [
+        f"{_GITHUB}/microsoft/onnxruntime/issues/10514 reports that `ReduceMax` drops NaN on the CPU.",
+    ],
+    "error-conv-transpose-20762b": [
+        f"{_GITHUB}/microsoft/onnxruntime/issues/14208 reported wrong answers for such a convolution.",
+    ],
     "crash-min-f43aee": [
         f"{_GITHUB}/pytorch/executorch/pull/12669 added `min.dim` and `max.dim` to the QNN backend.",
     ],

@@ -84,6 +84,12 @@ def sin_many_periods() -> Built:
 
 
 @case(tags=["range"])
+def sin_of_late_positions() -> Built:
+    # The first angle of a rotary embedding is the token's position, which fp16 holds exactly.
+    return Fn(torch.sin), (torch.arange(1024.0, 1280.0).reshape(16, 16),)
+
+
+@case(tags=["range"])
 def mean_of_many() -> Built:
     return Fn(lambda x: x.mean(-1)), (torch.rand(4, 1024) * torch.tensor([[300], [-200], [50], [150]]),)
 

@@ -67,6 +67,8 @@ class FindingRecord:
     # evidence. Earlier releases did, so their roots are only guesses.
     root: str = ""
     evidence: str = ""
+    # For a published finding, the likely cause that a reading of the toolchain's source gave, in Markdown.
+    reviewed_cause: str = ""
     # What the experiments excluded, each as a sentence of Markdown.
     ruled_out: Sequence[str] = ()
     # The smallest change that was seen to make the reduced model pass, in Markdown.

@@ -10,7 +10,7 @@ from suite.flows import flow_named, log_reader
 from suite.flows.htp import qairt
 from suite.flows.upstream import threads_on
 from suite.graph.nodes import Step
-from suite.probes.symptom import Trace, framework_of_result, trace_of, wrong_output
+from suite.probes.symptom import Trace, framework_of_result, same_wrong_answer, trace_of, wrong_output
 from suite.records.findings import FindingRecord
 from suite.records.inspection import QnnOp
 from suite.records.result import Problem, Result, Stage, Status
@@ -278,9 +278,23 @@ def _graphs(finding: Finding) -> Iterator[_Quotation]:
             f" (to have it delegated: {change})" if change else ""
         )
     if other_run and other_run.inspection and other_run.inspection.qnn:
-        outcome = "which is right" if other_run.result.status.is_right else "which fails too"
+        outcome = _outcome_beside(other_run.result, finding.shown_run.result)
         heading = f"{framework_of_result(other_run.result).title}'s{which_model}, {outcome}:"
         yield heading, _listing(other_run.inspection.qnn)
+
+
+def _outcome_beside(theirs: Result, ours: Result) -> str:
+    """Say how the other framework fares, without claiming that its failure is this one."""
+    if theirs.status.is_right:
+        return "which is right"
+    is_alike = (
+        same_wrong_answer(ours, theirs) if ours.status is Status.MISMATCH else ours.cause == theirs.cause
+    )
+    return (
+        "which fails alike"
+        if theirs.status is ours.status and is_alike
+        else f"whose status is {span(theirs.status)}"
+    )
 
 
 def _listing(graph: Sequence[QnnOp]) -> str:

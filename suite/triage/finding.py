@@ -49,6 +49,9 @@ class Finding:
     merged: Sequence[FindingRecord] = ()
     # The name under which the finding has been published, if it is to keep that.
     published_as: str = ""
+    # What the review of a published finding gave: the start of its title, and its likely cause.
+    reviewed_subject: str = ""
+    reviewed_cause: str = ""
 
     evidence: RootEvidence | None = None
     attribution: Attribution = _UNATTRIBUTED

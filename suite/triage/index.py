@@ -121,7 +121,7 @@ def _pages(
     """Return the README and the checklists, by their files' names."""
     packages = environment["packages"].items()
     versions = [f"{name} {version}" for name, version in packages if name != "lowercheck"]
-    missing = _by_tracker(record for record in records if _is_checklist_item(record))
+    missing = _by_tracker(record for record in (*records, *carried) if _is_checklist_item(record))
     pages = {
         _checklist_name(tracker): render(
             "checklist.md.jinja",
@@ -138,7 +138,7 @@ def _pages(
     pages[README_FILE] = render(
         "index.md.jinja",
         summary=opening,
-        carried=carried,
+        carried=[record for record in carried if not _is_checklist_item(record)],
         versions=[*versions, f"QAIRT {environment['qairt']}"],
         owners=[[owner, *_counts(owned)] for owner, owned in totals.items()],
         not_varied=sum(bool(record.dir) and not record.was_varied for record in bugs),

@@ -46,6 +46,10 @@ def both_frameworks_fail_alike(evidence: RootEvidence) -> Owner | None:
     other_run, result = evidence.other_framework_run, evidence.result
     if not other_run or not other_run.symptom.same_way(evidence.failing_run.symptom):
         return None
+    # Each framework chooses its own scales, so equal quantized ops may be wrong for two reasons.
+    has_own_scales = evidence.is_wrong_answer and is_quantized(evidence.qnn_ops)
+    if has_own_scales and not same_wrong_answer(result, other_run.result):
+        return None
     if evidence.parameter_differences == {}:
         return Owner(QAIRT, "Both frameworks give QNN the same ops and parameters, and both fail.")
     # Two wrong answers with one symptom may still be two faults, unless they are off by the same amounts.
@@ -101,8 +105,8 @@ def other_framework_is_right(evidence: RootEvidence) -> Owner | None:
         reason = f"HTP is right through {theirs}, with the same QNN ops and other parameters."
     else:
         reason = (
-            f"HTP is right through {theirs}, with the same QNN ops and parameters, so {ours} gives them "
-            "other tensors."
+            f"HTP is right through {theirs}, with the same computing ops and parameters, so {ours} gives "
+            "them other tensors, or moves and converts their data in another way."
         )
     return Owner(evidence.bridge, reason)
 

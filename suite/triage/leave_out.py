@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from suite.flows import htp
 from suite.probes.outcome import OutOfTime, ProbeResult
 from suite.records.inspection import OptionalPart, PartKind, QnnOp
 from suite.records.result import Problem, Stage, Status
@@ -67,7 +68,16 @@ def _clears_the_fault(evidence: RootEvidence, part: OptionalPart, run: ProbeResu
 
 
 def _keeps_quantization(failing: Sequence[QnnOp], mended: Sequence[QnnOp]) -> bool:
-    """Tell whether the ops are still quantized. Most of their faults would go if they were in float."""
+    """Tell whether the ops are still quantized in the same way.
+
+    Most of their faults would go if they were in float, or had one scale in place of many.
+    """
     if failing:
-        return dtypes_of(failing) == dtypes_of(mended)
+        return dtypes_of(failing) == dtypes_of(mended) and _has_many_scales(failing) == _has_many_scales(
+            mended
+        )
     return bool(mended) and not any(dtype.startswith("float") for dtype in dtypes_of(mended))
+
+
+def _has_many_scales(ops: Sequence[QnnOp]) -> bool:
+    return any(htp.MANY_SCALES in op.input_scales for op in ops)

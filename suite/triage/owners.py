@@ -71,7 +71,7 @@ def arbiter_blames_a_part(evidence: RootEvidence) -> Owner | None:
 def message_names_a_part(evidence: RootEvidence) -> Owner | None:
     """Blame the owner of the part that the framework's message is known to stand for."""
     owner_and_root = python_stack.root_in_message(evidence.failing_run)
-    return Owner(owner_and_root[0], "The message is its own, and not QNN's.") if owner_and_root else None
+    return Owner(owner_and_root[0], "Its code leads to this message.") if owner_and_root else None
 
 
 def stack_passes_through_a_part(evidence: RootEvidence) -> Owner | None:

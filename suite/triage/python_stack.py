@@ -46,7 +46,8 @@ def frames_of(run: ProbeResult) -> list[PackageFrame]:
 
 def failing_part(run: ProbeResult) -> tuple[str, PackageFrame] | None:
     """Return the innermost frame in one of `Framework.parts`, after that part's name, such as "builder"."""
-    for frame in frames_of(run):
+    # A comprehension has a frame of its own, whose name tells nothing.
+    for frame in (frame for frame in frames_of(run) if not frame.function.startswith("<")):
         for pattern, part in framework_of_result(run.result).parts.items():
             if re.search(pattern, f"{frame.file}:{frame.function}"):
                 return part, frame

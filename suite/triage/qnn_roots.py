@@ -3,6 +3,7 @@
 QAIRT's source is closed, so a root is one of its ops or checks, with the condition under which that fails.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from suite.graph.nodes import Trait
@@ -71,7 +72,9 @@ def qnn_op_under_a_condition(evidence: RootEvidence) -> RootCause | None:
         return None
     ours, passing = evidence.qnn_ops, evidence.passing_ops
     changed_ops = differing_ops(ours, passing) if same_ops(ours, passing) else []
-    blamed = named_in(evidence.result.message, ours) or changed_ops or evidence.suspect_ops
+    # Among other ops, a changed parameter may only break a pattern that HTP would have fused.
+    is_one_of_several = len(op_types(evidence.suspect_ops)) > 1
+    blamed = named_in(evidence.result.message, ours) or ([] if is_one_of_several else evidence.suspect_ops)
     if len(op_types(blamed)) != 1 or not _shows_when_it_fails(blamed[0], evidence):
         return None
     place = RootPlace(qnn_ops=op_types(blamed), part=conversion_of(blamed[0]))
@@ -117,12 +120,23 @@ def _shows_when_it_fails(op: QnnOp, evidence: RootEvidence) -> bool:
     assert nearest
     passing_graph = nearest.run.inspection.qnn if nearest.run.inspection else []
     if any((other.type, conversion_of(other)) == (op.type, conversion_of(op)) for other in passing_graph):
-        return True
+        # A cast that goes with the change may be the op at fault.
+        loses_a_cast = _casts_in(evidence.inspection.qnn) - _casts_in(passing_graph)
+        # An argument that sets none of the op's parameters changes its tensors, in unknown ways.
+        is_indirect = bool(nearest.change.argument) and evidence.passes_with_same_ops
+        return not (loses_a_cast or is_indirect)
     # Another mode may give another op. The run in another precision then shows which kernel is at fault.
     is_one_float_op = len(evidence.qnn_ops) == 1 and not evidence.result.quantized
     return is_one_float_op and bool(
         nearest.change.argument and inferences.right_in_another_precision(evidence)
     )
+
+
+def _casts_in(ops: Sequence[QnnOp]) -> set[tuple[str, str]]:
+    """Return the two dtypes of each cast."""
+    return {
+        (dtype_of(op.inputs[0]), dtype_of(op.outputs[0])) for op in ops if op.type == "Cast" and op.inputs
+    }
 
 
 def _has_same_op_types(evidence: RootEvidence) -> bool:

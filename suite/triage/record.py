@@ -57,6 +57,7 @@ def record_of(finding: Finding) -> FindingRecord:
         missing=finding.missing_feature,
         root=finding.root_text,
         evidence=finding.root.evidence if finding.root else "",
+        reviewed_cause=finding.reviewed_cause,
         ruled_out=ruled_out(finding.evidence) if finding.evidence and needs_root else (),
         nearest_pass=_nearest_pass(finding),
         was_varied=finding.evidence is not None,

@@ -19,9 +19,10 @@ def ruled_out(evidence: RootEvidence) -> list[str]:
     if evidence.innocent_parts:
         names = _spans(part.name for part in evidence.innocent_parts)
         sentences.append(f"That any one of {names} is at fault: the model fails alike without it.")
-    if triggers := list(
-        dict.fromkeys(change.trigger for change in evidence.failed_changes if change.trigger)
-    ):
+    # One other value of an argument may fail where a second one passes.
+    needed = evidence.nearest_pass.change.trigger if evidence.nearest_pass else ""
+    changed = dict.fromkeys(change.trigger for change in evidence.failed_changes)
+    if triggers := [trigger for trigger in changed if trigger not in ("", needed)]:
         sentences.append(
             f"That the fault needs {', or '.join(triggers)}: the model fails alike with that changed."
         )

@@ -6,7 +6,7 @@ Knowledge that fits only one finding belongs in `notes` instead.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from suite.flows.framework import Owner
 from suite.probes.outcome import ProbeResult
@@ -38,7 +38,7 @@ class Attribution:
     suspect: str = ""
     # The cause from `shared_causes`, if the failure has one.
     headline: str = ""
-    # For a fault of QAIRT with no shared cause, a text that is equal where QNN fails on the same work.
+    # A text that is equal where QNN fails on the same work, or one part of the lowering in the same way.
     likeness: str = ""
 
     @property
@@ -115,10 +115,12 @@ def attribute(evidence: RootEvidence) -> Attribution:
     """Name a fault's owner and its root, by the first rule that fits the evidence."""
     rule, owner = next((rule, owner) for rule in RULES if (owner := rule.test(evidence)))
     root = next(filter(None, (find_root(evidence) for find_root in rule.root_finders)), None)
-    is_one_part = root is not None and rule in DIRECT_RULES and not _suspect_in_message(evidence)
-    if is_one_part and not shared_causes.exports_integers_to_a_float_op(evidence):
+    is_one_part = rule in DIRECT_RULES and not _suspect_in_message(evidence)
+    if root and is_one_part and not shared_causes.exports_integers_to_a_float_op(evidence):
         # That part explains the failure, whatever else the model shares with other failures.
-        return Attribution(owner, root)
+        return _of_one_part(owner, root, evidence)
+    if root and _contradicts_a_note(root, rule, evidence):
+        root = None
     suspect = (
         _suspect_in_message(evidence)
         or _suspect_in_graph(evidence, rule)
@@ -126,6 +128,24 @@ def attribute(evidence: RootEvidence) -> Attribution:
     )
     likeness = qnn_roots.likeness(evidence, root) if owner.name == owners.QAIRT else ""
     return Attribution(owner, root, suspect, shared_causes.headline_of(evidence), likeness)
+
+
+def _of_one_part(owner: Owner, root: RootCause, evidence: RootEvidence) -> Attribution:
+    """Return the attribution to a part of the lowering, whose failures are one fault only if they look alike.
+
+    A pass that raises on one op and gives a wrong answer for another has two mistakes.
+    """
+    if not root.is_one_fault:
+        return Attribution(owner, root)
+    symptom = evidence.failing_run.symptom
+    likeness = f"{symptom.status} from {root_sentence(root)}: {symptom.cause}".removesuffix(": ")
+    return Attribution(owner, replace(root, is_one_fault=False), likeness=likeness)
+
+
+def _contradicts_a_note(root: RootCause, rule: AttributionRule, evidence: RootEvidence) -> bool:
+    """Tell whether QAIRT is blamed for a note on one op, though the root would be another op."""
+    note = note_on(evidence) if rule.test is owners.a_note_blames_qairt else None
+    return note is not None and not all(op in note.suspect for op in root.place.qnn_ops)
 
 
 def _suspect_in_message(evidence: RootEvidence) -> str:

@@ -10,7 +10,7 @@ from suite.records.faults import PACKED
 from suite.records.result import REQUIREMENT, Problem, Result, Stage, Status
 from suite.report.text import plural, span
 from suite.triage.common import short_name
-from suite.triage.evidence import EXPORTED_GRAPH
+from suite.triage.evidence import EXPORTED_GRAPH, needs_arbiter
 from suite.triage.finding import Finding
 from suite.triage.nearest import literal_in
 from suite.triage.notes import note_on
@@ -72,7 +72,7 @@ def _tracker_tag(result: Result) -> str:
 def _headline(finding: Finding) -> str:
     """Say what fails, and how."""
     result, symptom = finding.shown_run.result, finding.shown_run.symptom
-    model, in_precision = _failing_model(finding), _in_precision(finding)
+    model, in_precision = finding.reviewed_subject or _failing_model(finding), _in_precision(finding)
     verb = _VERB_OF_STAGE[result.stage or Stage.RUN]
     if finding.lead.corrupts_heap:
         return f"{model} corrupts the heap{in_precision}: the process then crashes or hangs"
@@ -90,6 +90,8 @@ def _headline(finding: Finding) -> str:
         return f"{model} {_wrongness(finding)} {when}"
     if result.status in (Status.TIMEOUT, Status.OOM):
         return f"{model} runs out of {'time' if result.status is Status.TIMEOUT else 'memory'}"
+    if needs_arbiter(finding.shown_run):
+        return f"{model} is exported as a model that the runtime refuses: {_cause(result.message)}"
     if result.stage in BEFORE_BACKEND:
         in_precision = ""
     return f"{model} fails to {verb}{in_precision}: {_cause(result.message)}"
@@ -130,9 +132,13 @@ def _failing_model(finding: Finding) -> str:
 def _trigger(finding: Finding) -> str:
     """Return what the fault is known to need, or nothing if that is not known."""
     ignored = finding.evidence.ignored_argument if finding.evidence else ""
+    # A PyTorch model's argument may have another name than the ONNX attribute that is ignored.
+    is_onnx_model = bool(finding.lead.reduction and finding.lead.reduction.graph.onnx)
     sources = [step.named_arguments[ignored] for step in finding.steps if ignored in step.named_arguments]
     if sources and literal_in(sources[0]) is not None:
         return span(f"{ignored}={sources[0]}")
+    if ignored and not sources and is_onnx_model:
+        return f"the default {span(ignored)}"
     if not finding.nearest_pass:
         note = note_on(finding.evidence) if finding.evidence and finding.attribution.suspect else None
         return note.trigger if note else ""

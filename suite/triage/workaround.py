@@ -1,6 +1,7 @@
 """Looks for a way round a fault. Only a change that gave the right answer on the reduced model is offered."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,9 +14,13 @@ from suite.probes.reduce import Reduction
 from suite.probes.symptom import framework_of_result
 from suite.records.result import Stage, Status
 from suite.report.text import span
+from suite.triage.common import short_name
 from suite.triage.comparisons import OTHER_PRECISIONS, comparisons
 from suite.triage.evidence import RootEvidence
 from suite.triage.rewritings import rewrites_for
+
+# One rewrite serves several layers, and its example shows one of these. Other calls are the replacement.
+_LAYER_IN_EXAMPLE = re.compile(r"conv|avg_pool2d|max_pool2d|softmax|layer_norm(?=\(x\.view)")
 
 
 @dataclass(frozen=True)
@@ -93,10 +98,20 @@ class _WorkaroundSearch:
             if rewrite.name not in result.rewrites:
                 continue
             advice = rewrite.advice[0].upper() + rewrite.advice[1:]
-            # The example is PyTorch's, and the owner of an ONNX file may have no source.
-            text = f"{advice}." if self.reduction.graph.onnx else f"{advice}, as in {span(rewrite.example)}."
+            text = (
+                f"{advice}, as in {span(rewrite.example)}." if self._fits(rewrite.example) else f"{advice}."
+            )
             fix = {"kind": "rewrite", "advice": advice, "name": rewrite.name}
             yield Workaround(text, fix, rewrite.avoids), result.status
+
+    def _fits(self, example: str) -> bool:
+        """Tell whether an example in PyTorch suits the reduced model, and shows no other kind of layer."""
+        graph = self.reduction.graph
+        if graph.onnx:
+            return False
+        ops = {short_name(graph.steps[index].op) for index in self.reduction.cut.nodes}
+        shown = _LAYER_IN_EXAMPLE.search(example)
+        return shown is None or any(shown[0] in op for op in ops)
 
     def _other_precision(self) -> Iterator[_Tried]:
         """Try float for a quantized model, or 16 bits for a float model."""

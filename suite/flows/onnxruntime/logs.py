@@ -10,7 +10,7 @@ from suite.flows.framework import LogPatterns
 # compiled. Each pattern has its root.
 CONTEXT_FAULTS = {
     "Encountered an invalid node while compiling": (
-        "the QNN provider's list of context nodes, where `CreateEpContextModel` misses a compiled partition"
+        "ONNX Runtime's list of context nodes, in which `CreateEpContextModel` misses a compiled partition"
     ),
     r'In Node, \("[^"]{0,200}", (?:Loop|Scan|If),': (
         "ONNX Runtime's `CreateEpContextModel`, whose copy of a node with a subgraph is invalid"
