@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks.published import FINDINGS, SharedPool, cpu_seconds, say
-from benchmarks.reviews import correct, merged_as_reviewed, reviews, without_reviewed_forms
+from benchmarks.reviews import correct, is_merged_by_review, merged_as_reviewed, reviews
 from suite.isolation.launcher import Launcher
 from suite.planning.discovery import Discovery, preload_for
 from suite.probes.failure import Failure
@@ -81,7 +81,7 @@ def main() -> None:
     cases = _cases_for(chosen)
     pairs = {}
     for record in chosen:
-        own_pairs = _pairs_of(without_reviewed_forms(record), cases, args.findings)
+        own_pairs = _pairs_of(_without_settled_forms(record, args.out), cases, args.findings)
         pairs[record.dir] = own_pairs[:1] if args.leads_only else _of_first_cases(own_pairs, args.cases)
     for name in [name for name, own_pairs in pairs.items() if not own_pairs]:
         print(f"{name}: kept, since no built-in case holds its model")
@@ -157,6 +157,26 @@ def _was_taken(record: FindingRecord, out: Path) -> bool:
 def _mark_as_taken(record: FindingRecord, out: Path) -> None:
     (out / record.dir).mkdir(exist_ok=True)
     (out / record.dir / _STAMP_FILE).write_text(_stamp(record))
+
+
+def _without_settled_forms(record: FindingRecord, out: Path) -> FindingRecord:
+    """Return a finding without the forms whose pairs need no new run, so that its draft keeps its model.
+
+    Those were taken by themselves with today's code, or merged by a review, which triage would undo.
+    """
+
+    def is_settled(form: FindingRecord) -> bool:
+        file = out / form.dir / _STAMP_FILE
+        return is_merged_by_review(form.dir) or (
+            file.exists() and file.read_text().startswith(_TRIAGE_DIGEST)
+        )
+
+    their_pairs = {pair for form in record.merged if is_settled(form) for pair in form.ids}
+    return replace(
+        record,
+        merged=[form for form in record.merged if not is_settled(form)],
+        ids=[pair for pair in record.ids if pair not in their_pairs] or record.ids,
+    )
 
 
 def _cases_for(records: Sequence[FindingRecord]) -> list[CaseRef]:

@@ -26,6 +26,8 @@ _TRAIT = re.compile(
     rf"empty tensor|permuted tensor|dynamic shape|rank-[05-8]|u?int8 input|NaN|past int32|{MAGNITUDE}"
     rf"|{NEGATIVE_INDEX}"
 )
+_BATCH_NORM = "aten.batch_norm.default"
+_TAKE_A_BATCH_NORM = ("aten.conv", "aten.linear")
 # The PyTorch ops that are exported as each ONNX op. Only a run shows whether the attributes fit too.
 _EXPORTED_AS = {
     "AveragePool": "avg_pool1d.default avg_pool2d.default",
@@ -254,6 +256,13 @@ class GraphMatcher:
         for index in sorted(readers.intersection(fitting[0]).difference(chosen)):
             yield from self._connected((*chosen, index), fitting[1:])
 
+    def _is_folded_away(self, nodes: tuple[int, ...]) -> bool:
+        """Tell whether the first node is a batch norm that the whole model's lowering folds into a weight."""
+        if self._steps[nodes[0]].op != _BATCH_NORM:
+            return False
+        source = self._reads[nodes[0]][0]
+        return any(source in step.results and step.op.startswith(_TAKE_A_BATCH_NORM) for step in self._steps)
+
     def _describe(self, nodes: tuple[int, ...]) -> SharedCut | None:
         """Return these nodes as a cut, or None if they would be another program when taken alone."""
         graph, tensors = self._sketch.graph, self._sketch.tensors
@@ -271,6 +280,7 @@ class GraphMatcher:
         writes_outside = any(name not in inside and name not in graph.state for name in overwritten)
         if (
             writes_outside
+            or self._is_folded_away(nodes)
             or not (inputs and outputs)
             or not all(name in tensors for name in (*needs, *outputs))
         ):

@@ -7,7 +7,7 @@ published findings only: a user's failure of the same ops gets the same name, an
 
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -82,12 +82,5 @@ def merged_as_reviewed(records: Sequence[FindingRecord]) -> list[FindingRecord]:
     return list(by_name.values())
 
 
-def without_reviewed_forms(record: FindingRecord) -> FindingRecord:
-    """Return a finding without the forms that a review merged into it, which triage would split off again."""
-    joined = [form for form in record.merged if reviews().get(form.dir, Review()).same_as]
-    their_pairs = {pair for form in joined for pair in form.ids}
-    return replace(
-        record,
-        merged=[form for form in record.merged if form not in joined],
-        ids=[pair for pair in record.ids if pair not in their_pairs] or record.ids,
-    )
+def is_merged_by_review(name: str) -> bool:
+    return bool(reviews().get(name, Review()).same_as)

@@ -53,7 +53,7 @@ _INACCURATE_DB = 20
 def title(finding: Finding) -> str:
     """Return the title of a finding's draft."""
     # One of several models would make a shared cause look like the fault of that model's op.
-    shared = finding.attribution.headline if finding.merged else ""
+    shared = finding.attribution.headline if finding.merged and not finding.reviewed_subject else ""
     return _tracker_tag(finding.shown_run.result) + (shared or _headline(finding))
 
 

@@ -100,6 +100,14 @@ def test_a_cut_needs_the_rank_that_the_title_names():
     assert match.cut.models == {"video"}
 
 
+def test_a_batch_norm_that_is_folded_into_a_convolution_is_no_cut():
+    norm = "aten.batch_norm.default"
+    folded = model("resnet", step("aten.conv2d.default", "a", "x"), step(norm, "b", "a"))
+    alone = model("densenet", step(CAT, "a", "x"), step(norm, "b", "a"))
+    (match,) = candidates(finding({norm: []}), folded, alone)
+    assert match.cut.models == {"densenet"}
+
+
 def order_of_runs(search, hits=()):
     names = []
     for _, candidate in in_turns([search]):
