@@ -138,7 +138,7 @@ WORKAROUNDS = (
     Rewrite(
         name="resize_as_matmul",
         advice="interpolate along each axis with a constant matrix",
-        example='F.linear(x, F.interpolate(torch.eye(width)[None], new_width, mode="linear")[0].T)',
+        example='F.linear(x, F.interpolate(torch.eye(width)[None], size, scale_factor, "linear")[0].T)',
         caveat=_SPREADS_NAN,
         in_torch="resizing:resize_as_matmul_in_torch",
         in_onnx="resizing:resize_as_matmul_in_onnx",

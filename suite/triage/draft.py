@@ -10,6 +10,7 @@ from suite.flows import flow_named, log_reader
 from suite.flows.htp import qairt
 from suite.flows.upstream import threads_on
 from suite.graph.nodes import Step
+from suite.probes.outcome import ProbeResult
 from suite.probes.symptom import Trace, framework_of_result, same_wrong_answer, trace_of, wrong_output
 from suite.records.findings import FindingRecord
 from suite.records.inspection import QnnOp
@@ -17,6 +18,7 @@ from suite.records.result import Problem, Result, Stage, Status
 from suite.records.runs import Settings, rerun_command
 from suite.report.excerpts import faulting_frames
 from suite.report.text import plural, span
+from suite.triage.evidence import needs_arbiter
 from suite.triage.finding import Finding
 from suite.triage.markup import cell, fence, render
 from suite.triage.record import record_of
@@ -61,7 +63,7 @@ def issue(finding: Finding, settings: Settings, environment: Mapping[str, Any]) 
         reduction=_reduction(finding),
         setting=_setting(result),
         expected=_expected(finding),
-        observed=_observed(result),
+        observed=_observed(finding.shown_run),
         hint=log_reader(framework).hint(result.message),
         layers=layers[:_MOST_ROWS],
         is_first_wrong_layer=result.status is Status.MISMATCH and len(layers) == 1,
@@ -195,10 +197,13 @@ def _expected(finding: Finding) -> str:
     return f"{text}."
 
 
-def _observed(result: Result) -> str:
+def _observed(run: ProbeResult) -> str:
     """Say what happened instead."""
+    result = run.result
     if result.status is Status.MISMATCH:
         return f"a wrong answer, with no error: {span(result.message)}"
+    if needs_arbiter(run):
+        return f"the export succeeds, and the runtime then refuses the model: {span(result.message)}"
     return f"at the {result.stage} stage, {span(result.message)}"
 
 

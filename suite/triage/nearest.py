@@ -266,6 +266,9 @@ def other_values(name: str, value: Any) -> list[Any]:
         smaller = [number - 1 if number > 1 else number for number in positive]
         whole = [type(number)(math.ceil(number)) for number in positive]
         candidates = [whole, even, smaller, [number + 1 for number in positive]]
+        if names_an_axis(name):
+            # An axis that is named twice makes no sensible model.
+            candidates = [axes for axes in (*candidates, value[-1:]) if len(set(axes)) == len(axes)]
     distinct = {repr(candidate): candidate for candidate in candidates if candidate != value}
     return list(distinct.values())[:2]
 

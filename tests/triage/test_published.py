@@ -93,6 +93,16 @@ def test_the_index_is_what_its_records_give(export, tmp_path):
     assert not list((tmp_path / "findings").glob("*.edited-*"))
 
 
+def test_the_checklists_stay_when_their_findings_are_only_carried_over(export, tmp_path):
+    assert export.write_index([], HERE.environment(), carried=export.records) == 0
+    for file in FOLDER.glob("missing-features-*.md"):
+        assert (
+            (tmp_path / "findings" / file.name).read_text().count("- [ ]")
+            == file.read_text().count("- [ ]")
+            > 0
+        )
+
+
 def test_a_finding_that_is_merged_keeps_its_name_and_stays_known(export, tmp_path):
     alone = [record for record in BUGS if not record.merged and not export.is_edited(record.dir)]
     rootless = next(record for record in alone if not record.root and record.owner == "executorch")

@@ -181,3 +181,43 @@ def test_a_model_that_fails_at_rank_four_too_does_not_share_the_cause_of_rank_fi
 
 def test_each_note_is_on_a_stored_finding():
     assert [note for note in NOTES if not (ROOT / f"reports/findings/{note.finding}.md").is_file()] == []
+
+
+def test_a_pass_that_raises_here_and_is_wrong_there_has_two_faults():
+    raising = Inspection(unfinished=SPOILT.root)
+    attributions = [
+        attribute(evidence(wrong("a"), replace(graph(), changes=[SPOILT]))),
+        attribute(evidence(wrong("b"), replace(graph(), changes=[SPOILT]))),
+        attribute(evidence(error("c", "KeyError: x"), raising)),
+        attribute(evidence(error("d", "ZeroDivisionError: y"), raising)),
+    ]
+    assert {root_sentence(attribution.root) for attribution in attributions} == {"the pass `Fuse`"}
+    first, second, third, fourth = (attribution.likeness for attribution in attributions)
+    assert first == second and len({first, third, fourth}) == 3
+
+
+def beside(op_type, inspection, takes="float16[4]", gives="float16[4]"):
+    return Inspection(qnn=[*inspection.qnn, QnnOp(type=op_type, inputs=[takes], outputs=[gives])])
+
+
+@pytest.mark.parametrize(
+    ("failing", "nearest"),
+    [
+        (beside("Relu", graph()), passing("a mode", beside("Relu", graph(mode="1")))),
+        (beside("Cast", graph(), "int32[4]", "int64[4]"), passing("int64 input", graph())),
+        (graph(), NearestPass(replace(change("`scale=3`"), argument="scale"), with_graph("pass", graph()))),
+    ],
+    ids=["among other ops", "a cast goes too", "the argument sets no parameter"],
+)
+def test_a_qnn_op_is_no_root_where_the_nearest_pass_does_not_single_it_out(failing, nearest):
+    attribution = attribute(evidence(crash("a", "qnn", "0x10"), failing, nearest_pass=nearest))
+    assert (attribution.owner.name, attribution.root) == ("qairt", None)
+
+
+def test_two_different_wrong_answers_of_quantized_ops_do_not_blame_qairt():
+    def owner(other_run):
+        comparisons = through_onnx_runtime(other_run, QUANTIZED)
+        return attribute(evidence(wrong("a", "qnn_8a8w"), QUANTIZED, comparisons=comparisons)).owner.name
+
+    assert owner(wrong("a", "ort_qnn_8a8w")) == "qairt"
+    assert owner(wrong("a", "ort_qnn_8a8w", sqnr=9.0, off_by=0.2)) != "qairt"
