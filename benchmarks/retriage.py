@@ -17,7 +17,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks.published import FINDINGS, SharedPool, cpu_seconds, say
-from benchmarks.reviews import correct, is_merged_by_review, merged_as_reviewed, reviews
+from benchmarks.reviews import (
+    correct,
+    is_merged_by_review,
+    merged_as_reviewed,
+    reviews,
+    with_reviewed_workaround,
+)
 from suite.isolation.launcher import Launcher
 from suite.planning.discovery import Discovery, preload_for
 from suite.probes.failure import Failure
@@ -266,6 +272,7 @@ def _renew(name: str, pairs: Sequence[_Pair], pool: SharedPool, args: argparse.N
         triage.write_draft(finding)
         export.write_draft(finding)
         record = _with_what_was_not_run(finding, earlier, verified) if finding is heir else record_of(finding)
+        record = with_reviewed_workaround(record)
         export.write_head(record)
         renewed.append(record)
     taken = {form.dir for record in renewed for form in record.forms}

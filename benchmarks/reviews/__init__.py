@@ -7,7 +7,7 @@ published findings only: a user's failure of the same ops gets the same name, an
 
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -33,13 +33,15 @@ class Review:
     owner: str = ""
     # Whether the root or the suspect that triage names is wrong.
     rejects_root: bool = False
-    # A root that further runs show, as a phrase, and those runs in words.
+    # The root as a phrase. With `evidence`, further runs show it. Without, it words triage's own more exactly.
     root: str = ""
     evidence: str = ""
-    # Those runs as cases of `experiments.py`, which a test repeats.
+    # The further runs as cases of `experiments.py`, which a test repeats.
     flow: str = ""
     fails: Sequence[str] = ()
     passes: Sequence[str] = ()
+    # The workaround in words that fit the draft's model, where the rewrite's general example does not.
+    workaround: str = ""
     # The finding that one fix would close together with this one, and into which this one is merged.
     same_as: str = ""
 
@@ -50,27 +52,40 @@ def reviews() -> dict[str, Review]:
     return decode(dict[str, Review], tomllib.loads(Path(__file__).with_name("reviews.toml").read_text()))
 
 
+def _review_of(name: str) -> Review:
+    return reviews().get(name, Review())
+
+
 def correct(finding: Finding) -> None:
     """Apply a finding's review, if it has one, before its draft is written."""
     review = reviews().get(finding.folder)
     if review is None:
         return
     finding.reviewed_subject, finding.reviewed_cause = review.subject, review.cause
-    owner = finding.owner
-    if review.owner not in ("", owner.name) or review.rejects_root or review.root:
-        reason = "The root is in its code." if review.root else "That follows from the likely cause."
-        owner = Owner(review.owner or owner.name, reason)
-        # What triage would merge the finding by goes too, since that came from the same mistake.
-        finding.attribution = Attribution(owner, _root_of(review))
-    elif review.same_as:
-        finding.attribution = Attribution(owner)
+    finding.attribution = _attribution(finding, review)
 
 
-def _root_of(review: Review) -> RootCause | None:
-    if not review.root:
-        return None
-    place = RootPlace(part=review.root)
-    return RootCause(kind=RootKind.DESCRIBED_PART, place=place, evidence=review.evidence)
+def _attribution(finding: Finding, review: Review) -> Attribution:
+    """Return a finding's owner and root as its review has them."""
+    if review.root and not review.evidence:
+        assert finding.root, f"triage finds no root for {finding.folder}, so its review needs `evidence`"
+        return replace(finding.attribution, root=_root(review.root, finding.root.evidence))
+    owner = review.owner or finding.owner.name
+    if review.root:
+        return Attribution(Owner(owner, "The root is in its code."), _root(review.root, review.evidence))
+    # What triage would merge the finding by goes too, since that came from the same mistake.
+    if review.rejects_root or owner != finding.owner.name:
+        return Attribution(Owner(owner, "That follows from the likely cause."))
+    return Attribution(finding.owner) if review.same_as else finding.attribution
+
+
+def _root(phrase: str, evidence: str) -> RootCause:
+    return RootCause(kind=RootKind.DESCRIBED_PART, place=RootPlace(part=phrase), evidence=evidence)
+
+
+def with_reviewed_workaround(record: FindingRecord) -> FindingRecord:
+    """Return a finding with its workaround as its review words it."""
+    return replace(record, workaround=_review_of(record.dir).workaround or record.workaround)
 
 
 def merged_as_reviewed(records: Sequence[FindingRecord]) -> list[FindingRecord]:
@@ -83,4 +98,4 @@ def merged_as_reviewed(records: Sequence[FindingRecord]) -> list[FindingRecord]:
 
 
 def is_merged_by_review(name: str) -> bool:
-    return bool(reviews().get(name, Review()).same_as)
+    return bool(_review_of(name).same_as)

@@ -33,10 +33,6 @@ def _index_add(axis: int, shape: Sequence[int]) -> Built:
     return Fn(add, index=torch.tensor([3, 1]), source=randn(2, 2, 2, 2)), (randn(*shape),)
 
 
-def _index_fill(*shape: int) -> Built:
-    return Fn(lambda x, index: torch.index_fill(x, 1, index, 2), index=torch.arange(14)), (randn(*shape),)
-
-
 def _returned_constant(*, is_returned: bool) -> Built:
     def scale(x: Tensor) -> tuple[Tensor, ...]:
         half = torch.full_like(x, 0.5)
@@ -101,8 +97,6 @@ _EXPERIMENTS: dict[str, Callable[[], Built]] = {
     "unfold_to_rank_4": lambda: _alone(lambda x: x.unfold(1, 3, 1), randn(2, 4, 6)),
     "index_add_on_axis_3": lambda: _index_add(3, [2, 2, 2, 4]),
     "index_add_on_axis_2": lambda: _index_add(2, [2, 2, 4, 2]),
-    "index_fill_at_rank_5": lambda: _index_fill(1, 31, 1, 2, 1),
-    "index_fill_at_rank_4": lambda: _index_fill(1, 31, 1, 2),
     "constant_returned": lambda: _returned_constant(is_returned=True),
     "constant_not_returned": lambda: _returned_constant(is_returned=False),
     "topk_with_indices": lambda: _alone(lambda x: tuple(x.topk(2)), randn(3, 8)),

@@ -99,7 +99,9 @@ class _WorkaroundSearch:
                 continue
             advice = rewrite.advice[0].upper() + rewrite.advice[1:]
             text = (
-                f"{advice}, as in {span(rewrite.example)}." if self._fits(rewrite.example) else f"{advice}."
+                f"{advice}, along the lines of {span(rewrite.example)}."
+                if self._fits(rewrite.example)
+                else f"{advice}."
             )
             fix = {"kind": "rewrite", "advice": advice, "name": rewrite.name}
             yield Workaround(text, fix, rewrite.avoids), result.status

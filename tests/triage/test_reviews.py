@@ -23,11 +23,8 @@ def test_each_review_is_in_its_published_finding():
         if not review.same_as:
             assert review.subject in finding.title and review.cause == finding.reviewed_cause, name
             assert review.owner in ("", finding.owner) and review.root in ("", finding.root), name
+            assert review.workaround in ("", finding.workaround), name
             assert not (review.rejects_root and finding.root), name
-
-
-def test_a_root_comes_with_its_evidence():
-    assert [name for name, review in reviews().items() if bool(review.root) != bool(review.evidence)] == []
 
 
 @pytest.mark.full
