@@ -33,7 +33,7 @@ class Review:
     owner: str = ""
     # Whether the root or the suspect that triage names is wrong.
     rejects_root: bool = False
-    # The root as a phrase. With `evidence`, further runs show it. Without, it words triage's own more exactly.
+    # The root as a phrase. With `evidence`, further runs show it. Without, it rewords triage's own.
     root: str = ""
     evidence: str = ""
     # The further runs as cases of `experiments.py`, which a test repeats.

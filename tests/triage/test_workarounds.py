@@ -11,7 +11,7 @@ from suite.triage.workaround import Workaround, find_workaround
 from tests.triage.builders import members, pair_run, wrong
 
 REWRITE = Workaround(
-    "Add a batch dimension, as in `F.conv2d(x[None], weight)[0]`.",
+    "Add a batch dimension, along the lines of `F.conv2d(x[None], weight)[0]`.",
     {"kind": "rewrite", "advice": "Add a batch dimension", "name": "add_batch_dimension"},
     "an unbatched input",
 )
