@@ -8,11 +8,11 @@ With --all it then takes every other bug, until each has been through triage's c
 """
 
 import argparse
-import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,6 +26,7 @@ from benchmarks.reviews import (
 )
 from suite.isolation.launcher import Launcher
 from suite.planning.discovery import Discovery, preload_for
+from suite.probes.cache import short_digest
 from suite.probes.failure import Failure
 from suite.probes.outcome import ProbeResult
 from suite.probes.prober import Prober
@@ -34,9 +35,9 @@ from suite.records.codec import decode, plain
 from suite.records.findings import MISSING_FEATURE, FindingRecord
 from suite.records.result import pair_id
 from suite.records.runs import Manifest, Run, Settings
-from suite.sources import CaseRef
+from suite.sources import PACKAGE, CaseRef
 from suite.toolchain import HERE
-from suite.triage import older_findings, pipeline
+from suite.triage import older_findings
 from suite.triage.draft import head
 from suite.triage.export import Export
 from suite.triage.finding import Finding
@@ -54,11 +55,6 @@ _DRAFTED_PAIR = re.compile(r"--filter '\^(\w+)\$'")
 _KEPT_FILE = "kept.txt"
 # This file in a finding's folder holds the `_stamp` that the finding had when it was last taken.
 _STAMP_FILE = "stamp.txt"
-_TRIAGE_SOURCES = sorted(
-    file for pattern in ("*.py", "*.jinja") for file in Path(pipeline.__file__).parent.rglob(pattern)
-)
-_TRIAGE_DIGEST = hashlib.sha256(b"".join(file.read_bytes() for file in _TRIAGE_SOURCES)).hexdigest()
-
 # A case, and the flow in which it fails.
 _Pair = tuple[CaseRef, str]
 _Item = TypeVar("_Item")
@@ -81,6 +77,8 @@ def main() -> None:
     )
     args = parser.parse_args()
 
+    # An earlier call may have been stopped before it merged.
+    _merge_as_reviewed(Export(args.findings, args.out, say), args.out)
     export = Export(args.findings, args.out, say)
     _renew_heads(export, args.findings)
     chosen = _chosen(export, args.names) if args.names else _waiting(export, args.out, takes_all=args.all)
@@ -148,10 +146,23 @@ def _waiting(export: Export, out: Path, *, takes_all: bool) -> list[FindingRecor
     return [record for record in bugs if not (record.was_varied or (out / record.dir / _KEPT_FILE).exists())]
 
 
+@cache
+def _triage_digest() -> str:
+    """Return a digest of all that decides what triage finds: the toolchain's versions, and our own code."""
+    folders = [PACKAGE / name for name in ("triage", "judge", "rewrites")]
+    sources = sorted(
+        file for folder in folders for kind in ("*.py", "*.jinja") for file in folder.rglob(kind)
+    )
+    packages = {
+        name: version for name, version in HERE.environment()["packages"].items() if name != "lowercheck"
+    }
+    return short_digest(packages, HERE.environment()["qairt"], [file.read_text() for file in sources])
+
+
 def _stamp(record: FindingRecord) -> str:
-    """Return a text that changes with triage's code, the finding's review, and what is merged into it."""
+    """Return a text that changes with `_triage_digest`, the finding's review, and what is merged into it."""
     return "\n".join(
-        [_TRIAGE_DIGEST, repr(reviews().get(record.dir)), *sorted(form.dir for form in record.merged)]
+        [_triage_digest(), repr(reviews().get(record.dir)), *sorted(form.dir for form in record.merged)]
     )
 
 
@@ -174,7 +185,7 @@ def _without_settled_forms(record: FindingRecord, out: Path) -> FindingRecord:
     def is_settled(form: FindingRecord) -> bool:
         file = out / form.dir / _STAMP_FILE
         return is_merged_by_review(form.dir) or (
-            file.exists() and file.read_text().startswith(_TRIAGE_DIGEST)
+            file.exists() and file.read_text().startswith(_triage_digest())
         )
 
     their_pairs = {pair for form in record.merged if is_settled(form) for pair in form.ids}

@@ -30,6 +30,7 @@ class Review:
     subject: str = ""
     # The likely cause, in sentences. It comes from reading, and so does not count as a root.
     cause: str = ""
+    # Another owner than triage's. That also rejects triage's root.
     owner: str = ""
     # Whether the root or the suspect that triage names is wrong.
     rejects_root: bool = False
@@ -43,6 +44,7 @@ class Review:
     # The workaround in words that fit the draft's model, where the rewrite's general example does not.
     workaround: str = ""
     # The finding that one fix would close together with this one, and into which this one is merged.
+    # A merged finding is not drafted again, so a later change to its review has no effect.
     same_as: str = ""
 
 
@@ -69,7 +71,9 @@ def _attribution(finding: Finding, review: Review) -> Attribution:
     """Return a finding's owner and root as its review has them."""
     if review.root and not review.evidence:
         assert finding.root, f"triage finds no root for {finding.folder}, so its review needs `evidence`"
-        return replace(finding.attribution, root=_root(review.root, finding.root.evidence))
+        assert not review.owner, f"another owner for {finding.folder} needs `evidence` for its root"
+        evidence = f"{finding.root.evidence} What exactly goes wrong there comes from reading."
+        return replace(finding.attribution, root=_root(review.root, evidence))
     owner = review.owner or finding.owner.name
     if review.root:
         return Attribution(Owner(owner, "The root is in its code."), _root(review.root, review.evidence))

@@ -7,6 +7,7 @@ whole cache is a small share of the noise that the computed values have.
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from suite.judge import regions
 from suite.judge.bounds import Array, limit_among_noisy_values
@@ -19,21 +20,25 @@ _FEWEST_VALUES = 32
 _RMS_OVER_MEDIAN = 1.48
 
 
-def element_limits(reference: Array, right_answers: Sequence[Array], scale: float) -> Array:
-    """Return how far off each value may be for the noise of its position, or 0 if no position stands out.
+def element_limits(
+    deviations: Sequence[Array], indices: NDArray[np.intp], shape: tuple[int, ...], scale: float
+) -> Array:
+    """Return how far off each judged value may be for its position's noise, or 0 if none stands out.
 
-    All arrays have the output's shape, and `scale` is the RMS of the reference.
+    The judged values are at the flat `indices` of an output of this shape, and `scale` is their RMS. Each of
+    `deviations` is a right answer's error there. The other values, such as a mask's fill, count as exact.
     """
-    limits = np.zeros_like(reference)
-    deviations = [np.nan_to_num(np.abs(answer - reference), posinf=0.0) for answer in right_answers]
-    for axis, length in enumerate(reference.shape):
-        if not deviations or reference.size < _FEWEST_VALUES * length:
+    sizes = np.zeros((len(deviations), *shape))
+    for number, deviation in enumerate(deviations):
+        sizes.reshape(len(deviations), -1)[number, indices] = np.abs(deviation)
+    limits = np.zeros(shape)
+    for axis, length in enumerate(shape):
+        if not deviations or limits.size < _FEWEST_VALUES * length:
             continue
-        other_axes = regions.axes_but(axis, reference.ndim)
-        medians = [np.median(deviation, axis=other_axes) for deviation in deviations]
-        noises = _RMS_OVER_MEDIAN * np.max(medians, axis=0)
+        other_axes = regions.axes_but(axis, len(shape))
+        noises = _RMS_OVER_MEDIAN * np.max([np.median(size, axis=other_axes) for size in sizes], axis=0)
         of_positions = np.zeros(length)
         for position in np.flatnonzero(noises > _NOISY_RATIO * np.median(noises)):
             of_positions[position] = limit_among_noisy_values(scale, noises[position])
         limits = np.maximum(limits, np.expand_dims(of_positions, other_axes))
-    return limits
+    return limits.ravel()[indices]

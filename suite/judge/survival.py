@@ -188,7 +188,8 @@ class Survival:
         is_lost_in_a_trial = np.zeros(signal.division.count, dtype=bool)
         if signal.kind is not Check.GAIN or self.simulation_error is None:
             return is_lost_in_a_trial
-        for trial_error in self.trial_errors:
+        in_fp16 = self.trial_errors[: len(self.trial_errors) - len(self.jitter_errors)]
+        for trial_error in in_fp16:
             is_lost_in_a_trial |= signal.size_of(self.reference + trial_error) < _LOST_SHARE * signal.size
         departs = np.abs(signal.gain_error(self._from_simulation)) > _LEAST_LIMIT
         return is_lost_in_a_trial & departs & (signal.count >= _VALUES_OF_LARGE_PART)

@@ -133,11 +133,9 @@ def _judge_together(
 
     violation = _violation(bound, values, reference, simulation)
     if violation and violation.kind is Check.ELEMENT:
-        shape = expected.reference.shape
-        shaped_answers = [answer.reshape(shape) for answer in answers[:noise_count]]
-        shaped_reference = expected.flat_reference.reshape(shape)
-        limits = noisy_positions.element_limits(shaped_reference, shaped_answers, bound.scale)
-        bound = replace(bound, element=np.maximum(bound.element, _at(indices, flat(limits))))
+        deviations = [sample - reference for sample in samples[:noise_count]]
+        limits = noisy_positions.element_limits(deviations, indices, expected.reference.shape, bound.scale)
+        bound = replace(bound, element=np.maximum(bound.element, limits))
         violation = _violation(bound, values, reference, simulation)
     if violation is None:
         return _doubt(bound, values, reference, simulation) or Right(required_db)

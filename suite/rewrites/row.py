@@ -15,6 +15,8 @@ class Rewrite:
     advice: str
     # One use of the rewritten form, as a PyTorch expression, for someone who would change the model by hand.
     example: str = ""
+    # Where the rewrite serves several layers, a part of the name of the op that the example is for.
+    example_op: str = ""
     # How the answer could differ on inputs that the check did not see. The result warns of this.
     caveat: str = ""
     # Whether only the op's operands change. Triage may then take the result for the same op, in a comparison.

@@ -1,7 +1,6 @@
 """Looks for a way round a fault. Only a change that gave the right answer on the reduced model is offered."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,13 +13,9 @@ from suite.probes.reduce import Reduction
 from suite.probes.symptom import framework_of_result
 from suite.records.result import Stage, Status
 from suite.report.text import span
-from suite.triage.common import short_name
 from suite.triage.comparisons import OTHER_PRECISIONS, comparisons
 from suite.triage.evidence import RootEvidence
 from suite.triage.rewritings import rewrites_for
-
-# One rewrite serves several layers, and its example shows one of these. Other calls are the replacement.
-_LAYER_IN_EXAMPLE = re.compile(r"conv|avg_pool2d|max_pool2d|softmax|layer_norm(?=\(x\.view)")
 
 
 @dataclass(frozen=True)
@@ -100,20 +95,16 @@ class _WorkaroundSearch:
             advice = rewrite.advice[0].upper() + rewrite.advice[1:]
             text = (
                 f"{advice}, along the lines of {span(rewrite.example)}."
-                if self._fits(rewrite.example)
+                if self._has_op(rewrite.example_op)
                 else f"{advice}."
             )
             fix = {"kind": "rewrite", "advice": advice, "name": rewrite.name}
             yield Workaround(text, fix, rewrite.avoids), result.status
 
-    def _fits(self, example: str) -> bool:
-        """Tell whether an example in PyTorch suits the reduced model, and shows no other kind of layer."""
+    def _has_op(self, name: str) -> bool:
+        """Tell whether the reduced model is PyTorch's, and has an op with this text in its name."""
         graph = self.reduction.graph
-        if graph.onnx:
-            return False
-        ops = {short_name(graph.steps[index].op) for index in self.reduction.cut.nodes}
-        shown = _LAYER_IN_EXAMPLE.search(example)
-        return shown is None or any(shown[0] in op for op in ops)
+        return not graph.onnx and any(name in graph.steps[index].op for index in self.reduction.cut.nodes)
 
     def _other_precision(self) -> Iterator[_Tried]:
         """Try float for a quantized model, or 16 bits for a float model."""

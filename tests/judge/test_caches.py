@@ -44,3 +44,19 @@ def test_a_new_position_of_zeros_is_no_pass_though_fp16_overflows_there():
     assert isinstance(opinion_of(lost), Wrong)
     assert isinstance(opinion_of(lost, rounded=[lost] * 3), Unsure)
     assert isinstance(opinion_of(with_noise(0.035, seed=2), rounded=[lost] * 3), Right)
+
+
+def test_the_noise_of_a_masks_fill_does_not_widen_the_bound_of_the_data_beside_it():
+    dice = np.random.default_rng(0)
+    scores = dice.normal(size=(200, 256))
+    scores[0, 40:] = -1e4
+
+    def rounded():
+        return scores * (1 + dice.normal(size=scores.shape) * 2**-11)
+
+    trials = Trials(rounded=[rounded() for _ in range(3)], final=True)
+    expected = Expectation(scores, COARSE_FLOOR, lambda: iter([trials]))
+    answer = rounded()
+    assert isinstance(judge_values(answer, expected), Right)
+    answer[0, 3] += 0.5
+    assert judge_values(answer, expected).violation.region.element == [0, 3]
