@@ -23,7 +23,7 @@ EXPERIMENTS_FILE = Path(__file__).with_name("experiments.py")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Review:
+class FindingReview:
     """What a review changes in one finding. Each text is Markdown, and an empty field changes nothing."""
 
     # The failing model with its trigger, as the title is to start.
@@ -49,13 +49,15 @@ class Review:
 
 
 @cache
-def reviews() -> dict[str, Review]:
+def reviews() -> dict[str, FindingReview]:
     """Return each review, by the name of its finding."""
-    return decode(dict[str, Review], tomllib.loads(Path(__file__).with_name("reviews.toml").read_text()))
+    return decode(
+        dict[str, FindingReview], tomllib.loads(Path(__file__).with_name("reviews.toml").read_text())
+    )
 
 
-def _review_of(name: str) -> Review:
-    return reviews().get(name, Review())
+def _review_of(name: str) -> FindingReview:
+    return reviews().get(name, FindingReview())
 
 
 def correct(finding: Finding) -> None:
@@ -67,7 +69,7 @@ def correct(finding: Finding) -> None:
     finding.attribution = _attribution(finding, review)
 
 
-def _attribution(finding: Finding, review: Review) -> Attribution:
+def _attribution(finding: Finding, review: FindingReview) -> Attribution:
     """Return a finding's owner and root as its review has them."""
     if review.root and not review.evidence:
         assert finding.root, f"triage finds no root for {finding.folder}, so its review needs `evidence`"
