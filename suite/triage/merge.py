@@ -24,7 +24,13 @@ _VARIATIONS_OUTSIDE_SIGNATURES = (VariationKind.LONGER_AXIS, VariationKind.CONST
 _SHARED_OWNERS = (QAIRT, PYTORCH, UNKNOWN)
 
 
-def split_off(finding: Finding) -> Finding | None:
+def split(prober: Prober, finding: Finding, seconds: float) -> list[Finding]:
+    """Move the failures that the finding's root cannot explain to new findings, and return those."""
+    parts = (_split_off(finding), _split_by_argument(finding), _split_by_trigger(prober, finding, seconds))
+    return [part for part in parts if part]
+
+
+def _split_off(finding: Finding) -> Finding | None:
     """Move the failures in other frameworks to a new finding, if the fault is in the lead's framework."""
     framework = finding.lead.failure.result.framework
     elsewhere = [member for member in finding.members if member.failure.result.framework != framework]
@@ -34,7 +40,7 @@ def split_off(finding: Finding) -> Finding | None:
     return replace(listed(elsewhere, finding.note), stands_apart=True)
 
 
-def split_by_trigger(prober: Prober, finding: Finding, seconds: float) -> Finding | None:
+def _split_by_trigger(prober: Prober, finding: Finding, seconds: float) -> Finding | None:
     """Move the wrong answers that the lead's nearest pass does not mend to a new finding."""
     if not finding.nearest_pass or finding.status is not Status.MISMATCH:
         return None
@@ -51,6 +57,29 @@ def split_by_trigger(prober: Prober, finding: Finding, seconds: float) -> Findin
         return None
     finding.members = [member for member in finding.members if member not in unmended]
     return replace(listed(unmended, finding.note), lacks_trigger=finding.lacks_trigger + change.trigger)
+
+
+def _split_by_argument(finding: Finding) -> Finding | None:
+    """Move the failures that do not give the lead's ignored argument to a new finding.
+
+    An ONNX op is left alone, since its builder may ignore an attribute's default too.
+    """
+    evidence = finding.evidence
+    argument = evidence.ignored_argument if evidence and not evidence.culprit_is_onnx else ""
+    if not (argument and _gives(finding.lead, argument)):
+        return None
+    others = [member for member in finding.members if member.reduction and not _gives(member, argument)]
+    if not others:
+        return None
+    finding.members = [member for member in finding.members if member not in others]
+    return replace(listed(others, finding.note), lacks_trigger=finding.lacks_trigger + argument)
+
+
+def _gives(member: Member, argument: str) -> bool:
+    """Tell whether a failure's reduced model gives this argument any value but None."""
+    reduction = member.reduction
+    steps = [reduction.graph.steps[index] for index in reduction.cut.nodes] if reduction else []
+    return any(step.named_arguments.get(argument, "None") != "None" for step in steps)
 
 
 def _has_another_trigger(prober: Prober, member: Member, change: nearest.ModelChange, seconds: float) -> bool:

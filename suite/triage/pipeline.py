@@ -31,7 +31,7 @@ from suite.triage.investigate import investigated
 from suite.triage.ledger import Ledger
 from suite.triage.locate import Locator
 from suite.triage.member import Member, members_of
-from suite.triage.merge import merged, split_by_trigger, split_off
+from suite.triage.merge import merged, split
 from suite.triage.recheck import recheck, versions
 from suite.triage.slow import pipeline as slowness
 from suite.triage.stored import Known
@@ -217,18 +217,18 @@ class Triage:
     def _investigate(self, groups: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:
         """Return each group with its owner and root, in order, and the groups that had to be split off."""
         outcomes: dict[Finding, Finding] = {}
-        split: dict[Finding, list[Finding | None]] = {}
+        parts: dict[Finding, list[Finding]] = {}
 
         def investigate(prober: Prober, unexamined: Finding) -> str:
             finding = investigated(prober, self._locator, unexamined)
             outcomes[unexamined] = finding
             seconds = self._locator.comparison_seconds
-            split[unexamined] = [split_off(finding), split_by_trigger(prober, finding, seconds)]
+            parts[unexamined] = split(prober, finding, seconds)
             culprit = finding.lead.culprit or finding.lead.failure.result.case
             return f"{culprit}: {finding.root_text or finding.owner.name}"
 
         self._in_parallel(groups, investigate)
-        new_groups = [part for unexamined in groups for part in split[unexamined] if part]
+        new_groups = [part for unexamined in groups for part in parts[unexamined]]
         return [outcomes[unexamined] for unexamined in groups], new_groups
 
     def _mark_if_known(self, finding: Finding) -> None:

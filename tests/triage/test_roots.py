@@ -11,7 +11,7 @@ from suite.triage.group import group
 from suite.triage.investigate import investigated
 from suite.triage.locate import Locator
 from suite.triage.member import members_of
-from suite.triage.merge import merged, split_by_trigger, split_off
+from suite.triage.merge import merged, split
 from suite.triage.titles import title
 
 LOCATOR = Locator(300, print)
@@ -33,10 +33,8 @@ def findings_of(prober, *failures):
     for member in list(members):
         members += LOCATOR.locate(prober, [member])
     findings = [investigated(prober, LOCATOR, listed(alike)) for alike in group(members)]
-    split = [
-        part for finding in findings for part in (split_off(finding), split_by_trigger(prober, finding, 300))
-    ]
-    findings += [investigated(prober, LOCATOR, finding) for finding in split if finding]
+    parts = [part for finding in findings for part in split(prober, finding, 300)]
+    findings += [investigated(prober, LOCATOR, finding) for finding in parts]
     return merged(findings)
 
 
@@ -80,8 +78,11 @@ def test_variations_tell_the_owner_where_there_is_no_second_framework(prober, pa
 @pytest.mark.full
 def test_a_case_that_the_other_framework_gets_right_names_the_parameter(prober, pair):
     names = ("resize_nearest_by_1p7", "resize_nearest_to_size")
-    (finding,) = findings_of(prober, *(pair("suite.ops.resampling", name, "qnn") for name in names))
-    assert "half_pixel_centers" in finding.root_text
+    findings = findings_of(prober, *(pair("suite.ops.resampling", name, "qnn") for name in names))
+    roots = {finding.lead.failure.result.case: finding.root_text for finding in findings}
+    assert "half_pixel_centers" in roots["resize_nearest_to_size"]
+    # The same builder has a second fault, which only a model with a scale can have.
+    assert "scale_factors" in roots["resize_nearest_by_1p7"]
 
 
 def test_what_fp16_loses_on_the_cpu_too_is_no_bug(prober, pair):

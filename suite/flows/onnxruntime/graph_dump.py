@@ -64,7 +64,8 @@ def _scale_text(tensor: Mapping[str, Any]) -> str:
     if quantization.get("definition") != _DEFINED:
         return ""
     if numbers := quantization.get("scale_offset"):
-        return htp.scale_text(numbers["scale"], numbers["offset"])
+        # JSON holds a scale that is NaN or infinite as null.
+        return htp.scale_text(math.nan if numbers["scale"] is None else numbers["scale"], numbers["offset"])
     return htp.MANY_SCALES
 
 
