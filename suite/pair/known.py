@@ -42,12 +42,14 @@ def suspects(
         return {}
     forms = [form for finding in findings() for form in finding.forms]
     all_triggers = [trigger for form in forms for trigger in form.recognised_by]
-    uses = uses_of({op for trigger in all_triggers for op in trigger})
+    uses = uses_of({op for trigger in all_triggers for op in triggers.ops_in(trigger)})
     suspected = {}
     for form in forms:
         held = [trigger for trigger in form.recognised_by if triggers.holds(trigger, uses)]
         if held:
-            suspected[form.dir] = list(dict.fromkeys(op for trigger in held for op in trigger))
+            suspected[form.dir] = list(
+                dict.fromkeys(op for trigger in held for op, _ in triggers.uses_in(trigger))
+            )
     return suspected
 
 
