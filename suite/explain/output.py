@@ -70,7 +70,7 @@ def write(explanation: Explanation, settings: Settings, folder: Path) -> None:
 def _outcome(result: Result) -> str:
     """Say how the pair ended, and how near it came to the float model."""
     text = f"{result.id} is {result.status}"
-    if result.status.fails:
+    if result.status.fails and result.stage:
         text += f" at {result.stage}"
     if "sqnr" in result.metrics:
         text += ", at {sqnr:.1f} dB and cosine {cosine:.4f} against the float model".format(**result.metrics)

@@ -76,7 +76,7 @@ def test_explain_takes_the_run_that_run_made_and_stops_at_its_budget(lowercheck,
     np.savez(tmp_path / "in.npz", x=np.eye(8), keep=[1.0] * 8)
     done = lowercheck("explain", *pair, "--budget", "0.001", "--out", "why")
     assert done.returncode == 0 and "Reusing" not in done.stderr
-    assert "--budget ran out before the pair had run" in done.stdout
+    assert "is timeout. The cause: --budget ran out before the pair had run" in done.stdout
 
 
 def test_tune_overwrites_no_model_of_the_users(lowercheck, tmp_path):

@@ -11,7 +11,7 @@ from suite.triage.workaround import Workaround, find_workaround
 from tests.triage.builders import members, pair_run, wrong
 
 REWRITE = Workaround(
-    "Add a batch dimension, along the lines of `F.conv2d(x[None], weight)[0]`.",
+    "Add a batch dimension.",
     {"kind": "rewrite", "advice": "Add a batch dimension", "name": "add_batch_dimension"},
     "an unbatched input",
 )
@@ -45,6 +45,13 @@ class TableProber:
         return replace(run, result=replace(run.result, rewrites=[cut.rewrite]))
 
 
+def workaround_for(op, statuses):
+    (member,) = members((wrong("a"), "pad"))
+    graph = Graph(steps=[Step(op=op, results=["y"])], inputs=[], outputs=[])
+    reduction = Reduction(member.failure, graph, 1, print)
+    return find_workaround(TableProber(statuses), reduction, RootEvidence(failing_run=wrong("a")), 1)
+
+
 @pytest.mark.parametrize(
     ("statuses", "expected"),
     [
@@ -56,9 +63,9 @@ class TableProber:
     ],
 )
 def test_the_first_workaround_that_stays_on_htp_wins(statuses, expected):
-    (member,) = members((wrong("a"), "pad"))
-    step = Step(op="aten.pad.default", results=["y"])
-    reduction = Reduction(member.failure, Graph(steps=[step], inputs=[], outputs=[]), 1, print)
-    assert (
-        find_workaround(TableProber(statuses), reduction, RootEvidence(failing_run=wrong("a")), 1) == expected
-    )
+    assert workaround_for("aten.pad.default", statuses) == expected
+
+
+def test_a_rewrites_example_is_given_for_the_op_that_it_shows():
+    text = workaround_for("aten.conv2d.default", {"rewrite": "pass"}).text
+    assert text == "Add a batch dimension, along the lines of `F.conv2d(x[None], weight)[0]`."
