@@ -5,7 +5,9 @@ from pathlib import Path
 import psutil
 
 from suite.cli.triage import say as say
+from suite.probes.cache import short_digest
 from suite.probes.pool import Pool
+from suite.toolchain import HERE
 
 FINDINGS = Path(__file__).resolve().parent.parent / "reports/findings"
 
@@ -15,6 +17,13 @@ class SharedPool(Pool):
 
     def close(self) -> None:
         """Leave the probers to the pool that made them."""
+
+
+def toolchain_digest() -> str:
+    """Return a digest of the versions of the frameworks and of QAIRT."""
+    environment = HERE.environment()
+    packages = {name: version for name, version in environment["packages"].items() if name != "lowercheck"}
+    return short_digest(packages, environment["qairt"])
 
 
 def cpu_seconds() -> float:

@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks.published import FINDINGS, SharedPool, cpu_seconds, say
+from benchmarks.published import FINDINGS, SharedPool, cpu_seconds, say, toolchain_digest
 from benchmarks.reviews import (
     correct,
     is_merged_by_review,
@@ -55,6 +55,7 @@ _DRAFTED_PAIR = re.compile(r"--filter '\^(\w+)\$'")
 _KEPT_FILE = "kept.txt"
 # This file in a finding's folder holds the `_stamp` that the finding had when it was last taken.
 _STAMP_FILE = "stamp.txt"
+
 # A case, and the flow in which it fails.
 _Pair = tuple[CaseRef, str]
 _Item = TypeVar("_Item")
@@ -77,10 +78,8 @@ def main() -> None:
     )
     args = parser.parse_args()
 
-    # An earlier call may have been stopped before it merged.
-    _merge_as_reviewed(Export(args.findings, args.out, say), args.out)
-    export = Export(args.findings, args.out, say)
-    _renew_heads(export, args.findings)
+    # An earlier call may have been stopped before it did this.
+    export = _tidied_export(args.findings, args.out)
     chosen = _chosen(export, args.names) if args.names else _waiting(export, args.out, takes_all=args.all)
     cases = _cases_for(chosen)
     pairs = {}
@@ -101,8 +100,15 @@ def main() -> None:
             cpu_before = cpu_seconds()
             outcome = _renew(name, pairs[name], SharedPool(pool.probers), args)
             print(f"{name}: {outcome} ({cpu_seconds() - cpu_before:.0f} CPU s)", flush=True)
-    _merge_as_reviewed(Export(args.findings, args.out, say), args.out)
-    _renew_heads(Export(args.findings, args.out, say), args.findings)
+    _tidied_export(args.findings, args.out)
+
+
+def _tidied_export(findings: Path, out: Path) -> Export:
+    """Open the published findings, make the merges that reviews ask for, and renew the drafts' tables."""
+    export = Export(findings, out, say)
+    _merge_as_reviewed(export, out)
+    _renew_heads(export, findings)
+    return export
 
 
 def _merge_as_reviewed(export: Export, out: Path) -> None:
@@ -153,10 +159,7 @@ def _triage_digest() -> str:
     sources = sorted(
         file for folder in folders for kind in ("*.py", "*.jinja") for file in folder.rglob(kind)
     )
-    packages = {
-        name: version for name, version in HERE.environment()["packages"].items() if name != "lowercheck"
-    }
-    return short_digest(packages, HERE.environment()["qairt"], [file.read_text() for file in sources])
+    return short_digest(toolchain_digest(), [file.read_text() for file in sources])
 
 
 def _stamp(record: FindingRecord) -> str:

@@ -16,7 +16,7 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks.published import FINDINGS, cpu_seconds, say
+from benchmarks.published import FINDINGS, cpu_seconds, say, toolchain_digest
 from benchmarks.real_models.catalogue import ARCHITECTURES
 from benchmarks.real_models.choosing import FindingSearch, SearchLimits, in_turns
 from benchmarks.real_models.confirming import JOBS, Confirmer, OutcomeStore
@@ -28,7 +28,6 @@ from suite.core.errors import UsageError
 from suite.isolation.launcher import Launcher
 from suite.pair.execute import CANARY
 from suite.planning.discovery import Discovery
-from suite.probes.cache import short_digest
 from suite.probes.outcome import OutOfTime
 from suite.probes.prober import Prober
 from suite.probes.target import Target
@@ -209,9 +208,7 @@ def _problems_of_models(out: Path) -> dict[str, str]:
 
 def _toolchain_folder(out: Path) -> Path:
     """Return the folder for runs in this toolchain, so that no run in another stands for one of them."""
-    environment = HERE.environment()
-    packages = {name: version for name, version in environment["packages"].items() if name != "lowercheck"}
-    return out / f"runs-{short_digest(packages, environment['qairt'])[:8]}"
+    return out / f"runs-{toolchain_digest()[:8]}"
 
 
 def _outcome_store(out: Path) -> OutcomeStore:

@@ -205,7 +205,7 @@ class Explainer:
                 return None
         except OutOfTime:
             return None
-        nodes = [graph.steps[index].name for index in reduction.cut.nodes]
+        nodes = [step.name for step in reduction.steps]
         culprit = _culprit_of_a_cut(nodes, reduction.failing_run.result, analysis)
         return FailingCut(culprit=culprit, failure=failure, graph=graph, cut=reduction.cut)
 

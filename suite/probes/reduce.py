@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from suite.graph.nodes import Cut, Graph, has_dead_node
+from suite.graph.nodes import Cut, Graph, Step, has_dead_node
 from suite.probes.failure import Failure
 from suite.probes.outcome import OutOfTime, ProbeResult
 from suite.probes.prober import Prober
@@ -119,6 +119,11 @@ class Reduction:
         self.tries = _TRIES_IF_INTERMITTENT if is_intermittent else 1
         self._say = say
         self._reported_at = time.monotonic()
+
+    @property
+    def steps(self) -> list[Step]:
+        """Return the nodes of the best cut so far."""
+        return [self.graph.steps[index] for index in self.cut.nodes]
 
     def is_alike(self, run: ProbeResult) -> bool:
         """Tell whether a run fails as the pair did. Once a heap is seen to be corrupt, any crash does."""

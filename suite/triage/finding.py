@@ -159,8 +159,7 @@ class Finding:
     @property
     def steps(self) -> list[Step]:
         """Return the nodes to which the lead was reduced. There are none if it was not reduced."""
-        reduction = self.lead.reduction
-        return [reduction.graph.steps[index] for index in reduction.cut.nodes] if reduction else []
+        return self.lead.reduction.steps if self.lead.reduction else []
 
     @property
     def nodes_before(self) -> int:

@@ -73,9 +73,8 @@ def _keeps_quantization(failing: Sequence[QnnOp], mended: Sequence[QnnOp]) -> bo
     Most of their faults would go if they were in float, or had one scale in place of many.
     """
     if failing:
-        return dtypes_of(failing) == dtypes_of(mended) and _has_many_scales(failing) == _has_many_scales(
-            mended
-        )
+        has_like_scales = _has_many_scales(failing) == _has_many_scales(mended)
+        return has_like_scales and dtypes_of(failing) == dtypes_of(mended)
     return bool(mended) and not any(dtype.startswith("float") for dtype in dtypes_of(mended))
 
 

@@ -30,14 +30,19 @@ def split(prober: Prober, finding: Finding, seconds: float) -> list[Finding]:
     return [part for part in parts if part]
 
 
+def _moved_out(finding: Finding, members: Sequence[Member]) -> Finding:
+    """Take these failures out of a finding, and return a new finding that has them."""
+    finding.members = [member for member in finding.members if member not in members]
+    return listed(members, finding.note)
+
+
 def _split_off(finding: Finding) -> Finding | None:
     """Move the failures in other frameworks to a new finding, if the fault is in the lead's framework."""
     framework = finding.lead.failure.result.framework
     elsewhere = [member for member in finding.members if member.failure.result.framework != framework]
     if not elsewhere or finding.owner.name in _SHARED_OWNERS:
         return None
-    finding.members = [member for member in finding.members if member not in elsewhere]
-    return replace(listed(elsewhere, finding.note), stands_apart=True)
+    return replace(_moved_out(finding, elsewhere), stands_apart=True)
 
 
 def _split_by_trigger(prober: Prober, finding: Finding, seconds: float) -> Finding | None:
@@ -55,8 +60,7 @@ def _split_by_trigger(prober: Prober, finding: Finding, seconds: float) -> Findi
     ]
     if not unmended:
         return None
-    finding.members = [member for member in finding.members if member not in unmended]
-    return replace(listed(unmended, finding.note), lacks_trigger=finding.lacks_trigger + change.trigger)
+    return replace(_moved_out(finding, unmended), lacks_trigger=finding.lacks_trigger + change.trigger)
 
 
 def _split_by_argument(finding: Finding) -> Finding | None:
@@ -71,14 +75,12 @@ def _split_by_argument(finding: Finding) -> Finding | None:
     others = [member for member in finding.members if member.reduction and not _gives(member, argument)]
     if not others:
         return None
-    finding.members = [member for member in finding.members if member not in others]
-    return replace(listed(others, finding.note), lacks_trigger=finding.lacks_trigger + argument)
+    return replace(_moved_out(finding, others), lacks_trigger=finding.lacks_trigger + argument)
 
 
 def _gives(member: Member, argument: str) -> bool:
     """Tell whether a failure's reduced model gives this argument any value but None."""
-    reduction = member.reduction
-    steps = [reduction.graph.steps[index] for index in reduction.cut.nodes] if reduction else []
+    steps = member.reduction.steps if member.reduction else []
     return any(step.named_arguments.get(argument, "None") != "None" for step in steps)
 
 

@@ -72,9 +72,8 @@ def qnn_op_under_a_condition(evidence: RootEvidence) -> RootCause | None:
         return None
     ours, passing = evidence.qnn_ops, evidence.passing_ops
     changed_ops = differing_ops(ours, passing) if same_ops(ours, passing) else []
-    # Among other ops, a changed parameter may only break a pattern that HTP would have fused.
-    is_one_of_several = len(op_types(evidence.suspect_ops)) > 1
-    blamed = named_in(evidence.result.message, ours) or ([] if is_one_of_several else evidence.suspect_ops)
+    blamed = named_in(evidence.result.message, ours) or evidence.suspect_ops
+    # Among several ops, a changed parameter may only break a pattern that HTP would have fused.
     if len(op_types(blamed)) != 1 or not _shows_when_it_fails(blamed[0], evidence):
         return None
     place = RootPlace(qnn_ops=op_types(blamed), part=conversion_of(blamed[0]))

@@ -103,8 +103,7 @@ class _WorkaroundSearch:
 
     def _has_op(self, name: str) -> bool:
         """Tell whether the reduced model is PyTorch's, and has an op with this text in its name."""
-        graph = self.reduction.graph
-        return not graph.onnx and any(name in graph.steps[index].op for index in self.reduction.cut.nodes)
+        return not self.reduction.graph.onnx and any(name in step.op for step in self.reduction.steps)
 
     def _other_precision(self) -> Iterator[_Tried]:
         """Try float for a quantized model, or 16 bits for a float model."""
@@ -127,7 +126,7 @@ class _WorkaroundSearch:
         if not self._flow.takes_recipes:
             return
         failure, cut = self.reduction.failure, self.reduction.cut
-        ops = list(dict.fromkeys(self.reduction.graph.steps[index].op for index in cut.nodes))
+        ops = list(dict.fromkeys(step.op for step in self.reduction.steps))
         entry = span(f"ops = {json.dumps(ops)}")
         text = f'Keep it on the CPU, with a recipe entry of {entry} and `precision = "cpu"`.'
         run = self.prober.probe(failure, cut, on_cpu=ops, within=self.seconds)
