@@ -26,6 +26,7 @@ from suite.pair.execute import Executor
 from suite.pair.spec import BUILD_SCRIPT, Pair, PairRequest
 from suite.planning.discovery import preload_for
 from suite.records.codec import decode
+from suite.records.generation import GENERATION
 from suite.tune.deliver import PrintedFigures
 from suite.tune.folder import TuneFolder
 
@@ -120,6 +121,10 @@ def main() -> None:
     folder = parser.parse_args().folder
     if not TuneFolder(folder).figures_file.exists():
         sys.exit(f"{folder} holds no model of tune's. Give the --out of a tune that has finished.")
+    printed = printed_figures(folder)
+    task = printed.comparison.tuned.result.task
+    if task and task.name == GENERATION and not printed.settings.method:
+        sys.exit(f"{folder} holds several graphs, and this checks one file. Give tune a --method.")
     if changed := differences(folder):
         sys.exit("\n".join(f"{name} was {before}, and is {now}" for name, (before, now) in changed.items()))
     print("The rebuilt file gives every figure that tune printed.")

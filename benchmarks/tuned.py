@@ -19,7 +19,7 @@ from suite.isolation import linux
 from suite.pair.spec import Pair, PairRequest
 from suite.records.answers import AGREEMENT
 from suite.records.codec import decode, plain
-from suite.records.generation import DECODE
+from suite.records.generation import GENERATION
 from suite.records.runs import load_run
 from suite.tune.folder import RECIPE, TuneFolder
 
@@ -73,17 +73,14 @@ def tune_model(pair: Sequence[str], data: str, sizes: TuneSizes, folder: Path, *
     if data:
         arguments += ["--data", str(data_in(folder.parent, data))]
 
-    # `tune` works on one graph of a model that generates, and decode is the one that runs for every token.
-    one_graph = [*arguments, "--method", DECODE] if "--generate" in pair else arguments
-
     times = times_in(folder)
     if times.run_seconds is None:
-        times = _recorded(replace(times, run_seconds=_timed("run", one_graph, folder)), folder)
+        times = _recorded(replace(times, run_seconds=_timed("run", arguments, folder)), folder)
     if times.tune_seconds is None:
-        times = _recorded(replace(times, tune_seconds=_timed("tune", one_graph, folder)), folder)
+        times = _recorded(replace(times, tune_seconds=_timed("tune", arguments, folder)), folder)
     if not TuneFolder(folder / "tune").figures_file.exists():
         return
-    if checks_build and times.rebuilds_alike is None:
+    if checks_build and "--generate" not in pair and times.rebuilds_alike is None:
         changed = rebuilt.differences(folder / "tune")
         print(
             f"{folder.name}: the rebuilt file's figures {f'differ: {changed}' if changed else 'are the same'}"
@@ -100,20 +97,20 @@ def _on_new_data(
 ) -> NewAgreement | None:
     """Run the file that `tune` delivered on new data. Return None where there is no such data.
 
-    `tune` delivers one graph of a model that generates, so that model is lowered whole with the recipe.
+    A model that generates has a file for each graph, so it is lowered again with the recipe.
     """
     printed = rebuilt.printed_figures(folder / "tune")
     tuned = printed.comparison.tuned.result
-    if printed.settings.method:
+    if data is None or tuned.task is None:
+        return None
+    if tuned.task.name == GENERATION:
         arguments = [*arguments, "--dim", f"samples={samples}", "--recipe", str(folder / "tune" / RECIPE)]
-        _timed("run", [*arguments, "--data", str(data)] if data else arguments, folder / "whole")
+        _timed("run", [*arguments, "--data", str(data)], folder / "whole")
         (whole,) = load_run(folder / "whole/run").results
         compared = whole.task.compared if whole.task else 0
         return NewAgreement(
             share=whole.metrics.get(AGREEMENT), compared=compared, unit="tokens", status=whole.status
         )
-    if data is None or tuned.task is None:
-        return None
     dims = {**printed.settings.dims, "samples": samples, "calibration": 1}
     settings = replace(printed.settings, recipe=None, data=str(data), dims=dims)
     request = PairRequest(Pair(printed.case, tuned.flow), settings)

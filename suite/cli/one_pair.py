@@ -120,8 +120,8 @@ def opened_pair(
         with closing(prober):
             budget.say(f"Loading {pair.id}")
             target, run = _with_run(prober, Target(pair.case, pair.flow, request.settings), command)
-            if run and (graph := _graph_to_work_on(run.result, request.settings.method)):
-                budget.say(f"The model generates, and {command} works on one graph. Taking --method {graph}")
+            if command == "explain" and run and (graph := _graph_to_explain(run.result, request.settings)):
+                budget.say(f"The model generates, and explain works on one graph. Taking --method {graph}")
                 settings = _for_one_graph(request.settings, graph, budget.say)
                 target, run = _with_run(prober, Target(pair.case, pair.flow, settings), command)
             yield OpenedPair(prober=prober, target=target, run=run, folder=folder)
@@ -139,11 +139,11 @@ def _with_run(prober: "Prober", target: "Target", command: str) -> tuple["Target
     return target, run
 
 
-def _graph_to_work_on(result: "Result", method: str | None) -> str:
+def _graph_to_explain(result: "Result", settings: "Settings") -> str:
     """Choose a graph of a model that generates: the one at fault, or else decode, which runs most often."""
     from suite.records.generation import DECODE, GENERATION
 
-    if method or not result.task or result.task.name != GENERATION:
+    if settings.method or not result.task or result.task.name != GENERATION:
         return ""
     return result.graph or DECODE
 

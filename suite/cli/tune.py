@@ -36,7 +36,7 @@ def tune_pair(args: argparse.Namespace, say: Callable[[str], None]) -> tuple["Re
         output = TuneFolder(pair.folder)
 
         def keep(recipe: "Recipe") -> None:
-            output.keep_best(as_written(recipe, pair.target).to_toml())
+            output.keep_best(as_written(recipe, tuner).to_toml())
 
         tuner = Tuner(pair.prober, pair.target, pair.run, keep)
         return deliver(tuner, tuner.run(), output)

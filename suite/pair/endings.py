@@ -16,7 +16,7 @@ from suite.pair.spec import ESTIMATE_MARK, PairRequest, device_for, options_for
 from suite.pair.speed_bars import with_speed_bars
 from suite.records.codec import decode
 from suite.records.cost import Cost
-from suite.records.generation import in_graph
+from suite.records.generation import GraphNotes, in_graph
 from suite.records.identity import ExportedIdentity
 from suite.records.result import Attempt, Circumstance, Result, Stage, Status
 
@@ -48,6 +48,8 @@ class ChildNotes:
     measured_ms: float | None = None
     # For each lowered node: the exported node that it was made from, and its partition.
     placement: Sequence[tuple[str, int | None]] = ()
+    # For a model that generates: the notes on each graph, by its name.
+    graph_notes: Mapping[str, GraphNotes] = field(default_factory=dict)
     # The stored findings whose triggers the model holds, each with those ops.
     suspects: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # The ops of which the recipe keeps every node on the CPU.

@@ -21,6 +21,7 @@ from suite.pair import known
 from suite.pair.endings import ChildNotes, result_of, result_without_report
 from suite.pair.spec import ARTIFACTS_FOLDER, Pair, PairRequest, options_for
 from suite.records.codec import decode
+from suite.records.generation import GraphNotes
 from suite.records.identity import ExportedIdentity
 from suite.records.inspection import INSPECTION_FILE, Inspection
 from suite.records.ran_on import RanOn
@@ -49,6 +50,7 @@ class Record:
     # These two are for sharing the run. The second is None unless the request has bars on speed.
     identity: ExportedIdentity | None = None
     result_before_speed_bars: Result | None = None
+    graph_notes: Mapping[str, GraphNotes] = field(default_factory=dict)
 
 
 class Executor:
@@ -271,6 +273,7 @@ def _run_child(launcher: Launcher, request: PairRequest) -> Record:
         inspection,
         notes.identity,
         before_speed_bars,
+        notes.graph_notes,
     )
 
 

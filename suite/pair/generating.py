@@ -6,16 +6,14 @@ Runs in the child.
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
-
-import torch
 
 from suite.core.errors import UsageError
 from suite.flows.base import Flow, Lowered, Tensors
 from suite.flows.runner import DeviceLink
 from suite.judge import Verdict
-from suite.pair import cache_scales, compiled, heap, rewriting, stages, step_cost
+from suite.pair import cache_scales, compiled, generation_on_cpu, heap, rewriting, stages, step_cost
 from suite.pair.answers import task_figures
 from suite.pair.graph_reports import GraphReports
 from suite.pair.job import Clock, PairJob
@@ -27,8 +25,9 @@ from suite.records.cost import Cost
 from suite.records.generation import DECODE, ENCODER, PREFILL, in_graph
 from suite.records.result import Stage, Status
 from suite.sources.generation import figures
-from suite.sources.generation.decoding import DecodingLoop
+from suite.sources.generation.decoding import DecodingLoop, GraphFunctions
 from suite.sources.generation.subjects import GenerationSubject, GraphSubject
+from suite.sources.subject import Subject
 from suite.sources.tensors import copies
 
 _MOST_ERROR_CHARS = 300
@@ -62,6 +61,16 @@ class _CheckedGraph:
         return self.checked.lowered
 
 
+def with_prompts(decode: Subject, positions: Sequence[int] | None) -> Subject:
+    """Return the decode graph of a generation that judges only these prompts. None stands for all."""
+    assert isinstance(decode, GraphSubject)
+    if not positions:
+        return decode
+    narrowed = decode.generation.with_prompts(positions).subject(DECODE)
+    narrowed.warnings = decode.warnings
+    return narrowed
+
+
 def check(request: PairRequest, flow: Flow, clock: Clock, decode: stages.LoadedCase) -> dict[str, Any]:
     """Check the generation that this decode graph is a part of, and return the last fields of its result."""
     assert isinstance(decode.subject, GraphSubject)
@@ -72,7 +81,8 @@ def check(request: PairRequest, flow: Flow, clock: Clock, decode: stages.LoadedC
     reports.send(warnings=decode.subject.warnings)
     decode.subject.warnings = []
     try:
-        fields = _check_all(request, flow, clock, reports, decode)
+        check_all = _simulate_all if request.simulate else _check_all
+        fields = check_all(request, flow, clock, reports, decode)
     except Exception as error:
         if not reports.has_mismatch or isinstance(error, UsageError):
             raise
@@ -94,24 +104,21 @@ def _check_all(
     estimates: dict[str, Callable[[], Cost]] = {}
     for name, case in _graph_cases(flow, clock, reports, decode).items():
         reports.enter(name)
-        # The graph gets the very request that --method would give it, so a rerun of it alone fails alike.
-        settings = replace(request.settings, method=name, require={})
-        graph_request = replace(request, settings=settings, artifacts_subfolder=name)
+        graph_request = _request_for(name, request)
         job = stages.job_for(graph_request, flow, clock, case, _GraphJob)
         try:
             checked = stages.check(graph_request, flow, job, case.reference)
         finally:
             _collect_deferred_estimate(clock, name, estimates)
         graphs[name] = _CheckedGraph(job, checked)
+        reports.note(name, own_db=checked.fields.get("metrics", {}).get("sqnr"))
         if checked.fields["status"] is Status.MISMATCH:
             clock.send(**checked.fields)
         elif checked.fields["status"] is Status.SKIP and not reports.has_mismatch:
             return _verdict_fields(checked.fields)
 
     reports.enter("")
-    graphs[DECODE].job.report_idle(
-        idle_in_every_graph([graph.job.recipe_effects for graph in graphs.values()])
-    )
+    _report_idle_entries({name: graph.job for name, graph in graphs.items()})
     assert isinstance(decode.subject, GraphSubject)
     plan = decode.subject.generation.plan
     cache_names = [*plan.cache_names, *plan.cross_names]
@@ -120,6 +127,60 @@ def _check_all(
     if graphs[DECODE].checked.fields["status"] is Status.COMPILED:
         return stages.compiled_fields(request)
     return _check_together(request, flow, clock, graphs, GenerationSubject(decode.subject))
+
+
+def _simulate_all(
+    request: PairRequest, flow: Flow, clock: Clock, reports: GraphReports, decode: stages.LoadedCase
+) -> dict[str, Any]:
+    """Quantize every graph and compile none, and judge what their simulations generate together."""
+    jobs: dict[str, _GraphJob] = {}
+    for name, case in _graph_cases(flow, clock, reports, decode).items():
+        reports.enter(name)
+        job = jobs[name] = stages.job_for(_request_for(name, request), flow, clock, case, _GraphJob)
+        outputs = job.simulate(flow)
+        if job.simulate_call is None:
+            # Nothing in this graph is quantized, so the backend's run of it would end with this verdict too.
+            return _verdict_fields(with_accuracy(job.evidence.judge(outputs), job, outputs, {}))
+        reports.note(name, own_db=job.evidence.metrics(outputs).get("sqnr"))
+
+    reports.enter("")
+    _report_idle_entries(jobs)
+    assert isinstance(decode.subject, GraphSubject)
+    generation = decode.subject.generation
+    simulations = _simulations_of(jobs)
+    whole = _job_for_all(request, flow, clock, GenerationSubject(decode.subject))
+    generated = generation_on_cpu.add_simulation(whole, generation, simulations)
+    for name, simulation in simulations.items():
+        reports.note(name, effect_db=generation_on_cpu.sqnr_of_logits(generation, {name: simulation}))
+    bars = request.settings.accuracy_bars
+    fields = with_accuracy(whole.evidence.judge(generated), whole, generated, bars)
+    return {**fields, "headroom_db": whole.evidence.headroom_db(generated, bars)}
+
+
+def _request_for(graph: str, request: PairRequest) -> PairRequest:
+    """Return the request that --method would give one graph, so that a rerun of it alone fails alike."""
+    settings = replace(request.settings, method=graph, require={})
+    build_in = request.build_in
+    if build_in and graph != DECODE:
+        build_in /= graph
+        build_in.mkdir(exist_ok=True)
+    return replace(request, settings=settings, artifacts_subfolder=graph, build_in=build_in)
+
+
+def _report_idle_entries(jobs: Mapping[str, _GraphJob]) -> None:
+    jobs[DECODE].report_idle(idle_in_every_graph([job.recipe_effects for job in jobs.values()]))
+
+
+def _job_for_all(request: PairRequest, flow: Flow, clock: Clock, subject: GenerationSubject) -> PairJob:
+    """Return the job that judges the graphs together."""
+    clock.announce(Stage.REFERENCE)
+    case = stages.LoadedCase(subject, subject.reference(keeps_state=flow.keeps_state))
+    return stages.job_for(request, flow, clock, case, PairJob)
+
+
+def _simulations_of(jobs: Mapping[str, _GraphJob]) -> GraphFunctions:
+    """Return the function that simulates each graph that the flow has quantized."""
+    return {name: job.simulate_call for name, job in jobs.items() if job.simulate_call}
 
 
 def _collect_deferred_estimate(clock: Clock, graph: str, estimates: dict[str, Callable[[], Cost]]) -> None:
@@ -167,10 +228,9 @@ def _check_together(
 ) -> dict[str, Any]:
     """Generate on the backend from its own cache, and judge every step's logits and the cache at the end."""
     generation = subject.generation
-    clock.announce(Stage.REFERENCE)
-    case = stages.LoadedCase(subject, subject.reference(keeps_state=flow.keeps_state))
-    job = stages.job_for(request, flow, clock, case, PairJob)
-    _add_simulation(job, subject, graphs)
+    job = _job_for_all(request, flow, clock, subject)
+    if simulations := _simulations_of({name: graph.job for name, graph in graphs.items()}):
+        generation_on_cpu.add_simulation(job, generation, simulations)
 
     clock.announce(Stage.LOAD)
     with device_if_any(request, flow, clock, heap.POISON) as device:
@@ -202,25 +262,6 @@ def _check_together(
         fields["status"] = Status.FALLBACK
     is_graphs_verdict = fields["status"] is verdict.status and fields["rung"] == verdict.rung
     return fields | {"graph": graph_name if is_graphs_verdict else ""}
-
-
-def _add_simulation(job: PairJob, subject: GenerationSubject, graphs: Mapping[str, _CheckedGraph]) -> None:
-    """Give the judge what the graphs' simulations generate together, if the flow quantized them."""
-    functions = {name: graph.job.simulate_call for name, graph in graphs.items() if graph.job.simulate_call}
-    if not functions:
-        return
-    generation = subject.generation
-    loop = DecodingLoop({**generation.float_loop.graphs, **functions}, generation.plan)
-
-    # The judge runs the simulation again with noise added to its float inputs. The only input here is the
-    # number of a sample, so every such run would give the same outputs.
-    @cache
-    def outputs_of(number: int) -> Tensors:
-        with torch.no_grad():
-            return loop.teacher_forced(generation.judged[number]).outputs
-
-    job.stage(Stage.QUANTIZE)
-    job.simulation(lambda calls: [outputs_of(int(inputs[0])) for inputs in calls], quantized=True)
 
 
 def _on_backend(

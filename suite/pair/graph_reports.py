@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from suite.isolation.child import Send
-from suite.records.generation import DECODE, in_graph
+from suite.records.generation import DECODE, GraphNotes, in_graph
 from suite.records.ran_on import RanOn
 from suite.records.result import Status
 
@@ -74,6 +75,7 @@ class GraphReports:
         self._values: dict[str, dict[str, Any]] = {}
         self._graphs_by_warning: dict[str, set[str]] = {}
         self._first_wrong_graph: str | None = None
+        self._notes: dict[str, GraphNotes] = {}
 
     @property
     def has_mismatch(self) -> bool:
@@ -84,9 +86,18 @@ class GraphReports:
         self._graph = graph
         self.send(graph=graph)
 
+    def note(self, graph: str, **changes: Any) -> None:
+        """Set some fields of a graph's `GraphNotes`, and send the notes on all graphs."""
+        self._notes[graph] = replace(self._notes.get(graph, GraphNotes()), **changes)
+        self._send(graph_notes=self._notes)
+
     def send(self, **fields: Any) -> None:
         """Send one graph's fields, merged with those of the graphs before it."""
         if self._graph:
+            if "placement" in fields:
+                self.note(self._graph, placement=fields["placement"])
+            if fields.get("status") is Status.MISMATCH:
+                self.note(self._graph, is_wrong=True)
             fields = {name: value for name, value in fields.items() if name not in _OF_THE_WHOLE_ALONE}
         else:
             fields.pop("graph_ops", None)

@@ -50,6 +50,8 @@ def _identity_of(
         calibration_samples=calibration,
         has_state=bool(subject.mutated_buffers),
         has_several_shapes=len({tuple(tensor.shape for tensor in call) for call in subject.calls}) > 1,
+        graph_names=subject.graph_names,
+        prompt_of_call=subject.prompt_of_call,
         graph=_graph_digest(subject),
         judged_outputs=digest_of(postprocessed),
         options=option_digests(request.settings.paths),

@@ -49,7 +49,7 @@ class PairRequest:
     verbose: bool = False
     # A file in which the child keeps the name of its stage.
     progress: Path | None = None
-    # Judge only the calls at these positions.
+    # Judge only the calls at these positions. For all graphs of a model that generates, they count prompts.
     calls: Sequence[int] | None = None
     # Judge the quantizer's simulation in place of the backend, and compile nothing.
     simulate: bool = False

@@ -29,9 +29,9 @@ from suite.pair.postprocess import Postprocess, unread_warnings
 from suite.pair.requirements import is_blind, with_accuracy
 from suite.pair.selected_calls import selected
 from suite.pair.spec import PairRequest
-from suite.records.generation import GENERATION
 from suite.records.recipe import AppliedRecipe, Recipe
 from suite.records.result import Stage, Status
+from suite.records.runs import Settings
 from suite.rewrites import check_names
 from suite.sources import dependencies
 from suite.sources.contents import contents_of
@@ -126,17 +126,37 @@ def _load(request: PairRequest, flow: Flow, clock: Clock, built: Built | None = 
         if built:
             follow_input_scales(subject, built, settings)
         postprocess = Postprocess(settings.postprocess) if settings.postprocess and subject.calls else None
-        recipe = Recipe.load(settings.recipe) if settings.recipe else None
+        recipe = _recipe_for(subject, settings)
         clock.send(contents=contents_of(case, subject))
-        subject.calls, subject.calibration = selected(
-            subject.calls, subject.calibration, request.calls, request.calibration_calls
-        )
+        if _is_whole_generation(subject, settings):
+            # That module imports transformers, which is optional and slow.
+            from suite.pair import generating
+
+            subject = generating.with_prompts(subject, request.calls)
+        else:
+            subject.calls, subject.calibration = selected(
+                subject.calls, subject.calibration, request.calls, request.calibration_calls
+            )
         clock.send(task=subject.task_record())
         clock.announce(Stage.REFERENCE)
         reference = subject.reference(keeps_state=flow.keeps_state)
         if settings.reference and case.origin.is_model_file and not subject.compiled:
             subject.float_outputs = float_model.float_outputs(subject, reference, settings, flow)
     return LoadedCase(subject, reference, postprocess, recipe)
+
+
+def _is_whole_generation(subject: Subject, settings: Settings) -> bool:
+    """Tell whether the subject is only one of the graphs that are to be checked."""
+    return bool(subject.graph_names) and not settings.method
+
+
+def _recipe_for(subject: Subject, settings: Settings) -> Recipe | None:
+    """Read the pair's recipe, and leave out what is for any graph that is not checked."""
+    if not settings.recipe:
+        return None
+    recipe = Recipe.load(settings.recipe)
+    recipe.check_graphs(subject.graph_names)
+    return recipe.for_graph(settings.method) if subject.graph_names and settings.method else recipe
 
 
 def job_for(request: PairRequest, flow: Flow, clock: Clock, loaded: LoadedCase, kind: type[_Job]) -> _Job:
@@ -227,9 +247,7 @@ def _run(request: PairRequest, clock: Clock) -> dict[str, Any]:
     """Check one pair, and return the last fields of its result."""
     flow = flow_named(request.pair.flow)
     loaded = _load(request, flow, clock)
-    task = loaded.subject.task_record()
-    if task and task.name == GENERATION and not request.settings.method:
-        # That module imports transformers, which is optional and slow.
+    if _is_whole_generation(loaded.subject, request.settings):
         from suite.pair import generating
 
         return generating.check(request, flow, clock, loaded)

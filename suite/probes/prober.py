@@ -27,7 +27,6 @@ from suite.probes.cuts import CutMaker
 from suite.probes.outcome import OutOfTime, ProbeResult
 from suite.probes.scripts import ScriptRun, ScriptRunner
 from suite.probes.shared_runs import SharedRuns
-from suite.probes.symptom import trimmed
 from suite.probes.target import Probed, Target, full_seconds, limits_for, probe_seconds, settings_for_a_part
 from suite.probes.whole_pairs import WholePairs
 from suite.records.codec import decode, plain
@@ -271,7 +270,7 @@ class Prober:
         if seconds < limit and seconds <= record.result.seconds:
             raise OutOfTime
         self.children.note_if_limited(record.result, seconds)
-        return ProbeResult(record.result, trimmed(record.log), record.placement, record.inspection)
+        return ProbeResult.of(record)
 
     def _file_of(self, recipe: Recipe) -> str:
         """Write a recipe, and return its path."""

@@ -22,7 +22,6 @@ from suite.pair.spec import PairRequest, options_for
 from suite.probes.cache import short_digest
 from suite.probes.children import was_stopped_by_a_limit
 from suite.probes.outcome import ProbeResult
-from suite.probes.symptom import trimmed
 from suite.records.codec import decode, plain
 from suite.records.identity import ExportedIdentity
 from suite.records.result import Result, Status
@@ -93,7 +92,7 @@ class SharedRuns:
         if self.stamp(request.pair.flow).changed_at > psutil.Process().create_time():
             # The warm parent may have imported the code before it was changed.
             return
-        run = ProbeResult(result, trimmed(record.log), record.placement)
+        run = replace(ProbeResult.of(record), result=result)
         shared = SharedRun(run=run, command=self._command, made_at=time.time())
         with suppress(OSError):
             # A result holds the names of the user's layers, and some of their samples.

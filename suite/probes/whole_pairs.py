@@ -12,7 +12,6 @@ from suite.probes.cache import short_digest
 from suite.probes.children import ProbeChildren
 from suite.probes.outcome import OutOfTime, ProbeResult
 from suite.probes.shared_runs import SharedRuns
-from suite.probes.symptom import trimmed
 from suite.probes.target import Target
 from suite.records.codec import decode
 from suite.records.identity import ExportedIdentity
@@ -83,7 +82,7 @@ class WholePairs:
         record = self._executor.run(request)
         if self._shared:
             self._shared.add(request, record)
-        return ProbeResult(record.result, trimmed(record.log), record.placement)
+        return ProbeResult.of(record)
 
 
 def cut_short(request: PairRequest, activity: str) -> Result:

@@ -20,6 +20,10 @@ class Identity:
     has_state: bool = False
     # Whether the shapes of the inputs differ between calls.
     has_several_shapes: bool = False
+    # For one graph of a model that generates: the names of all of its graphs, and for each call, the position
+    # of the judged prompt that the call is made from.
+    graph_names: Sequence[str] = ()
+    prompt_of_call: Sequence[int] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

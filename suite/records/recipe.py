@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import tomlkit
 
@@ -42,6 +42,8 @@ class RecipeEntry:
     modules: Sequence[str] = ()
     nodes: Sequence[str] = ()
     ops: Sequence[str] = ()
+    # For a model that generates: the only graph that the entry is for, if it is not for all of them.
+    graph: str = ""
     # An entry that a user wrote has no purpose, and `tune` leaves it as it is.
     purpose: Purpose | None = None
     # The reason is for people.
@@ -62,6 +64,7 @@ class RewriteEntry:
     modules: Sequence[str] = ()
     nodes: Sequence[str] = ()
     ops: Sequence[str] = ()
+    graph: str = ""
     # Whether the rewrite is only left out if it fits nothing or changes the answer, which is else an error.
     optional: bool = False
     purpose: Purpose | None = None
@@ -70,6 +73,9 @@ class RewriteEntry:
     @property
     def selects_all(self) -> bool:
         return "*" in self.nodes or not (self.modules or self.nodes or self.ops)
+
+
+AnyEntry = TypeVar("AnyEntry", RecipeEntry, RewriteEntry)
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,8 @@ class Recipe:
     # This tells people why the settings above are as they are.
     reason: str = ""
     layers: Sequence[RecipeEntry] = ()
-    # For a model that generates: the graph that the entries' `nodes` are in. Each graph has the same names.
+    # For a model that generates: the graph that an entry's `nodes` are in, unless the entry has a `graph` of
+    # its own. The graphs use the same names for different nodes.
     graph: str = ""
     # They are applied in this order, before anything else.
     rewrites: Sequence[RewriteEntry] = ()
@@ -165,18 +172,7 @@ class Recipe:
         `nodes` has each node's op and module, by the node's name. Raises RecipeError for a name in the
         recipe that matches nothing.
         """
-        own_names = {name: [name] for name in nodes}
-        op_names = {name: _names_of_op(op) for name, (op, _) in nodes.items()}
-        module_names = {name: enclosing(module) for name, (_, module) in nodes.items()}
-
-        def selected_by(entry: RecipeEntry | RewriteEntry) -> list[str]:
-            matched = [
-                *_matching_nodes("module", entry.modules, module_names),
-                *_matching_nodes("node", entry.nodes, own_names),
-                *_matching_nodes("op", entry.ops, op_names),
-            ]
-            return list(dict.fromkeys(matched))
-
+        selected_by = _NodeNames(nodes).selected_by
         entries = [
             MatchedEntry(
                 precision=entry.precision,
@@ -203,50 +199,106 @@ class Recipe:
 
     @property
     def names_nodes(self) -> bool:
-        in_rewrites = any(entry.nodes and not entry.selects_all for entry in self.rewrites)
-        return in_rewrites or any(entry.nodes for entry in self.layers)
+        """Tell whether any entry names nodes and no graph of its own, and so depends on `graph`."""
+        named = [*self.layers, *(entry for entry in self.rewrites if not entry.selects_all)]
+        return any(entry.nodes and not entry.graph for entry in named)
+
+    def check_graphs(self, graph_names: Collection[str]) -> None:
+        """Raise RecipeError for an entry whose `graph` the model does not have."""
+        for entry in (*self.layers, *self.rewrites):
+            if entry.graph and entry.graph not in graph_names:
+                advice = f"Its graphs are {', '.join(graph_names)}."
+                if not graph_names:
+                    advice = "Only a model that generates has graphs, so add --generate or remove that line."
+                raise RecipeError(
+                    f'an entry of the recipe has graph = "{entry.graph}", which this model lacks. {advice}'
+                )
+
+    def for_graph(self, graph: str) -> "Recipe":
+        """Return the recipe with which --method checks one graph of a model that generates.
+
+        Another graph's layer is emptied and not removed, so that a message counts layers as the file does.
+        """
+        layers = [
+            replace(entry, graph="") if entry.graph in ("", graph) else _with_nodes(entry, [])
+            for entry in self.layers
+        ]
+        # A rewrite that `tune` wrote for the whole model may fit only the other graphs.
+        rewrites = [
+            replace(entry, graph="", optional=entry.optional or bool(entry.purpose and entry.selects_all))
+            for entry in self.rewrites
+            if entry.graph in ("", graph)
+        ]
+        return replace(self, layers=layers, rewrites=rewrites)
+
+    def without_empty_layers(self) -> "Recipe":
+        """Return the recipe without the layers that `for_graph` or `by_graph` has emptied."""
+        return replace(self, layers=[entry for entry in self.layers if entry.label])
 
     def by_graph(self, nodes_by_graph: Mapping[str, Mapping[str, tuple[str, str]]]) -> dict[str, "Recipe"]:
-        """Split the recipe among a model's graphs. A module or an op counts in every graph that has it."""
+        """Split the recipe among a model's graphs. Each part names nodes, and no modules or ops.
+
+        Every part has every layer, even one with no nodes there, so that a layer has one position in all.
+        """
         if self.names_nodes and self.graph not in nodes_by_graph:
             raise RecipeError(
                 "the recipe names nodes, and not the graph that they are in. Start it with a line such as "
                 f'graph = "{list(nodes_by_graph)[-1]}".'
             )
-        # Matching all graphs at once refuses only a name that none of them has.
+        layers: dict[str, list[RecipeEntry]] = {graph: [] for graph in nodes_by_graph}
+        rewrites: dict[str, list[RewriteEntry]] = {graph: [] for graph in nodes_by_graph}
+        for layer in self.layers:
+            for graph, nodes in self._selected_in_each(layer, nodes_by_graph).items():
+                layers[graph].append(_with_nodes(layer, nodes))
+        for rewrite in self.rewrites:
+            if rewrite.selects_all:
+                for graph in [rewrite.graph] if rewrite.graph else nodes_by_graph:
+                    rewrites[graph].append(replace(rewrite, graph=""))
+                continue
+            for graph, nodes in self._selected_in_each(rewrite, nodes_by_graph).items():
+                if nodes:
+                    rewrites[graph].append(_with_nodes(rewrite, nodes))
+        return {graph: replace(self, layers=layers[graph], rewrites=rewrites[graph]) for graph in layers}
+
+    def _selected_in_each(
+        self, entry: AnyEntry, nodes_by_graph: Mapping[str, Mapping[str, tuple[str, str]]]
+    ) -> dict[str, list[str]]:
+        """Return the nodes that an entry selects in each graph."""
+        # Matching the entry's graphs all at once refuses only a name that none of them has.
         all_nodes = {
             f"{graph}/{node}": facts
             for graph, nodes in nodes_by_graph.items()
+            if entry.graph in ("", graph)
             for node, facts in nodes.items()
         }
-        entries: dict[str, list[RecipeEntry]] = {graph: [] for graph in nodes_by_graph}
-        for entry in self.layers:
-            qualified = replace(entry, nodes=[f"{self.graph}/{node}" for node in entry.nodes])
-            places = [
-                name.partition("/") for name in Recipe(layers=[qualified]).applied_to(all_nodes).precisions
-            ]
-            # Every graph gets every entry, even with no nodes, so that an entry has one position in all.
-            for graph, layers in entries.items():
-                nodes = [node for owner, _, node in places if owner == graph]
-                layers.append(replace(entry, modules=(), nodes=nodes, ops=()))
-        return {
-            graph: replace(self, layers=layers, rewrites=self._rewrites_in(graph, all_nodes))
-            for graph, layers in entries.items()
-        }
+        qualified = replace(entry, nodes=[f"{entry.graph or self.graph}/{node}" for node in entry.nodes])
+        selected: dict[str, list[str]] = {graph: [] for graph in nodes_by_graph}
+        for name in _NodeNames(all_nodes).selected_by(qualified):
+            graph, _, node = name.partition("/")
+            selected[graph].append(node)
+        return selected
 
-    def _rewrites_in(self, graph: str, all_nodes: Mapping[str, tuple[str, str]]) -> list[RewriteEntry]:
-        """Return the rewrites that select any node of one graph. `all_nodes` has names like "decode/add"."""
-        rewrites = []
-        for entry in self.rewrites:
-            if entry.selects_all:
-                rewrites.append(entry)
-                continue
-            qualified = replace(entry, nodes=[f"{self.graph}/{node}" for node in entry.nodes])
-            (applied,) = Recipe(rewrites=[qualified]).applied_to(all_nodes).rewrites
-            places = [name.partition("/") for name in applied.nodes or ()]
-            if nodes := [node for owner, _, node in places if owner == graph]:
-                rewrites.append(RewriteEntry(name=entry.name, nodes=nodes, optional=entry.optional))
-        return rewrites
+
+class _NodeNames:
+    """All the names by which an entry can select each node of a model."""
+
+    def __init__(self, nodes: Mapping[str, tuple[str, str]]) -> None:
+        self._own_names = {name: [name] for name in nodes}
+        self._op_names = {name: _names_of_op(op) for name, (op, _) in nodes.items()}
+        self._module_names = {name: enclosing(module) for name, (_, module) in nodes.items()}
+
+    def selected_by(self, entry: RecipeEntry | RewriteEntry) -> list[str]:
+        matched = [
+            *_matching_nodes("module", entry.modules, self._module_names),
+            *_matching_nodes("node", entry.nodes, self._own_names),
+            *_matching_nodes("op", entry.ops, self._op_names),
+        ]
+        return list(dict.fromkeys(matched))
+
+
+def _with_nodes(entry: AnyEntry, nodes: Sequence[str]) -> AnyEntry:
+    """Return the entry with these nodes in place of all that it selects."""
+    return replace(entry, modules=(), nodes=nodes, ops=(), graph="")
 
 
 def enclosing(module: str) -> list[str]:

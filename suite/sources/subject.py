@@ -36,6 +36,10 @@ class Subject(ABC):
     unquantized_inputs: Mapping[torch.Tensor, torch.Tensor] = {}
     # Whether the model takes a token beside floats that hold only its past, as a decoder with a cache does.
     takes_tokens: bool = False
+    # For one graph of a model that generates: the names of all of its graphs, and for each call, the position
+    # of the judged prompt that the call is made from.
+    graph_names: Sequence[str] = ()
+    prompt_of_call: Sequence[int] = ()
 
     # --- Known after `reference`.
 

@@ -60,6 +60,8 @@ class AccuracyGoal:
     least_headroom_db: float = 0.0
     # Free moves are made up to this level too, where no headroom is known. No speed is given up for it.
     wanted_db: float = -EXACT_DB
+    # Whether the searched answers are too few to show that new ones will meet a bar which counts them.
+    has_few_answers: bool = False
 
     def is_met(self, score: Score) -> bool:
         has_headroom = score.headroom_db is None or score.headroom_db >= self.least_headroom_db
@@ -104,6 +106,8 @@ class AccuracySearch:
 
     def with_enough_accuracy(self, best: TuneAttempt) -> TuneAttempt:
         """Make free moves, and then costly ones, until the simulation meets the goal or gains no more."""
+        if self._goal.has_few_answers and self._goal.is_met_safely(best.score):
+            return self._with_the_usual_move(best)
         least_batch = 1
         free_moves_tried_at = None
         # The right attempts on the way, which have ever more bits.
@@ -157,6 +161,16 @@ class AccuracySearch:
                 chosen.append(move)
                 spare_noise -= noise
         return chosen
+
+    def _with_the_usual_move(self, best: TuneAttempt) -> TuneAttempt:
+        """Make the free move that most models need, if it gains, since a few answers may all be easy ones."""
+        for move in self._moves.free_moves():
+            recipe = move.apply(best.recipe)
+            if move.is_usually_needed and recipe != best.recipe:
+                tried = self._simulate(recipe, move.name)
+                if self._goal.is_met(tried.score) and tried.score.gains_on(best.score, _FREE_GAIN_DB):
+                    return tried
+        return best
 
     def _with_free_moves(self, best: TuneAttempt) -> TuneAttempt:
         """Keep each free move that gains, and one that is usually needed unless it does harm."""

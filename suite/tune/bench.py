@@ -11,12 +11,12 @@ from suite.probes.outcome import ProbeResult
 from suite.probes.prober import Prober
 from suite.probes.target import Target
 from suite.records.cost import PARTITIONS
-from suite.records.recipe import Purpose, Recipe
+from suite.records.recipe import Purpose, Recipe, RecipeEntry
 from suite.records.result import Result, Status
 from suite.report import speed
 from suite.report.accuracy import shown_metrics
 from suite.report.text import plural
-from suite.tune import free_moves, moves, prices
+from suite.tune import coarse_nodes, free_moves, moves, prices
 from suite.tune.moves import Move
 from suite.tune.scores import REFUSED, Score, TuneAttempt
 from suite.tune.workarounds import Workarounds, fewer_partitions
@@ -60,9 +60,9 @@ class PairBench:
     def quantizes(self) -> bool:
         return self._activation_bits is not None
 
-    def note_run(self, recipe: Recipe, run: ProbeResult) -> None:
-        """Take a run that the backend has already made for this recipe's."""
-        self._runs[_run_key(recipe, simulated=False)] = run
+    def note_run(self, recipe: Recipe, run: ProbeResult, *, simulated: bool = False) -> None:
+        """Take a run that has already been made for this recipe's."""
+        self._runs[_run_key(recipe, simulated=simulated)] = run
 
     def run_of(self, attempt: TuneAttempt) -> ProbeResult:
         run = self._runs[_run_key(attempt.recipe, simulated=attempt.simulated)]
@@ -87,16 +87,23 @@ class PairBench:
         return TuneAttempt(recipe=recipe, score=score, simulated=simulated)
 
     def free_moves(self) -> Iterable[Move]:
-        fitting = free_moves.rewrites_that_may_help(self._prober, self._plain)
-        return free_moves.free_moves(flow_named(self._plain.flow), fitting)
+        return free_moves.free_moves(flow_named(self._plain.flow), self.rewrites_that_may_help())
+
+    def rewrites_that_may_help(self) -> list[str]:
+        """Return the names of the rewrites for accuracy that fit the model."""
+        return free_moves.rewrites_that_may_help(self._prober, self._plain)
 
     def may_help(self, move: Move, attempt: TuneAttempt) -> bool:
         if move.narrows == "whole weights":
             return not attempt.recipe.per_channel
         if move.narrows == "activations" and self._activation_bits != 8:
-            # Sixteen bits hold any ordinary range. A search that goes on to add bits reuses this analysis.
-            return any(culprit.cause in _WIDE_RANGES for culprit in self._analyse(attempt).culprits)
+            # Sixteen bits hold any ordinary range.
+            return self.loses_to_wide_ranges(attempt)
         return True
+
+    def loses_to_wide_ranges(self, attempt: TuneAttempt) -> bool:
+        """Tell whether an outlier or a mask is to blame. A search that adds bits reuses the analysis."""
+        return any(culprit.cause in _WIDE_RANGES for culprit in self._analyse(attempt).culprits)
 
     def moves_for_accuracy(self, attempt: TuneAttempt, gain_db: float) -> tuple[Sequence[Move], int]:
         culprits = self._analyse(attempt).culprits
@@ -111,13 +118,14 @@ class PairBench:
         return [moves.narrowing(entry) for entry in entries if entry.precision == "float"]
 
     def removals_of_bits(self, recipe: Recipe) -> Sequence[Move]:
-        removals = []
-        for entry in recipe.layers:
-            if entry.purpose is Purpose.ACCURACY and entry.precision != "cpu":
-                nodes = tuple(entry.nodes)
-                removal = moves.removal(entry, self._prices.known.get(nodes) or 0)
-                removals.append(replace(removal, effect_db=self._effects_db.get(nodes)))
-        return removals
+        entries = [entry for entry in recipe.layers if entry.purpose is Purpose.ACCURACY]
+        return [self.removal_of(entry) for entry in entries if entry.precision != "cpu"]
+
+    def removal_of(self, entry: RecipeEntry) -> Move:
+        """Return the move that takes an entry out, with the time that it saves and the error that it adds."""
+        nodes = tuple(entry.nodes)
+        removal = moves.removal(entry, self._prices.known.get(nodes) or 0)
+        return replace(removal, effect_db=self._effects_db.get(nodes))
 
     def removals_of_free_moves(self, recipe: Recipe) -> Sequence[Move]:
         return free_moves.removals(recipe, self._users_recipe)
@@ -135,6 +143,9 @@ class PairBench:
             return
         # The nodes that lose most accuracy say nothing of why a model did not run.
         analysis = Analysis(layers=[]) if score.stopped_by else self._analyse(attempt)
+        if in_float := coarse_nodes.float_entry(recipe, analysis, score.level_db):
+            # The move is kept even if the model stays wrong, since further nodes may be coarse too.
+            yield [replace(self._workarounds.without_proof(in_float), removes_a_fault=True)]
         mended = self._workarounds.mended_nodes(recipe)
         failing = None
         if score.has_fault and not score.is_near_miss:

@@ -14,6 +14,7 @@ from suite.pair.speed_bars import with_speed_bars
 from suite.probes.target import Target
 from suite.probes.whole_pairs import cut_short
 from suite.records.codec import plain
+from suite.records.generation import DECODE
 from suite.records.recipe import Recipe, RecipeEntry, enclosing
 from suite.records.result import Result
 from suite.records.runs import Settings, rerun_command
@@ -56,8 +57,16 @@ class _BuiltModel:
     on_held_back: bool = False
 
 
-def as_written(recipe: Recipe, target: Target) -> Recipe:
+def as_written(recipe: Recipe, tuner: Tuner) -> Recipe:
     """Return a recipe in the form that the user gets, which outlives a new export as far as it can."""
+    if tuner.graphs:
+        # An entry with no graph of its own is the user's, in which a module would count in every graph.
+        layers = [
+            _by_module(entry, tuner.graphs[entry.graph].nodes) if entry.graph else entry
+            for entry in recipe.layers
+        ]
+        return replace(recipe, layers=layers)
+    target = tuner.whole
     recipe = replace(recipe, layers=[_by_module(entry, target.nodes) for entry in recipe.layers])
     return replace(recipe, graph=target.settings.method or "") if recipe.names_nodes else recipe
 
@@ -115,7 +124,7 @@ def _built_and_judged(tuner: Tuner, best: TuneAttempt | None, output: TuneFolder
     """Build the model, and judge it on the held-back samples if it is right on the searched ones."""
     if best is None:
         raise OutOfTime
-    recipe, split = as_written(best.recipe, tuner.whole), tuner.split
+    recipe, split = as_written(best.recipe, tuner), tuner.split
     tuner.prober.budget.check()
     tuner.say(f"Running {BUILD_SCRIPT}, and judging the model that it makes")
 
@@ -153,7 +162,7 @@ def _report(tuner: Tuner, built: _BuiltModel, barred: Result, comparison: TuneCo
     verdict = verdict_lines(
         built.result,
         tuner.split,
-        whole.identity,
+        tuner.identity,
         on_held_back=built.on_held_back,
         out_of_time=tuner.out_of_time,
     )
@@ -191,7 +200,7 @@ def _files_and_gate(tuner: Tuner, result: Result, placed: Placed, folder: Path) 
     settings = replace(tuner.whole.settings, recipe=str(placed.folder / RECIPE))
     if _CALIBRATION in placed.names:
         settings = replace(settings, calibration=str(placed.folder / _CALIBRATION))
-    lines += [f"in {placed.folder}: {', '.join(placed.names)}", f"gate: {rerun_command(result, settings)}"]
+    lines += [*_files(placed, has_graphs=bool(tuner.graphs)), f"gate: {rerun_command(result, settings)}"]
     if tuner.split.calibrates_on_inputs and tuner.split.held_back and not settings.calibration:
         lines.append("The gate calibrates on every sample, so its figures will differ from these.")
     if settings.method and result.task:
@@ -199,6 +208,17 @@ def _files_and_gate(tuner: Tuner, result: Result, placed: Placed, folder: Path) 
         lines.append(
             f"All of that is about the {settings.method} graph alone. To check the whole model: {whole}"
         )
+    return lines
+
+
+def _files(placed: Placed, *, has_graphs: bool) -> list[str]:
+    """List the files that were delivered, with a line for each folder."""
+    names_by_folder = defaultdict(list)
+    for file in sorted(map(Path, placed.names), key=lambda file: len(file.parts)):
+        names_by_folder[placed.folder / file.parent].append(file.name)
+    lines = [f"in {folder}: {', '.join(names)}" for folder, names in names_by_folder.items()]
+    if has_graphs:
+        lines.append(f"{RECIPE} is for every graph. The files beside it are those of the {DECODE} graph.")
     return lines
 
 
@@ -218,9 +238,12 @@ def _model_lines(result: Result, recipe: Recipe) -> list[str]:
         entries = [entry for entry in recipe.layers if entry.precision == precision]
         for entry in entries[:_ENTRIES_SHOWN]:
             nodes = plural(len(entry.nodes), "node") if entry.nodes else "Some nodes"
-            lines.append(f"{nodes} {place}. {entry.reason}")
+            of_graph = f" of {entry.graph}" if entry.graph else ""
+            lines.append(f"{nodes}{of_graph} {place}. {entry.reason}")
         if others := entries[_ENTRIES_SHOWN:]:
-            nodes = plural(len({node for entry in others for node in entry.nodes}), "more node")
+            nodes = plural(
+                len({(entry.graph, node) for entry in others for node in entry.nodes}), "more node"
+            )
             lines.append(f"{nodes} {place}, for the reasons that {RECIPE} gives.")
     if result.status.is_right and recipe.changes_nothing:
         lines.append("It needs no change.")

@@ -14,6 +14,7 @@ from suite.core.files import write_whole
 from suite.core.fingerprints import file_digest
 from suite.pair.spec import BUILD_SCRIPT
 from suite.records.codec import decode, plain
+from suite.records.generation import ENCODER, PREFILL
 
 RECIPE = "recipe.toml"
 # The search keeps its best recipe here, where recipe.toml belongs to an earlier model.
@@ -21,7 +22,10 @@ _BEST_SO_FAR = "best_so_far.toml"
 _UNVERIFIED = "# The best recipe so far of a `tune` that has not finished. It is not verified.\n"
 # The first patterns match a lowered model, and the second all that a delivery could overwrite.
 _LOWERED = ("model.*", "model_*")
-_PATTERNS = (RECIPE, BUILD_SCRIPT, "calibration.pt", "float_model.*", *_LOWERED)
+_OF_A_GRAPH = (BUILD_SCRIPT, "calibration.pt", "float_model.*", *_LOWERED)
+# A model that generates has its decode graph in the folder itself, and each other graph in a subfolder.
+_SUBFOLDERS = ("", ENCODER, PREFILL)
+_PATTERNS = (RECIPE, *(str(Path(subfolder, pattern)) for subfolder in _SUBFOLDERS for pattern in _OF_A_GRAPH))
 _CACHE = Path(".cache", "lowercheck-tune")
 
 
@@ -29,7 +33,7 @@ _CACHE = Path(".cache", "lowercheck-tune")
 class _Delivery:
     """What tune last wrote into the folder."""
 
-    # The digests that each file may have. It has two while it is being replaced.
+    # The digests that each file may have, by its path in the folder. It has two while it is being replaced.
     files: Mapping[str, Sequence[str]] = field(default_factory=dict)
     verified: bool = False
 
@@ -100,7 +104,8 @@ class TuneFolder:
 
         An earlier delivery's other files are removed, except those `in_use` by the command.
         """
-        staged = {file.name: file_digest(file) for file in sorted(self.staging.iterdir()) if file.is_file()}
+        files = sorted(file for subfolder in _SUBFOLDERS for file in (self.staging / subfolder).glob("*"))
+        staged = {str(file.relative_to(self.staging)): file_digest(file) for file in files if file.is_file()}
         best_so_far = (self.path / _BEST_SO_FAR).resolve()
         if self._may_replace_best_so_far() and best_so_far not in {path.resolve() for path in in_use}:
             best_so_far.unlink(missing_ok=True)
@@ -132,6 +137,7 @@ class TuneFolder:
             # After a kill between two moves, the old files and the new are all still known to be tune's.
             self._write_record(_Delivery(files=old_or_new, verified=verified))
             for name in staged:
+                (self.path / name).parent.mkdir(exist_ok=True)
                 (self.staging / name).replace(self.path / name)
             for name in earlier.files.keys() - staged.keys():
                 if (self.path / name).resolve() not in needed:
@@ -156,10 +162,12 @@ class TuneFolder:
 
         Its model may have been verified, and its recipe and script may have been edited.
         """
-        earlier = {file.name for pattern in _PATTERNS for file in self.path.glob(pattern)}
+        found = (file for pattern in _PATTERNS for file in self.path.glob(pattern))
+        earlier = {str(file.relative_to(self.path)) for file in found}
         files = {name: [file_digest(self.path / name)] for name in earlier.intersection(staged)}
-        # With no digest, either text counts as the user's unless the new one is the very same.
-        return _Delivery(files={**files, RECIPE: [], BUILD_SCRIPT: []}, verified=bool(earlier))
+        # With no digest, a text counts as the user's unless the new one is the very same.
+        texts = {RECIPE, BUILD_SCRIPT, *(name for name in files if Path(name).name == BUILD_SCRIPT)}
+        return _Delivery(files=files | {name: [] for name in texts}, verified=bool(earlier))
 
     def _delivery(self) -> _Delivery | None:
         """Read the record of the last delivery. Return None if there is none that can be trusted."""
@@ -168,11 +176,15 @@ class TuneFolder:
         except (FileNotFoundError, ValueError):
             return None
         # These names are deleted, so none may lead out of the folder.
-        return delivery if all(Path(name).name == name for name in delivery.files) else None
+        return delivery if all(map(_is_in_the_folder, delivery.files)) else None
 
     def _write_record(self, delivery: _Delivery) -> None:
         self._record.parent.mkdir(parents=True, exist_ok=True)
         write_whole(self._record, json.dumps(plain(delivery), indent=1) + "\n")
+
+
+def _is_in_the_folder(name: str) -> bool:
+    return name in (str(Path(subfolder, Path(name).name)) for subfolder in _SUBFOLDERS)
 
 
 @contextmanager

@@ -163,7 +163,8 @@ def _first_name(entry: RecipeEntry) -> str:
 
 def _with_rewrite(added: RewriteEntry, recipe: Recipe) -> Recipe:
     """Add a rewrite. Those for accuracy go first, in the table's order, since they read the ops as given."""
-    if any(entry.name == added.name and (entry.selects_all or entry == added) for entry in recipe.rewrites):
+    of_that_name = [entry for entry in recipe.rewrites if entry.name == added.name]
+    if any(entry == added or (entry.selects_all and not entry.graph) for entry in of_that_name):
         return recipe
     rewrites = list(recipe.rewrites)
     position = len(rewrites)

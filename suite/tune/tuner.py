@@ -20,6 +20,8 @@ from suite.records.result import Stage
 from suite.report.text import plural
 from suite.tune.accuracy import AccuracyGoal
 from suite.tune.bench import PairBench
+from suite.tune.generation_bench import GenerationBench
+from suite.tune.graphs import graphs_of, identity_by_prompt
 from suite.tune.samples import split_samples
 from suite.tune.scores import SOUND_DB, TuneAttempt
 from suite.tune.search import Search
@@ -51,10 +53,14 @@ class Tuner:
         # The pair as the user gave it, with all of its samples.
         self.whole = target
         self.first_run = first_run
-        self.users_recipe = Recipe.load(target.settings.recipe) if target.settings.recipe else Recipe()
+        self.users_recipe = _recipe_of(target)
+        # For a model that generates, unless --method chose one graph: the pair of each graph, by its name.
+        self.graphs = graphs_of(target, prober)
+        # This has the samples that `split` divides.
+        self.identity = identity_by_prompt(target.identity) if self.graphs else target.identity
         self._on_best = on_best
         self._activation_bits = _bits_of_the_flows_quantizer(target)
-        self.split = split_samples(target.identity, quantizes=self.quantizes)
+        self.split = split_samples(self.identity, quantizes=self.quantizes)
         self.out_of_time = False
         # The best attempt's own run on the searched samples.
         self.best_run: ProbeResult | None = None
@@ -108,7 +114,8 @@ class Tuner:
         if self.split.held_back:
             searched = plural(len(self.split.searched), "sample")
             self.say(f"Searching on {searched}, with {len(self.split.held_back)} held back")
-        bench = PairBench(self.prober, self.target, self._activation_bits, self.users_recipe, self.first_run)
+        arguments = (self.prober, self.target, self._activation_bits, self.users_recipe, self.first_run)
+        bench = GenerationBench(*arguments, self.graphs) if self.graphs else PairBench(*arguments)
         if self._first_run_speaks_for_the_search():
             bench.note_run(self.users_recipe, self.first_run)
         search = Search(bench, start, self._goal(), self._on_best)
@@ -130,7 +137,9 @@ class Tuner:
         answers = max(self._searched_answers, 1)
         allows_no_miss = (answers - 1) / answers < max(shares)
         return AccuracyGoal(
-            wanted_db=SOUND_DB, least_headroom_db=_HEADROOM_FOR_FEW_ANSWERS_DB if allows_no_miss else 0.0
+            wanted_db=SOUND_DB,
+            least_headroom_db=_HEADROOM_FOR_FEW_ANSWERS_DB if allows_no_miss else 0.0,
+            has_few_answers=allows_no_miss,
         )
 
     @property
@@ -157,6 +166,13 @@ class Tuner:
 
     def _seconds_to_deliver(self) -> float:
         return _RUNS_TO_DELIVER * self.prober.budget.longest_step + _START_UP_SECONDS
+
+
+def _recipe_of(target: Target) -> Recipe:
+    """Return the user's recipe, without the entries for any graph that is not tuned."""
+    settings = target.settings
+    recipe = Recipe.load(settings.recipe) if settings.recipe else Recipe()
+    return recipe.for_graph(settings.method).without_empty_layers() if settings.method else recipe
 
 
 def _without_reasons(recipe: Recipe) -> Recipe:

@@ -121,19 +121,30 @@ class Workarounds:
 
     def on_htp(self, culprit: Culprit, failing: FailingCut | None) -> Iterator[Move]:
         """Yield the ways round a culprit that keep it on HTP. `failing` is its cut, if one fails alone."""
-        for name, fitted in self._fits.items():
-            if nodes := [node for node in fitted if node in culprit.nodes]:
-                yield from self._rewritings(name, nodes, culprit, failing)
+        fitting = {
+            name: [node for node in fitted if node in culprit.nodes] for name, fitted in self._fits.items()
+        }
+        fitting = {name: nodes for name, nodes in fitting.items() if nodes}
+        for name, nodes in fitting.items():
+            yield from self._rewritings(name, nodes, culprit, failing)
         if not self._quantizes or culprit.cause is not Cause.BACKEND:
             return
         in_float = float_flow(flow_named(self._target.flow))
+        float_entry = moves.entry_for(culprit, "float", culprit.reach)
         if not (failing and in_float):
-            yield self._without_proof(moves.entry_for(culprit, "float", culprit.reach))
+            yield self.without_proof(float_entry)
             return
         result = self._prober.probe(failing.failure, failing.cut, flow=in_float, estimate=True).result
         if result.status.is_right:
-            move = self._with_like_nodes(moves.entry_for(culprit, "float", culprit.reach), failing)
-            yield replace(move, cost=replace(move.cost, cycles=_FLOAT_SURCHARGE * _cycles(result)))
+            yield _priced_in_float(self._with_like_nodes(float_entry, failing), result)
+            return
+        # Nodes that are wrong in float too may need a rewrite as well as float.
+        for name, nodes in fitting.items():
+            rewritten = self._with_rewrite(failing, name, in_float)
+            if rewritten and rewritten.status.is_right:
+                rewriting = moves.rewriting(replace(_rewrite_entry(name, nodes, culprit), nodes=nodes))
+                both = moves.together([rewriting, moves.placing(float_entry)])
+                yield _priced_in_float(replace(both, removes_a_fault=True), rewritten)
 
     def on_cpu(self, culprit: Culprit, failing: FailingCut | None) -> Iterator[Move]:
         """Yield the ways to keep a culprit on the CPU."""
@@ -141,7 +152,7 @@ class Workarounds:
             if failing and list(entry.nodes) == list(culprit.nodes):
                 yield self._with_like_nodes(entry, failing)
             else:
-                yield self._without_proof(entry)
+                yield self.without_proof(entry)
 
     def _rewritings(
         self, name: str, nodes: Sequence[str], culprit: Culprit, failing: FailingCut | None
@@ -151,25 +162,23 @@ class Workarounds:
         # A quantized flow skips a cut that has nothing to quantize, but only if its answer is right.
         if result and not (result.status.is_right or result.status is Status.SKIP):
             return
-        reason = (
-            f"The toolchain's fault is at {nodes[0]}: {culprit.detail}. "
-            f"The way round it is to {REWRITES[name].advice}."
-        )
-        entries = [RewriteEntry(name=name, purpose=Purpose.WORKAROUND, reason=reason)]
+        entries = [_rewrite_entry(name, nodes, culprit)]
         if len(nodes) < len(self._fits[name]):
             entries.append(replace(entries[0], nodes=nodes))
         for entry in entries:
             if result is None:
-                yield self._without_proof(entry)
+                yield self.without_proof(entry)
             else:
                 cost = moves.MoveCost(cpu_nodes=sum(result.fallback_ops.values()), cycles=_cycles(result))
                 yield replace(moves.rewriting(entry), cost=cost, removes_a_fault=True)
 
-    def _with_rewrite(self, failing: FailingCut, name: str) -> Result | None:
+    def _with_rewrite(self, failing: FailingCut, name: str, flow: str | None = None) -> Result | None:
         """Run a failing cut with one rewrite. Return None if the rewrite needs nodes that the cut lacks."""
         recipe = Recipe(rewrites=[RewriteEntry(name=name)])
         try:
-            return self._prober.probe(failing.failure, failing.cut, recipe=recipe, estimate=True).result
+            return self._prober.probe(
+                failing.failure, failing.cut, flow=flow, recipe=recipe, estimate=True
+            ).result
         except UsageError:
             return None
 
@@ -202,7 +211,8 @@ class Workarounds:
                 names.append(step.name)
         return names
 
-    def _without_proof(self, entry: _Entry) -> Move:
+    def without_proof(self, entry: _Entry) -> Move:
+        """Return the move that adds an entry, and remember to try the final recipe without that entry."""
         self._unproven.append(entry)
         return moves.rewriting(entry) if isinstance(entry, RewriteEntry) else moves.placing(entry)
 
@@ -223,6 +233,19 @@ def fewer_partitions(placement: Sequence[tuple[str, int | None]], most: int) -> 
     return [
         moves.placing(RecipeEntry(precision="cpu", nodes=nodes, purpose=Purpose.WORKAROUND, reason=reason))
     ]
+
+
+def _rewrite_entry(name: str, nodes: Sequence[str], culprit: Culprit) -> RewriteEntry:
+    """Return the entry that rewrites every node that it fits, for the sake of these nodes of a culprit."""
+    reason = (
+        f"The toolchain's fault is at {nodes[0]}: {culprit.detail}. "
+        f"The way round it is to {REWRITES[name].advice}."
+    )
+    return RewriteEntry(name=name, purpose=Purpose.WORKAROUND, reason=reason)
+
+
+def _priced_in_float(move: Move, of_the_cut: Result) -> Move:
+    return replace(move, cost=replace(move.cost, cycles=_FLOAT_SURCHARGE * _cycles(of_the_cut)))
 
 
 def _nodes_on_cpu(run: ProbeResult) -> set[str]:

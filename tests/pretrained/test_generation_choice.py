@@ -1,4 +1,4 @@
-"""`explain` and `tune` work on one graph of a model that generates."""
+"""`explain` works on one graph of a model that generates."""
 
 import pytest
 

@@ -192,6 +192,7 @@ def test_the_table_holds_an_earlier_run_to_the_present_bars():
 def test_a_free_move_is_skipped_where_its_loss_is_absent(bits, per_channel, cause, skipped):
     analysis = Analysis(layers=[], culprits=[Culprit(cause=cause, nodes=["a"], reach=["a"], detail="")])
     bench = SimpleNamespace(_activation_bits=bits, _analyse=lambda attempt: analysis)
+    bench.loses_to_wide_ranges = lambda attempt: PairBench.loses_to_wide_ranges(bench, attempt)
     attempt = SimpleNamespace(recipe=Recipe(per_channel=per_channel))
     proposed = free_moves(flow_named("qnn_16a8w"), ["equalize_layers", "smooth_outliers", "correct_biases"])
     assert [move.name for move in proposed if not PairBench.may_help(bench, move, attempt)] == skipped

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from suite.judge.bounds import decibels, rms
 from suite.records.answers import Tally, commonest_share
 from suite.records.texts import GeneratedText, TokenDifference
 from suite.sources.generation.greedy import Continuation
@@ -36,6 +37,13 @@ def constant_agreement(samples: Sequence[Continuation]) -> float:
     return commonest_share(
         [sample.tokens[position] for sample in samples for position in sample.free_positions]
     )
+
+
+def sqnr_db(logits: torch.Tensor, right: torch.Tensor) -> float:
+    """Return the SQNR of some logits, wherever the right ones are finite. A NaN counts as a huge error."""
+    is_number = right.isfinite()
+    error = (logits.double() - right)[is_number].nan_to_num(torch.finfo(torch.float32).max)
+    return decibels(rms(right[is_number].double().numpy()), rms(error.numpy()))
 
 
 def perplexities(samples: Sequence[Continuation], logits: Sequence[torch.Tensor]) -> dict[str, float]:

@@ -9,13 +9,12 @@ import torch
 from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
 
 from suite.core.errors import UsageError, unknown
-from suite.judge.bounds import decibels, rms
 from suite.records.answers import AGREEMENT, TaskRecord
 from suite.records.generation import DECODE, ENCODER, GENERATION
 from suite.records.hub_names import revision_in
 from suite.records.recipe import Recipe
 from suite.records.runs import Settings
-from suite.sources.generation.figures import ALL_TOKENS_FORCED
+from suite.sources.generation.figures import ALL_TOKENS_FORCED, sqnr_db
 from suite.sources.generation.graphs import ATTENTION_MASK, GraphPlan
 from suite.sources.generation.greedy import Continuation, continuation_of
 from suite.sources.generation.prompts import SEQUENCE, Prompts, prompts_of
@@ -165,14 +164,14 @@ def _plan(pretrained: Pretrained, name: str, prompts: Prompts, sample: Continuat
 
 def _with_a_fill_that_is_right(generation: Generation, name: str) -> Generation:
     """Return the generation with the mildest mask that gives `generate`'s logits. Refuse it if none does."""
-    sqnr_db = 0.0
+    worst_db = 0.0
     for fill in _MASK_FILLS:
         candidate = replace(generation, plan=replace(generation.plan, mask_fill=fill))
-        sqnr_db = min(_sqnr_of_graphs(candidate, sample) for sample in generation.judged)
-        if sqnr_db >= _LEAST_SQNR_DB:
+        worst_db = min(_sqnr_of_graphs(candidate, sample) for sample in generation.judged)
+        if worst_db >= _LEAST_SQNR_DB:
             return candidate
     raise UsageError(
-        f"with a static KV cache, {name} is at {sqnr_db:.0f} dB from its own `generate` in PyTorch already, "
+        f"with a static KV cache, {name} is at {worst_db:.0f} dB from its own `generate` in PyTorch already, "
         "so no backend can be judged by it. Give the model and its inputs in a .py case."
     )
 
@@ -180,12 +179,7 @@ def _with_a_fill_that_is_right(generation: Generation, name: str) -> Generation:
 def _sqnr_of_graphs(generation: Generation, sample: Continuation) -> float:
     """Return the SQNR of the float graphs' logits against those of `generate`, at their worst step."""
     logits = generation.float_loop.teacher_forced(sample).logits
-    figures = []
-    for row, right in zip(logits.double(), sample.logits.double(), strict=True):
-        is_number = right.isfinite()
-        error = (row - right)[is_number].nan_to_num(torch.finfo(torch.float32).max)
-        figures.append(decibels(rms(right[is_number].numpy()), rms(error.numpy())))
-    return min(figures)
+    return min(sqnr_db(row, right) for row, right in zip(logits, sample.logits, strict=True))
 
 
 def _record(pretrained: Pretrained, prompts: Prompts) -> TaskRecord:

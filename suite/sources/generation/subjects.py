@@ -50,6 +50,11 @@ class Generation:
         functions = {name: lambda inputs, graph=graph: graph(*inputs) for name, graph in self.graphs.items()}
         return DecodingLoop(functions, self.plan)
 
+    def with_prompts(self, positions: Sequence[int]) -> "Generation":
+        """Return the same model with only the judged samples at these positions."""
+        judged = [self.judged[position] for position in positions]
+        return replace(self, judged=judged, record=replace(self.record, judged_samples=len(judged)))
+
     def subject(self, name: str) -> "GraphSubject":
         """Return one graph with its calls, whose inputs all come from the float model."""
         calls: Sequence[Tensors]
@@ -79,8 +84,7 @@ class Generation:
         calls: list[Tensors] = []
         for sample, inputs in zip(self.judged, judged_prefills, strict=True):
             state = loop.prefilled(sample, inputs)
-            positions = np.linspace(len(sample.start), len(sample.text) - 1, _STEPS_JUDGED_ALONE)
-            for position in sorted({int(position) for position in positions}):
+            for position in _positions_judged_alone(sample):
                 cache = [_first_slots(tensor, position) for tensor in state.cache]
                 calls.append(
                     replace(state, length=position, cache=cache).decode_inputs(sample.text[position])
@@ -94,6 +98,12 @@ class Generation:
             for position in range(len(sample.start), len(sample.text)):
                 calibration.append(replace(state, length=position).decode_inputs(sample.text[position]))
         return calls, calibration
+
+
+def _positions_judged_alone(sample: Continuation) -> list[int]:
+    """Return the positions in a sample's text at which decode is judged by itself."""
+    positions = np.linspace(len(sample.start), len(sample.text) - 1, _STEPS_JUDGED_ALONE)
+    return sorted({int(position) for position in positions})
 
 
 def _first_slots(cache: torch.Tensor, count: int) -> torch.Tensor:
@@ -117,6 +127,12 @@ class GraphSubject(TorchSubject):
         self.input_names = generation.graphs[name].input_names
         self.calls = calls
         self.calibration = calibration
+        self.graph_names = list(generation.graphs)
+        self.prompt_of_call = [
+            prompt
+            for prompt, sample in enumerate(generation.judged)
+            for _ in range(len(_positions_judged_alone(sample)) if name == DECODE else 1)
+        ]
 
     def export(self) -> None:
         # A recipe for the whole generation needs every graph's nodes before any graph is lowered.

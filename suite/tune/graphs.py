@@ -1,0 +1,85 @@
+"""The graphs of a model that generates, each as a pair of its own, and a recipe as one of them sees it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from suite.probes.prober import Prober
+from suite.probes.target import Target
+from suite.records.answers import AGREEMENT
+from suite.records.generation import DECODE
+from suite.records.identity import Identity
+from suite.records.recipe import AnyEntry, Recipe, RecipeEntry
+from suite.tune import moves
+from suite.tune.moves import Move
+
+
+def graphs_of(whole: Target, prober: Prober) -> dict[str, Target]:
+    """Return the pair of each graph by its name, or nothing unless `whole` has several graphs to tune."""
+    if whole.settings.method:
+        return {}
+    # The tokens are chosen by all the graphs together.
+    require = {name: bar for name, bar in whole.settings.require.items() if name != AGREEMENT}
+    graphs = {}
+    for name in whole.identity.graph_names:
+        graph = replace(whole, settings=replace(whole.settings, method=name, require=require, recipe=None))
+        # The identity of the whole model is that of its decode graph.
+        if name != DECODE:
+            prober.budget.say(f"Loading the {name} graph")
+            graph = prober.whole_pairs.identified(graph)
+        graphs[name] = graph
+    return graphs
+
+
+def identity_by_prompt(decode: Identity) -> Identity:
+    """Return the identity with one sample for each prompt, so that a prompt is held back as a whole."""
+    digests = dict(zip(decode.prompt_of_call, decode.samples, strict=True))
+    return replace(decode, samples=list(digests.values()), prompt_of_call=list(digests))
+
+
+def calls_from(prompts: Sequence[int] | None, graph: Identity) -> list[int] | None:
+    """Return the positions of a graph's calls that are made from these prompts. None stands for all."""
+    if prompts is None:
+        return None
+    return [call for call, prompt in enumerate(graph.prompt_of_call) if prompt in prompts]
+
+
+@dataclass(frozen=True)
+class GraphView:
+    """Translates between the whole model's recipe and the part of it that one graph gets."""
+
+    graph: str
+    nodes_by_graph: Mapping[str, Mapping[str, tuple[str, str]]]
+
+    def part_of(self, recipe: Recipe) -> Recipe:
+        part = recipe.by_graph(self.nodes_by_graph)[self.graph]
+        return replace(part.without_empty_layers(), graph="")
+
+    def for_the_whole(self, move: Move) -> Move:
+        """Turn a move that adds or removes entries of this graph's part into one on the whole recipe."""
+
+        def apply(recipe: Recipe) -> Recipe:
+            return self._with_new_part(recipe, move.apply(self.part_of(recipe)))
+
+        return replace(move, name=f"{move.name} for {self.graph}", apply=apply)
+
+    def _with_new_part(self, recipe: Recipe, new_part: Recipe) -> Recipe:
+        old_part = self.part_of(recipe)
+        layers = [entry for entry in recipe.layers if self._is_kept(entry, recipe.graph, new_part)]
+        rewrites = [entry for entry in recipe.rewrites if self._is_kept(entry, recipe.graph, new_part)]
+        whole = replace(recipe, layers=layers, rewrites=rewrites)
+        for layer in new_part.layers:
+            if layer not in old_part.layers:
+                whole = moves.adding(replace(layer, graph=self.graph))(whole)
+        for rewrite in new_part.rewrites:
+            if rewrite not in old_part.rewrites:
+                # The graphs share their layers, so a rewrite of every node that it fits is for all of them.
+                graph = "" if rewrite.selects_all else self.graph
+                whole = moves.adding(replace(rewrite, graph=graph))(whole)
+        return whole
+
+    def _is_kept(self, entry: AnyEntry, default_graph: str, new_part: Recipe) -> bool:
+        """Tell whether an entry is either no part of this graph's recipe, or is still in its new one."""
+        alone = Recipe(layers=[entry]) if isinstance(entry, RecipeEntry) else Recipe(rewrites=[entry])
+        part = self.part_of(replace(alone, graph=default_graph))
+        kept = [*new_part.layers, *new_part.rewrites]
+        return all(seen in kept for seen in (*part.layers, *part.rewrites))
