@@ -75,7 +75,7 @@ class RewriteEntry:
         return "*" in self.nodes or not (self.modules or self.nodes or self.ops)
 
 
-AnyEntry = TypeVar("AnyEntry", RecipeEntry, RewriteEntry)
+_Entry = TypeVar("_Entry", RecipeEntry, RewriteEntry)
 
 
 @dataclass(frozen=True)
@@ -198,14 +198,18 @@ class Recipe:
         )
 
     @property
+    def entries(self) -> list[RecipeEntry | RewriteEntry]:
+        return [*self.rewrites, *self.layers]
+
+    @property
     def names_nodes(self) -> bool:
         """Tell whether any entry names nodes and no graph of its own, and so depends on `graph`."""
-        named = [*self.layers, *(entry for entry in self.rewrites if not entry.selects_all)]
-        return any(entry.nodes and not entry.graph for entry in named)
+        in_rewrites = any(entry.nodes and not (entry.graph or entry.selects_all) for entry in self.rewrites)
+        return in_rewrites or any(entry.nodes and not entry.graph for entry in self.layers)
 
     def check_graphs(self, graph_names: Collection[str]) -> None:
         """Raise RecipeError for an entry whose `graph` the model does not have."""
-        for entry in (*self.layers, *self.rewrites):
+        for entry in self.entries:
             if entry.graph and entry.graph not in graph_names:
                 advice = f"Its graphs are {', '.join(graph_names)}."
                 if not graph_names:
@@ -261,7 +265,7 @@ class Recipe:
         return {graph: replace(self, layers=layers[graph], rewrites=rewrites[graph]) for graph in layers}
 
     def _selected_in_each(
-        self, entry: AnyEntry, nodes_by_graph: Mapping[str, Mapping[str, tuple[str, str]]]
+        self, entry: RecipeEntry | RewriteEntry, nodes_by_graph: Mapping[str, Mapping[str, tuple[str, str]]]
     ) -> dict[str, list[str]]:
         """Return the nodes that an entry selects in each graph."""
         # Matching the entry's graphs all at once refuses only a name that none of them has.
@@ -296,7 +300,7 @@ class _NodeNames:
         return list(dict.fromkeys(matched))
 
 
-def _with_nodes(entry: AnyEntry, nodes: Sequence[str]) -> AnyEntry:
+def _with_nodes(entry: _Entry, nodes: Sequence[str]) -> _Entry:
     """Return the entry with these nodes in place of all that it selects."""
     return replace(entry, modules=(), nodes=nodes, ops=(), graph="")
 

@@ -8,7 +8,7 @@ from suite.probes.target import Target
 from suite.records.answers import AGREEMENT
 from suite.records.generation import DECODE
 from suite.records.identity import Identity
-from suite.records.recipe import AnyEntry, Recipe, RecipeEntry
+from suite.records.recipe import Recipe, RecipeEntry, RewriteEntry
 from suite.tune import moves
 from suite.tune.moves import Move
 
@@ -77,9 +77,8 @@ class GraphView:
                 whole = moves.adding(replace(rewrite, graph=graph))(whole)
         return whole
 
-    def _is_kept(self, entry: AnyEntry, default_graph: str, new_part: Recipe) -> bool:
+    def _is_kept(self, entry: RecipeEntry | RewriteEntry, default_graph: str, new_part: Recipe) -> bool:
         """Tell whether an entry is either no part of this graph's recipe, or is still in its new one."""
         alone = Recipe(layers=[entry]) if isinstance(entry, RecipeEntry) else Recipe(rewrites=[entry])
         part = self.part_of(replace(alone, graph=default_graph))
-        kept = [*new_part.layers, *new_part.rewrites]
-        return all(seen in kept for seen in (*part.layers, *part.rewrites))
+        return all(seen in new_part.entries for seen in part.entries)

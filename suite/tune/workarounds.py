@@ -116,8 +116,8 @@ class Workarounds:
         """Return the moves that each take out one workaround which this run does not show to be needed."""
         on_cpu = _nodes_on_cpu(run)
         fruitless = [entry for entry, nodes in self._onto_htp if on_cpu.issuperset(nodes)]
-        entries: list[_Entry] = [*recipe.rewrites, *recipe.layers]
-        return [moves.removal(entry) for entry in entries if entry in fruitless or entry in self._unproven]
+        doubtful = [*fruitless, *self._unproven]
+        return [moves.removal(entry) for entry in recipe.entries if entry in doubtful]
 
     def on_htp(self, culprit: Culprit, failing: FailingCut | None) -> Iterator[Move]:
         """Yield the ways round a culprit that keep it on HTP. `failing` is its cut, if one fails alone."""

@@ -13,6 +13,7 @@ SECOND = {"recipe.toml": "recipe 2", "build.py": "script 2", "model_ctx.onnx": "
 
 def write(folder, files):
     for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
 
 
@@ -42,6 +43,15 @@ def test_a_delivery_replaces_the_whole_of_one_that_is_no_better(tmp_path, before
     write(tmp_path, {"model_notes.txt": "mine", "model.pte": "made again by build.py"})
     assert tune(tmp_path, SECOND, verified=after).folder == tmp_path
     assert contents(tmp_path) == SECOND | {"model_notes.txt": "mine"}
+
+
+def test_the_files_of_each_graph_are_replaced_and_guarded_like_the_others(tmp_path):
+    tune(tmp_path, FIRST | {"encoder/build.py": "encoder 1", "prefill/build.py": "prefill 1"})
+    assert tune(tmp_path, SECOND | {"prefill/build.py": "prefill 2"}).folder == tmp_path
+    assert (contents(tmp_path / "encoder"), contents(tmp_path / "prefill")) == ({}, {"build.py": "prefill 2"})
+    write(tmp_path, {"prefill/build.py": "mine"})
+    with pytest.raises(UsageError, match=r"prefill/build\.py is not as tune left it"):
+        TuneFolder(tmp_path).claim()
 
 
 def test_a_failed_attempt_goes_beside_a_verified_model(tmp_path):

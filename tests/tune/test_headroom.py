@@ -56,6 +56,15 @@ def test_a_wide_headroom_ends_the_free_moves_whatever_the_level():
     assert not any("correct_biases" in recipe or "histogram" in recipe for recipe in bench.simulated)
 
 
+@pytest.mark.parametrize(
+    ("has_few_answers", "per_channel_db", "expected"),
+    [(True, 28, "per_channel"), (True, 20, ""), (False, 28, "")],
+)
+def test_a_few_easy_answers_do_not_rule_out_the_usual_free_move(has_few_answers, per_channel_db, expected):
+    table = {"": right(20, headroom_db=18), "per_channel": right(per_channel_db, headroom_db=18)}
+    assert recipe_from(TableBench(table, table), has_few_answers=has_few_answers) == expected
+
+
 def test_a_narrow_headroom_keeps_the_free_moves_going_whatever_the_level():
     table = {"": right(30, headroom_db=0), "per_channel": right(38, headroom_db=9)}
     assert recipe_from(TableBench(table, table), wanted_db=20) == "per_channel"

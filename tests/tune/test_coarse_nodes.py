@@ -1,0 +1,42 @@
+"""Which nodes go to float, when HTP is coarser than the simulation and nothing is plainly at fault."""
+
+import pytest
+
+from suite.explain.layers import Analysis, Cause, Culprit, Layer
+from suite.records.recipe import Purpose, Recipe, RecipeEntry
+from suite.tune.coarse_nodes import float_entry
+
+# Each node's own SQNR in the simulation and on HTP, and its effect. They are like those of Whisper's encoder.
+FIGURES = {"attention": (73.5, 39.6, 26.8), "linear": (38.8, 38.7, 30.4), "gelu": (67.7, 48.0, 36.6)}
+
+
+def analysis(cause_at_linear=Cause.ROUNDING):
+    layers, culprits = [], []
+    for name, (simulated, backend, effect) in FIGURES.items():
+        layers.append(Layer(name=name, op=name, own_simulation_db=simulated, own_backend_db=backend))
+        cause = cause_at_linear if name == "linear" else Cause.ROUNDING
+        reach = [name, f"after_{name}"]
+        culprits.append(Culprit(cause=cause, nodes=[name], reach=reach, effect_db=effect, detail=""))
+    return Analysis(layers, culprits)
+
+
+def test_only_the_nodes_whose_error_the_simulation_lacks_go_to_float():
+    entry = float_entry(Recipe(), analysis(), level_db=24.0)
+    assert entry.nodes == ["attention", "after_attention", "gelu", "after_gelu"]
+    assert (entry.precision, entry.purpose) == ("float", Purpose.WORKAROUND)
+    assert entry.reason.startswith("HTP computes attention at 40 dB, where the quantizer's simulation has 74")
+
+
+def test_coarse_nodes_are_left_alone_if_the_model_has_lost_far_more():
+    assert float_entry(Recipe(), analysis(), level_db=10.0) is None
+
+
+@pytest.mark.parametrize("cause", [Cause.BACKEND, Cause.OVERFLOW])
+def test_a_plain_fault_is_dealt_with_first(cause):
+    assert float_entry(Recipe(), analysis(cause), level_db=24.0) is None
+
+
+def test_nodes_that_are_in_float_already_are_not_proposed_again():
+    recipe = Recipe(layers=[RecipeEntry(precision="float", nodes=["attention", "after_attention"])])
+    assert float_entry(recipe, analysis(), level_db=30.0).nodes == ["gelu", "after_gelu"]
+    assert float_entry(recipe, analysis(), level_db=24.0) is None

@@ -1,0 +1,91 @@
+"""One recipe for all the graphs of a model that generates, and the moves that change one graph's part."""
+
+from dataclasses import replace
+
+import pytest
+
+from suite.records.identity import Identity
+from suite.records.recipe import Purpose, Recipe, RecipeEntry, RecipeError, RewriteEntry
+from suite.tune import moves
+from suite.tune.graphs import GraphView, calls_from, identity_by_prompt
+from suite.tune.samples import split_samples
+
+DECODER = {"add": ("aten.add.Tensor", "layer"), "mul": ("aten.mul.Tensor", "head")}
+GRAPHS = {"encoder": {"add": ("aten.add.Tensor", "stem")}, "prefill": DECODER, "decode": DECODER}
+ADD_IN_FLOAT = RecipeEntry(precision="float", nodes=["add"], purpose=Purpose.ACCURACY)
+EVERYWHERE = RewriteEntry(name="fold_constants", purpose=Purpose.WORKAROUND)
+
+
+def precisions(recipe):
+    return {name: part.applied_to(GRAPHS[name]).precisions for name, part in recipe.by_graph(GRAPHS).items()}
+
+
+def moved(recipe, graph, move):
+    return GraphView(graph, GRAPHS).for_the_whole(move).apply(recipe)
+
+
+def test_an_entry_with_a_graph_counts_in_that_graph_alone(tmp_path):
+    entries = [
+        RecipeEntry(precision="float", modules=["head"], graph="prefill"),
+        RecipeEntry(precision="cpu", nodes=["add"], graph="encoder"),
+        RecipeEntry(precision="16", nodes=["add"]),
+    ]
+    (file := tmp_path / "recipe.toml").write_text(Recipe(layers=entries, graph="decode").to_toml())
+    expected = {"encoder": {"add": "cpu"}, "prefill": {"mul": "float"}, "decode": {"add": "16"}}
+    assert precisions(Recipe.load(str(file))) == expected
+
+
+def test_a_name_that_only_another_graph_has_is_refused():
+    with pytest.raises(RecipeError, match="'head' matches nothing"):
+        precisions(Recipe(layers=[RecipeEntry(precision="float", modules=["head"], graph="encoder")]))
+
+
+@pytest.mark.parametrize(
+    ("graph_names", "advice"), [(["prefill", "decode"], "are prefill, decode"), ([], "add --generate")]
+)
+def test_a_graph_that_the_model_lacks_is_refused(graph_names, advice):
+    with pytest.raises(RecipeError, match=advice):
+        Recipe(rewrites=[replace(EVERYWHERE, graph="encoder")]).check_graphs(graph_names)
+
+
+def test_one_graph_takes_its_own_entries_at_their_positions_in_the_file():
+    layers = [replace(ADD_IN_FLOAT, nodes=["mul"], graph="decode"), replace(ADD_IN_FLOAT, graph="encoder")]
+    rewrites = [EVERYWHERE, RewriteEntry(name="center_keys"), RewriteEntry(name="break_ties", graph="decode")]
+    applied = Recipe(layers=layers, rewrites=rewrites).for_graph("encoder").applied_to(GRAPHS["encoder"])
+    assert [entry.nodes for entry in applied.entries] == [[], ["add"]]
+    # Only a rewrite that tune wrote may fit nothing here.
+    optional = {rewrite.name: rewrite.optional for rewrite in applied.rewrites}
+    assert optional == {"fold_constants": True, "center_keys": False}
+
+
+def test_a_move_changes_the_nodes_of_its_own_graph_though_another_has_the_same_names():
+    recipe = moved(Recipe(), "prefill", moves.placing(ADD_IN_FLOAT))
+    recipe = moved(recipe, "decode", moves.placing(ADD_IN_FLOAT))
+    assert precisions(recipe) == {"encoder": {}, "prefill": {"add": "float"}, "decode": {"add": "float"}}
+    recipe = moved(recipe, "prefill", moves.removal(ADD_IN_FLOAT))
+    assert recipe.layers == [replace(ADD_IN_FLOAT, graph="decode")]
+
+
+def test_a_rewrite_of_every_node_is_for_every_graph_and_one_of_some_nodes_is_not():
+    of_some = RewriteEntry(name="center_keys", nodes=["mul"], purpose=Purpose.WORKAROUND)
+    recipe = moved(Recipe(), "prefill", moves.together([*map(moves.rewriting, [EVERYWHERE, of_some])]))
+    assert recipe.rewrites == [EVERYWHERE, replace(of_some, graph="prefill")]
+    assert moved(recipe, "decode", moves.rewriting(EVERYWHERE)) == recipe
+    assert moved(recipe, "prefill", moves.removal(of_some)).rewrites == [EVERYWHERE]
+
+
+def test_a_move_leaves_the_users_entries_as_they_were_written():
+    users = Recipe(per_channel=True, layers=[RecipeEntry(precision="cpu", modules=["head"])])
+    for graph in GRAPHS:
+        recipe = moved(users, graph, moves.placing(ADD_IN_FLOAT))
+        assert (recipe.per_channel, recipe.layers) == (
+            True,
+            [*users.layers, replace(ADD_IN_FLOAT, graph=graph)],
+        )
+
+
+def test_all_the_steps_of_a_prompt_are_on_one_side():
+    decode = Identity(outputs="o", samples=list("abcdefghi"), prompt_of_call=[0, 0, 0, 1, 2, 2, 3, 3, 3])
+    split = split_samples(identity_by_prompt(decode), quantizes=True)
+    assert (split.searched, split.held_back) == ([0, 2], [1, 3])
+    assert calls_from(split.searched, decode) == [0, 1, 2, 4, 5]
