@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from suite.cli import one_pair
-from suite.core.errors import Exit
+from suite.core.errors import Exit, OutOfTime
 from suite.probes.budget import CommandBudget, DefaultBudget
 
 if TYPE_CHECKING:
@@ -38,7 +38,10 @@ def tune_pair(args: argparse.Namespace, say: Callable[[str], None]) -> tuple["Re
         def keep(recipe: "Recipe") -> None:
             output.keep_best(as_written(recipe, tuner).to_toml())
 
-        tuner = Tuner(pair.prober, pair.target, pair.run, keep)
+        try:
+            tuner = Tuner(pair.prober, pair.target, pair.run, keep)
+        except OutOfTime:
+            return out_of_time_report(pair.target, "every graph had loaded", None)
         return deliver(tuner, tuner.run(), output)
 
 

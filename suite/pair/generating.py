@@ -140,7 +140,8 @@ def _simulate_all(
         outputs = job.simulate(flow)
         if job.simulate_call is None:
             # Nothing in this graph is quantized, so the backend's run of it would end with this verdict too.
-            return _verdict_fields(with_accuracy(job.evidence.judge(outputs), job, outputs, {}))
+            fields = with_accuracy(job.evidence.judge(outputs), job, outputs, {})
+            return {**_verdict_fields(fields), "quantized": False}
         reports.note(name, own_db=job.evidence.metrics(outputs).get("sqnr"))
 
     reports.enter("")
@@ -191,7 +192,7 @@ def _collect_deferred_estimate(clock: Clock, graph: str, estimates: dict[str, Ca
 
 
 def _verdict_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Return one graph's last fields, without its figures."""
+    """Return the fields of one graph's result, without its figures."""
     return {name: value for name, value in fields.items() if name not in ("task", "metrics", "accuracy")}
 
 

@@ -16,7 +16,7 @@ import torch
 from suite.core import torch_internals
 from suite.flows import onnx_on_cpu
 from suite.flows.base import Tensors
-from suite.records.recipe import AppliedRewrite, Recipe, RecipeError
+from suite.records.recipe import AppliedRewrite, Recipe, RecipeError, RewriteEntry
 from suite.rewrites import ONNX_APPLIER, REWRITES, TORCH_APPLIER, check_names
 from suite.sources.subject import Subject
 
@@ -119,13 +119,22 @@ def where_they_fit(recipes: Mapping[str, Recipe], subjects: Mapping[str, Subject
             for entry, rewrite in entries
             if REWRITES[entry.name].needs_quantizer or fitting(subject, [rewrite])
         ]
-        narrowed[graph] = replace(recipe, rewrites=kept)
+        narrowed[graph] = replace(recipe, rewrites=_with_repeats_optional(kept))
     used = {entry.name for recipe in narrowed.values() for entry in recipe.rewrites}
     for graph, recipe in recipes.items():
         for rewrite in recipe.applied_to(subjects[graph].nodes).rewrites:
             if rewrite.name not in used and not rewrite.optional:
                 raise unfit_error(rewrite, subjects[graph])
     return narrowed
+
+
+def _with_repeats_optional(entries: Sequence[RewriteEntry]) -> list[RewriteEntry]:
+    """Let a repeated rewrite fit nothing, since an entry for this graph alone may have done its work."""
+    names = [entry.name for entry in entries]
+    return [
+        replace(entry, optional=True) if entry.name in names[:position] else entry
+        for position, entry in enumerate(entries)
+    ]
 
 
 def _first_of(nodes: Sequence[str]) -> str:

@@ -146,7 +146,7 @@ def _load(request: PairRequest, flow: Flow, clock: Clock, built: Built | None = 
 
 
 def _is_whole_generation(subject: Subject, settings: Settings) -> bool:
-    """Tell whether the subject is only one of the graphs that are to be checked."""
+    """Tell whether all the graphs of a model that generates are to be checked. The subject is then decode."""
     return bool(subject.graph_names) and not settings.method
 
 

@@ -235,10 +235,6 @@ class Recipe:
         ]
         return replace(self, layers=layers, rewrites=rewrites)
 
-    def without_empty_layers(self) -> "Recipe":
-        """Return the recipe without the layers that `for_graph` or `by_graph` has emptied."""
-        return replace(self, layers=[entry for entry in self.layers if entry.label])
-
     def by_graph(self, nodes_by_graph: Mapping[str, Mapping[str, tuple[str, str]]]) -> dict[str, "Recipe"]:
         """Split the recipe among a model's graphs. Each part names nodes, and no modules or ops.
 

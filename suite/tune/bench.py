@@ -169,12 +169,18 @@ class PairBench:
         return self._workarounds.onto_htp(attempt.recipe, self.run_of(attempt))
 
     def moves_for_speed(self, attempt: TuneAttempt) -> Sequence[Move]:
+        return [*self.moves_on_workarounds(attempt), *self.moves_for_partitions(attempt)]
+
+    def moves_on_workarounds(self, attempt: TuneAttempt) -> Sequence[Move]:
+        """Return the moves that take out a doubtful workaround, or add one for an op that HTP now refuses."""
         run = self.run_of(attempt)
-        proposed = self._workarounds.removals(attempt.recipe, run)
-        proposed += self._workarounds.in_float_on_htp(attempt.recipe, run, self._first_run)
-        if most := self._plain.settings.speed_bars.get(PARTITIONS):
-            proposed += fewer_partitions(run.placement, int(most))
-        return proposed
+        removals = self._workarounds.removals(attempt.recipe, run)
+        return [*removals, *self._workarounds.in_float_on_htp(attempt.recipe, run, self._first_run)]
+
+    def moves_for_partitions(self, attempt: TuneAttempt) -> Sequence[Move]:
+        """Return the move that would meet --require partitions, if there is one."""
+        most = self._plain.settings.speed_bars.get(PARTITIONS)
+        return fewer_partitions(self.run_of(attempt).placement, int(most)) if most else []
 
     def _leaves_nothing_quantized(self, recipe: Recipe, result: Result) -> bool:
         """Tell whether the search has put the whole model in float. That is the fp16 flow, and no recipe."""

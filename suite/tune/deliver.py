@@ -66,8 +66,9 @@ def as_written(recipe: Recipe, tuner: Tuner) -> Recipe:
             for entry in recipe.layers
         ]
         return replace(recipe, layers=layers)
-    target = tuner.whole
-    recipe = replace(recipe, layers=[_by_module(entry, target.nodes) for entry in recipe.layers])
+    target, others = tuner.whole, tuner.for_other_graphs
+    layers = [_by_module(entry, target.nodes) for entry in recipe.layers]
+    recipe = replace(recipe, layers=[*layers, *others.layers], rewrites=[*recipe.rewrites, *others.rewrites])
     return replace(recipe, graph=target.settings.method or "") if recipe.names_nodes else recipe
 
 

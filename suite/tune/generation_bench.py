@@ -15,7 +15,7 @@ from suite.records.recipe import Recipe, RecipeEntry
 from suite.records.result import EXACT_DB
 from suite.tune.bench import PairBench
 from suite.tune.graphs import GraphView, calls_from
-from suite.tune.moves import Move
+from suite.tune.moves import Move, together
 from suite.tune.scores import TuneAttempt
 
 
@@ -43,12 +43,14 @@ class GenerationBench(PairBench):
 
     def loses_to_wide_ranges(self, attempt: TuneAttempt) -> bool:
         graph, *_ = self._lossiest_first(attempt)
-        return self._benches[graph].loses_to_wide_ranges(self._attempt_of(graph, attempt))
+        return self._benches[graph].loses_to_wide_ranges(self._hand_attempt_to(graph, attempt))
 
     def moves_for_accuracy(self, attempt: TuneAttempt, gain_db: float) -> tuple[Sequence[Move], int]:
         for graph in self._lossiest_first(attempt):
             self._say(f"Looking into the {graph} graph")
-            moves, count = self._benches[graph].moves_for_accuracy(self._attempt_of(graph, attempt), gain_db)
+            moves, count = self._benches[graph].moves_for_accuracy(
+                self._hand_attempt_to(graph, attempt), gain_db
+            )
             if moves:
                 return self._for_the_whole(graph, moves), count
         return [], 0
@@ -59,20 +61,30 @@ class GenerationBench(PairBench):
     def ways_round_fault(self, attempt: TuneAttempt) -> Iterator[Sequence[Move]]:
         graph = _graph_at_fault(self.run_of(attempt))
         self._say(f"Looking into the {graph} graph")
-        for group in self._benches[graph].ways_round_fault(self._attempt_of(graph, attempt)):
+        for group in self._benches[graph].ways_round_fault(self._hand_attempt_to(graph, attempt)):
             yield self._for_the_whole(graph, group)
 
     def moves_onto_htp(self, attempt: TuneAttempt | None) -> Sequence[Move]:
         proposed = []
         for graph, bench in self._benches.items():
-            graphs_attempt = self._attempt_of(graph, attempt) if attempt else None
+            graphs_attempt = self._hand_attempt_to(graph, attempt) if attempt else None
             proposed += self._for_the_whole(graph, bench.moves_onto_htp(graphs_attempt))
         return proposed
 
-    def moves_for_speed(self, attempt: TuneAttempt) -> Sequence[Move]:
+    def moves_on_workarounds(self, attempt: TuneAttempt) -> Sequence[Move]:
+        return self._from_every_graph(PairBench.moves_on_workarounds, attempt)
+
+    def moves_for_partitions(self, attempt: TuneAttempt) -> Sequence[Move]:
+        # The bar is on the graph with the most partitions, so one graph's move alone may gain nothing.
+        proposed = self._from_every_graph(PairBench.moves_for_partitions, attempt)
+        return [together(proposed)] if proposed else []
+
+    def _from_every_graph(
+        self, propose: Callable[[PairBench, TuneAttempt], Sequence[Move]], attempt: TuneAttempt
+    ) -> list[Move]:
         proposed = []
         for graph, bench in self._benches.items():
-            proposed += self._for_the_whole(graph, bench.moves_for_speed(self._attempt_of(graph, attempt)))
+            proposed += self._for_the_whole(graph, propose(bench, self._hand_attempt_to(graph, attempt)))
         return proposed
 
     def _bench_of(self, graph: str) -> PairBench:
@@ -81,7 +93,7 @@ class GenerationBench(PairBench):
             lambda recipe: self._target_of(graph, recipe),
             self._activation_bits,
             self._views[graph].part_of(self._users_recipe),
-            self._run_of(graph, self._first_run),
+            self._part_of_run(graph, self._first_run),
         )
 
     def _target_of(self, graph: str, part: Recipe) -> Target:
@@ -92,17 +104,17 @@ class GenerationBench(PairBench):
         settings = replace(target.settings, recipe=whole.settings.recipe)
         return replace(target, settings=settings, calls=calls_from(whole.calls, target.identity))
 
-    def _run_of(self, graph: str, run: ProbeResult) -> ProbeResult:
+    def _part_of_run(self, graph: str, run: ProbeResult) -> ProbeResult:
         """Return a run of the whole model with one graph's placement, and with its count of calls."""
         identity = self._graphs[graph].identity
         calls = calls_from(self._plain.calls, identity) or identity.samples
         result = replace(run.result, calls=len(calls))
         return replace(run, result=result, placement=_notes_on(graph, run).placement)
 
-    def _attempt_of(self, graph: str, attempt: TuneAttempt) -> TuneAttempt:
+    def _hand_attempt_to(self, graph: str, attempt: TuneAttempt) -> TuneAttempt:
         """Hand a graph's bench its part of an attempt, and return that part."""
         run, part = self.run_of(attempt), self._views[graph].part_of(attempt.recipe)
-        self._benches[graph].note_run(part, self._run_of(graph, run), simulated=attempt.simulated)
+        self._benches[graph].note_run(part, self._part_of_run(graph, run), simulated=attempt.simulated)
         # The effects that `explain` finds are on the graph's own outputs, so the level must be of those too.
         own_db = _notes_on(graph, run).own_db
         score = attempt.score if own_db is None else replace(attempt.score, level_db=own_db)

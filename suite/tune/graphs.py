@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from suite.core.errors import UsageError
 from suite.probes.prober import Prober
 from suite.probes.target import Target
 from suite.records.answers import AGREEMENT
@@ -13,8 +14,8 @@ from suite.tune import moves
 from suite.tune.moves import Move
 
 
-def graphs_of(whole: Target, prober: Prober) -> dict[str, Target]:
-    """Return the pair of each graph by its name, or nothing unless `whole` has several graphs to tune."""
+def graph_targets(whole: Target, prober: Prober) -> dict[str, Target]:
+    """Return each graph's pair by its name, or nothing if there is one graph to tune. May raise OutOfTime."""
     if whole.settings.method:
         return {}
     # The tokens are chosen by all the graphs together.
@@ -25,9 +26,26 @@ def graphs_of(whole: Target, prober: Prober) -> dict[str, Target]:
         # The identity of the whole model is that of its decode graph.
         if name != DECODE:
             prober.budget.say(f"Loading the {name} graph")
-            graph = prober.whole_pairs.identified(graph)
+            graph = prober.whole_pairs.identified(replace(graph, identity=Identity()))
+            if not graph.nodes:
+                prober.budget.check()
+                raise UsageError(
+                    f"the {name} graph cannot be exported, and no recipe mends that. To see why, give "
+                    f"`lowercheck run` the same options with --method {name}."
+                )
         graphs[name] = graph
     return graphs
+
+
+def divided_at(graph: str | None, recipe: Recipe) -> tuple[Recipe, Recipe]:
+    """Return the recipe without its entries for any other graph, and those entries. None keeps them all."""
+    others = Recipe(
+        layers=[entry for entry in recipe.layers if graph and entry.graph not in ("", graph)],
+        rewrites=[entry for entry in recipe.rewrites if graph and entry.graph not in ("", graph)],
+    )
+    layers = [entry for entry in recipe.layers if entry not in others.layers]
+    rewrites = [entry for entry in recipe.rewrites if entry not in others.rewrites]
+    return replace(recipe, layers=layers, rewrites=rewrites), others
 
 
 def identity_by_prompt(decode: Identity) -> Identity:
@@ -52,7 +70,7 @@ class GraphView:
 
     def part_of(self, recipe: Recipe) -> Recipe:
         part = recipe.by_graph(self.nodes_by_graph)[self.graph]
-        return replace(part.without_empty_layers(), graph="")
+        return replace(part, layers=[entry for entry in part.layers if entry.nodes], graph="")
 
     def for_the_whole(self, move: Move) -> Move:
         """Turn a move that adds or removes entries of this graph's part into one on the whole recipe."""

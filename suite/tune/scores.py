@@ -36,6 +36,8 @@ class Score:
     is_near_miss: bool = False
     # How the run ended, if it ended before it gave any outputs.
     stopped_by: Symptom | None = None
+    # For a model that generates: how many of its graphs are wrong by themselves.
+    wrong_graphs: int = 0
     # Whether the run misses --require latency or partitions.
     is_too_slow: bool = False
     cpu_ops: int = 0
@@ -56,6 +58,7 @@ class Score:
             has_fault=has_backend_fault(result),
             is_near_miss=is_near_miss(result, require),
             stopped_by=None if result.outputs else run.symptom,
+            wrong_graphs=sum(notes.is_wrong for notes in run.graph_notes.values()),
             is_too_slow=with_speed_bars(result, speed_bars).missed != result.missed,
             cpu_ops=sum(result.fallback_ops.values()),
             partitions=result.partitions,
@@ -97,9 +100,11 @@ class Score:
         return self.level_db >= earlier.level_db + least_db
 
     def gets_past(self, earlier: "Score") -> bool:
-        """Tell whether the earlier run was stopped, and this one was not stopped in the same way."""
-        if earlier.stopped_by is None or self.was_refused:
+        """Tell whether this run is rid of what stopped the earlier one, or of one graph's fault."""
+        if self.was_refused:
             return False
+        if earlier.stopped_by is None:
+            return self.stopped_by is None and self.wrong_graphs < earlier.wrong_graphs
         return self.stopped_by is None or not self.stopped_by.same_way(earlier.stopped_by)
 
 

@@ -21,7 +21,7 @@ from suite.report.text import plural
 from suite.tune.accuracy import AccuracyGoal
 from suite.tune.bench import PairBench
 from suite.tune.generation_bench import GenerationBench
-from suite.tune.graphs import graphs_of, identity_by_prompt
+from suite.tune.graphs import divided_at, graph_targets, identity_by_prompt
 from suite.tune.samples import split_samples
 from suite.tune.scores import SOUND_DB, TuneAttempt
 from suite.tune.search import Search
@@ -53,9 +53,11 @@ class Tuner:
         # The pair as the user gave it, with all of its samples.
         self.whole = target
         self.first_run = first_run
-        self.users_recipe = _recipe_of(target)
+        recipe = Recipe.load(target.settings.recipe) if target.settings.recipe else Recipe()
+        # With --method, the entries for other graphs take no part in the search, and are only written again.
+        self.users_recipe, self.for_other_graphs = divided_at(target.settings.method, recipe)
         # For a model that generates, unless --method chose one graph: the pair of each graph, by its name.
-        self.graphs = graphs_of(target, prober)
+        self.graphs = graph_targets(target, prober)
         # This has the samples that `split` divides.
         self.identity = identity_by_prompt(target.identity) if self.graphs else target.identity
         self._on_best = on_best
@@ -166,13 +168,6 @@ class Tuner:
 
     def _seconds_to_deliver(self) -> float:
         return _RUNS_TO_DELIVER * self.prober.budget.longest_step + _START_UP_SECONDS
-
-
-def _recipe_of(target: Target) -> Recipe:
-    """Return the user's recipe, without the entries for any graph that is not tuned."""
-    settings = target.settings
-    recipe = Recipe.load(settings.recipe) if settings.recipe else Recipe()
-    return recipe.for_graph(settings.method).without_empty_layers() if settings.method else recipe
 
 
 def _without_reasons(recipe: Recipe) -> Recipe:

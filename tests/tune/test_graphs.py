@@ -1,14 +1,17 @@
 """One recipe for all the graphs of a model that generates, and the moves that change one graph's part."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from suite.records.identity import Identity
 from suite.records.recipe import Purpose, Recipe, RecipeEntry, RecipeError, RewriteEntry
 from suite.tune import moves
-from suite.tune.graphs import GraphView, calls_from, identity_by_prompt
+from suite.tune.deliver import as_written
+from suite.tune.graphs import GraphView, calls_from, divided_at, identity_by_prompt
 from suite.tune.samples import split_samples
+from tests.tune.test_search import TableBench, recipe_from, rewrite, right, wrong
 
 DECODER = {"add": ("aten.add.Tensor", "layer"), "mul": ("aten.mul.Tensor", "head")}
 GRAPHS = {"encoder": {"add": ("aten.add.Tensor", "stem")}, "prefill": DECODER, "decode": DECODER}
@@ -82,6 +85,30 @@ def test_a_move_leaves_the_users_entries_as_they_were_written():
             True,
             [*users.layers, replace(ADD_IN_FLOAT, graph=graph)],
         )
+
+
+def test_tuning_one_graph_hands_back_the_entries_of_every_graph():
+    whole = Recipe(
+        layers=[RecipeEntry(precision="float", modules=["head"], graph=name) for name in GRAPHS][1:]
+    )
+    searched, others = divided_at("prefill", whole)
+    assert [entry.graph for entry in searched.layers] == ["prefill"]
+    target = SimpleNamespace(nodes=DECODER, settings=SimpleNamespace(method="prefill"))
+    written = as_written(searched, SimpleNamespace(graphs={}, whole=target, for_other_graphs=others))
+    assert [(entry.graph, entry.modules) for entry in written.layers] == [
+        ("prefill", ["head"]),
+        ("decode", ["head"]),
+    ]
+
+
+def test_mending_one_graph_is_progress_though_another_keeps_the_figures_low():
+    backend = {
+        "": replace(wrong(5), wrong_graphs=2),
+        "center_keys": replace(wrong(5), wrong_graphs=1),
+        "center_keys break_ties": right(),
+    }
+    faults = {"": [[rewrite("center_keys")]], "center_keys": [[rewrite("break_ties")]]}
+    assert recipe_from(TableBench(backend, faults=faults)) == "center_keys break_ties"
 
 
 def test_all_the_steps_of_a_prompt_are_on_one_side():
