@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import rebuilt
@@ -23,13 +24,13 @@ _ALIGNMENT = "|---|--:|---|---|---|--:|--:|--:|--:|--:|---|"
 
 
 def tuned_cell(folder: Path) -> str:
-    """Return the text of the "tuned" column: the agreement on new data, or else on held-back samples."""
+    """Return the text of the "tuned" column: the agreement on all samples that the search never saw."""
     printed, new_agreement = _printed(folder), times_in(folder).on_new_data
     if printed is None:
         return "-" if times_in(folder).tune_seconds is None else "no model"
     result = printed.comparison.tuned.result
     if new_agreement and result.status.is_right:
-        return f"`{result.flow}`: {_on_new_data(new_agreement)}"
+        return f"`{result.flow}`: {_on_new_data(_with_held_back(new_agreement, printed))}"
     return f"`{result.flow}`: {_held_back(printed)}{' held back' if printed.on_held_back else ''}"
 
 
@@ -87,6 +88,16 @@ def _held_back(printed: PrintedFigures) -> str:
     searched = "" if printed.on_held_back else ", which were searched on"
     status = "" if result.status.is_right else f" ({result.status})"
     return f"{percent(result.metrics[AGREEMENT])} of {result.task.compared}{searched}{status}"
+
+
+def _with_held_back(new: NewAgreement, printed: PrintedFigures) -> NewAgreement:
+    """Add the answers on the held-back samples to those on the new data."""
+    result = printed.comparison.tuned.result
+    if new.share is None or not (printed.on_held_back and result.task):
+        return new
+    agreeing = round(new.share * new.compared) + round(result.metrics[AGREEMENT] * result.task.compared)
+    compared = new.compared + result.task.compared
+    return replace(new, share=agreeing / compared, compared=compared)
 
 
 def _on_new_data(agreement: NewAgreement) -> str:

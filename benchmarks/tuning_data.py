@@ -1,6 +1,7 @@
 """Makes data for the scoreboard's `--tune` pass, since the built-in samples are too few to search on.
 
 There are two sets of each kind, which share no sample. `tune` gets the first, and never sees the new one.
+The new set of text holds only the sentences that are left over, which are 51 with Python 3.11's manual.
 """
 
 import random

@@ -65,6 +65,8 @@ class PairRequest:
     artifacts_subfolder: str = ""
     # Send the exported model's identity, under which other commands can find this run.
     identifies: bool = False
+    # Run a wrong model once more, to learn whether it reads memory that nobody wrote.
+    checks_memory: bool = True
 
     @property
     def seconds(self) -> float:

@@ -330,7 +330,7 @@ def _judge(
 
     if lowered.partitions and not flow.control and (hint := _dim_order_hint(lowered.convention)):
         fields["hint"] = hint
-    if not settings.device_outputs:
+    if request.checks_memory and not settings.device_outputs:
         # Running the model again may kill the process, and the verdict must outlive that.
         job.clock.send(**fields)
         # The calls after the first wrong one cannot have caused it, and each one takes long.

@@ -54,6 +54,7 @@ class _ProbeOptions:
     recipe: Recipe | None
     only_estimate: bool
     estimate: bool
+    checks_memory: bool
 
 
 class Prober:
@@ -124,6 +125,7 @@ class Prober:
         recipe: Recipe | None = None,
         only_estimate: bool = False,
         estimate: bool = False,
+        checks_memory: bool = True,
         within: float | None = None,
     ) -> ProbeResult:
         """Run a cut, or with None the case itself. Raise OutOfTime if that takes over `within` seconds.
@@ -139,6 +141,7 @@ class Prober:
         recipe: another recipe than the pair's. A cut has none otherwise.
         only_estimate: compile the model and estimate its cost, and do not run it.
         estimate: estimate its cost as well as run it.
+        checks_memory: run a wrong model once more, to learn whether it reads memory that nobody wrote.
         """
         how = _ProbeOptions(
             flow=flow or probed.flow,
@@ -151,6 +154,7 @@ class Prober:
             recipe=Recipe(layers=[RecipeEntry(precision="cpu", ops=on_cpu)]) if on_cpu else recipe,
             only_estimate=only_estimate,
             estimate=estimate,
+            checks_memory=checks_memory,
         )
         key = self.cache.pair_key("probe", probed, cut, how)
         fields = self.cache.remembered(key, lambda: plain(self._run_probe(probed, cut, how, within)), probed)
@@ -262,6 +266,7 @@ class Prober:
             simulate=how.simulate,
             inspect="values" if how.inspect else "",
             estimate=how.only_estimate or how.estimate,
+            checks_memory=how.checks_memory,
         )
         # A cut is written with the chosen calls alone, so only the whole model must be narrowed to them.
         if cut is None:

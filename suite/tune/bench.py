@@ -194,7 +194,9 @@ class PairBench:
         reused_before = self._prober.cache.reused_outcomes
         run: ProbeResult | None
         try:
-            run = self._prober.probe(target, None, simulate=simulated, estimate=estimates)
+            run = self._prober.probe(
+                target, None, simulate=simulated, estimate=estimates, checks_memory=False
+            )
             if run.result.status is Status.INVALID:
                 raise UsageError(f"{run.result.id} is invalid: {run.result.message}")
             outcome = outcome_in_words(run.result)
