@@ -13,13 +13,16 @@ from suite.tune.scores import noise_power
 
 # A coarse node's SQNR on the backend is at least this far below its simulation's.
 _COARSE_DB = 10.0
-# Coarse nodes explain a run if their errors alone would leave an SQNR that is at most this far above its own.
+# Some nodes explain a run if their errors alone would leave an SQNR that is at most this far above its own.
 _EXPLAINS_DB = 10.0
 
 
 def float_entry(recipe: Recipe, analysis: Analysis, level_db: float) -> RecipeEntry | None:
     """Return the entry that keeps the coarse culprits in float, if they explain a run with this SQNR."""
-    if any(culprit.cause in (Cause.BACKEND, Cause.OVERFLOW) for culprit in analysis.culprits):
+    least_noise = noise_power(level_db + _EXPLAINS_DB)
+    faults = [culprit for culprit in analysis.culprits if culprit.cause in (Cause.BACKEND, Cause.OVERFLOW)]
+    if any(noise_power(fault.effect_db or 0.0) >= least_noise for fault in faults):
+        # Such a fault may fail alone, and may have a cheaper way round it than float.
         return None
     coarse_layers = {layer.name: layer for layer in analysis.layers if _is_coarse(layer)}
     blamed, nodes, noise = [], [], 0.0
@@ -29,7 +32,7 @@ def float_entry(recipe: Recipe, analysis: Analysis, level_db: float) -> RecipeEn
             blamed += coarse
             nodes += unraised
             noise += noise_power(culprit.effect_db)
-    if not blamed or noise < noise_power(level_db + _EXPLAINS_DB):
+    if not blamed or noise < least_noise:
         return None
     worst, *others = blamed
     reason = (

@@ -36,6 +36,10 @@ def test_a_plain_fault_is_dealt_with_first(cause):
     assert float_entry(Recipe(), analysis(cause), level_db=24.0) is None
 
 
+def test_a_fault_that_costs_little_does_not_hide_the_coarse_nodes():
+    assert "attention" in float_entry(Recipe(), analysis(Cause.BACKEND), level_db=19.0).nodes
+
+
 def test_nodes_that_are_in_float_already_are_not_proposed_again():
     recipe = Recipe(layers=[RecipeEntry(precision="float", nodes=["attention", "after_attention"])])
     assert float_entry(recipe, analysis(), level_db=30.0).nodes == ["gelu", "after_gelu"]
