@@ -143,9 +143,10 @@ class PairBench:
             return
         # The nodes that lose most accuracy say nothing of why a model did not run.
         analysis = Analysis(layers=[]) if score.stopped_by else self._analyse(attempt)
-        if in_float := coarse_nodes.float_entry(recipe, analysis, score.level_db):
+        if entries := coarse_nodes.float_entries(recipe, analysis, score.level_db):
+            of_all, *of_fewer = map(self._workarounds.without_proof, entries)
             # The move is kept even if the model stays wrong, since further nodes may be coarse too.
-            yield [replace(self._workarounds.without_proof(in_float), removes_a_fault=True)]
+            yield [replace(of_all, removes_a_fault=True, substitutes=of_fewer)]
         mended = self._workarounds.mended_nodes(recipe)
         failing = None
         if score.has_fault and not score.is_near_miss:

@@ -78,7 +78,8 @@ class GraphView:
         def apply(recipe: Recipe) -> Recipe:
             return self._with_new_part(recipe, move.apply(self.part_of(recipe)))
 
-        return replace(move, name=f"{move.name} for {self.graph}", apply=apply)
+        substitutes = [self.for_the_whole(substitute) for substitute in move.substitutes]
+        return replace(move, name=f"{move.name} for {self.graph}", apply=apply, substitutes=substitutes)
 
     def _with_new_part(self, recipe: Recipe, new_part: Recipe) -> Recipe:
         old_part = self.part_of(recipe)

@@ -58,6 +58,8 @@ class Move:
     narrows: Narrowed = ""
     # For a move that takes bits away: the SQNR that the error which it lets back in would leave, if known.
     effect_db: float | None = None
+    # Smaller moves to try in turn in place of this one, for as long as the model does not lower or run.
+    substitutes: Sequence["Move"] = ()
 
 
 def together(moves: Sequence[Move]) -> Move:

@@ -209,7 +209,12 @@ class Search:
         return best
 
     def _run_move(self, move: Move, attempt: TuneAttempt) -> TuneAttempt:
-        return self._run(move.apply(attempt.recipe), move.name)
+        """Return the run of a move, or of its first substitute that gives outputs."""
+        for candidate in (move, *move.substitutes):
+            tried = self._run(candidate.apply(attempt.recipe), candidate.name)
+            if tried.score.stopped_by is None:
+                break
+        return tried
 
     def _simulate(self, recipe: Recipe, label: str) -> TuneAttempt:
         return self._attempt(recipe, label, simulated=True)

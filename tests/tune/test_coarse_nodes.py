@@ -1,10 +1,14 @@
 """Which nodes go to float, when HTP is coarser than the simulation and nothing is plainly at fault."""
 
+from dataclasses import replace
+
 import pytest
 
 from suite.explain.layers import Analysis, Cause, Culprit, Layer
 from suite.records.recipe import Purpose, Recipe, RecipeEntry
-from suite.tune.coarse_nodes import float_entry
+from suite.tune import moves
+from suite.tune.coarse_nodes import float_entries
+from tests.tune.test_search import TableBench, recipe_from, right, stopped, wrong
 
 # Each node's own SQNR in the simulation and on HTP, and its effect. They are like those of Whisper's encoder.
 FIGURES = {"attention": (73.5, 39.6, 26.8), "linear": (38.8, 38.7, 30.4), "gelu": (67.7, 48.0, 36.6)}
@@ -18,6 +22,10 @@ def analysis(cause_at_linear=Cause.ROUNDING):
         reach = [name, f"after_{name}"]
         culprits.append(Culprit(cause=cause, nodes=[name], reach=reach, effect_db=effect, detail=""))
     return Analysis(layers, culprits)
+
+
+def float_entry(recipe, analysis, level_db):
+    return next(iter(float_entries(recipe, analysis, level_db)), None)
 
 
 def test_only_the_nodes_whose_error_the_simulation_lacks_go_to_float():
@@ -44,3 +52,20 @@ def test_nodes_that_are_in_float_already_are_not_proposed_again():
     recipe = Recipe(layers=[RecipeEntry(precision="float", nodes=["attention", "after_attention"])])
     assert float_entry(recipe, analysis(), level_db=30.0).nodes == ["gelu", "after_gelu"]
     assert float_entry(recipe, analysis(), level_db=24.0) is None
+
+
+def test_a_node_that_does_not_lower_in_float_is_left_out():
+    of_all, *of_fewer = map(moves.placing, float_entries(Recipe(), analysis(), level_db=24.0))
+    both, attention, gelu = (
+        "attention+after_attention+gelu+after_gelu",
+        "attention+after_attention",
+        "gelu+after_gelu",
+    )
+    backend = {
+        "": wrong(24),
+        f"{both}:float": stopped("no room"),
+        f"{attention}:float": stopped("no room"),
+        f"{gelu}:float": right(),
+    }
+    bench = TableBench(backend, faults={"": [[replace(of_all, substitutes=of_fewer)]]})
+    assert (recipe_from(bench), bench.ran) == (f"{gelu}:float", list(backend))
