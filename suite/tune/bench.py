@@ -144,9 +144,9 @@ class PairBench:
         # The nodes that lose most accuracy say nothing of why a model did not run.
         analysis = Analysis(layers=[]) if score.stopped_by else self._analyse(attempt)
         if entries := coarse_nodes.float_entries(recipe, analysis, score.level_db):
-            of_all, *of_fewer = map(self._workarounds.without_proof, entries)
+            move, *substitutes = map(self._workarounds.without_proof, entries)
             # The move is kept even if the model stays wrong, since further nodes may be coarse too.
-            yield [replace(of_all, removes_a_fault=True, substitutes=of_fewer)]
+            yield [replace(move, removes_a_fault=True, substitutes=substitutes)]
         mended = self._workarounds.mended_nodes(recipe)
         failing = None
         if score.has_fault and not score.is_near_miss:

@@ -6,7 +6,7 @@ fails alone. The simulation cannot show that, and cutting the graph down would t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from suite.explain.layers import Analysis, Cause, Layer
 from suite.records.recipe import Purpose, Recipe, RecipeEntry
@@ -34,7 +34,8 @@ class _CoarseNode:
 def float_entries(recipe: Recipe, analysis: Analysis, level_db: float) -> list[RecipeEntry]:
     """Return entries that keep the coarse culprits in float, or none unless they explain a run's SQNR.
 
-    The first entry has them all. Each other one leaves one out, since HTP may have no room for it in float.
+    The first entry has them all. The others are for a model that does not lower with it, as when HTP has no
+    room to convert a large input. The second adds the nodes that make the inputs, and the rest leave one out.
     """
     least_noise = noise_power(level_db + _EXPLAINS_DB)
     faults = [culprit for culprit in analysis.culprits if culprit.cause in (Cause.BACKEND, Cause.OVERFLOW)]
@@ -48,7 +49,8 @@ def float_entries(recipe: Recipe, analysis: Analysis, level_db: float) -> list[R
     # The worst is the last to be left out.
     left_out = [*others, worst][:_MOST_LEFT_OUT] if others else []
     smaller = [[node for node in coarse if node is not missing] for missing in left_out]
-    return [_entry_for(nodes) for nodes in (coarse, *smaller)]
+    with_makers = [replace(node, to_raise=[*node.layer.reads, *node.to_raise]) for node in coarse]
+    return [_entry_for(nodes) for nodes in (coarse, with_makers, *smaller)]
 
 
 def _coarse_culprits(recipe: Recipe, analysis: Analysis) -> list[_CoarseNode]:

@@ -58,7 +58,7 @@ class Move:
     narrows: Narrowed = ""
     # For a move that takes bits away: the SQNR that the error which it lets back in would leave, if known.
     effect_db: float | None = None
-    # Smaller moves to try in turn in place of this one, for as long as the model does not lower or run.
+    # Other moves to try in turn in place of this one, for as long as the model does not lower or run.
     substitutes: Sequence["Move"] = ()
 
 

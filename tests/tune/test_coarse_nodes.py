@@ -17,7 +17,8 @@ FIGURES = {"attention": (73.5, 39.6, 26.8), "linear": (38.8, 38.7, 30.4), "gelu"
 def analysis(cause_at_linear=Cause.ROUNDING):
     layers, culprits = [], []
     for name, (simulated, backend, effect) in FIGURES.items():
-        layers.append(Layer(name=name, op=name, own_simulation_db=simulated, own_backend_db=backend))
+        layer = Layer(name=name, op=name, reads=[f"before_{name}"])
+        layers.append(replace(layer, own_simulation_db=simulated, own_backend_db=backend))
         cause = cause_at_linear if name == "linear" else Cause.ROUNDING
         reach = [name, f"after_{name}"]
         culprits.append(Culprit(cause=cause, nodes=[name], reach=reach, effect_db=effect, detail=""))
@@ -54,18 +55,15 @@ def test_nodes_that_are_in_float_already_are_not_proposed_again():
     assert float_entry(recipe, analysis(), level_db=24.0) is None
 
 
-def test_a_node_that_does_not_lower_in_float_is_left_out():
-    of_all, *of_fewer = map(moves.placing, float_entries(Recipe(), analysis(), level_db=24.0))
-    both, attention, gelu = (
-        "attention+after_attention+gelu+after_gelu",
-        "attention+after_attention",
-        "gelu+after_gelu",
-    )
+def test_if_the_model_does_not_lower_the_nodes_before_go_to_float_too_and_then_one_node_is_left_out():
+    move, *substitutes = map(moves.placing, float_entries(Recipe(), analysis(), level_db=24.0))
+    attention, gelu = "attention+after_attention", "gelu+after_gelu"
     backend = {
         "": wrong(24),
-        f"{both}:float": stopped("no room"),
+        f"{attention}+{gelu}:float": stopped("no room"),
+        f"before_attention+{attention}+before_gelu+{gelu}:float": stopped("no room"),
         f"{attention}:float": stopped("no room"),
         f"{gelu}:float": right(),
     }
-    bench = TableBench(backend, faults={"": [[replace(of_all, substitutes=of_fewer)]]})
+    bench = TableBench(backend, faults={"": [[replace(move, substitutes=substitutes)]]})
     assert (recipe_from(bench), bench.ran) == (f"{gelu}:float", list(backend))
