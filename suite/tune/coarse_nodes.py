@@ -56,13 +56,13 @@ def float_entries(recipe: Recipe, analysis: Analysis, level_db: float) -> list[R
 def _coarse_culprits(recipe: Recipe, analysis: Analysis) -> list[_CoarseNode]:
     """Return those that the recipe has not put in float yet, with the worst first."""
     coarse_layers = {layer.name: layer for layer in analysis.layers if _is_coarse(layer)}
-    found = []
+    coarse = []
     for culprit in analysis.culprits:
         layer = next((coarse_layers[name] for name in culprit.nodes if name in coarse_layers), None)
         to_raise = moves.unraised_nodes(recipe, culprit)
         if layer and to_raise and culprit.effect_db is not None:
-            found.append(_CoarseNode(layer=layer, to_raise=to_raise, effect_db=culprit.effect_db))
-    return found
+            coarse.append(_CoarseNode(layer=layer, to_raise=to_raise, effect_db=culprit.effect_db))
+    return coarse
 
 
 def _entry_for(coarse: Sequence[_CoarseNode]) -> RecipeEntry:

@@ -162,8 +162,8 @@ class TuneFolder:
 
         Its model may have been verified, and its recipe and script may have been edited.
         """
-        found = (file for pattern in _PATTERNS for file in self.path.glob(pattern))
-        earlier = {str(file.relative_to(self.path)) for file in found}
+        matches = (file for pattern in _PATTERNS for file in self.path.glob(pattern))
+        earlier = {str(file.relative_to(self.path)) for file in matches}
         files = {name: [file_digest(self.path / name)] for name in earlier.intersection(staged)}
         # With no digest, a text counts as the user's unless the new one is the very same.
         texts = {RECIPE, BUILD_SCRIPT, *(name for name in files if Path(name).name == BUILD_SCRIPT)}

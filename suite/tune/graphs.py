@@ -100,4 +100,4 @@ class GraphView:
         """Tell whether an entry is either no part of this graph's recipe, or is still in its new one."""
         alone = Recipe(layers=[entry]) if isinstance(entry, RecipeEntry) else Recipe(rewrites=[entry])
         part = self.part_of(replace(alone, graph=default_graph))
-        return all(seen in new_part.entries for seen in part.entries)
+        return all(in_graph in new_part.entries for in_graph in part.entries)

@@ -15,6 +15,7 @@ from suite.pair import cache_scales
 from suite.pair.generating import worst_verdict
 from suite.pair.graph_reports import GraphReports
 from suite.pair.stages import Checked
+from suite.records.generation import GraphNotes
 from suite.records.recipe import Recipe, RecipeEntry, RecipeError
 from suite.records.result import Status
 from suite.records.runs import Settings
@@ -209,6 +210,7 @@ def test_the_first_wrong_graph_keeps_the_verdict_while_the_others_add_up():
         "message": "prefill graph: wrong",
         "delegated_ops": {"add": 3},
         "warnings": ["both", "decode graph: one"],
+        "graph_notes": {"prefill": GraphNotes(is_wrong=True)},
     }
 
 
