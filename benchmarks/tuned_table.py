@@ -93,7 +93,8 @@ def _held_back(printed: PrintedFigures) -> str:
 def _with_held_back(new: NewAgreement, printed: PrintedFigures) -> NewAgreement:
     """Add the answers on the held-back samples to those on the new data."""
     result = printed.comparison.tuned.result
-    if new.share is None or not (printed.on_held_back and result.task):
+    # One graph's answers are not the whole model's.
+    if new.share is None or printed.settings.method or not (printed.on_held_back and result.task):
         return new
     agreeing = round(new.share * new.compared) + round(result.metrics[AGREEMENT] * result.task.compared)
     compared = new.compared + result.task.compared
