@@ -11,7 +11,7 @@ import torch
 
 from suite.explain.diagnosis import Diagnosis, peak
 from suite.explain.errors import NodeErrors
-from suite.explain.layers import Analysis, Culprit, Layer, Tapping
+from suite.explain.layers import BACKENDS_OWN_DB, Analysis, Culprit, Layer, Tapping
 from suite.explain.measure import BACKEND, SIMULATION, open_taps
 from suite.flows import flow_named
 from suite.flows.base import Tensors
@@ -22,9 +22,7 @@ from suite.pair.job import PairJob
 from suite.records.precision import Precision
 from suite.records.result import EXACT_DB
 
-# A node whose SQNR on the backend is this far below its simulation's has a fault of the backend's.
-_FAULT_DB = 10.0
-# Below this SQNR, such a fault is gross.
+# Below this SQNR, a fault of the backend's is gross.
 _GROSS_DB = 15.0
 # Errors smaller than this are not worth a run of the model each.
 _NEGLIGIBLE_DB = 90.0
@@ -87,7 +85,7 @@ def _faulty_nodes(simulation: NodeErrors, backend: NodeErrors) -> set[str]:
     return {
         node
         for node, level in backend.own_db.items()
-        if level < simulation.own_db.get(node, EXACT_DB) - _FAULT_DB
+        if level < simulation.own_db.get(node, EXACT_DB) - BACKENDS_OWN_DB
     }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from suite.core.errors import OutOfTime
 from suite.explain.annotations import placed, ranked
-from suite.explain.layers import Analysis, Cause, Culprit, Layer, Tapping
+from suite.explain.layers import AGREES_DB, Analysis, Cause, Culprit, Layer, Tapping
 from suite.explain.shares import ShareFinder, TimeShares
 from suite.graph.nodes import Cut, Graph
 from suite.pair.speed_bars import with_speed_bars
@@ -31,8 +31,6 @@ _FEW_NODES = 12
 _SUSPECTS = 3
 # A suspect's SQNR on the backend is below this, and this far below its simulation's.
 _FAR_DB = 20.0
-# Tapping changes fusion. The blamed nodes explain the untapped result if they give its loss this nearly.
-_AGREES_DB = 10.0
 # Finding the nodes' effects may take twice as long as the pair did, and at least this long.
 _LEAST_EFFECT_SECONDS = 20.0
 # These causes show on the backend, and not in a simulation.
@@ -278,13 +276,13 @@ def _culprits_of_the_loss(culprits: Sequence[Culprit], result: Result) -> Sequen
         return []
     if result.status.is_right:
         # An error that the untapped model does not show came of the tapping.
-        return [culprit for culprit in culprits if (culprit.effect_db or 0.0) > _level(result) - _AGREES_DB]
+        return [culprit for culprit in culprits if (culprit.effect_db or 0.0) > _level(result) - AGREES_DB]
     return culprits
 
 
 def _culprits_beside(fault: Culprit, culprits: Sequence[Culprit], result: Result) -> list[Culprit]:
     """Return the culprits that lose enough to be worth naming beside a fault of the backend's."""
-    matters_below = max(_level(result), 0.0) + 2 * _AGREES_DB
+    matters_below = max(_level(result), 0.0) + 2 * AGREES_DB
     return [
         culprit
         for culprit in culprits
@@ -298,7 +296,7 @@ def _falls_short(culprit: Culprit, result: Result) -> bool:
     """Tell whether the model has lost far more than a culprit that only tapping has shown can explain."""
     if culprit.reproduced or _level(result) >= _NOTHING_LOST_DB:
         return False
-    return (culprit.effect_db or 0.0) > max(_level(result), 0.0) + _AGREES_DB
+    return (culprit.effect_db or 0.0) > max(_level(result), 0.0) + AGREES_DB
 
 
 def _culprit_of_a_cut(nodes: Sequence[str], result: Result, analysis: Analysis) -> Culprit:

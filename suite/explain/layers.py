@@ -6,6 +6,12 @@ from enum import StrEnum
 
 from suite.pair.spec import PairRequest
 
+# A node whose SQNR on the backend is this far below its simulation's has an error of the backend's own.
+# Its `effect_db` is then that of the backend's error, and not of the simulation's.
+BACKENDS_OWN_DB = 10.0
+# Tapping changes fusion. The blamed nodes explain the untapped result if they give its loss this nearly.
+AGREES_DB = 10.0
+
 
 class Cause(StrEnum):
     """Why a node loses accuracy. docs/reference/explain.md says how each cause is recognised."""

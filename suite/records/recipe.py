@@ -224,14 +224,14 @@ class Recipe:
         Another graph's layer is emptied and not removed, so that a message counts layers as the file does.
         """
         layers = [
-            replace(entry, graph="") if entry.graph in ("", graph) else _with_nodes(entry, [])
+            replace(entry, graph="") if is_for_graph(entry, graph) else _with_nodes(entry, [])
             for entry in self.layers
         ]
         # A rewrite that `tune` wrote for the whole model may fit only the other graphs.
         rewrites = [
             replace(entry, graph="", optional=entry.optional or bool(entry.purpose and entry.selects_all))
             for entry in self.rewrites
-            if entry.graph in ("", graph)
+            if is_for_graph(entry, graph)
         ]
         return replace(self, layers=layers, rewrites=rewrites)
 
@@ -268,7 +268,7 @@ class Recipe:
         all_nodes = {
             f"{graph}/{node}": facts
             for graph, nodes in nodes_by_graph.items()
-            if entry.graph in ("", graph)
+            if is_for_graph(entry, graph)
             for node, facts in nodes.items()
         }
         qualified = replace(entry, nodes=[f"{entry.graph or self.graph}/{node}" for node in entry.nodes])
@@ -294,6 +294,11 @@ class _NodeNames:
             *_matching_nodes("op", entry.ops, self._op_names),
         ]
         return list(dict.fromkeys(matched))
+
+
+def is_for_graph(entry: RecipeEntry | RewriteEntry, graph: str) -> bool:
+    """Tell whether an entry names this graph, or names none and so is for every graph."""
+    return entry.graph in ("", graph)
 
 
 def _with_nodes(entry: _Entry, nodes: Sequence[str]) -> _Entry:

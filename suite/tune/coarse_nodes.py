@@ -8,16 +8,12 @@ fails alone. The simulation cannot show that, and cutting the graph down would t
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from suite.explain.layers import Analysis, Cause, Layer
+from suite.explain.layers import AGREES_DB, BACKENDS_OWN_DB, Analysis, Cause, Layer
 from suite.records.recipe import Purpose, Recipe, RecipeEntry
 from suite.report.text import plural
 from suite.tune import moves
 from suite.tune.scores import noise_power
 
-# A coarse node's SQNR on the backend is at least this far below its simulation's.
-_COARSE_DB = 10.0
-# Some nodes explain a run if their errors alone would leave an SQNR that is at most this far above its own.
-_EXPLAINS_DB = 10.0
 # Trying an entry that leaves one node out takes a lowering of the whole model.
 _MOST_LEFT_OUT = 6
 
@@ -37,7 +33,7 @@ def float_entries(recipe: Recipe, analysis: Analysis, level_db: float) -> list[R
     The first entry has them all. The others are for a model that does not lower with it, as when HTP has no
     room to convert a large input. The second adds the nodes that make the inputs, and the rest leave one out.
     """
-    least_noise = noise_power(level_db + _EXPLAINS_DB)
+    least_noise = noise_power(level_db + AGREES_DB)
     faults = [culprit for culprit in analysis.culprits if culprit.cause in (Cause.BACKEND, Cause.OVERFLOW)]
     if any(noise_power(fault.effect_db or 0.0) >= least_noise for fault in faults):
         # Such a fault may fail alone, and may have a cheaper way round it than float.
@@ -80,4 +76,4 @@ def _entry_for(coarse: Sequence[_CoarseNode]) -> RecipeEntry:
 
 def _is_coarse(layer: Layer) -> bool:
     backend, simulated = layer.own_backend_db, layer.own_simulation_db
-    return backend is not None and simulated is not None and backend < simulated - _COARSE_DB
+    return backend is not None and simulated is not None and backend < simulated - BACKENDS_OWN_DB

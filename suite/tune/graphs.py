@@ -9,7 +9,7 @@ from suite.probes.target import Target
 from suite.records.answers import AGREEMENT
 from suite.records.generation import DECODE
 from suite.records.identity import Identity
-from suite.records.recipe import Recipe, RecipeEntry, RewriteEntry
+from suite.records.recipe import Recipe, RecipeEntry, RewriteEntry, is_for_graph
 from suite.tune import moves
 from suite.tune.moves import Move
 
@@ -39,13 +39,18 @@ def graph_targets(whole: Target, prober: Prober) -> dict[str, Target]:
 
 def divided_at(graph: str | None, recipe: Recipe) -> tuple[Recipe, Recipe]:
     """Return the recipe without its entries for any other graph, and those entries. None keeps them all."""
-    others = Recipe(
-        layers=[entry for entry in recipe.layers if graph and entry.graph not in ("", graph)],
-        rewrites=[entry for entry in recipe.rewrites if graph and entry.graph not in ("", graph)],
+    if not graph:
+        return recipe, Recipe()
+    own = replace(
+        recipe,
+        layers=[entry for entry in recipe.layers if is_for_graph(entry, graph)],
+        rewrites=[entry for entry in recipe.rewrites if is_for_graph(entry, graph)],
     )
-    layers = [entry for entry in recipe.layers if entry not in others.layers]
-    rewrites = [entry for entry in recipe.rewrites if entry not in others.rewrites]
-    return replace(recipe, layers=layers, rewrites=rewrites), others
+    others = Recipe(
+        layers=[entry for entry in recipe.layers if not is_for_graph(entry, graph)],
+        rewrites=[entry for entry in recipe.rewrites if not is_for_graph(entry, graph)],
+    )
+    return own, others
 
 
 def identity_by_prompt(decode: Identity) -> Identity:

@@ -121,10 +121,7 @@ class Workarounds:
 
     def on_htp(self, culprit: Culprit, failing: FailingCut | None) -> Iterator[Move]:
         """Yield the ways round a culprit that keep it on HTP. `failing` is its cut, if one fails alone."""
-        fitting = {
-            name: [node for node in fitted if node in culprit.nodes] for name, fitted in self._fits.items()
-        }
-        fitting = {name: nodes for name, nodes in fitting.items() if nodes}
+        fitting = self._fits_among(culprit.nodes)
         for name, nodes in fitting.items():
             yield from self._rewritings(name, nodes, culprit, failing)
         if not self._quantizes or culprit.cause is not Cause.BACKEND:
@@ -145,6 +142,14 @@ class Workarounds:
                 rewriting = moves.rewriting(replace(_rewrite_entry(name, nodes, culprit), nodes=nodes))
                 both = moves.together([rewriting, moves.placing(float_entry)])
                 yield _priced_in_float(replace(both, removes_a_fault=True), rewritten)
+
+    def _fits_among(self, nodes: Collection[str]) -> dict[str, list[str]]:
+        """Return those of these nodes that each rewrite would change, for the rewrites that change any."""
+        fitting = {}
+        for name, fitted in self._fits.items():
+            if changed := [node for node in fitted if node in nodes]:
+                fitting[name] = changed
+        return fitting
 
     def on_cpu(self, culprit: Culprit, failing: FailingCut | None) -> Iterator[Move]:
         """Yield the ways to keep a culprit on the CPU."""
