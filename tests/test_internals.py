@@ -46,6 +46,7 @@ executorch.exir._serialize._program:deserialize_pte_binary
 executorch.extension.pybindings.portable_lib:ExecuTorchMethod.get_attribute
 onnxruntime.capi.onnxruntime_pybind11_state:InvalidArgument
 onnxruntime.capi.onnxruntime_pybind11_state:NotImplemented
+onnxruntime.quantization.neural_compressor.weight_only:gptq
 """
 
 
@@ -68,8 +69,8 @@ def test_the_socs_are_executorchs():
 def test_no_code_outside_flows_names_a_framework():
     """Help text, the CSV that copies ExecuTorch's columns, and cases' links to bug reports aside."""
     excused = ("flows/", "ops/", "models/", "cli/demo.py", "report/executorch_csv.py")
-    # build.py has no flows, so the rewrites that measure an ONNX model open it themselves.
-    excused += ("rewrites/onnx_op_graph.py",)
+    # build.py has no flows, so the rewrites that need ONNX Runtime call it themselves.
+    excused += ("rewrites/onnx_op_graph.py", "rewrites/gptq.py")
     files = [
         file
         for file in (ROOT / "suite").rglob("*.py")

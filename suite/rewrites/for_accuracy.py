@@ -38,6 +38,15 @@ FOR_QUANTIZATION = (
         purpose=Purpose.ACCURACY,
     ),
     Rewrite(
+        name="round_by_gptq",
+        advice="round the weights by GPTQ, so that their errors cancel",
+        in_torch="gptq:round_by_gptq_in_torch",
+        in_onnx="gptq:round_by_gptq_in_onnx",
+        purpose=Purpose.ACCURACY,
+        needs_quantizer=True,
+        idle_reason="it fits no layer, or brings the outputs no nearer to float",
+    ),
+    Rewrite(
         name="correct_biases",
         advice="correct the biases for the rounding of the weights",
         in_torch="biases:correct_biases_in_torch",

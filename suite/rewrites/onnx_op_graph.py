@@ -138,6 +138,7 @@ def _describe_onnx_op(op: Op) -> None:
     stored: Mapping[Any, StoredOperand] = {operand.position: operand for operand in op.constants}
     if op_type in ("Conv", "Gemm", "MatMul", "Einsum"):
         op.groups = attribute_of(op.node, "group", 1)
+        op.dilation = attribute_of(op.node, "dilations", op.dilation)
         op.is_transposed = op_type != "Conv" and not attribute_of(op.node, "transB")
         is_plain = op_type != "Einsum" and not attribute_of(op.node, "transA")
         is_unscaled = attribute_of(op.node, "alpha", 1) == attribute_of(op.node, "beta", 1) == 1

@@ -54,6 +54,8 @@ class Op:
     # For a layer: whether its weight is [inputs, outputs], and how many groups its channels are in.
     is_transposed: bool = False
     groups: int = 1
+    # For a convolution: the distance between its kernel's taps, on all spatial axes or on each.
+    dilation: Sequence[int] = (1,)
     # For a layer: what the quantizer multiplies each output's weights by, as it folds a batch norm into them.
     gain: np.ndarray | float = 1.0
 

@@ -168,7 +168,8 @@ def _describe_torch_op(op: Op) -> None:
 
 def _describe_torch_layer(op: Op, name: str, stored: Mapping[Any, StoredOperand]) -> None:
     if name.startswith("conv"):
-        op.groups = arguments_of(op.node)["groups"]
+        arguments = arguments_of(op.node)
+        op.groups, op.dilation = arguments["groups"], arguments["dilation"]
     op.is_transposed = name in ("matmul", "mm", "bmm", "addmm")
     if name == "addmm":
         describe_layer(op, stored.get(2), stored.get(0))

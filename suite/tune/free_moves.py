@@ -17,6 +17,8 @@ from suite.tune.moves import FOR_ACCURACY, Move, MoveCost, Narrowed
 _USUAL_REWRITES = ("shrink_mask_fill", "widen_bias_range", "rms_norm_as_layer_norm")
 # After per-channel weights, this gains more often than the other rewrites do.
 _NEXT_REWRITE = "correct_biases"
+# This makes every later run of the search slower, so it is tried last.
+_SLOW_REWRITE = "round_by_gptq"
 _NARROWED_BY: dict[str, Narrowed] = {"equalize_layers": "whole weights", "smooth_outliers": "activations"}
 
 
@@ -48,6 +50,7 @@ def free_moves(flow: Flow, fitting: Collection[str]) -> Iterator[Move]:
     """Yield the moves in the order in which to try them. `fitting` names the rewrites that may help."""
     rewrites = {name: moves.rewriting(_entry_for(name)) for name in FOR_ACCURACY if name in fitting}
     usual = [_PER_CHANNEL.move(), *(rewrites.pop(name) for name in _USUAL_REWRITES if name in rewrites)]
+    slow = rewrites.pop(_SLOW_REWRITE, None)
     yield replace(moves.together(usual), is_usually_needed=True)
     # These change nothing where the moves were kept together.
     yield from usual
@@ -56,6 +59,9 @@ def free_moves(flow: Flow, fitting: Collection[str]) -> Iterator[Move]:
     for name in sorted(rewrites, key=lambda name: name != _NEXT_REWRITE):
         yield replace(rewrites[name], narrows=_NARROWED_BY.get(name, ""))
     yield replace(_HISTOGRAM.move(), narrows="activations")
+    if slow:
+        # The rounding of the activations may hide its gain, until some of those get more bits.
+        yield replace(slow, is_usually_needed=True)
 
 
 def rewrites_that_may_help(prober: Prober, target: Target) -> list[str]:
