@@ -68,6 +68,10 @@ def save_as_onnx(name, model_file, inputs_file):
         pytest.param("correct_biases", "offset_input", "qnn_16a8w", 10, marks=full),
         ("correct_biases", "offset_input", "ort_qnn_16a8w", 10),
         pytest.param("correct_biases", "offset_input.onnx", "ort_qnn_16a8w", 10, marks=full),
+        pytest.param("round_by_gptq", "correlated_pixels", "qnn_16a8w", 8, marks=full),
+        ("round_by_gptq", "correlated_tokens", "ort_qnn_16a8w", 8),
+        pytest.param("round_by_gptq", "correlated_tokens", "qnn_16a4w", 8, marks=full),
+        pytest.param("round_by_gptq", "correlated_pixels.onnx", "ort_qnn_16a8w", 8, marks=full),
     ],
 )
 def test_a_rewrite_gains_accuracy_on_htp(run, rewrite, name, flow, least_gain):
@@ -75,6 +79,34 @@ def test_a_rewrite_gains_accuracy_on_htp(run, rewrite, name, flow, least_gain):
     assert (rewritten.status, rewritten.partitions) == (Status.PASS, 1), rewritten.message
     assert rewritten.metrics["sqnr"] >= plain.metrics["sqnr"] + least_gain
     assert any(rewrite in warning and "changed nothing" not in warning for warning in rewritten.warnings)
+
+
+@full
+@pytest.mark.parametrize("flow", ["qnn_16a8w", "ort_qnn_16a8w"])
+@pytest.mark.parametrize("name", ["correlated_wide_tokens", "correlated_pixels", "correlated_groups"])
+def test_gptq_gains_with_per_channel_weights_too(run, name, flow):
+    plain, rounded = (
+        run(name, flow, f"per_channel = true\n{more}", simulate=True)
+        for more in ("", entries("round_by_gptq"))
+    )
+    assert rounded.metrics["sqnr"] >= plain.metrics["sqnr"] + 8
+
+
+@full
+@pytest.mark.parametrize(
+    ("flow", "layers"),
+    [
+        ("qnn_16a4w_block", ""),
+        ("qnn_16a8w", '[[layers]]\nprecision = "float"\nops = ["linear"]\n'),
+        ("ort_qnn_16a8w", '[[layers]]\nprecision = "float"\nops = ["linear"]\n'),
+    ],
+)
+def test_gptq_leaves_alone_weights_in_blocks_or_in_float(run, flow, layers):
+    plain, rounded = (
+        run("offset_input", flow, layers + more, simulate=True) for more in ("", entries("round_by_gptq"))
+    )
+    assert any("round_by_gptq changed nothing" in warning for warning in rounded.warnings), rounded.message
+    assert rounded.metrics == plain.metrics
 
 
 @full
@@ -86,6 +118,7 @@ def test_build_py_holds_every_rewrite_and_makes_the_same_model(run, tmp_path, na
     recipe = "per_channel = true\n" + entries(*(rewrite.name for rewrite in FOR_QUANTIZATION))
     recipe += 'ops = ["MatMul"]' if name.endswith(".onnx") else 'ops = ["linear"]'
     direct = run(name, flow, recipe)
+    assert any("round_by_gptq changed the quantized model" in warning for warning in direct.warnings)
     assert any("correct_biases changed the quantized model" in warning for warning in direct.warnings)
     (folder := tmp_path / "built").mkdir()
     built = run(name, flow, recipe, build_in=folder)

@@ -70,6 +70,22 @@ def test_a_narrow_headroom_keeps_the_free_moves_going_whatever_the_level():
     assert recipe_from(TableBench(table, table), wanted_db=20) == "per_channel"
 
 
+@pytest.mark.parametrize(("gptq_db", "expected"), [(30.2, "round_by_gptq a:16"), (25, "a:float")])
+def test_gptq_is_tried_last_and_is_kept_until_more_bits_can_show_its_gain(gptq_db, expected):
+    table = {
+        "": lossy(30),
+        "per_channel": lossy(20),
+        "round_by_gptq": lossy(gptq_db),
+        "a:float": right(45),
+        "a:16": lossy(32),
+        "round_by_gptq a:float": right(45),
+        "round_by_gptq a:16": right(44),
+    }
+    bench = TableBench(table, table, fitting=["round_by_gptq"], losses="a", bits=8)
+    assert recipe_from(bench) == expected
+    assert bench.simulated.index("histogram") < bench.simulated.index("round_by_gptq")
+
+
 def test_a_lucky_pass_is_not_taken_for_a_gain():
     unlucky = replace(lossy(36), headroom_db=-3)
     assert not right(33, headroom_db=0).gains_on(unlucky, 1.0)
