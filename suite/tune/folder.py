@@ -112,7 +112,9 @@ class TuneFolder:
         delivery = self._delivery() or self._unrecorded_delivery(staged)
         obstacle = self._users_file([*staged, *delivery.files], delivery, staged)
         holds_verified = delivery.verified and any((self.path / name).exists() for name in delivery.files)
-        if holds_verified and not verified:
+        # One graph, as --method gives it, is no substitute for a whole model.
+        loses_graphs = _has_several_graphs(delivery.files) and not _has_several_graphs(staged)
+        if holds_verified and (loses_graphs or not verified):
             return Placed(self._set_aside(), list(staged))
         if obstacle:
             return Placed(self._set_aside(), list(staged), obstacle)
@@ -181,6 +183,10 @@ class TuneFolder:
     def _write_record(self, delivery: _Delivery) -> None:
         self._record.parent.mkdir(parents=True, exist_ok=True)
         write_whole(self._record, json.dumps(plain(delivery), indent=1) + "\n")
+
+
+def _has_several_graphs(names: Collection[str]) -> bool:
+    return any(Path(name).parent.name for name in names)
 
 
 def _is_in_the_folder(name: str) -> bool:

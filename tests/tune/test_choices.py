@@ -106,6 +106,23 @@ def test_an_op_that_the_recipes_quantization_sends_to_the_cpu_is_tried_in_float(
     assert workarounds.in_float_on_htp(Recipe(), first_run, first_run) == []
 
 
+@pytest.mark.parametrize("rewrite_mends_float", [True, False])
+def test_a_node_that_is_wrong_in_float_too_gets_float_together_with_a_rewrite(rewrite_mends_float):
+    def probe(failure, cut, *, flow=None, recipe=None, estimate=False):
+        is_right = flow == "ort_qnn" and recipe is not None and rewrite_mends_float
+        return ProbeResult(result(status=Status.PASS if is_right else Status.MISMATCH), "", [])
+
+    prober = SimpleNamespace(probe=probe, fitting_rewrites=lambda *_: {"center_keys": ["first", "last"]})
+    workarounds = Workarounds(prober, SimpleNamespace(flow="ort_qnn_16a8w"), quantizes=True)
+    culprit = Culprit(cause=Cause.BACKEND, nodes=["last"], reach=["last", "reader"], detail="")
+    proposed = workarounds.on_htp(culprit, SimpleNamespace(failure=None, cut=None))
+    changes = [
+        ([(entry.name, entry.nodes) for entry in recipe.rewrites], [entry.nodes for entry in recipe.layers])
+        for recipe in (move.apply(Recipe()) for move in proposed)
+    ]
+    assert changes == ([([("center_keys", ["last"])], [["last", "reader"]])] if rewrite_mends_float else [])
+
+
 def rewrites_onto_htp(workarounds, placement):
     proposed = workarounds.onto_htp(Recipe(), ProbeResult(result(), "", placement))
     return [(entry.name, list(entry.nodes)) for move in proposed for entry in move.apply(Recipe()).rewrites]

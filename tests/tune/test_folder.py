@@ -54,6 +54,14 @@ def test_the_files_of_each_graph_are_replaced_and_guarded_like_the_others(tmp_pa
         TuneFolder(tmp_path).claim()
 
 
+@pytest.mark.parametrize(("is_verified", "folder"), [(True, "attempt-1"), (False, "")])
+def test_one_graph_does_not_replace_a_whole_model_that_is_verified(tmp_path, is_verified, folder):
+    tune(tmp_path, FIRST | {"prefill/build.py": "prefill 1"}, verified=is_verified)
+    assert tune(tmp_path, SECOND).folder == tmp_path / folder
+    assert contents(tmp_path) == (FIRST if is_verified else SECOND)
+    assert (tmp_path / "prefill/build.py").exists() == is_verified
+
+
 def test_a_failed_attempt_goes_beside_a_verified_model(tmp_path):
     tune(tmp_path, FIRST)
     attempts = [tune(tmp_path, SECOND, verified=False) for _ in range(2)]

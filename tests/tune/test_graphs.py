@@ -9,6 +9,7 @@ from suite.records.identity import Identity
 from suite.records.recipe import Purpose, Recipe, RecipeEntry, RecipeError, RewriteEntry
 from suite.tune import moves
 from suite.tune.deliver import as_written
+from suite.tune.generation_bench import GenerationBench
 from suite.tune.graphs import GraphView, calls_from, divided_at, identity_by_prompt
 from suite.tune.samples import split_samples
 from tests.tune.test_search import TableBench, recipe_from, rewrite, right, wrong
@@ -109,6 +110,22 @@ def test_mending_one_graph_is_progress_though_another_keeps_the_figures_low():
     }
     faults = {"": [[rewrite("center_keys")]], "center_keys": [[rewrite("break_ties")]]}
     assert recipe_from(TableBench(backend, faults=faults)) == "center_keys break_ties"
+
+
+def test_the_graphs_give_up_their_small_partitions_in_one_move():
+    def bench_with(small_node):
+        placement = [(small_node, 0), *((f"body_{number}", 1) for number in range(20))]
+        settings = SimpleNamespace(speed_bars={"partitions": 1})
+        run = SimpleNamespace(placement=placement)
+        return SimpleNamespace(_plain=SimpleNamespace(settings=settings), run_of=lambda attempt: run)
+
+    bench = object.__new__(GenerationBench)
+    bench._benches = {"prefill": bench_with("add"), "decode": bench_with("mul")}
+    bench._views = {name: GraphView(name, GRAPHS) for name in bench._benches}
+    bench._hand_attempt_to = lambda graph, attempt: attempt
+    (move,) = bench.moves_for_partitions(None)
+    expected = {"encoder": {}, "prefill": {"add": "cpu"}, "decode": {"mul": "cpu"}}
+    assert precisions(move.apply(Recipe())) == expected
 
 
 def test_all_the_steps_of_a_prompt_are_on_one_side():
