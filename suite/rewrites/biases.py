@@ -109,7 +109,7 @@ def _quantized_bias(layer: Op, twins: dict[str, Op]) -> StoredOperand | None:
 def _input_means(graph: OpGraph, layers: Collection[Op], calibration: Sequence[Any]) -> dict[Op, np.ndarray]:
     """Return the mean of each channel that each layer reads, in calibration."""
     means: dict[Op, list[np.ndarray]] = {layer: [] for layer in layers}
-    for outputs in graph.observe({layer.inputs[0] for layer in layers}, calibration):
-        for layer in layers:
-            means[layer].append(by_channel(outputs[layer.inputs[0]], layer.channel_axis).mean(axis=1))
+    for inputs in graph.observe_inputs(layers, calibration):
+        for layer, values in inputs.items():
+            means[layer].append(by_channel(values, layer.channel_axis).mean(axis=1))
     return {layer: np.mean(means_by_call, axis=0) for layer, means_by_call in means.items()}

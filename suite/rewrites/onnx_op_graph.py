@@ -73,10 +73,19 @@ class OnnxOpGraph(OpGraph):
 
     def observe(self, ops: Collection[Op], calls: Sequence[Any]) -> Iterator[dict[Op, np.ndarray]]:
         values = {op: op.node.outputs[0] if isinstance(op.node, ir.Node) else op.node for op in ops}
-        session = self._session_giving(values.values())
+        return self._observe_values(values, calls)
+
+    def observe_inputs(self, layers: Collection[Op], calls: Sequence[Any]) -> Iterator[dict[Op, np.ndarray]]:
+        # A layer may read any output of a node such as Split, and `observe` gives only the first.
+        return self._observe_values({layer: layer.node.inputs[0] for layer in layers}, calls)
+
+    def _observe_values(
+        self, values: Mapping[Op, ir.Value], calls: Sequence[Any]
+    ) -> Iterator[dict[Op, np.ndarray]]:
+        session = self._session_giving(set(values.values()))
         for inputs in calls:
             feed = self._feed(inputs)
-            names = [value.name for value in values.values() if value.name not in feed]
+            names = list({value.name for value in values.values()} - feed.keys())
             outputs = feed | dict(zip(names, session.run(names, feed), strict=False))
             yield {
                 op: outputs[value.name]

@@ -84,6 +84,11 @@ class OpGraph(ABC):
     def observe(self, ops: Collection[Op], calls: Sequence[Any]) -> Iterator[dict[Op, np.ndarray]]:
         """Run the model, and yield for each call the outputs of those of these ops that give floats."""
 
+    def observe_inputs(self, layers: Collection[Op], calls: Sequence[Any]) -> Iterator[dict[Op, np.ndarray]]:
+        """Run the model, and yield for each call the tensor that each of these layers reads."""
+        for outputs in self.observe({layer.inputs[0] for layer in layers}, calls):
+            yield {layer: outputs[layer.inputs[0]] for layer in layers}
+
     @abstractmethod
     def store(self, operand: StoredOperand, values: np.ndarray) -> None:
         """Give an operand's node a new tensor in its place."""

@@ -46,9 +46,16 @@ class QuantizedOpGraph(OpGraph):
     def grid_of(self, operand: StoredOperand) -> QuantizationGrid | None:
         """Return an operand's grid, or None unless it has one scale in all or one for each channel."""
 
+    @abstractmethod
+    def is_shared(self, operand: StoredOperand) -> bool:
+        """Tell whether another node reads a quantized operand too, so that storing it would add a copy."""
+
 
 def twins_in(quantized: OpGraph) -> dict[str, Op]:
-    """Return a quantized model's ops by the names of their nodes, which are those of the float model's."""
+    """Return a quantized model's ops by the names of their nodes.
+
+    A layer's *twin* is the op that has its name. A layer that the quantizer has replaced has none.
+    """
     return {op.node.name: op for op in quantized.ops if op.kind is not OpKind.OUTPUT}
 
 
@@ -76,7 +83,10 @@ def _relative_error(outputs: Sequence[np.ndarray], reference: Sequence[np.ndarra
     total = 0.0
     for output, right in zip(outputs, reference, strict=True):
         is_finite = np.isfinite(right)
-        if energy := np.square(right[is_finite], dtype=np.float64).sum():
+        if output.shape != right.shape:
+            # The model has selected another number of rows, so the whole output counts as lost.
+            total += 1.0
+        elif energy := np.square(right[is_finite], dtype=np.float64).sum():
             total += np.square(output[is_finite] - right[is_finite], dtype=np.float64).sum() / energy
     return total
 
@@ -100,6 +110,10 @@ class QuantizedTorchOpGraph(TorchOpGraph, QuantizedOpGraph):
             shape[axis[0]] = -1
         scale, zero_point = (np.asarray(parameter).reshape(shape) for parameter in (scale, zero_point))
         return QuantizationGrid(scale, zero_point, lowest, highest)
+
+    def is_shared(self, operand: StoredOperand) -> bool:
+        dequantize = operand.node.args[operand.position]
+        return len(dequantize.users) > 1 or len(dequantize.args[0].users) > 1
 
     def store(self, operand: StoredOperand, values: np.ndarray) -> None:
         dequantize = operand.node.args[operand.position]
@@ -137,6 +151,10 @@ class QuantizedOnnxOpGraph(OnnxOpGraph, QuantizedOpGraph):
         limits = np.iinfo(_integers_of(dequantize).dtype)
         # The quantizer keeps a signed weight's range symmetric.
         return QuantizationGrid(*_scale_and_zero_point(dequantize), max(limits.min, -limits.max), limits.max)
+
+    def is_shared(self, operand: StoredOperand) -> bool:
+        dequantized = operand.node.inputs[operand.position]
+        return len(dequantized.uses()) > 1 or len(dequantized.producer().inputs[0].uses()) > 1
 
     def store(self, operand: StoredOperand, values: np.ndarray) -> None:
         producer = operand.node.inputs[operand.position].producer()

@@ -185,13 +185,19 @@ def _describe_torch_norm(op: Op, name: str, stored: Mapping[Any, StoredOperand])
             op.channel_axis, op.weight, op.offsets = -1, stored[2], [stored[3]] if 3 in stored else []
         return
     arguments, shape = arguments_of(op.node), _shape_in_torch(op.node)
-    if arguments["training"] or not (shape and stored.keys() >= {1, 2, 3, 4}):
+    if arguments["training"] or not (shape and stored.keys() >= {3, 4}):
         return
-    weight, bias, mean, variance = (stored[position] for position in (1, 2, 3, 4))
-    op.channel_axis = 1 - len(shape)
+    weight, bias, mean, variance = stored.get(1), stored.get(2), stored[3], stored[4]
     (source,) = op.inputs
-    if source.kind is OpKind.LAYER and source.channel_axis == op.channel_axis and len(source.node.users) == 1:
-        source.gain = weight.values / np.sqrt(variance.values + arguments["eps"])
+    # The quantizer folds a batch norm into a convolution or `linear`, and into no other product.
+    takes_norm = source.kind is OpKind.LAYER and not source.is_transposed
+    is_folded = takes_norm and source.channel_axis == 1 - len(shape) and len(source.node.users) == 1
+    if is_folded:
+        source.gain = (weight.values if weight else 1) / np.sqrt(variance.values + arguments["eps"])
+    if not (weight and bias):
+        return
+    op.channel_axis = 1 - len(shape)
+    if is_folded:
         op.carried, op.carried_axes, op.offsets = op.inputs, EVERY_AXIS, [bias, mean]
     else:
         op.weight, op.offsets = weight, [bias]

@@ -173,7 +173,7 @@ class AccuracySearch:
         return best
 
     def _with_free_moves(self, best: TuneAttempt) -> TuneAttempt:
-        """Keep each free move that gains, and one that is usually needed unless it does harm."""
+        """Keep each free move that gains, and one that may gain later unless it does harm."""
         for move in self._moves.free_moves():
             recipe = move.apply(best.recipe)
             if self._goal.is_met_safely(best.score) or recipe == best.recipe:
@@ -181,7 +181,7 @@ class AccuracySearch:
             if not self._moves.may_help(move, best):
                 continue
             tried = self._simulate(recipe, move.name)
-            if tried.score.gains_on(best.score, -_FREE_GAIN_DB if move.is_usually_needed else _FREE_GAIN_DB):
+            if tried.score.gains_on(best.score, -_FREE_GAIN_DB if move.may_gain_later else _FREE_GAIN_DB):
                 best = tried
         return best
 

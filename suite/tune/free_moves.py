@@ -16,7 +16,7 @@ from suite.tune.moves import FOR_ACCURACY, Move, MoveCost, Narrowed
 # Each of these removes a loss that is large enough to hide the others, so they are first tried together.
 _USUAL_REWRITES = ("shrink_mask_fill", "widen_bias_range", "rms_norm_as_layer_norm")
 # After per-channel weights, this gains more often than the other rewrites do.
-_NEXT_REWRITE = "correct_biases"
+_LIKELIEST_OTHER_REWRITE = "correct_biases"
 # This makes every later run of the search slower, so it is tried last.
 _SLOW_REWRITE = "round_by_gptq"
 _NARROWED_BY: dict[str, Narrowed] = {"equalize_layers": "whole weights", "smooth_outliers": "activations"}
@@ -51,17 +51,17 @@ def free_moves(flow: Flow, fitting: Collection[str]) -> Iterator[Move]:
     rewrites = {name: moves.rewriting(_entry_for(name)) for name in FOR_ACCURACY if name in fitting}
     usual = [_PER_CHANNEL.move(), *(rewrites.pop(name) for name in _USUAL_REWRITES if name in rewrites)]
     slow = rewrites.pop(_SLOW_REWRITE, None)
-    yield replace(moves.together(usual), is_usually_needed=True)
+    yield replace(moves.together(usual), is_usually_needed=True, may_gain_later=True)
     # These change nothing where the moves were kept together.
     yield from usual
     if precision_of(flow).weight_bits == 4 and SEQUENTIAL_MSE in flow.weight_methods:
         yield _SEARCHED_WEIGHTS.move()
-    for name in sorted(rewrites, key=lambda name: name != _NEXT_REWRITE):
+    for name in sorted(rewrites, key=lambda name: name != _LIKELIEST_OTHER_REWRITE):
         yield replace(rewrites[name], narrows=_NARROWED_BY.get(name, ""))
     yield replace(_HISTOGRAM.move(), narrows="activations")
     if slow:
         # The rounding of the activations may hide its gain, until some of those get more bits.
-        yield replace(slow, is_usually_needed=True)
+        yield replace(slow, may_gain_later=True)
 
 
 def rewrites_that_may_help(prober: Prober, target: Target) -> list[str]:

@@ -52,8 +52,10 @@ class Move:
     apply: Callable[[Recipe], Recipe]
     # Whether the move is known to remove a fault, even if another fault keeps the score from showing that.
     removes_a_fault: bool = False
-    # Whether most models that lose accuracy need the move, though a larger loss may hide what it gains.
+    # Whether most models that lose accuracy need the move.
     is_usually_needed: bool = False
+    # Whether a larger loss may hide what the move gains, so that it is kept at first unless it does harm.
+    may_gain_later: bool = False
     # The ranges that the move narrows, if that is all it does. Whole weights have one scale for the tensor.
     narrows: Narrowed = ""
     # For a move that takes bits away: the SQNR that the error which it lets back in would leave, if known.

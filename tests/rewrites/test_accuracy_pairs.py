@@ -83,7 +83,10 @@ def test_a_rewrite_gains_accuracy_on_htp(run, rewrite, name, flow, least_gain):
 
 @full
 @pytest.mark.parametrize("flow", ["qnn_16a8w", "ort_qnn_16a8w"])
-@pytest.mark.parametrize("name", ["correlated_wide_tokens", "correlated_pixels", "correlated_groups"])
+@pytest.mark.parametrize(
+    "name",
+    ["correlated_wide_tokens", "correlated_pixels", "correlated_groups", "correlated_part", "bare_norm"],
+)
 def test_gptq_gains_with_per_channel_weights_too(run, name, flow):
     plain, rounded = (
         run(name, flow, f"per_channel = true\n{more}", simulate=True)
@@ -94,16 +97,17 @@ def test_gptq_gains_with_per_channel_weights_too(run, name, flow):
 
 @full
 @pytest.mark.parametrize(
-    ("flow", "layers"),
+    ("name", "flow", "layers"),
     [
-        ("qnn_16a4w_block", ""),
-        ("qnn_16a8w", '[[layers]]\nprecision = "float"\nops = ["linear"]\n'),
-        ("ort_qnn_16a8w", '[[layers]]\nprecision = "float"\nops = ["linear"]\n'),
+        ("shared_layer", "ort_qnn_16a8w", ""),
+        ("offset_input", "qnn_16a4w_block", ""),
+        ("offset_input", "qnn_16a8w", '[[layers]]\nprecision = "float"\nops = ["linear"]\n'),
+        ("offset_input", "ort_qnn_16a8w", '[[layers]]\nprecision = "float"\nops = ["linear"]\n'),
     ],
 )
-def test_gptq_leaves_alone_weights_in_blocks_or_in_float(run, flow, layers):
+def test_gptq_leaves_alone_weights_that_are_in_blocks_or_in_float_or_shared(run, name, flow, layers):
     plain, rounded = (
-        run("offset_input", flow, layers + more, simulate=True) for more in ("", entries("round_by_gptq"))
+        run(name, flow, layers + more, simulate=True) for more in ("", entries("round_by_gptq"))
     )
     assert any("round_by_gptq changed nothing" in warning for warning in rounded.warnings), rounded.message
     assert rounded.metrics == plain.metrics

@@ -7,6 +7,7 @@ from torch import nn
 
 from suite.rewrites import gptq
 from suite.rewrites.op_graph import OpKind, grouped_weight
+from suite.rewrites.quantized_op_graph import _relative_error
 from suite.rewrites.torch_op_graph import TorchOpGraph
 
 LAYERS = {
@@ -27,7 +28,7 @@ def test_a_layers_rows_times_its_weights_are_its_outputs(kind):
     graph = TorchOpGraph(torch.export.export(model, (x,)).module(check_guards=False))
     (layer,) = [op for op in graph.ops if op.kind is OpKind.LAYER]
 
-    rows = gptq._input_rows(layer, x.numpy(), np.random.default_rng(0))
+    rows = gptq._feature_rows(layer, x.numpy(), np.random.default_rng(0))
     weights = grouped_weight(layer, layer.weight.values)
     products = weights.reshape(*weights.shape[:2], -1) @ rows.mT
     outputs = model(x).detach().movedim(layer.channel_axis, 0).numpy().reshape(-1, rows.shape[1])
@@ -52,3 +53,7 @@ def test_the_errors_of_correlated_inputs_cancel(highest):
 def test_an_input_that_calibration_says_nothing_of_keeps_its_nearest_weight(powers):
     weights = np.array([[3.2], [200.7]], np.float32)
     assert gptq._gptq_to_whole_numbers(weights, np.diag(powers), 255).tolist() == [[3], [201]]
+
+
+def test_an_output_with_another_number_of_rows_counts_as_lost():
+    assert _relative_error([np.ones((3, 4)), np.ones(2)], [np.ones((2, 4)), np.ones(2)]) == 1

@@ -86,6 +86,13 @@ def test_gptq_is_tried_last_and_is_kept_until_more_bits_can_show_its_gain(gptq_d
     assert bench.simulated.index("histogram") < bench.simulated.index("round_by_gptq")
 
 
+def test_a_few_easy_answers_are_no_reason_to_spend_time_on_gptq():
+    table = dict.fromkeys(["", "per_channel"], right(20, headroom_db=18))
+    bench = TableBench(table, table, fitting=["round_by_gptq"])
+    assert recipe_from(bench, has_few_answers=True) == ""
+    assert "round_by_gptq" not in bench.simulated
+
+
 def test_a_lucky_pass_is_not_taken_for_a_gain():
     unlucky = replace(lossy(36), headroom_db=-3)
     assert not right(33, headroom_db=0).gains_on(unlucky, 1.0)
