@@ -181,7 +181,7 @@ class AccuracySearch:
             if not self._moves.may_help(move, best):
                 continue
             tried = self._simulate(recipe, move.name)
-            if tried.score.gains_on(best.score, -_FREE_GAIN_DB if move.may_gain_later else _FREE_GAIN_DB):
+            if tried.score.gains_on(best.score, _gain_to_keep_db(move, tried.score, best.score)):
                 best = tried
         return best
 
@@ -222,6 +222,14 @@ class AccuracySearch:
             for half in (savings[:middle], savings[middle:]):
                 best = self._with_savings(best, half, halvings - 1)
         return best
+
+
+def _gain_to_keep_db(free_move: Move, after: Score, before: Score) -> float:
+    """Return the least gain in SQNR for which a free move is kept."""
+    if free_move.may_gain_later:
+        return -_FREE_GAIN_DB
+    # The SQNR is the worst sample's, and clipping can raise that while it changes more answers of the others.
+    return LARGE_GAIN_DB if after.has_less_headroom_than(before) else _FREE_GAIN_DB
 
 
 def _sentence_start(move: Move) -> str:

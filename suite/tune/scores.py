@@ -8,6 +8,7 @@ from suite.explain.explainer import has_backend_fault
 from suite.pair.speed_bars import with_speed_bars
 from suite.probes.outcome import ProbeResult
 from suite.probes.symptom import Symptom, is_marginal
+from suite.records.answers import COUNTING_BARS
 from suite.records.recipe import Recipe
 from suite.records.result import EXACT_DB, Result, Stage, Status
 
@@ -30,6 +31,8 @@ class Score:
     margin_db: float | None = None
     # The same for the bars that count answers, which only a simulation measures. See `pair/headroom.py`.
     headroom_db: float | None = None
+    # The share of answers that the run lacks of such a bar, or 0 if it meets them all.
+    answers_lacking: float = 0.0
     # Whether the toolchain went wrong, which more bits do not mend.
     has_fault: bool = False
     # Whether that fault is only a near miss of the judge's bound, while --require is met widely.
@@ -55,6 +58,7 @@ class Score:
             level_db=result.metrics.get("sqnr", level_without_metrics),
             margin_db=margin_db(result.metrics, require),
             headroom_db=result.headroom_db,
+            answers_lacking=_answers_lacking(result.metrics, require),
             has_fault=has_backend_fault(result),
             is_near_miss=is_near_miss(result, require),
             stopped_by=None if result.outputs else run.symptom,
@@ -99,6 +103,11 @@ class Score:
             return self.is_right
         return self.level_db >= earlier.level_db + least_db
 
+    def has_less_headroom_than(self, earlier: "Score") -> bool:
+        if self.headroom_db is None or earlier.headroom_db is None:
+            return False
+        return self.headroom_db < earlier.headroom_db
+
     def gets_past(self, earlier: "Score") -> bool:
         """Tell whether this run is rid of what stopped the earlier one, or of one graph's fault."""
         if self.was_refused:
@@ -140,6 +149,11 @@ def margin_db(metrics: Mapping[str, float], bars: Mapping[str, float]) -> float 
         allowed, actual = (max(1 - figures["cosine"], 1e-12) for figures in (bars, metrics))
         margins.append(10 * math.log10(allowed / actual))
     return min(margins, default=None)
+
+
+def _answers_lacking(metrics: Mapping[str, float], bars: Mapping[str, float]) -> float:
+    shortfalls = [least - metrics.get(name, 0.0) for name, least in bars.items() if name in COUNTING_BARS]
+    return max([0.0, *shortfalls])
 
 
 def meets(metrics: Mapping[str, float], bars: Mapping[str, float]) -> bool:

@@ -245,6 +245,6 @@ def _is_progress(move: Move, score: Score, before: Score, best_partial: TuneAtte
     return does_better and score.level_db > best_partial.score.level_db + LARGE_GAIN_DB
 
 
-def _nearness(score: Score) -> tuple[bool, bool, int]:
+def _nearness(score: Score) -> tuple[bool, bool, float, int]:
     """Return a key that sorts last the best of the attempts that are not good enough."""
-    return score.is_right, score.stopped_by is None, round(score.level_db)
+    return score.is_right, score.stopped_by is None, -score.answers_lacking, round(score.level_db)

@@ -11,7 +11,7 @@ from suite.pair.headroom import headroom_db
 from suite.tune import moves
 from suite.tune.scores import REFUSED
 from tests.tune.test_choices import planned
-from tests.tune.test_search import MASK, TableBench, lossy, recipe_from, right
+from tests.tune.test_search import MASK, TableBench, lossy, recipe_from, right, search_on
 
 
 def headroom_of(scores, exact, bars):
@@ -91,6 +91,29 @@ def test_a_few_easy_answers_are_no_reason_to_spend_time_on_gptq():
     bench = TableBench(table, table, fitting=["round_by_gptq"])
     assert recipe_from(bench, has_few_answers=True) == ""
     assert "round_by_gptq" not in bench.simulated
+
+
+@pytest.mark.parametrize(
+    ("level_db", "headroom_db", "expected"), [(32, -3, "histogram"), (32, -6, ""), (34, -6, "histogram")]
+)
+def test_a_small_gain_in_sqnr_does_not_pay_for_lost_headroom(level_db, headroom_db, expected):
+    table = {
+        "": replace(lossy(30), headroom_db=-3),
+        "per_channel": lossy(20),
+        "histogram": replace(lossy(level_db), headroom_db=headroom_db),
+        "a:float": right(40, headroom_db=3),
+        "histogram a:float": right(45, headroom_db=3),
+    }
+    assert recipe_from(TableBench(table, table, losses="a")) == f"{expected} a:float".strip()
+
+
+def test_of_attempts_that_all_miss_the_one_with_most_right_answers_is_handed_over():
+    table = {
+        "": replace(lossy(30), answers_lacking=0.01),
+        "per_channel": replace(lossy(20), answers_lacking=0.3),
+        "histogram": replace(lossy(35), answers_lacking=0.06),
+    }
+    assert search_on(TableBench(table, table)).run().score == table[""]
 
 
 def test_a_lucky_pass_is_not_taken_for_a_gain():
