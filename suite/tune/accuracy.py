@@ -197,6 +197,11 @@ class AccuracySearch:
         while True:
             batch = together(moves[:batch_size])
             tried = self._simulate(batch.apply(best.recipe), batch.name)
+            if tried.score.was_refused and len(moves[:batch_size]) > 1:
+                # The batch has left nothing quantized, and its better half may be enough.
+                batch_size = len(moves[:batch_size]) // 2
+                moves = moves[:batch_size]
+                continue
             if tried.score.gains_on(best.score, LARGE_GAIN_DB):
                 return tried, least_batch
             took_every_move = batch_size >= len(moves)

@@ -156,6 +156,16 @@ def test_of_many_entries_only_those_that_the_margin_can_pay_for_are_left_out():
     assert [recipe for recipe in bench.simulated if ":" in recipe] == [everything, needed]
 
 
+def test_a_batch_that_would_leave_nothing_quantized_is_halved():
+    table = {"": lossy(30), "a:float b:float": right(38), "a:float b:float c:float d:float": REFUSED}
+    bench = TableBench(table, table, losses="abcd")
+    bench.moves_for_accuracy = lambda attempt, gain_db: (
+        TableBench.moves_for_accuracy(bench, attempt, gain_db)[0],
+        4,
+    )
+    assert recipe_from(bench) == "a:float b:float"
+
+
 def test_bits_are_added_until_few_answers_have_their_headroom():
     table = {"": right(30, headroom_db=0), "a:float": right(37, headroom_db=6)}
     assert recipe_from(TableBench(table, table, losses="ab")) == ""
