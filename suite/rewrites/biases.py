@@ -6,19 +6,16 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import torch
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 from torch.fx import GraphModule
 
-from suite.rewrites.onnx_op_graph import OnnxOpGraph
 from suite.rewrites.op_graph import Op, OpGraph, OpKind, StoredOperand, by_channel, folded_weight
 from suite.rewrites.quantized_op_graph import (
     BIAS_HEADROOM,
-    QuantizedOnnxOpGraph,
-    QuantizedTorchOpGraph,
+    rewrite_layers_in_onnx,
+    rewrite_layers_in_torch,
     store_if_nearer,
     twins_in,
 )
-from suite.rewrites.torch_op_graph import TorchOpGraph
 
 
 def widen_bias_range_in_torch(
@@ -52,35 +49,25 @@ def correct_biases_in_torch(
     names: Collection[str] | None,
     calibration: Sequence[Any],
 ) -> list[str]:
-    changed = correct_biases(TorchOpGraph(float_module), QuantizedTorchOpGraph(converted), names, calibration)
-    converted.graph.eliminate_dead_code()
-    converted.recompile()
-    return changed
+    return rewrite_layers_in_torch(correct_biases, float_module, converted, names, calibration)
 
 
 def correct_biases_in_onnx(
     float_model: ir.Model, quantized: ir.Model, names: Collection[str] | None, calibration: Sequence[Any]
 ) -> list[str]:
-    changed = correct_biases(OnnxOpGraph(float_model), QuantizedOnnxOpGraph(quantized), names, calibration)
-    RemoveUnusedNodesPass()(quantized)
-    return changed
+    return rewrite_layers_in_onnx(correct_biases, float_model, quantized, names, calibration)
 
 
 def correct_biases(
-    floats: OpGraph, quantized: OpGraph, names: Collection[str] | None, calibration: Sequence[Any]
+    floats: OpGraph, quantized: OpGraph, layers: Sequence[Op], calibration: Sequence[Any]
 ) -> list[str]:
-    """Take out of each named layer's bias the mean error that its rounded weights add. Return those layers.
+    """Take out of each layer's bias the mean error that its rounded weights add. Return those layers.
 
     The corrections are kept only if they bring the quantized model's outputs nearer to the float model's, on
     the calibration samples. The method is that of Nagel et al. (2019), with the inputs' means measured.
     """
     twins = twins_in(quantized)
-    biases = {
-        layer: bias
-        for layer in floats.ops
-        if layer.kind is OpKind.LAYER and (names is None or layer.node.name in names)
-        if (bias := _quantized_bias(layer, twins))
-    }
+    biases = {layer: bias for layer in layers if (bias := _quantized_bias(layer, twins))}
     if not biases:
         return []
     corrected = {}

@@ -18,20 +18,17 @@ from unittest import mock
 import numpy as np
 import onnx_ir as ir
 from numpy.lib.stride_tricks import sliding_window_view
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 from torch.fx import GraphModule
 
-from suite.rewrites.onnx_op_graph import OnnxOpGraph
 from suite.rewrites.op_graph import Op, OpGraph, OpKind, folded_weight
 from suite.rewrites.quantized_op_graph import (
     QuantizationGrid,
-    QuantizedOnnxOpGraph,
     QuantizedOpGraph,
-    QuantizedTorchOpGraph,
+    rewrite_layers_in_onnx,
+    rewrite_layers_in_torch,
     store_if_nearer,
     twins_in,
 )
-from suite.rewrites.torch_op_graph import TorchOpGraph
 
 # GPTQ's time grows as the cube of the features that it rounds together, so a layer's are split into runs.
 MOST_FEATURES_IN_A_RUN = 1024
@@ -50,41 +47,35 @@ def round_by_gptq_in_torch(
     names: Collection[str] | None,
     calibration: Sequence[Any],
 ) -> list[str]:
-    changed = round_by_gptq(TorchOpGraph(float_module), QuantizedTorchOpGraph(converted), names, calibration)
-    converted.graph.eliminate_dead_code()
-    converted.recompile()
-    return changed
+    return rewrite_layers_in_torch(round_by_gptq, float_module, converted, names, calibration)
 
 
 def round_by_gptq_in_onnx(
     float_model: ir.Model, quantized: ir.Model, names: Collection[str] | None, calibration: Sequence[Any]
 ) -> list[str]:
-    changed = round_by_gptq(OnnxOpGraph(float_model), QuantizedOnnxOpGraph(quantized), names, calibration)
-    RemoveUnusedNodesPass()(quantized)
-    return changed
+    return rewrite_layers_in_onnx(round_by_gptq, float_model, quantized, names, calibration)
 
 
 def round_by_gptq(
-    floats: OpGraph, quantized: QuantizedOpGraph, names: Collection[str] | None, calibration: Sequence[Any]
+    floats: OpGraph, quantized: QuantizedOpGraph, layers: Sequence[Op], calibration: Sequence[Any]
 ) -> list[str]:
-    """Round the weights of each named layer again, and return those layers.
+    """Round the weights of these layers again, and return the names of those that changed.
 
     The new weights are kept only if they bring the quantized model's outputs nearer to the float model's, on
     the calibration samples.
     """
     twins = twins_in(quantized)
     grids = {
-        layer: grid
-        for layer in floats.ops
-        if layer.kind is OpKind.LAYER and (names is None or layer.node.name in names)
-        if (grid := _grid_to_round_to(twins.get(layer.node.name), quantized))
+        layer: grid for layer in layers if (grid := _grid_to_round_to(twins.get(layer.node.name), quantized))
     }
+    if not grids:
+        return []
     new_weights = {}
     for layer, correlations in _input_correlations(floats, grids, calibration).items():
         twin = twins[layer.node.name]
         assert twin.weight
         new_weights[twin.weight] = _rounded_weight(layer, grids[layer], correlations)
-    is_kept = grids and store_if_nearer(floats, quantized, new_weights, calibration)
+    is_kept = store_if_nearer(floats, quantized, new_weights, calibration)
     return [layer.name for layer in grids] if is_kept else []
 
 
@@ -109,7 +100,7 @@ def _input_correlations(
     """
     correlations: dict[Op, list[np.ndarray]] = {}
     dice = np.random.default_rng(0)
-    for inputs in graph.observe_inputs(layers, calibration) if layers else ():
+    for inputs in graph.observe_inputs(layers, calibration):
         for layer, values in inputs.items():
             products = [run.mT @ run for run in _in_runs(_feature_rows(layer, values, dice))]
             if layer in correlations:

@@ -1,14 +1,15 @@
 """Shows a quantized model to the rewrites that change its stored integers, and makes their changes to it."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 import torch
-from torch.fx import Node
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+from torch.fx import GraphModule, Node
 
 from suite.rewrites.onnx_edits import NodeWriter, attribute_of, stored_input
 from suite.rewrites.onnx_op_graph import OnnxOpGraph
@@ -49,6 +50,44 @@ class QuantizedOpGraph(OpGraph):
     @abstractmethod
     def is_shared(self, operand: StoredOperand) -> bool:
         """Tell whether another node reads a quantized operand too, so that storing it would add a copy."""
+
+
+# Takes the float model, the quantized one, the float layers that it may change, and the calibration calls.
+# Returns the names of the layers that it changed.
+LayerRewrite = Callable[[OpGraph, QuantizedOpGraph, Sequence[Op], Sequence[Any]], list[str]]
+
+
+def rewrite_layers_in_torch(
+    rewrite: LayerRewrite,
+    float_module: GraphModule,
+    converted: GraphModule,
+    names: Collection[str] | None,
+    calibration: Sequence[Any],
+) -> list[str]:
+    """Apply a rewrite to the named layers of a converted module, and remove the operands that it replaced."""
+    floats = TorchOpGraph(float_module)
+    changed = rewrite(floats, QuantizedTorchOpGraph(converted), _named_layers(floats, names), calibration)
+    converted.graph.eliminate_dead_code()
+    converted.recompile()
+    return changed
+
+
+def rewrite_layers_in_onnx(
+    rewrite: LayerRewrite,
+    float_model: ir.Model,
+    quantized: ir.Model,
+    names: Collection[str] | None,
+    calibration: Sequence[Any],
+) -> list[str]:
+    """Apply a rewrite to the named layers of a QDQ model, and remove the operands that it replaced."""
+    floats = OnnxOpGraph(float_model)
+    changed = rewrite(floats, QuantizedOnnxOpGraph(quantized), _named_layers(floats, names), calibration)
+    RemoveUnusedNodesPass()(quantized)
+    return changed
+
+
+def _named_layers(graph: OpGraph, names: Collection[str] | None) -> list[Op]:
+    return [op for op in graph.ops if op.kind is OpKind.LAYER and (names is None or op.node.name in names)]
 
 
 def twins_in(quantized: OpGraph) -> dict[str, Op]:

@@ -244,8 +244,10 @@ def test_corrections_that_take_the_outputs_further_from_float_are_undone():
         return TorchOpGraph(torch.export.export(model, inputs).module(check_guards=False))
 
     inputs = (torch.ones(4, 1),)
-    assert biases.correct_biases(graph_with(0, 0), graph_with(0.25, 0), None, [inputs]) == ["linear"]
+    exact = graph_with(0, 0)
+    layers = [op for op in exact.ops if op.kind is OpKind.LAYER]
+    assert biases.correct_biases(exact, graph_with(0.25, 0), layers, [inputs]) == ["linear"]
     # Here the second layer's error cancels the first one's, so correcting the first does harm.
     cancelling = graph_with(0.25, -0.2)
-    assert biases.correct_biases(graph_with(0, 0), cancelling, None, [inputs]) == []
+    assert biases.correct_biases(exact, cancelling, layers, [inputs]) == []
     np.testing.assert_allclose(cancelling.run([inputs])[0], 1, rtol=1e-6)
