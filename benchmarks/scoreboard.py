@@ -1,7 +1,8 @@
 """Checks ten pretrained models in fp16 and 16a8w, through both frameworks, and writes the docs' table.
 
     python -m benchmarks.scoreboard FOLDER [--model TEXT ...] [-n JOBS] [--write]
-    python -m benchmarks.scoreboard FOLDER --tune [--samples N] [--new-samples N] [--check-build] [--write]
+    python -m benchmarks.scoreboard FOLDER --tune [--samples N] [--new-samples N] [--photos FOLDER]
+                                                  [--check-build] [--write]
 
 FOLDER keeps a run for each model, and a second call goes on from those. With --write, the tables replace
 those in docs/reference/scoreboard.md.
@@ -79,6 +80,8 @@ def tune_model(model: ScoredModel, args: argparse.Namespace) -> None:
     flow = f"{args.tune_through}_{'8a8w' if model.short_name in _CNNS else '16a8w'}"
     pair = [f"hf:{model.name}", *model.options.split(), "--flow", flow]
     data, folder = _TUNING_DATA.get(model.short_name, ""), model.tuned_folder(args.folder)
+    if data == "images" and args.photos:
+        data = args.photos
     sizes = tuned.TuneSizes(samples=args.samples, new_samples=args.new_samples)
     tuned.tune_model(pair, data, sizes, folder, checks_build=args.check_build)
 
@@ -146,8 +149,13 @@ def main() -> None:
     parser.add_argument(
         "--new-samples", type=int, default=0, help="then run each tuned model on this many new samples"
     )
+    parser.add_argument(
+        "--photos", type=Path, help="tune image models on half of this folder's JPEG files; the rest are new"
+    )
     parser.add_argument("--check-build", action="store_true", help="also run each build.py in a clean folder")
     args = parser.parse_args()
+    if args.photos and not args.photos.is_dir():
+        parser.error(f"--photos {args.photos} is not a folder. Give a folder of JPEG files.")
 
     chosen = [model for model in MODELS if any(text.lower() in model.name.lower() for text in args.model)]
     for model in chosen:

@@ -62,8 +62,13 @@ class TuneTimes:
     on_new_data: NewAgreement | None = None
 
 
-def tune_model(pair: Sequence[str], data: str, sizes: TuneSizes, folder: Path, *, checks_build: bool) -> None:
-    """Take one pair through the steps that its folder has no record of. `data` is "text", "images" or ""."""
+def tune_model(
+    pair: Sequence[str], data: str | Path, sizes: TuneSizes, folder: Path, *, checks_build: bool
+) -> None:
+    """Take one pair through the steps that its folder has no record of.
+
+    `data` is a source for `data_in`, or is empty for the built-in samples.
+    """
     linux.adopt_orphans()
     folder = folder.absolute()
     folder.mkdir(parents=True, exist_ok=True)

@@ -138,13 +138,20 @@ class Explainer:
         return replace(explanation, layers=layers, shares=shares, caveats=caveats)
 
     def analyse(
-        self, target: Target, result: Result, *, on_backend: bool, within: float | None = None
+        self,
+        target: Target,
+        result: Result,
+        *,
+        on_backend: bool,
+        within: float | None = None,
+        call: int | None = None,
     ) -> Analysis:
-        """Measure every node on the call on which `result` is furthest off.
+        """Measure every node on one call, which by default is the one on which `result` is furthest off.
 
         Raises OutOfTime if a child takes longer than `within` seconds.
         """
-        call = _worst_call(result)
+        if call is None:
+            call = _worst_call(result)
         children, cache = self._prober.children, self._prober.cache
         key = cache.pair_key("analysis", target, call, on_backend)
         full_seconds = max(2 * result.seconds, _LEAST_EFFECT_SECONDS)

@@ -3,8 +3,12 @@
 A share of agreeing answers moves in jumps, and a few samples can all agree by luck. So the share alone tells
 `tune` neither whether a recipe is safe, nor how much more accuracy the recipe needs. The *headroom* does: it
 is how much the outputs' error could grow, in decibels, before a bar is missed.
+
+With a few samples, the headroom is that of those very samples. With many, it is an estimate for new ones.
 """
 
+import bisect
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -12,11 +16,13 @@ import numpy as np
 
 from suite.judge import Calls, Tensor
 from suite.judge.accuracy import missed
-from suite.records.answers import COUNTING_BARS
+from suite.records.answers import COUNTING_BARS, counts_many_samples
 
 _STEP_DB = 3
 _MOST_DB = 18
 _LEAST_DB = -30
+# An estimate rests on at least this many changed answers, since one or two are a matter of luck.
+_ANSWERS_TO_GO_BY = 8
 
 
 def headroom_db(
@@ -33,8 +39,17 @@ def headroom_db(
     if not counting_bars.keys() <= unscaled.keys():
         return None
 
+    def metrics_at(factor: float) -> Mapping[str, float]:
+        return measure(_with_scaled_error(outputs, floats, factor))
+
+    if counts_many_samples(len(outputs), counting_bars):
+        return min(
+            _estimated_headroom_db(metrics_at, name, least, len(outputs))
+            for name, least in counting_bars.items()
+        )
+
     def is_met(factor: float) -> bool:
-        metrics = measure(_with_scaled_error(outputs, floats, factor))
+        metrics = metrics_at(factor)
         return all(metrics.get(name, 0.0) >= least for name, least in counting_bars.items())
 
     if missed(unscaled, counting_bars):
@@ -46,6 +61,28 @@ def headroom_db(
         if not (is_met(factor) and is_met(-factor)):
             return gain_db - _STEP_DB
     return _MOST_DB
+
+
+def _estimated_headroom_db(
+    metrics_at: Callable[[float], Mapping[str, float]], bar: str, least_share: float, samples: int
+) -> int:
+    """Estimate one bar's headroom on new samples. `metrics_at` measures the outputs with a scaled error.
+
+    The error is enlarged until enough answers change to be counted well. An answer changes where the error
+    exceeds its lead over the runner-up, and small leads are about evenly spread. So the share of changed
+    answers is taken to be proportional to the error, which gives the error that the bar allows.
+    """
+    allowed_share = 1 - least_share
+    counted_share = max(allowed_share, _ANSWERS_TO_GO_BY / samples)
+
+    def changes_too_many(headroom: int) -> bool:
+        factor = 10 ** (headroom / 20) * counted_share / allowed_share
+        # On another sample the error could have the other sign, so both signs count.
+        agreeing = sum(metrics_at(sign * factor).get(bar, 0.0) for sign in (1, -1)) / 2
+        return 1 - agreeing > counted_share and not math.isclose(1 - agreeing, counted_share)
+
+    candidates = range(_LEAST_DB + 1, _MOST_DB + 1)
+    return _LEAST_DB + bisect.bisect_left(candidates, True, key=changes_too_many)
 
 
 def _with_scaled_error(outputs: Calls, floats: Calls, factor: float) -> Calls:

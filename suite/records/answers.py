@@ -8,6 +8,14 @@ from dataclasses import dataclass, field
 AGREEMENT = "agreement"
 # The bars of --require that count answers, where the others measure the size of the error.
 COUNTING_BARS = (AGREEMENT, "top1")
+# Fewer samples than this say too little of how often a near tie comes.
+_MANY_SAMPLES = 50
+
+
+def counts_many_samples(samples: int, bars: Mapping[str, float]) -> bool:
+    """Tell whether the samples are many, and enough for each bar that counts answers to allow a miss."""
+    shares = [least for name, least in bars.items() if name in COUNTING_BARS]
+    return bool(shares) and samples >= _MANY_SAMPLES and (samples - 1) / samples >= max(shares)
 
 
 def no_agreement(obstacle: str) -> str:

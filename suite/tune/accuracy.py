@@ -22,7 +22,7 @@ _BLIND_STEP_DB = 6.0
 # Free moves are made until a bar that counts answers has this much headroom. No speed is given up for that.
 _WANTED_HEADROOM_DB = 9.0
 # Taking bits away may not bring the headroom down to less than this. The backend adds an error of its own.
-_KEPT_HEADROOM_DB = 3.0
+KEPT_HEADROOM_DB = 3.0
 # Each saving that is tried costs a simulation. Up to this many entries are each left out alone, and a list of
 # savings that fails is halved this many times.
 _FEW_ENTRIES = 4
@@ -76,7 +76,7 @@ class AccuracyGoal:
         """Tell whether a recipe that has lost some of its bits is still accurate enough."""
         if after.headroom_db is None or before.headroom_db is None:
             return self.is_met(after)
-        return self.is_met(after) and after.headroom_db >= min(_KEPT_HEADROOM_DB, before.headroom_db)
+        return self.is_met(after) and after.headroom_db >= min(KEPT_HEADROOM_DB, before.headroom_db)
 
     def spare_db(self, score: Score) -> float:
         """Return how much a simulation's error could grow and still meet the goal. A miss is negative."""
@@ -84,13 +84,17 @@ class AccuracyGoal:
         if score.margin_db is not None:
             margins.append(score.margin_db)
         if score.headroom_db is not None:
-            margins.append(score.headroom_db - max(self.least_headroom_db, _KEPT_HEADROOM_DB))
+            margins.append(score.headroom_db - max(self.least_headroom_db, KEPT_HEADROOM_DB))
         return min(margins)
 
     def shortfall_db(self, score: Score) -> float:
         """Return how much a simulation that does not meet the goal should gain."""
         shortfall = -self.spare_db(score)
-        return shortfall + _AIM_PAST_THE_BAR_DB if shortfall > 0 else _BLIND_STEP_DB
+        if shortfall > 0:
+            return shortfall + _AIM_PAST_THE_BAR_DB
+        # A run that has its headroom, and still misses, has had bad luck with a few near ties.
+        is_unlucky = score.headroom_db is not None and score.answers_lacking > 0
+        return LARGE_GAIN_DB if is_unlucky else _BLIND_STEP_DB
 
 
 class AccuracySearch:

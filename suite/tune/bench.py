@@ -19,6 +19,7 @@ from suite.report.text import plural
 from suite.tune import coarse_nodes, free_moves, moves, prices
 from suite.tune.moves import Move
 from suite.tune.scores import REFUSED, Score, TuneAttempt
+from suite.tune.typical import typical_sample
 from suite.tune.workarounds import Workarounds, fewer_partitions
 
 _WIDE_RANGES = (Cause.OUTLIER, Cause.MASK)
@@ -216,13 +217,18 @@ class PairBench:
             self._say("Finding the nodes that lose most")
             result, target = self.run_of(attempt).result, self._target_with(attempt.recipe)
             on_backend = not attempt.simulated and bool(result.outputs)
-            self._analyses[key] = self._explainer.analyse(target, result, on_backend=on_backend)
+            typical = typical_sample(result)
+            self._analyses[key] = self._explainer.analyse(
+                target, result, on_backend=on_backend, call=typical.call if typical else None
+            )
         return self._analyses[key]
 
 
 def outcome_in_words(result: Result) -> str:
     """Give a run's status and figures in one line of progress."""
     figures = [f"{name} {value:.4g}" for name, value in shown_metrics(result).items()] or [result.message]
+    if typical := typical_sample(result):
+        figures.append(f"typical sqnr {typical.level_db:.4g}")
     if result.headroom_db is not None:
         figures.append(f"headroom {result.headroom_db:.0f} dB")
     if result.partitions:

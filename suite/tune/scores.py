@@ -11,6 +11,7 @@ from suite.probes.symptom import Symptom, is_marginal
 from suite.records.answers import COUNTING_BARS
 from suite.records.recipe import Recipe
 from suite.records.result import EXACT_DB, Result, Stage, Status
+from suite.tune.typical import typical_sample
 
 # An output with a lower SQNR than this is too coarse to be trusted beyond the samples that were seen.
 SOUND_DB = 20.0
@@ -25,7 +26,7 @@ class Score:
     """The judge's verdict on one run of a recipe, and the figures by which runs are compared."""
 
     status: Status
-    # The SQNR against the float model.
+    # The SQNR against the float model. It is the worst sample's, unless `typical_sample` gives another.
     level_db: float
     # How far the run is above its tightest bar on SQNR or cosine. It is negative for a miss.
     margin_db: float | None = None
@@ -53,9 +54,10 @@ class Score:
         """Return a run's score. `require` has the bars on accuracy, which the run was held to."""
         result = run.result
         level_without_metrics = -EXACT_DB if result.status.fails else result.sqnr_db or 0.0
+        typical = typical_sample(result)
         return cls(
             status=result.status,
-            level_db=result.metrics.get("sqnr", level_without_metrics),
+            level_db=typical.level_db if typical else result.metrics.get("sqnr", level_without_metrics),
             margin_db=margin_db(result.metrics, require),
             headroom_db=result.headroom_db,
             answers_lacking=_answers_lacking(result.metrics, require),
@@ -104,9 +106,10 @@ class Score:
         return self.level_db >= earlier.level_db + least_db
 
     def has_less_headroom_than(self, earlier: "Score") -> bool:
+        """Tell whether the headroom has fallen by more than luck explains."""
         if self.headroom_db is None or earlier.headroom_db is None:
             return False
-        return self.headroom_db < earlier.headroom_db
+        return self.headroom_db <= earlier.headroom_db - _LUCK_DB
 
     def gets_past(self, earlier: "Score") -> bool:
         """Tell whether this run is rid of what stopped the earlier one, or of one graph's fault."""

@@ -13,12 +13,12 @@ from suite.flows.base import precision_of
 from suite.probes.outcome import ProbeResult
 from suite.probes.prober import Prober
 from suite.probes.target import Target
-from suite.records.answers import COUNTING_BARS
+from suite.records.answers import COUNTING_BARS, counts_many_samples
 from suite.records.identity import ExportedIdentity
 from suite.records.recipe import Recipe
 from suite.records.result import Stage
 from suite.report.text import plural
-from suite.tune.accuracy import AccuracyGoal
+from suite.tune.accuracy import KEPT_HEADROOM_DB, AccuracyGoal
 from suite.tune.bench import PairBench
 from suite.tune.generation_bench import GenerationBench
 from suite.tune.graphs import divided_at, graph_targets, identity_by_prompt
@@ -135,6 +135,9 @@ class Tuner:
         shares = [least for name, least in bars.items() if name in COUNTING_BARS]
         if not shares:
             return AccuracyGoal()
+        if counts_many_samples(len(self.split.searched), bars):
+            # A recipe that only just meets the bar here would miss it on every other set of new samples.
+            return AccuracyGoal(wanted_db=SOUND_DB, least_headroom_db=KEPT_HEADROOM_DB)
         # A few samples may all meet a bar that counts answers by luck, however noisy the outputs are.
         answers = max(self._searched_answers, 1)
         allows_no_miss = (answers - 1) / answers < max(shares)
