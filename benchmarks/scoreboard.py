@@ -1,8 +1,8 @@
 """Checks ten pretrained models in fp16 and 16a8w, through both frameworks, and writes the docs' table.
 
     python -m benchmarks.scoreboard FOLDER [--model TEXT ...] [-n JOBS] [--write]
-    python -m benchmarks.scoreboard FOLDER --tune [--samples N] [--new-samples N] [--photos FOLDER]
-                                                  [--check-build] [--write]
+    python -m benchmarks.scoreboard FOLDER --tune [--samples N] [--calibration N] [--new-samples N]
+                                                  [--photos FOLDER] [--check-build] [--write]
 
 FOLDER keeps a run for each model, and a second call goes on from those. With --write, the tables replace
 those in docs/reference/scoreboard.md.
@@ -82,7 +82,7 @@ def tune_model(model: ScoredModel, args: argparse.Namespace) -> None:
     data, folder = _TUNING_DATA.get(model.short_name, ""), model.tuned_folder(args.folder)
     if data == "images" and args.photos:
         data = args.photos
-    sizes = tuned.TuneSizes(samples=args.samples, new_samples=args.new_samples)
+    sizes = tuned.TuneSizes(samples=args.samples, calibration=args.calibration, new_samples=args.new_samples)
     tuned.tune_model(pair, data, sizes, folder, checks_build=args.check_build)
 
 
@@ -145,6 +145,9 @@ def main() -> None:
     parser.add_argument("--tune-through", default="ort_qnn", choices=FLOWS[:2], help="tune in this framework")
     parser.add_argument(
         "--samples", type=int, default=tuned.DEFAULT_SAMPLES, help="tune on this many, with half held back"
+    )
+    parser.add_argument(
+        "--calibration", type=int, default=tuned.DEFAULT_CALIBRATION, help="calibrate on up to this many more"
     )
     parser.add_argument(
         "--new-samples", type=int, default=0, help="then run each tuned model on this many new samples"

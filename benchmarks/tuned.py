@@ -26,7 +26,7 @@ from suite.tune.folder import RECIPE, TuneFolder
 # Half of the samples are held back, and fifty is the fewest on which one miss leaves 98%.
 DEFAULT_SAMPLES = 100
 _BAR = f"{AGREEMENT}=0.98"
-_CALIBRATION_SAMPLES = 16
+DEFAULT_CALIBRATION = 16
 _TIMEOUT_SECONDS = 6 * 3600
 
 
@@ -46,8 +46,9 @@ class NewAgreement:
 class TuneSizes:
     """How many samples the pass uses for one model."""
 
-    # Those that `tune` gets, and those of the new data that its model is then run on.
+    # Those that `tune` gets to judge and to calibrate, and those of the new data that its model is run on.
     samples: int
+    calibration: int
     new_samples: int
 
 
@@ -73,7 +74,7 @@ def tune_model(
     folder = folder.absolute()
     folder.mkdir(parents=True, exist_ok=True)
     # A later --dim overrides the scoreboard's own.
-    arguments = [*pair, "--dim", f"samples={sizes.samples}", f"calibration={_CALIBRATION_SAMPLES}"]
+    arguments = [*pair, "--dim", f"samples={sizes.samples}", f"calibration={sizes.calibration}"]
     arguments += ["--require", _BAR, "--timeout", str(_TIMEOUT_SECONDS)]
     if data:
         arguments += ["--data", str(data_in(folder.parent, data))]

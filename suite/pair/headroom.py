@@ -9,13 +9,14 @@ With a few samples, the headroom is that of those very samples. With many, it is
 
 import bisect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from suite.judge import Calls, Tensor
 from suite.judge.accuracy import missed
+from suite.judge.bounds import rms
 from suite.records.answers import COUNTING_BARS, counts_many_samples
 
 _STEP_DB = 3
@@ -23,6 +24,8 @@ _MOST_DB = 18
 _LEAST_DB = -30
 # An estimate rests on at least this many changed answers, since one or two are a matter of luck.
 _ANSWERS_TO_GO_BY = 8
+# An error counts as rounding noise up to this many times the RMS error of the median sample.
+_NOISE_PEAK = 5.0
 
 
 def headroom_db(
@@ -39,10 +42,13 @@ def headroom_db(
     if not counting_bars.keys() <= unscaled.keys():
         return None
 
-    def metrics_at(factor: float) -> Mapping[str, float]:
-        return measure(_with_scaled_error(outputs, floats, factor))
+    has_many_samples = counts_many_samples(len(outputs), counting_bars)
+    largest_noise = _largest_noise(outputs, floats) if has_many_samples else [math.inf] * len(outputs[0])
 
-    if counts_many_samples(len(outputs), counting_bars):
+    def metrics_at(factor: float) -> Mapping[str, float]:
+        return measure(_with_scaled_error(outputs, floats, factor, largest_noise))
+
+    if has_many_samples:
         return min(
             _estimated_headroom_db(metrics_at, name, least, len(outputs))
             for name, least in counting_bars.items()
@@ -82,20 +88,52 @@ def _estimated_headroom_db(
         return 1 - agreeing > counted_share and not math.isclose(1 - agreeing, counted_share)
 
     candidates = range(_LEAST_DB + 1, _MOST_DB + 1)
-    return _LEAST_DB + bisect.bisect_left(candidates, True, key=changes_too_many)
+    return _LEAST_DB + bisect.bisect_left(candidates, x=True, key=changes_too_many)
 
 
-def _with_scaled_error(outputs: Calls, floats: Calls, factor: float) -> Calls:
+def _largest_noise(outputs: Calls, floats: Calls) -> list[float]:
+    """Return for each output the size beyond which an error is not rounding noise.
+
+    Such an error mostly comes of a sure answer whose score is clipped at the end of its range. Enlarging it
+    would change an answer that more noise never would.
+    """
+    errors = [
+        [_rms_error(output, exact) for output, exact in zip(of_call, floats_of_call, strict=True)]
+        for of_call, floats_of_call in zip(outputs, floats, strict=True)
+    ]
+    return list(_NOISE_PEAK * np.median(errors, axis=0))
+
+
+def _rms_error(output: Tensor, exact: Tensor) -> float:
+    if not _has_an_error_to_scale(output, exact):
+        return 0.0
+    finite = np.isfinite(output.values) & np.isfinite(exact.values)
+    return rms(output.values[finite] - exact.values[finite])
+
+
+def _with_scaled_error(outputs: Calls, floats: Calls, factor: float, largest_noise: Sequence[float]) -> Calls:
     return [
-        [_scaled(output, exact, factor) for output, exact in zip(of_call, floats_of_call, strict=True)]
+        [
+            _scaled(output, exact, factor, largest)
+            for output, exact, largest in zip(of_call, floats_of_call, largest_noise, strict=True)
+        ]
         for of_call, floats_of_call in zip(outputs, floats, strict=True)
     ]
 
 
-def _scaled(output: Tensor, exact: Tensor, factor: float) -> Tensor:
-    """Multiply the error of one output. Integers, and what is not finite in the float model, are kept."""
-    if output.values.dtype.kind != "f" or output.values.shape != exact.values.shape:
+def _scaled(output: Tensor, exact: Tensor, factor: float, largest_noise: float) -> Tensor:
+    """Multiply the error of one output. Integers, and what is not finite in the float model, are kept.
+
+    Of an error beyond `largest_noise`, the excess may be made smaller or change its sign, but does not grow.
+    """
+    if not _has_an_error_to_scale(output, exact):
         return output
     with np.errstate(all="ignore"):
-        values = output.values + (factor - 1) * (output.values - exact.values)
+        error = output.values - exact.values
+        noise = error.clip(-largest_noise, largest_noise)
+        values = exact.values + factor * noise + np.clip(factor, -1, 1) * (error - noise)
     return replace(output, values=np.where(np.isfinite(exact.values), values, output.values))
+
+
+def _has_an_error_to_scale(output: Tensor, exact: Tensor) -> bool:
+    return output.values.dtype.kind == "f" and output.values.shape == exact.values.shape

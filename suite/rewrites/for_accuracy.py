@@ -38,6 +38,15 @@ FOR_QUANTIZATION = (
         purpose=Purpose.ACCURACY,
     ),
     Rewrite(
+        name="trim_unused_ranges",
+        advice="spend no steps on values that a later ReLU discards",
+        in_torch="unused_ranges:trim_unused_ranges_in_torch",
+        in_onnx="unused_ranges:trim_unused_ranges_in_onnx",
+        purpose=Purpose.ACCURACY,
+        needs_quantizer=True,
+        idle_reason="the model can use nearly all of each range that it fits",
+    ),
+    Rewrite(
         name="round_by_gptq",
         advice="round the weights by GPTQ, so that their errors cancel",
         in_torch="gptq:round_by_gptq_in_torch",

@@ -19,7 +19,13 @@ _USUAL_REWRITES = ("shrink_mask_fill", "widen_bias_range", "rms_norm_as_layer_no
 _LIKELIEST_OTHER_REWRITE = "correct_biases"
 # This makes every later run of the search slower, so it is tried last.
 _SLOW_REWRITE = "round_by_gptq"
-_NARROWED_BY: dict[str, Narrowed] = {"equalize_layers": "whole weights", "smooth_outliers": "activations"}
+# What these gain may be hidden by another loss, until a later move has removed that one.
+_MAY_GAIN_LATER = ("trim_unused_ranges", _SLOW_REWRITE)
+_NARROWED_BY: dict[str, Narrowed] = {
+    "equalize_layers": "whole weights",
+    "smooth_outliers": "activations",
+    "trim_unused_ranges": "activations",
+}
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ _HISTOGRAM = _QuantizerSetting("calibration", "histogram", "histogram calibratio
 
 def free_moves(flow: Flow, fitting: Collection[str]) -> Iterator[Move]:
     """Yield the moves in the order in which to try them. `fitting` names the rewrites that may help."""
-    rewrites = {name: moves.rewriting(_entry_for(name)) for name in FOR_ACCURACY if name in fitting}
+    rewrites = {name: _move_for(name) for name in FOR_ACCURACY if name in fitting}
     usual = [_PER_CHANNEL.move(), *(rewrites.pop(name) for name in _USUAL_REWRITES if name in rewrites)]
     slow = rewrites.pop(_SLOW_REWRITE, None)
     yield replace(moves.together(usual), is_usually_needed=True, may_gain_later=True)
@@ -57,11 +63,10 @@ def free_moves(flow: Flow, fitting: Collection[str]) -> Iterator[Move]:
     if precision_of(flow).weight_bits == 4 and SEQUENTIAL_MSE in flow.weight_methods:
         yield _SEARCHED_WEIGHTS.move()
     for name in sorted(rewrites, key=lambda name: name != _LIKELIEST_OTHER_REWRITE):
-        yield replace(rewrites[name], narrows=_NARROWED_BY.get(name, ""))
+        yield rewrites[name]
     yield replace(_HISTOGRAM.move(), narrows="activations")
     if slow:
-        # The rounding of the activations may hide its gain, until some of those get more bits.
-        yield replace(slow, may_gain_later=True)
+        yield slow
 
 
 def rewrites_that_may_help(prober: Prober, target: Target) -> list[str]:
@@ -81,6 +86,7 @@ def removals(recipe: Recipe, start: Recipe) -> list[Move]:
     return undoing
 
 
-def _entry_for(name: str) -> RewriteEntry:
+def _move_for(name: str) -> Move:
     reason = f"Quantization loses less if you {REWRITES[name].advice}."
-    return RewriteEntry(name=name, purpose=Purpose.ACCURACY, reason=reason)
+    move = moves.rewriting(RewriteEntry(name=name, purpose=Purpose.ACCURACY, reason=reason))
+    return replace(move, narrows=_NARROWED_BY.get(name, ""), may_gain_later=name in _MAY_GAIN_LATER)

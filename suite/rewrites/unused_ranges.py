@@ -1,0 +1,221 @@
+"""Narrows a quantized activation's range to the values that can still change the model's outputs.
+
+A quantizer gives each activation the whole range that calibration saw. But a ReLU treats all negative values
+alike, and so does the sum before a ReLU, once one operand is too negative for the other to make up for it.
+Clipping those values changes no output, and leaves finer steps for the rest.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+from torch.fx import GraphModule, Node
+
+from suite.rewrites.onnx_edits import NodeWriter, model_node_of, stored_input
+
+# The least and the greatest of some values.
+Interval = tuple[float, float]
+EVERY_VALUE = (-math.inf, math.inf)
+# A range that would keep more than this share of its width is left alone.
+MOST_WIDTH_KEPT = 0.95
+# These ops may give their output any scale. One that only moves values, such as a reshape, may not.
+TORCH_RESCALING_OPS = ("conv1d", "conv2d", "conv3d", "linear", "add", "add_")
+ONNX_RESCALING_OPS = ("Conv", "Gemm", "MatMul", "Add")
+
+
+@dataclass(eq=False, kw_only=True)
+class QuantizedActivation:
+    """A computed tensor that is rounded to the integers from 0 to `highest`, with one scale."""
+
+    scale: float
+    zero_point: int
+    highest: int
+    # Writes a new scale and zero point into the model.
+    store: Callable[[float, int], None]
+    # The name of the node that computes the tensor, or nothing if its range may not be changed.
+    producer: str = ""
+    # For each reader that is not a sum: the values that it tells apart.
+    distinguished: list[Interval] = field(default_factory=list)
+    # For each sum that reads the tensor: the other operand, and the result.
+    sums: list[tuple["QuantizedActivation", "QuantizedActivation"]] = field(default_factory=list)
+
+    @property
+    def least(self) -> float:
+        return -self.zero_point * self.scale
+
+    @property
+    def greatest(self) -> float:
+        return (self.highest - self.zero_point) * self.scale
+
+
+def trim_unused_ranges(activations: Sequence[QuantizedActivation]) -> list[str]:
+    """Narrow each range that may be changed, and return the names of the nodes whose outputs got a new one.
+
+    `activations` are in the model's order. The last go first, since a narrower sum needs less of its operands.
+    """
+    changed = []
+    for activation in reversed(activations):
+        least, greatest = _used_range(activation)
+        old_width = activation.greatest - activation.least
+        if activation.producer and 0 < greatest - least < MOST_WIDTH_KEPT * old_width:
+            activation.scale = float(np.float32((greatest - least) / activation.highest))
+            activation.zero_point = round(-least / activation.scale)
+            activation.store(activation.scale, activation.zero_point)
+            changed.append(activation.producer)
+    return changed[::-1]
+
+
+def _used_range(activation: QuantizedActivation) -> Interval:
+    """Return the part of an activation's range that some reader needs. It holds 0, as every range must."""
+    # Beyond these ends a sum leaves its own range, and is clipped, whatever the other operand is.
+    of_sums = [
+        (total.least - other.greatest, total.greatest - other.least) for other, total in activation.sums
+    ]
+    lower_ends, upper_ends = zip((0.0, 0.0), *activation.distinguished, *of_sums, strict=True)
+    return max(activation.least, min(lower_ends)), min(activation.greatest, max(upper_ends))
+
+
+def trim_unused_ranges_in_torch(
+    float_module: GraphModule,
+    converted: GraphModule,
+    names: Collection[str] | None,
+    calibration: Sequence[Any],
+) -> list[str]:
+    activations = {}
+    for node in converted.graph.nodes:
+        if _torch_op_name(node) == "quantize_per_tensor" and node.args[3] == 0:
+            source, scale, zero_point, _, highest, _ = node.args
+            may_change = _torch_op_name(source) in TORCH_RESCALING_OPS and len(source.users) == 1
+            activations[node] = QuantizedActivation(
+                scale=scale,
+                zero_point=zero_point,
+                highest=highest,
+                store=partial(_store_in_torch, node),
+                producer=source.name if may_change and (names is None or source.name in names) else "",
+            )
+    for quantize, activation in activations.items():
+        for dequantize in quantize.users:
+            if _torch_op_name(dequantize) != "dequantize_per_tensor":
+                activation.distinguished.append(EVERY_VALUE)
+            for reader in dequantize.users:
+                if other_and_total := _torch_sum_with(dequantize, reader, activations):
+                    activation.sums.append(other_and_total)
+                else:
+                    activation.distinguished.append(_values_that_pass(reader))
+    changed = trim_unused_ranges(list(activations.values()))
+    converted.recompile()
+    return changed
+
+
+def _torch_op_name(node: Any) -> str:
+    """Return the name of a node's op without its namespace and overload, or nothing if it calls none."""
+    target = getattr(node, "target", None)
+    return target.overloadpacket.__name__ if isinstance(target, torch._ops.OpOverload) else ""
+
+
+def _torch_sum_with(
+    operand: Node, reader: Node, activations: Mapping[Node, QuantizedActivation]
+) -> tuple[QuantizedActivation, QuantizedActivation] | None:
+    """Return the other operand and the result, if a reader is a plain sum of which all are quantized."""
+    if _torch_op_name(reader) not in ("add", "add_") or reader.kwargs or len(reader.users) != 1:
+        return None
+    others = [argument for argument in reader.args if argument is not operand]
+    if len(others) != 1 or _torch_op_name(others[0]) != "dequantize_per_tensor":
+        return None
+    other, total = activations.get(others[0].args[0]), activations.get(next(iter(reader.users)))
+    return (other, total) if other and total and other is not activations[operand.args[0]] else None
+
+
+def _values_that_pass(reader: Node) -> Interval:
+    """Return the interval to which a node clips its input, which for most ops is no bound."""
+    match _torch_op_name(reader).removesuffix("_"), reader.args[1:]:
+        case "relu", ():
+            return 0.0, math.inf
+        case "relu6", ():
+            return 0.0, 6.0
+        case "hardtanh", (int() | float() as least, int() | float() as greatest):
+            return least, greatest
+    return EVERY_VALUE
+
+
+def _store_in_torch(quantize: Node, scale: float, zero_point: int) -> None:
+    for node in (quantize, *quantize.users):
+        node.update_arg(1, scale)
+        node.update_arg(2, zero_point)
+
+
+def trim_unused_ranges_in_onnx(
+    float_model: ir.Model, quantized: ir.Model, names: Collection[str] | None, calibration: Sequence[Any]
+) -> list[str]:
+    """Trim the operands of sums. ONNX Runtime's quantizer has already folded each ReLU into a range."""
+    activations = {
+        node: activation for node in quantized.graph if (activation := _onnx_activation(node, names))
+    }
+    for quantize, activation in activations.items():
+        for dequantize in _onnx_readers(quantize):
+            if dequantize is None or dequantize.op_type != "DequantizeLinear":
+                activation.distinguished.append(EVERY_VALUE)
+                continue
+            for reader in _onnx_readers(dequantize):
+                if reader and (other_and_total := _onnx_sum_with(dequantize, reader, activations)):
+                    activation.sums.append(other_and_total)
+                else:
+                    activation.distinguished.append(EVERY_VALUE)
+    changed = trim_unused_ranges(list(activations.values()))
+    RemoveUnusedNodesPass()(quantized)
+    return changed
+
+
+def _onnx_activation(node: ir.Node, names: Collection[str] | None) -> QuantizedActivation | None:
+    """Describe what a node quantizes, if it is a QuantizeLinear to unsigned integers with one scale."""
+    if node.op_type != "QuantizeLinear":
+        return None
+    scale, zero_point = stored_input(node, 1), stored_input(node, 2)
+    if scale is None or zero_point is None or scale.size != 1 or zero_point.dtype.kind != "u":
+        return None
+    source = node.inputs[0].producer()
+    may_change = source and source.op_type in ONNX_RESCALING_OPS and _onnx_readers(source) == [node]
+    return QuantizedActivation(
+        scale=scale.item(),
+        zero_point=zero_point.item(),
+        highest=np.iinfo(zero_point.dtype).max,
+        store=partial(_store_in_onnx, node, scale.dtype, zero_point.dtype),
+        producer=model_node_of(source) if may_change and (names is None or source.name in names) else "",
+    )
+
+
+def _onnx_readers(node: ir.Node) -> list[ir.Node | None]:
+    """Return the nodes that read a node's output, and None if it is an output of the model."""
+    output = node.outputs[0]
+    return [*output.consumers(), *([None] if output.is_graph_output() else [])]
+
+
+def _onnx_sum_with(
+    operand: ir.Node, reader: ir.Node, activations: Mapping[Any, QuantizedActivation]
+) -> tuple[QuantizedActivation, QuantizedActivation] | None:
+    """Return the other operand and the result, if a reader is a sum of which all are quantized."""
+    if reader.op_type != "Add" or len(_onnx_readers(reader)) != 1:
+        return None
+    others = [value.producer() for value in reader.inputs if value.producer() is not operand]
+    if len(others) != 1 or others[0] is None or others[0].op_type != "DequantizeLinear":
+        return None
+    other, total = activations.get(others[0].inputs[0].producer()), activations.get(_onnx_readers(reader)[0])
+    is_another = other is not activations[operand.inputs[0].producer()]
+    return (other, total) if other and total and is_another else None
+
+
+def _store_in_onnx(
+    quantize: ir.Node, scale_dtype: np.dtype, integer_dtype: np.dtype, scale: float, zero_point: int
+) -> None:
+    # Other tensors may share the old parameters, so these nodes get new ones.
+    writer = NodeWriter(quantize)
+    for position, parameter in ((1, np.array(scale, scale_dtype)), (2, np.array(zero_point, integer_dtype))):
+        value = writer.constant(parameter)
+        for node in (quantize, *quantize.outputs[0].consumers()):
+            node.replace_input_with(position, value)
