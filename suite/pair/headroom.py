@@ -26,6 +26,7 @@ _LEAST_DB = -30
 _ANSWERS_TO_GO_BY = 8
 # An error counts as rounding noise up to this many times the RMS error of the median sample.
 _NOISE_PEAK = 5.0
+_FAR_SMALLER = 0.25
 
 
 def headroom_db(
@@ -48,16 +49,16 @@ def headroom_db(
     def metrics_at(factor: float) -> Mapping[str, float]:
         return measure(_with_scaled_error(outputs, floats, factor, largest_noise))
 
-    if has_many_samples:
-        return min(
-            _estimated_headroom_db(metrics_at, name, least, len(outputs))
-            for name, least in counting_bars.items()
-        )
-
     def is_met(factor: float) -> bool:
         metrics = metrics_at(factor)
         return all(metrics.get(name, 0.0) >= least for name, least in counting_bars.items())
 
+    # The estimate is of near ties. If a far smaller error still misses the bar, some samples are far off.
+    if has_many_samples and is_met(_FAR_SMALLER):
+        return min(
+            _estimated_headroom_db(metrics_at, name, least, len(outputs))
+            for name, least in counting_bars.items()
+        )
     if missed(unscaled, counting_bars):
         smaller_errors = range(-_STEP_DB, _LEAST_DB, -_STEP_DB)
         return next((gain_db for gain_db in smaller_errors if is_met(10 ** (gain_db / 20))), _LEAST_DB)

@@ -57,11 +57,13 @@ class QuantizedActivation:
 def trim_unused_ranges(activations: Sequence[QuantizedActivation]) -> list[str]:
     """Narrow each range that may be changed, and return the names of the nodes whose outputs got a new one.
 
-    `activations` are in the model's order. The last go first, since a narrower sum needs less of its operands.
+    `activations` are in the model's order. They are trimmed from the last to the first, since what a sum
+    needs of its operands depends on what is needed of the sum.
     """
     changed = []
+    used_ranges: dict[QuantizedActivation, Interval] = {}
     for activation in reversed(activations):
-        least, greatest = _used_range(activation)
+        least, greatest = used_ranges[activation] = _used_range(activation, used_ranges)
         old_width = activation.greatest - activation.least
         if activation.producer and 0 < greatest - least < MOST_WIDTH_KEPT * old_width:
             activation.scale = float(np.float32((greatest - least) / activation.highest))
@@ -71,13 +73,19 @@ def trim_unused_ranges(activations: Sequence[QuantizedActivation]) -> list[str]:
     return changed[::-1]
 
 
-def _used_range(activation: QuantizedActivation) -> Interval:
-    """Return the part of an activation's range that some reader needs. It holds 0, as every range must."""
-    # Beyond these ends a sum leaves its own range, and is clipped, whatever the other operand is.
-    of_sums = [
-        (total.least - other.greatest, total.greatest - other.least) for other, total in activation.sums
-    ]
-    lower_ends, upper_ends = zip((0.0, 0.0), *activation.distinguished, *of_sums, strict=True)
+def _used_range(
+    activation: QuantizedActivation, later_ranges: Mapping[QuantizedActivation, Interval]
+) -> Interval:
+    """Return the part of an activation's range that some reader needs. It holds 0, as every range must.
+
+    `later_ranges` has the same for the activations that come after this one.
+    """
+    needed = [(0.0, 0.0), *activation.distinguished]
+    for other, total in activation.sums:
+        least_total, greatest_total = later_ranges[total]
+        # Beyond these ends the sum is outside its own used range, whatever the other operand is.
+        needed.append((least_total - other.greatest, greatest_total - other.least))
+    lower_ends, upper_ends = zip(*needed, strict=True)
     return max(activation.least, min(lower_ends)), min(activation.greatest, max(upper_ends))
 
 

@@ -72,8 +72,6 @@ def save_as_onnx(name, model_file, inputs_file):
         pytest.param("trim_unused_ranges", "negative_branch.onnx", "ort_qnn_8a8w", 10, marks=full),
         pytest.param("trim_unused_ranges", "negative_branch", "qnn_8a8w", 10, marks=full),
         pytest.param("trim_unused_ranges", "negative_branch_in_place", "qnn_8a8w", 10, marks=full),
-        pytest.param("trim_unused_ranges", "negative_before_relu", "qnn_8a8w", 10, marks=full),
-        pytest.param("trim_unused_ranges", "negative_before_relu6", "qnn_8a8w", 10, marks=full),
         pytest.param("round_by_gptq", "correlated_pixels", "qnn_16a8w", 8, marks=full),
         ("round_by_gptq", "correlated_tokens", "ort_qnn_16a8w", 8),
         pytest.param("round_by_gptq", "correlated_tokens", "qnn_16a4w", 8, marks=full),
@@ -85,6 +83,64 @@ def test_a_rewrite_gains_accuracy_on_htp(run, rewrite, name, flow, least_gain):
     assert (rewritten.status, rewritten.partitions) == (Status.PASS, 1), rewritten.message
     assert rewritten.metrics["sqnr"] >= plain.metrics["sqnr"] + least_gain
     assert any(rewrite in warning and "changed nothing" not in warning for warning in rewritten.warnings)
+
+
+@full
+@pytest.mark.parametrize("name", ["negative_before_relu", "negative_before_relu6"])
+def test_trimming_before_a_relu_brings_the_simulation_near_what_htp_computes(run, name):
+    plain, trimmed = run(name, "qnn_8a8w"), run(name, "qnn_8a8w", entries("trim_unused_ranges"))
+    assert trimmed.status is Status.PASS, trimmed.message
+    assert trimmed.simulated["sqnr"] >= plain.simulated["sqnr"] + 10
+    assert trimmed.metrics["sqnr"] == pytest.approx(plain.metrics["sqnr"], abs=0.5)
+    # The simulation still rounds twice, before and after the ReLU, where HTP fuses the two ops.
+    assert trimmed.metrics["sqnr"] == pytest.approx(trimmed.simulated["sqnr"], abs=3.0)
+
+
+@full
+@pytest.mark.parametrize("flow", ["qnn_8a8w", "ort_qnn_8a8w"])
+@pytest.mark.parametrize(
+    "use", ["no_relu", "leaky", "returned", "read_twice", "subtracted", "made_up_for", "doubled"]
+)
+def test_trimming_keeps_the_values_that_reach_an_output(run, use, flow):
+    plain, trimmed = (
+        run(f"needs_negatives_{use}", flow, recipe, simulate=True)
+        for recipe in ("", entries("trim_unused_ranges"))
+    )
+    assert plain.metrics["sqnr"] > 10
+    assert trimmed.metrics["sqnr"] >= plain.metrics["sqnr"] - 0.5
+
+
+@full
+@pytest.mark.parametrize("flow", ["qnn_8a8w", "ort_qnn_8a8w"])
+@pytest.mark.parametrize("precision", ["16", "float"])
+@pytest.mark.parametrize("op", ["conv2d", "add"])
+def test_trimmed_ranges_lower_beside_other_precisions(run, op, precision, flow):
+    layers = f'[[layers]]\nprecision = "{precision}"\nops = ["{op}"]\n'
+    plain = run("negative_branch", flow, layers, simulate=True)
+    trimmed = run("negative_branch", flow, layers + entries("trim_unused_ranges"))
+    assert (trimmed.status, trimmed.partitions) == (Status.PASS, 1), trimmed.message
+    assert trimmed.metrics["sqnr"] >= plain.metrics["sqnr"] - 1
+
+
+@full
+@pytest.mark.parametrize("flow", ["qnn_8a8w", "ort_qnn_8a8w"])
+@pytest.mark.parametrize(("op", "outcome"), [("conv2d", "changed the"), ("relu", "changed nothing")])
+def test_only_the_named_nodes_are_trimmed(run, op, outcome, flow):
+    result = run("negative_branch", flow, entries("trim_unused_ranges") + f'ops = ["{op}"]', simulate=True)
+    (warning,) = [text for text in result.warnings if "trim_unused_ranges" in text]
+    assert outcome in warning
+    assert "more" not in warning
+
+
+@full
+@pytest.mark.parametrize(
+    ("name", "flow"), [("negative_branch", "qnn_8a8w"), ("negative_branch.onnx", "ort_qnn_8a8w")]
+)
+def test_build_py_trims_the_same_ranges(run, tmp_path, name, flow):
+    (folder := tmp_path / "built").mkdir()
+    direct = run(name, flow, entries("trim_unused_ranges"))
+    built = run(name, flow, entries("trim_unused_ranges"), build_in=folder)
+    assert (built.status, built.metrics) == (Status.PASS, direct.metrics), built.message
 
 
 @full
