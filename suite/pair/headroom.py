@@ -26,7 +26,8 @@ _LEAST_DB = -30
 _ANSWERS_TO_GO_BY = 8
 # An error counts as rounding noise up to this many times the RMS error of the median sample.
 _NOISE_PEAK = 5.0
-_FAR_SMALLER = 0.25
+# An error that is scaled by this factor changes hardly any near tie.
+_FAR_SMALLER = 0.125
 
 
 def headroom_db(

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 
 from suite.judge import Tensor
 from suite.judge.accuracy import accuracy
 from suite.pair.headroom import headroom_db
 from suite.records.answers import counts_many_samples
+from suite.records.recipe import Recipe
 from suite.records.result import Output, Status
 from suite.tune.accuracy import AccuracyGoal
 from suite.tune.scores import Score
@@ -33,7 +35,7 @@ def two_classes(samples, seed, miss_rate):
     return exact + [0, 1] * dice.normal(0, deviation, (samples, 1)), exact
 
 
-@pytest.mark.parametrize(("miss_rate", "true_db"), [(0.005, 12), (0.02, 0), (0.08, -12)])
+@pytest.mark.parametrize(("miss_rate", "true_db"), [(0.005, 12), (0.02, 0), (0.04, -6)])
 def test_the_headroom_is_that_of_new_samples(miss_rate, true_db):
     estimates = [headroom_of(*two_classes(100, seed, miss_rate)) for seed in range(20)]
     assert np.mean(estimates) == pytest.approx(true_db, abs=1.5)
@@ -100,3 +102,31 @@ def test_the_worst_sample_still_counts_for_another_bar_and_on_the_backend_and_wi
 def test_a_miss_by_bad_luck_is_met_with_a_small_step():
     unlucky = Score(status=Status.MISMATCH, level_db=38.0, headroom_db=5, answers_lacking=0.01)
     assert AccuracyGoal(least_headroom_db=3).shortfall_db(unlucky) == 3
+
+
+class ResidualClassifier(torch.nn.Module):
+    """A few channels of its branch are far below zero, which costs the others most of their 8 bits."""
+
+    def __init__(self):
+        super().__init__()
+        self.branch, self.head = torch.nn.Linear(32, 32), torch.nn.Linear(32, 4, bias=False)
+        self.branch.bias.data[:2] = -100.0
+
+    def forward(self, x):
+        return self.head((self.branch(x) + x).relu())
+
+
+@pytest.mark.full
+def test_a_classifier_is_tuned_on_many_samples_with_no_more_bits(lowercheck, tmp_path):
+    torch.manual_seed(0)
+    model, samples = ResidualClassifier().eval(), torch.randn(400, 1, 32)
+    torch.onnx.export(model, (samples[0],), tmp_path / "net.onnx", input_names=["x"], verbose=False)
+    np.savez(tmp_path / "in.npz", x=samples.numpy())
+
+    pair = ["net.onnx", "--flow", "ort_qnn_8a8w", "--inputs", "in.npz", "--require", "top1=0.95"]
+    done = lowercheck("tune", *pair, "--out", "tuned")
+    assert done.returncode == 0 and "Verified: pass" in done.stdout, done.stdout + done.stderr
+    assert "typical sqnr" in done.stderr
+    recipe = Recipe.load(str(tmp_path / "tuned/recipe.toml"))
+    assert "trim_unused_ranges" in [entry.name for entry in recipe.rewrites]
+    assert not recipe.layers
