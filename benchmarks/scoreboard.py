@@ -159,6 +159,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.photos and not args.photos.is_dir():
         parser.error(f"--photos {args.photos} is not a folder. Give a folder of JPEG files.")
+    if args.photos and args.photos.resolve().is_relative_to(args.folder.resolve()):
+        parser.error(f"--photos is in {args.folder}, whose files are replaced. Move the photos elsewhere.")
 
     chosen = [model for model in MODELS if any(text.lower() in model.name.lower() for text in args.model)]
     for model in chosen:

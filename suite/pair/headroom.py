@@ -10,30 +10,73 @@ With a few samples, the headroom is that of those very samples. With many, it is
 import bisect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from suite.judge import Calls, Tensor
 from suite.judge.accuracy import missed
 from suite.judge.bounds import rms
-from suite.records.answers import COUNTING_BARS, counts_many_samples
+from suite.records.answers import COUNTING_BARS, has_many_samples
+
+Measure = Callable[[Calls], Mapping[str, float]]
+# Takes the position of an output and its error in one call, and returns the error to put in its place.
+_ErrorChange = Callable[[int, np.ndarray], np.ndarray]
 
 _STEP_DB = 3
 _MOST_DB = 18
 _LEAST_DB = -30
-# An estimate rests on at least this many changed answers, since one or two are a matter of luck.
-_ANSWERS_TO_GO_BY = 8
+# An estimate rests on a share of changed answers that is worth at least this many samples.
+_SAMPLES_TO_GO_BY = 8
 # An error counts as rounding noise up to this many times the RMS error of the median sample.
 _NOISE_PEAK = 5.0
-# An error that is scaled by this factor changes hardly any near tie.
-_FAR_SMALLER = 0.125
 
 
-def headroom_db(
-    outputs: Calls, floats: Calls, bars: Mapping[str, float], measure: Callable[[Calls], Mapping[str, float]]
-) -> float | None:
-    """Return the headroom, which is negative for a miss, or None if no bar counts these outputs' answers.
+@dataclass(frozen=True)
+class _OutputErrors:
+    """The errors of a simulation's outputs, which can be changed to see how the answers would then fare."""
+
+    outputs: Calls
+    floats: Calls
+    measure: Measure
+
+    def metrics_scaled_by(self, factor: float) -> Mapping[str, float]:
+        return self._metrics_with(lambda _, error: factor * error)
+
+    def metrics_of_noise(self, factor: float) -> Mapping[str, float]:
+        """Measure the outputs with only their rounding noise, multiplied by a factor."""
+        return self._metrics_with(lambda position, error: factor * self._noise_in(position, error))
+
+    def metrics_of_excess(self) -> Mapping[str, float]:
+        """Measure the outputs with only the part of their errors that is too large to be rounding noise."""
+        return self._metrics_with(lambda position, error: error - self._noise_in(position, error))
+
+    def _noise_in(self, position: int, error: np.ndarray) -> np.ndarray:
+        return error.clip(-self._largest_noise[position], self._largest_noise[position])
+
+    @cached_property
+    def _largest_noise(self) -> Sequence[float]:
+        """The size beyond which an error is not rounding noise, for each output."""
+        errors = [
+            [_rms_error(output, exact) for output, exact in zip(of_call, floats_of_call, strict=True)]
+            for of_call, floats_of_call in zip(self.outputs, self.floats, strict=True)
+        ]
+        return (_NOISE_PEAK * np.median(errors, axis=0)).tolist()
+
+    def _metrics_with(self, change: _ErrorChange) -> Mapping[str, float]:
+        changed = [
+            [
+                _with_changed_error(output, exact, position, change)
+                for position, (output, exact) in enumerate(zip(of_call, floats_of_call, strict=True))
+            ]
+            for of_call, floats_of_call in zip(self.outputs, self.floats, strict=True)
+        ]
+        return self.measure(changed)
+
+
+def headroom_db(outputs: Calls, floats: Calls, bars: Mapping[str, float], measure: Measure) -> float | None:
+    """Return the headroom, or None if no bar counts these outputs' answers.
 
     `floats` are the float model's outputs, and `measure` gives the metrics of any outputs.
     """
@@ -43,24 +86,26 @@ def headroom_db(
     unscaled = measure(outputs)
     if not counting_bars.keys() <= unscaled.keys():
         return None
+    errors = _OutputErrors(outputs, floats, measure)
+    if has_many_samples(len(outputs), counting_bars):
+        # An excess is mostly harmless, as when a confident prediction's logit is clipped at the end of its
+        # range, and more noise would not make it larger. So it is not scaled, and only the answers that it
+        # changes as it is are taken from those that the bar allows to change.
+        of_excess = errors.metrics_of_excess()
+        spare_shares = {name: of_excess.get(name, 0.0) - least for name, least in counting_bars.items()}
+        if min(spare_shares.values()) > 0:
+            return min(_estimated_headroom_db(errors, name, share) for name, share in spare_shares.items())
+    return _own_headroom_db(errors, counting_bars, is_missed=bool(missed(unscaled, counting_bars)))
 
-    has_many_samples = counts_many_samples(len(outputs), counting_bars)
-    largest_noise = _largest_noise(outputs, floats) if has_many_samples else [math.inf] * len(outputs[0])
 
-    def metrics_at(factor: float) -> Mapping[str, float]:
-        return measure(_with_scaled_error(outputs, floats, factor, largest_noise))
+def _own_headroom_db(errors: _OutputErrors, bars: Mapping[str, float], *, is_missed: bool) -> int:
+    """Return the headroom of these very samples, which is negative if they miss a bar."""
 
     def is_met(factor: float) -> bool:
-        metrics = metrics_at(factor)
-        return all(metrics.get(name, 0.0) >= least for name, least in counting_bars.items())
+        metrics = errors.metrics_scaled_by(factor)
+        return all(metrics.get(name, 0.0) >= least for name, least in bars.items())
 
-    # The estimate is of near ties. If a far smaller error still misses the bar, some samples are far off.
-    if has_many_samples and is_met(_FAR_SMALLER):
-        return min(
-            _estimated_headroom_db(metrics_at, name, least, len(outputs))
-            for name, least in counting_bars.items()
-        )
-    if missed(unscaled, counting_bars):
+    if is_missed:
         smaller_errors = range(-_STEP_DB, _LEAST_DB, -_STEP_DB)
         return next((gain_db for gain_db in smaller_errors if is_met(10 ** (gain_db / 20))), _LEAST_DB)
     for gain_db in range(_STEP_DB, _MOST_DB + 1, _STEP_DB):
@@ -71,71 +116,42 @@ def headroom_db(
     return _MOST_DB
 
 
-def _estimated_headroom_db(
-    metrics_at: Callable[[float], Mapping[str, float]], bar: str, least_share: float, samples: int
-) -> int:
-    """Estimate one bar's headroom on new samples. `metrics_at` measures the outputs with a scaled error.
+def _estimated_headroom_db(errors: _OutputErrors, bar: str, allowed_share: float) -> int:
+    """Estimate by how much the noise may grow before it changes this share of the answers on new samples.
 
-    The error is enlarged until enough answers change to be counted well. An answer changes where the error
-    exceeds its lead over the runner-up, and small leads are about evenly spread. So the share of changed
-    answers is taken to be proportional to the error, which gives the error that the bar allows.
+    An answer changes where the noise exceeds its lead over the runner-up, and small leads are about evenly
+    spread. So the share of changed answers is taken to be proportional to the noise, and is counted where it
+    is large enough for luck to matter little.
     """
-    allowed_share = 1 - least_share
-    counted_share = max(allowed_share, _ANSWERS_TO_GO_BY / samples)
+    probe_share = max(allowed_share, _SAMPLES_TO_GO_BY / len(errors.outputs))
 
-    def changes_too_many(headroom: int) -> bool:
-        factor = 10 ** (headroom / 20) * counted_share / allowed_share
-        # On another sample the error could have the other sign, so both signs count.
-        agreeing = sum(metrics_at(sign * factor).get(bar, 0.0) for sign in (1, -1)) / 2
-        return 1 - agreeing > counted_share and not math.isclose(1 - agreeing, counted_share)
+    def is_too_much(gain_db: int) -> bool:
+        # If this gain changes `allowed_share`, then a gain that is this much larger changes `probe_share`.
+        factor = 10 ** (gain_db / 20) * probe_share / allowed_share
+        # On another sample the noise could have the other sign, so both signs count.
+        changed = 1 - sum(errors.metrics_of_noise(sign * factor).get(bar, 0.0) for sign in (1, -1)) / 2
+        return changed > probe_share and not math.isclose(changed, probe_share)
 
-    candidates = range(_LEAST_DB + 1, _MOST_DB + 1)
-    return _LEAST_DB + bisect.bisect_left(candidates, x=True, key=changes_too_many)
-
-
-def _largest_noise(outputs: Calls, floats: Calls) -> list[float]:
-    """Return for each output the size beyond which an error is not rounding noise.
-
-    Such an error mostly comes of a sure answer whose score is clipped at the end of its range. Enlarging it
-    would change an answer that more noise never would.
-    """
-    errors = [
-        [_rms_error(output, exact) for output, exact in zip(of_call, floats_of_call, strict=True)]
-        for of_call, floats_of_call in zip(outputs, floats, strict=True)
-    ]
-    return list(_NOISE_PEAK * np.median(errors, axis=0))
+    gains_db = range(_LEAST_DB + 1, _MOST_DB + 1)
+    return _LEAST_DB + bisect.bisect_left(gains_db, x=True, key=is_too_much)
 
 
 def _rms_error(output: Tensor, exact: Tensor) -> float:
-    if not _has_an_error_to_scale(output, exact):
+    if not _has_an_error_to_change(output, exact):
         return 0.0
     finite = np.isfinite(output.values) & np.isfinite(exact.values)
     return rms(output.values[finite] - exact.values[finite])
 
 
-def _with_scaled_error(outputs: Calls, floats: Calls, factor: float, largest_noise: Sequence[float]) -> Calls:
-    return [
-        [
-            _scaled(output, exact, factor, largest)
-            for output, exact, largest in zip(of_call, floats_of_call, largest_noise, strict=True)
-        ]
-        for of_call, floats_of_call in zip(outputs, floats, strict=True)
-    ]
-
-
-def _scaled(output: Tensor, exact: Tensor, factor: float, largest_noise: float) -> Tensor:
-    """Multiply the error of one output. Integers, and what is not finite in the float model, are kept.
-
-    Of an error beyond `largest_noise`, the excess may be made smaller or change its sign, but does not grow.
-    """
-    if not _has_an_error_to_scale(output, exact):
+def _with_changed_error(output: Tensor, exact: Tensor, position: int, change: _ErrorChange) -> Tensor:
+    """Change the error of one output. Integers, and values that are not finite in both models, are kept."""
+    if not _has_an_error_to_change(output, exact):
         return output
     with np.errstate(all="ignore"):
         error = output.values - exact.values
-        noise = error.clip(-largest_noise, largest_noise)
-        values = exact.values + factor * noise + np.clip(factor, -1, 1) * (error - noise)
-    return replace(output, values=np.where(np.isfinite(exact.values), values, output.values))
+        values = exact.values + change(position, error)
+    return replace(output, values=np.where(np.isfinite(error), values, output.values))
 
 
-def _has_an_error_to_scale(output: Tensor, exact: Tensor) -> bool:
+def _has_an_error_to_change(output: Tensor, exact: Tensor) -> bool:
     return output.values.dtype.kind == "f" and output.values.shape == exact.values.shape

@@ -12,7 +12,7 @@ COUNTING_BARS = (AGREEMENT, "top1")
 _MANY_SAMPLES = 50
 
 
-def counts_many_samples(samples: int, bars: Mapping[str, float]) -> bool:
+def has_many_samples(samples: int, bars: Mapping[str, float]) -> bool:
     """Tell whether the samples are many, and enough for each bar that counts answers to allow a miss."""
     shares = [least for name, least in bars.items() if name in COUNTING_BARS]
     return bool(shares) and samples >= _MANY_SAMPLES and (samples - 1) / samples >= max(shares)

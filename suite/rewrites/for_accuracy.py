@@ -44,7 +44,7 @@ FOR_QUANTIZATION = (
         in_onnx="unused_ranges:trim_unused_ranges_in_onnx",
         purpose=Purpose.ACCURACY,
         needs_quantizer=True,
-        idle_reason="the model can use nearly all of each range that it fits",
+        idle_reason="no activation has a range that a later ReLU or sum leaves unused",
     ),
     Rewrite(
         name="round_by_gptq",

@@ -31,17 +31,18 @@ ONNX_RESCALING_OPS = ("Conv", "Gemm", "MatMul", "Add")
 
 @dataclass(eq=False, kw_only=True)
 class QuantizedActivation:
-    """A computed tensor that is rounded to the integers from 0 to `highest`, with one scale."""
+    """A computed tensor that is rounded to the integers from 0 to `quant_max`, with one scale."""
 
     scale: float
     zero_point: int
-    highest: int
+    quant_max: int
     # Writes a new scale and zero point into the model.
     store: Callable[[float, int], None]
-    # The name of the node that computes the tensor, or nothing if its range may not be changed.
-    producer: str = ""
-    # For each reader that is not a sum: the values that it tells apart.
-    distinguished: list[Interval] = field(default_factory=list)
+    # The name of the node that computes the tensor.
+    producer: str
+    may_change: bool
+    # For each reader that is not a sum: the interval outside which its result no longer changes.
+    needed_by_readers: list[Interval] = field(default_factory=list)
     # For each sum that reads the tensor: the other operand, and the result.
     sums: list[tuple["QuantizedActivation", "QuantizedActivation"]] = field(default_factory=list)
 
@@ -51,7 +52,7 @@ class QuantizedActivation:
 
     @property
     def greatest(self) -> float:
-        return (self.highest - self.zero_point) * self.scale
+        return (self.quant_max - self.zero_point) * self.scale
 
 
 def trim_unused_ranges(activations: Sequence[QuantizedActivation]) -> list[str]:
@@ -65,8 +66,8 @@ def trim_unused_ranges(activations: Sequence[QuantizedActivation]) -> list[str]:
     for activation in reversed(activations):
         least, greatest = used_ranges[activation] = _used_range(activation, used_ranges)
         old_width = activation.greatest - activation.least
-        if activation.producer and 0 < greatest - least < MOST_WIDTH_KEPT * old_width:
-            activation.scale = float(np.float32((greatest - least) / activation.highest))
+        if activation.may_change and 0 < greatest - least < MOST_WIDTH_KEPT * old_width:
+            activation.scale = float(np.float32((greatest - least) / activation.quant_max))
             activation.zero_point = round(-least / activation.scale)
             activation.store(activation.scale, activation.zero_point)
             changed.append(activation.producer)
@@ -80,7 +81,7 @@ def _used_range(
 
     `later_ranges` has the same for the activations that come after this one.
     """
-    needed = [(0.0, 0.0), *activation.distinguished]
+    needed = [(0.0, 0.0), *activation.needed_by_readers]
     for other, total in activation.sums:
         least_total, greatest_total = later_ranges[total]
         # Beyond these ends the sum is outside its own used range, whatever the other operand is.
@@ -98,24 +99,25 @@ def trim_unused_ranges_in_torch(
     activations = {}
     for node in converted.graph.nodes:
         if _torch_op_name(node) == "quantize_per_tensor" and node.args[3] == 0:
-            source, scale, zero_point, _, highest, _ = node.args
-            may_change = _torch_op_name(source) in TORCH_RESCALING_OPS and len(source.users) == 1
+            source, scale, zero_point, _, quant_max, _ = node.args
+            can_rescale = _torch_op_name(source) in TORCH_RESCALING_OPS and len(source.users) == 1
             activations[node] = QuantizedActivation(
                 scale=scale,
                 zero_point=zero_point,
-                highest=highest,
+                quant_max=quant_max,
                 store=partial(_store_in_torch, node),
-                producer=source.name if may_change and (names is None or source.name in names) else "",
+                producer=source.name,
+                may_change=can_rescale and (names is None or source.name in names),
             )
     for quantize, activation in activations.items():
         for dequantize in quantize.users:
             if _torch_op_name(dequantize) != "dequantize_per_tensor":
-                activation.distinguished.append(EVERY_VALUE)
+                activation.needed_by_readers.append(EVERY_VALUE)
             for reader in dequantize.users:
                 if other_and_total := _torch_sum_with(dequantize, reader, activations):
                     activation.sums.append(other_and_total)
                 else:
-                    activation.distinguished.append(_values_that_pass(reader))
+                    activation.needed_by_readers.append(_values_that_pass(reader))
     changed = trim_unused_ranges(list(activations.values()))
     converted.recompile()
     return changed
@@ -161,20 +163,21 @@ def _store_in_torch(quantize: Node, scale: float, zero_point: int) -> None:
 def trim_unused_ranges_in_onnx(
     float_model: ir.Model, quantized: ir.Model, names: Collection[str] | None, calibration: Sequence[Any]
 ) -> list[str]:
-    """Trim the operands of sums. ONNX Runtime's quantizer has already folded each ReLU into a range."""
+    """Trim the operands of sums. This format's quantizer has already folded each ReLU into a range."""
+    quantized.graph.sort()
     activations = {
         node: activation for node in quantized.graph if (activation := _onnx_activation(node, names))
     }
     for quantize, activation in activations.items():
         for dequantize in _onnx_readers(quantize):
             if dequantize is None or dequantize.op_type != "DequantizeLinear":
-                activation.distinguished.append(EVERY_VALUE)
+                activation.needed_by_readers.append(EVERY_VALUE)
                 continue
             for reader in _onnx_readers(dequantize):
                 if reader and (other_and_total := _onnx_sum_with(dequantize, reader, activations)):
                     activation.sums.append(other_and_total)
                 else:
-                    activation.distinguished.append(EVERY_VALUE)
+                    activation.needed_by_readers.append(EVERY_VALUE)
     changed = trim_unused_ranges(list(activations.values()))
     RemoveUnusedNodesPass()(quantized)
     return changed
@@ -188,13 +191,16 @@ def _onnx_activation(node: ir.Node, names: Collection[str] | None) -> QuantizedA
     if scale is None or zero_point is None or scale.size != 1 or zero_point.dtype.kind != "u":
         return None
     source = node.inputs[0].producer()
-    may_change = source and source.op_type in ONNX_RESCALING_OPS and _onnx_readers(source) == [node]
+    can_rescale = (
+        source is not None and source.op_type in ONNX_RESCALING_OPS and _onnx_readers(source) == [node]
+    )
     return QuantizedActivation(
         scale=scale.item(),
         zero_point=zero_point.item(),
-        highest=np.iinfo(zero_point.dtype).max,
+        quant_max=np.iinfo(zero_point.dtype).max,
         store=partial(_store_in_onnx, node, scale.dtype, zero_point.dtype),
-        producer=model_node_of(source) if may_change and (names is None or source.name in names) else "",
+        producer=model_node_of(source) if source else "",
+        may_change=can_rescale and (names is None or source.name in names),
     )
 
 

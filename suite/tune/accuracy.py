@@ -237,7 +237,7 @@ def _gain_to_keep_db(free_move: Move, after: Score, before: Score) -> float:
     """Return the least gain in SQNR for which a free move is kept."""
     if free_move.may_gain_later:
         return -_FREE_GAIN_DB
-    # The SQNR is the worst sample's, and clipping can raise that while it changes more answers of the others.
+    # Clipping can raise the SQNR, above all the worst sample's, while it changes more answers.
     return LARGE_GAIN_DB if after.has_less_headroom_than(before) else _FREE_GAIN_DB
 
 

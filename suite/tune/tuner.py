@@ -13,7 +13,7 @@ from suite.flows.base import precision_of
 from suite.probes.outcome import ProbeResult
 from suite.probes.prober import Prober
 from suite.probes.target import Target
-from suite.records.answers import COUNTING_BARS, counts_many_samples
+from suite.records.answers import COUNTING_BARS, has_many_samples
 from suite.records.identity import ExportedIdentity
 from suite.records.recipe import Recipe
 from suite.records.result import Stage
@@ -135,7 +135,7 @@ class Tuner:
         shares = [least for name, least in bars.items() if name in COUNTING_BARS]
         if not shares:
             return AccuracyGoal()
-        if counts_many_samples(len(self.split.searched), bars):
+        if has_many_samples(len(self.split.searched), bars):
             # A recipe that only just meets the bar here would miss it on every other set of new samples.
             return AccuracyGoal(wanted_db=SOUND_DB, least_headroom_db=KEPT_HEADROOM_DB)
         # A few samples may all meet a bar that counts answers by luck, however noisy the outputs are.

@@ -7,7 +7,7 @@ import torch
 from suite.judge import Tensor
 from suite.judge.accuracy import accuracy
 from suite.pair.headroom import headroom_db
-from suite.records.answers import counts_many_samples
+from suite.records.answers import has_many_samples
 from suite.records.recipe import Recipe
 from suite.records.result import Output, Status
 from suite.tune.accuracy import AccuracyGoal
@@ -35,7 +35,7 @@ def two_classes(samples, seed, miss_rate):
     return exact + [0, 1] * dice.normal(0, deviation, (samples, 1)), exact
 
 
-@pytest.mark.parametrize(("miss_rate", "true_db"), [(0.005, 12), (0.02, 0), (0.04, -6)])
+@pytest.mark.parametrize(("miss_rate", "true_db"), [(0.005, 12), (0.02, 0), (0.08, -12)])
 def test_the_headroom_is_that_of_new_samples(miss_rate, true_db):
     estimates = [headroom_of(*two_classes(100, seed, miss_rate)) for seed in range(20)]
     assert np.mean(estimates) == pytest.approx(true_db, abs=1.5)
@@ -49,10 +49,19 @@ def test_clipped_scores_of_sure_answers_cost_little_headroom():
     assert headroom_of(clipped, exact) == pytest.approx(headroom_of(scores, exact), abs=3)
 
 
-def test_a_few_samples_that_are_far_off_do_cost_headroom():
-    scores, exact = two_classes(100, 0, 0.001)
-    scores[:5, 1] += 100
+@pytest.mark.parametrize("samples", [50, 100])
+@pytest.mark.parametrize("wrong_score", [15.0, 1000.0, np.inf, np.nan])
+def test_a_few_samples_that_are_far_off_leave_no_headroom(samples, wrong_score):
+    scores, exact = two_classes(samples, 0, 0.001)
+    scores[:5, 1] = wrong_score
     assert headroom_of(scores, exact) < 0
+
+
+def test_one_sample_that_is_far_off_takes_half_of_what_the_bar_allows():
+    scores, exact = two_classes(100, 0, 0.005)
+    with_one_wrong = scores.copy()
+    with_one_wrong[0, 1] = 15.0
+    assert headroom_of(with_one_wrong, exact) == pytest.approx(headroom_of(scores, exact) - 6, abs=1)
 
 
 def test_exact_outputs_have_all_the_headroom():
@@ -71,7 +80,7 @@ def test_exact_outputs_have_all_the_headroom():
     ],
 )
 def test_samples_are_many_only_if_each_bar_allows_a_miss(samples, bars, expected):
-    assert counts_many_samples(samples, bars) is expected
+    assert has_many_samples(samples, bars) is expected
 
 
 def simulation(levels_by_call, **fields):
