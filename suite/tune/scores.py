@@ -32,6 +32,8 @@ class Score:
     margin_db: float | None = None
     # The same for the bars that count answers, which only a simulation measures. See `pair/headroom.py`.
     headroom_db: float | None = None
+    # Whether the level is that of many samples' mean error, which says more than a count of near ties does.
+    is_typical: bool = False
     # The share of answers that the run lacks of such a bar, or 0 if it meets them all.
     answers_lacking: float = 0.0
     # Whether the toolchain went wrong, which more bits do not mend.
@@ -60,6 +62,7 @@ class Score:
             level_db=typical.level_db if typical else result.metrics.get("sqnr", level_without_metrics),
             margin_db=margin_db(result.metrics, require),
             headroom_db=result.headroom_db,
+            is_typical=typical is not None,
             answers_lacking=_answers_lacking(result.metrics, require),
             has_fault=has_backend_fault(result),
             is_near_miss=is_near_miss(result, require),
@@ -95,7 +98,8 @@ class Score:
     @property
     def _is_decided_by_luck(self) -> bool:
         is_near_the_bar = self.headroom_db is not None and abs(self.headroom_db) <= _LUCK_DB
-        return is_near_the_bar and not self.has_fault and self.status is not Status.INCONCLUSIVE
+        is_checked = not self.has_fault and self.status is not Status.INCONCLUSIVE
+        return is_checked and (is_near_the_bar or self.is_typical)
 
     def gains_on(self, earlier: "Score", least_db: float) -> bool:
         """Tell whether this score is better by at least `least_db`, or is right where the other was not."""

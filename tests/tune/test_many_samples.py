@@ -113,6 +113,13 @@ def test_a_miss_by_bad_luck_is_met_with_a_small_step():
     assert AccuracyGoal(least_headroom_db=3).shortfall_db(unlucky) == 3
 
 
+def test_a_lucky_count_does_not_outweigh_a_smaller_error():
+    lucky = Score(status=Status.PASS, level_db=31.5, headroom_db=-4, is_typical=True)
+    better = Score(status=Status.MISMATCH, level_db=33.7, headroom_db=-3, is_typical=True)
+    assert better.gains_on(lucky, 1.0)
+    assert not lucky.gains_on(better, 1.0)
+
+
 class ResidualClassifier(torch.nn.Module):
     """A few channels of its branch are far below zero, which costs the others most of their 8 bits."""
 
