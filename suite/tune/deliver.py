@@ -25,6 +25,7 @@ from suite.tune.folder import RECIPE, Placed, TuneFolder
 from suite.tune.scores import TuneAttempt
 from suite.tune.tuner import Tuner
 from suite.tune.verdict import verdict_lines
+from suite.tune.wider_flow import advice_on_16_bits
 
 _CALIBRATION = "calibrated_on.npz"
 _LONGEST_PARAGRAPH = 900
@@ -110,6 +111,7 @@ def deliver(tuner: Tuner, best: TuneAttempt | None, output: TuneFolder) -> tuple
     result = with_speed_bars(built.result, tuner.whole.settings.speed_bars)
     lines = [
         *_report(tuner, built, result, comparison),
+        *advice_on_16_bits(tuner, built.attempt.recipe, built.result),
         "",
         *_files_and_gate(tuner, result, placed, output.path),
     ]
