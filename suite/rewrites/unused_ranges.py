@@ -109,12 +109,12 @@ def trim_unused_ranges_in_torch(
                 producer=source.name,
                 may_change=can_rescale and (names is None or source.name in names),
             )
-    for quantize, activation in activations.items():
-        for dequantize in quantize.users:
-            if _torch_op_name(dequantize) != "dequantize_per_tensor":
+    for quantize_node, activation in activations.items():
+        for dequantize_node in quantize_node.users:
+            if _torch_op_name(dequantize_node) != "dequantize_per_tensor":
                 activation.needed_by_readers.append(EVERY_VALUE)
-            for reader in dequantize.users:
-                if other_and_total := _torch_sum_with(dequantize, reader, activations):
+            for reader in dequantize_node.users:
+                if other_and_total := _torch_sum_with(dequantize_node, reader, activations):
                     activation.sums.append(other_and_total)
                 else:
                     activation.needed_by_readers.append(_values_that_pass(reader))
@@ -154,8 +154,8 @@ def _values_that_pass(reader: Node) -> Interval:
     return EVERY_VALUE
 
 
-def _store_in_torch(quantize: Node, scale: float, zero_point: int) -> None:
-    for node in (quantize, *quantize.users):
+def _store_in_torch(quantize_node: Node, scale: float, zero_point: int) -> None:
+    for node in (quantize_node, *quantize_node.users):
         node.update_arg(1, scale)
         node.update_arg(2, zero_point)
 
@@ -168,13 +168,13 @@ def trim_unused_ranges_in_onnx(
     activations = {
         node: activation for node in quantized.graph if (activation := _onnx_activation(node, names))
     }
-    for quantize, activation in activations.items():
-        for dequantize in _onnx_readers(quantize):
-            if dequantize is None or dequantize.op_type != "DequantizeLinear":
+    for quantize_node, activation in activations.items():
+        for dequantize_node in _onnx_readers(quantize_node):
+            if dequantize_node is None or dequantize_node.op_type != "DequantizeLinear":
                 activation.needed_by_readers.append(EVERY_VALUE)
                 continue
-            for reader in _onnx_readers(dequantize):
-                if reader and (other_and_total := _onnx_sum_with(dequantize, reader, activations)):
+            for reader in _onnx_readers(dequantize_node):
+                if reader and (other_and_total := _onnx_sum_with(dequantize_node, reader, activations)):
                     activation.sums.append(other_and_total)
                 else:
                     activation.needed_by_readers.append(EVERY_VALUE)
@@ -225,11 +225,11 @@ def _onnx_sum_with(
 
 
 def _store_in_onnx(
-    quantize: ir.Node, scale_dtype: np.dtype, integer_dtype: np.dtype, scale: float, zero_point: int
+    quantize_node: ir.Node, scale_dtype: np.dtype, integer_dtype: np.dtype, scale: float, zero_point: int
 ) -> None:
     # Other tensors may share the old parameters, so these nodes get new ones.
-    writer = NodeWriter(quantize)
+    writer = NodeWriter(quantize_node)
     for position, parameter in ((1, np.array(scale, scale_dtype)), (2, np.array(zero_point, integer_dtype))):
         value = writer.constant(parameter)
-        for node in (quantize, *quantize.outputs[0].consumers()):
+        for node in (quantize_node, *quantize_node.outputs[0].consumers()):
             node.replace_input_with(position, value)
