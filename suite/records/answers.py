@@ -14,8 +14,13 @@ _MANY_SAMPLES = 50
 
 def has_many_samples(samples: int, bars: Mapping[str, float]) -> bool:
     """Tell whether the samples are many, and enough for each bar that counts answers to allow a miss."""
-    shares = [least for name, least in bars.items() if name in COUNTING_BARS]
-    return bool(shares) and samples >= _MANY_SAMPLES and (samples - 1) / samples >= max(shares)
+    counts_answers = not bars.keys().isdisjoint(COUNTING_BARS)
+    return counts_answers and samples >= _MANY_SAMPLES and allows_a_miss(samples, bars)
+
+
+def allows_a_miss(answers: float, bars: Mapping[str, float]) -> bool:
+    """Tell whether each bar that counts answers is still met if one of this many answers is wrong."""
+    return all((answers - 1) / answers >= least for name, least in bars.items() if name in COUNTING_BARS)
 
 
 def no_agreement(obstacle: str) -> str:

@@ -46,7 +46,17 @@ def each_torch_node(*ops: str, any_sizes: bool = False) -> Callable[[Callable[[N
 
 def aten_name(node: Node) -> str:
     """Return the name of a node's op without its overload, such as "add", or nothing if it is not ATen's."""
-    return node.target.__name__.partition(".")[0] if getattr(node.target, "namespace", "") == "aten" else ""
+    return _op_name_in("aten", node)
+
+
+def quantizing_op_name(node: Node) -> str:
+    """Return the same for an op that a quantizer has added, such as "dequantize_per_tensor"."""
+    return _op_name_in("quantized_decomposed", node)
+
+
+def _op_name_in(namespace: str, node: Node) -> str:
+    is_in_namespace = getattr(node.target, "namespace", "") == namespace
+    return node.target.__name__.partition(".")[0] if is_in_namespace else ""
 
 
 def has_tensors(node: Node, *, any_sizes: bool) -> bool:

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 from torch.fx import GraphModule, Node
 
 from suite.rewrites.onnx_edits import NodeWriter, model_node_of, stored_input
+from suite.rewrites.torch_edits import aten_name, quantizing_op_name
 
 # The least and the greatest of some values.
 Interval = tuple[float, float]
@@ -98,9 +98,9 @@ def trim_unused_ranges_in_torch(
 ) -> list[str]:
     activations = {}
     for node in converted.graph.nodes:
-        if _torch_op_name(node) == "quantize_per_tensor" and node.args[3] == 0:
+        if quantizing_op_name(node) == "quantize_per_tensor" and node.args[3] == 0:
             source, scale, zero_point, _, quant_max, _ = node.args
-            can_rescale = _torch_op_name(source) in TORCH_RESCALING_OPS and len(source.users) == 1
+            can_rescale = aten_name(source) in TORCH_RESCALING_OPS and len(source.users) == 1
             activations[node] = QuantizedActivation(
                 scale=scale,
                 zero_point=zero_point,
@@ -111,7 +111,7 @@ def trim_unused_ranges_in_torch(
             )
     for quantize_node, activation in activations.items():
         for dequantize_node in quantize_node.users:
-            if _torch_op_name(dequantize_node) != "dequantize_per_tensor":
+            if quantizing_op_name(dequantize_node) != "dequantize_per_tensor":
                 activation.needed_by_readers.append(EVERY_VALUE)
             for reader in dequantize_node.users:
                 if other_and_total := _torch_sum_with(dequantize_node, reader, activations):
@@ -123,20 +123,16 @@ def trim_unused_ranges_in_torch(
     return changed
 
 
-def _torch_op_name(node: Any) -> str:
-    """Return the name of a node's op without its namespace and overload, or nothing if it calls none."""
-    target = getattr(node, "target", None)
-    return target.overloadpacket.__name__ if isinstance(target, torch._ops.OpOverload) else ""
-
-
 def _torch_sum_with(
     operand: Node, reader: Node, activations: Mapping[Node, QuantizedActivation]
 ) -> tuple[QuantizedActivation, QuantizedActivation] | None:
     """Return the other operand and the result, if a reader is a plain sum of which all are quantized."""
-    if _torch_op_name(reader) not in ("add", "add_") or reader.kwargs or len(reader.users) != 1:
+    if aten_name(reader) not in ("add", "add_") or reader.kwargs or len(reader.users) != 1:
         return None
     others = [argument for argument in reader.args if argument is not operand]
-    if len(others) != 1 or _torch_op_name(others[0]) != "dequantize_per_tensor":
+    if len(others) != 1 or not isinstance(others[0], Node):
+        return None
+    if quantizing_op_name(others[0]) != "dequantize_per_tensor":
         return None
     other, total = activations.get(others[0].args[0]), activations.get(next(iter(reader.users)))
     return (other, total) if other and total and other is not activations[operand.args[0]] else None
@@ -144,7 +140,7 @@ def _torch_sum_with(
 
 def _values_that_pass(reader: Node) -> Interval:
     """Return the interval to which a node clips its input, which for most ops is no bound."""
-    match _torch_op_name(reader).removesuffix("_"), reader.args[1:]:
+    match aten_name(reader).removesuffix("_"), reader.args[1:]:
         case "relu", ():
             return 0.0, math.inf
         case "relu6", ():

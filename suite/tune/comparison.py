@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 from suite.core.errors import OutOfTime, UsageError
 from suite.flows import float_flow, flow_named
+from suite.probes.prober import Prober
 from suite.probes.target import Target
 from suite.records.answers import AGREEMENT
 from suite.records.recipe import Purpose, Recipe
 from suite.records.result import REQUIREMENT, Result
-from suite.records.runs import command_for, pinned_target
+from suite.records.runs import Settings, command_for, pinned_target
 from suite.report import speed
 from suite.report.accuracy import shown_metrics
 from suite.report.answers import percent
@@ -86,9 +87,14 @@ def _result_of(tuner: Tuner, flow: str, recipe: Recipe, calls: Sequence[int]) ->
     result = earlier.result
     if estimates and result.estimate is None and result.partitions:
         tuner.say(f"Estimating {flow}, for comparison")
-        unbarred = replace(target, settings=replace(target.settings, require={}))
-        result = replace(result, cost=prober.probe(unbarred, None, only_estimate=True).result.cost)
+        result = replace(result, cost=estimate_only(prober, target).cost)
     return result
+
+
+def estimate_only(prober: Prober, target: Target) -> Result:
+    """Lower a pair and estimate its speed. It is not run, so no bar of --require applies."""
+    unbarred = replace(target, settings=replace(target.settings, require={}))
+    return prober.probe(unbarred, None, only_estimate=True).result
 
 
 def table_lines(comparison: TuneComparison, bars: Mapping[str, float]) -> list[str]:
@@ -134,7 +140,7 @@ def _speed_cells(result: Result) -> list[str]:
     latency = speed.latency_text(result.cost) if result.cost else "-"
     if result.cost and result.cost.latency_ms is None and result.cost.cycles:
         latency = f"{result.cost.cycles:,} cycles"
-    return [latency, str(result.partitions), str(_cpu_ops(result)), speed.size_text(result.artifact_bytes)]
+    return [latency, str(result.partitions), str(cpu_ops(result)), speed.size_text(result.artifact_bytes)]
 
 
 def advice_on_fp16(comparison: TuneComparison, whole: Target) -> list[str]:
@@ -147,14 +153,19 @@ def advice_on_fp16(comparison: TuneComparison, whole: Target) -> list[str]:
     reason = _speed_of_fp16(in_float, tuned) if tuned.status.is_right else "no quantized model was verified"
     if not reason:
         return []
-    settings = replace(whole.settings, recipe=None, flow_options=in_float.flow_options)
-    command = command_for(pinned_target(in_float), in_float.flow, in_float.id, settings, "tune")
+    command = command_to_tune(in_float, replace(whole.settings, recipe=None))
     return [f"fp16 is the better choice here: it is accurate enough, and {reason}.", f"in fp16: {command}"]
+
+
+def command_to_tune(other: Result, settings: Settings) -> str:
+    """Return the command that tunes the model in the flow of another result, with that flow's options."""
+    settings = replace(settings, flow_options=other.flow_options)
+    return command_for(pinned_target(other), other.flow, other.id, settings, "tune")
 
 
 def _speed_of_fp16(in_float: Result, tuned: Result) -> str:
     """Say as a clause that fp16 is at least as fast as the tuned model, or return "" if that is not known."""
-    if _cpu_ops(in_float) > _cpu_ops(tuned) or not (in_float.cost and tuned.cost):
+    if cpu_ops(in_float) > cpu_ops(tuned) or not (in_float.cost and tuned.cost):
         return ""
     float_cost, tuned_cost = in_float.cost, tuned.cost
     if float_cost.latency_ms is not None and tuned_cost.latency_ms is not None:
@@ -173,5 +184,5 @@ def _speed_of_fp16(in_float: Result, tuned: Result) -> str:
     return clause
 
 
-def _cpu_ops(result: Result) -> int:
+def cpu_ops(result: Result) -> int:
     return sum(result.fallback_ops.values())

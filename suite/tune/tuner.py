@@ -13,7 +13,7 @@ from suite.flows.base import precision_of
 from suite.probes.outcome import ProbeResult
 from suite.probes.prober import Prober
 from suite.probes.target import Target
-from suite.records.answers import COUNTING_BARS, has_many_samples
+from suite.records.answers import COUNTING_BARS, allows_a_miss, has_many_samples
 from suite.records.identity import ExportedIdentity
 from suite.records.recipe import Recipe
 from suite.records.result import Stage
@@ -132,15 +132,13 @@ class Tuner:
         if not bars:
             # A simulation below this would be checked too coarsely to be called right.
             return AccuracyGoal(least_db=SOUND_DB)
-        shares = [least for name, least in bars.items() if name in COUNTING_BARS]
-        if not shares:
+        if bars.keys().isdisjoint(COUNTING_BARS):
             return AccuracyGoal()
         if has_many_samples(len(self.split.searched), bars):
             # A recipe that only just meets the bar here would miss it on every other set of new samples.
             return AccuracyGoal(wanted_db=SOUND_DB, least_headroom_db=KEPT_HEADROOM_DB)
         # A few samples may all meet a bar that counts answers by luck, however noisy the outputs are.
-        answers = max(self._searched_answers, 1)
-        allows_no_miss = (answers - 1) / answers < max(shares)
+        allows_no_miss = not allows_a_miss(max(self._searched_answers, 1), bars)
         return AccuracyGoal(
             wanted_db=SOUND_DB,
             least_headroom_db=_HEADROOM_FOR_FEW_ANSWERS_DB if allows_no_miss else 0.0,

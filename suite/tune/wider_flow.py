@@ -10,8 +10,8 @@ from suite.flows import flow_named, siblings
 from suite.flows.base import precision_of
 from suite.records.recipe import Purpose, Recipe
 from suite.records.result import Result
-from suite.records.runs import command_for, pinned_target
 from suite.report import speed
+from suite.tune.comparison import command_to_tune, cpu_ops, estimate_only
 from suite.tune.tuner import Tuner
 
 
@@ -22,10 +22,9 @@ def advice_on_16_bits(tuner: Tuner, recipe: Recipe, tuned: Result) -> list[str]:
     if wider is None or tuned.cost is None or len(other_layers) == len(recipe.layers):
         return []
     target = replace(tuner.target(replace(recipe, layers=other_layers)), flow=wider)
-    unbarred = replace(target, settings=replace(target.settings, require={}))
     tuner.say(f"Estimating {wider}, for comparison")
     try:
-        estimated = tuner.prober.probe(unbarred, None, only_estimate=True).result
+        estimated = estimate_only(tuner.prober, target)
         if not (estimated.cost and _is_faster(estimated, tuned)):
             return []
         simulated = tuner.prober.probe(target, None, simulate=True).result
@@ -34,12 +33,11 @@ def advice_on_16_bits(tuner: Tuner, recipe: Recipe, tuned: Result) -> list[str]:
         return []
     if not simulated.status.is_right:
         return []
-    settings = replace(tuner.whole.settings, flow_options=simulated.flow_options)
     return [
         f"{wider} may be the better choice. With no layer raised, its simulation is accurate enough, "
         f"and it is estimated at {speed.latency_text(estimated.cost)}, against "
         f"{speed.latency_text(tuned.cost)}. It has not been run on HTP.",
-        f"in 16 bits: {command_for(pinned_target(simulated), wider, simulated.id, settings, 'tune')}",
+        f"in 16 bits: {command_to_tune(simulated, tuner.whole.settings)}",
     ]
 
 
@@ -61,4 +59,4 @@ def _is_faster(one: Result, other: Result) -> bool:
     one_ms, other_ms = (result.cost.latency_ms if result.cost else None for result in (one, other))
     if one_ms is None or other_ms is None:
         return False
-    return one_ms < other_ms and sum(one.fallback_ops.values()) <= sum(other.fallback_ops.values())
+    return one_ms < other_ms and cpu_ops(one) <= cpu_ops(other)

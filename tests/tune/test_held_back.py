@@ -1,7 +1,5 @@
 """`tune` verifies on samples that neither calibration nor the search has seen, or says that it did not."""
 
-from contextlib import closing
-
 import numpy as np
 import onnx
 import pytest
@@ -9,7 +7,6 @@ import torch
 
 from suite.graph.nodes import Cut
 from suite.probes.failure import Failure
-from suite.probes.prober import Prober
 from suite.probes.target import Target
 from suite.records.answers import TaskRecord
 from suite.records.identity import Identity
@@ -85,14 +82,6 @@ def test_a_limit_is_not_blamed_on_the_samples():
     split = split_samples(given, quantizes=True)
     (line,) = verdict_lines(result(status="oom"), split, given, on_held_back=True, out_of_time=False)
     assert "Raise --memory-limit" in line
-
-
-@pytest.fixture(scope="module")
-def prober(tmp_path_factory):
-    with closing(
-        Prober([FLOW], ["suite.sources.onnx_model"], tmp_path_factory.mktemp("cache"), {})
-    ) as shared:
-        yield shared
 
 
 def tuner_of(prober, folder, samples):

@@ -1,13 +1,11 @@
 """`tune` names the 16-bit flow only if that is accurate enough and faster than the mixed model."""
 
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 
-from suite.probes.prober import Prober
 from suite.probes.target import Target
 from suite.records.recipe import Purpose, Recipe, RecipeEntry
 from suite.records.runs import Settings
@@ -16,14 +14,6 @@ from suite.tune.tuner import Tuner
 from suite.tune.wider_flow import advice_on_16_bits
 
 FLOW = "ort_qnn_8a8w"
-
-
-@pytest.fixture(scope="module")
-def prober(tmp_path_factory):
-    with closing(
-        Prober([FLOW], ["suite.sources.onnx_model"], tmp_path_factory.mktemp("cache"), {})
-    ) as shared:
-        yield shared
 
 
 @pytest.mark.full
