@@ -124,7 +124,6 @@ class Parts:
 
     def _size_violations(self, error: Array) -> Iterator[Violation]:
         """Yield a violation for each division in which the error of some part is too large."""
-        noises = _QUANTIZED_NOISES if self.step_noise else _NOISES
         fewest_values = FEWEST_VALUES if self.final and len(self.deviations) < _MANY_TRIALS else 1
         noise_power = self._noise_power
         if self.step_noise:
@@ -137,6 +136,7 @@ class Parts:
             signal_energy = division.energies(self.reference)
             error_energy = division.energies(error)
             noise_energy = division.sums(noise_power)
+            noises = _quantized_noises(division) if self.step_noise else _NOISES
             allowed_energy = np.maximum(_PART_FLOOR**2 * signal_energy, noises**2 * noise_energy)
             can_be_judged = (signal_energy > 0) & (division.counts >= fewest_values)
             if fewest_values > 1:
@@ -217,6 +217,16 @@ class Parts:
             region = Region(axis=axis, ranges=[[0, length]])
             return Violation(kind=Check.SHIFT, region=region, measured=shift, bound=float(limit))
         return None
+
+
+def _quantized_noises(division: Division) -> Array:
+    """Return how many noises each part of a quantized output may be off by.
+
+    One of a classifier's thousand logits soon passes a bound that suits a single value. The chance that
+    `k` values are off by `z` noises falls about as `exp(-k z**2 / 2)`. So each part gets enough more that
+    a chance failure among all the parts is as rare as one in a single part.
+    """
+    return np.sqrt(_QUANTIZED_NOISES**2 + 2 * np.log(division.count) / np.maximum(division.counts, 1))
 
 
 def _energy_db(signal_energies: Array, noise_energies: Array) -> float:

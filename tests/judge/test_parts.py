@@ -232,3 +232,35 @@ def test_one_computed_value_among_tiny_copied_ones_may_be_as_far_off_as_its_neig
 )
 def test_a_fault_in_such_a_cache_is_still_caught(spoil):
     assert cache_violation(spoil).kind is Check.SQNR
+
+
+def logits_violation(dice, *, classes=1000, fault=0.0):
+    """Judge one call of an 8-bit classifier whose noise is 1, and whose first logit may be off by `fault`."""
+    reference = dice.normal(size=(1, classes)) * 10
+    reference[0, 0] = 10.0
+    error, *jittered = dice.normal(size=(18, 1, classes))
+    if fault:
+        error[0, 0] = fault
+    parts = Parts(
+        judged=np.ones(reference.shape, bool),
+        reference=reference,
+        # Rounding to fp16 leaves next to no error, beside that of the runs on moved inputs.
+        deviations=[*np.zeros_like(jittered), *jittered],
+        step_noise=0.1,
+        least_noise=0.0,
+        simulated=False,
+        final=True,
+        jittered_count=len(jittered),
+    )
+    return parts.violation(error)
+
+
+def test_none_of_a_thousand_noisy_logits_fails_by_chance():
+    dice = np.random.default_rng(0)
+    assert not any(logits_violation(dice) for _ in range(300))
+
+
+@pytest.mark.parametrize(("classes", "fault"), [(1000, 6.0), (1000, -6.0), (100, 6.0)])
+def test_one_wrong_logit_among_noisy_ones_is_named(classes, fault):
+    region = logits_violation(np.random.default_rng(0), classes=classes, fault=fault).region
+    assert (region.axis, region.ranges) == (1, [[0, 1]])
