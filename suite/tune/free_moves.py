@@ -64,9 +64,13 @@ def free_moves(flow: Flow, fitting: Collection[str]) -> Iterator[Move]:
         yield _SEARCHED_WEIGHTS.move()
     for name in sorted(rewrites, key=lambda name: name != _LIKELIEST_OTHER_REWRITE):
         yield rewrites[name]
-    yield replace(_HISTOGRAM.move(), narrows="activations")
+    histogram = replace(_HISTOGRAM.move(), narrows="activations")
+    yield histogram
     if slow:
         yield slow
+        if precision_of(flow).activation_bits == 8:
+            # The weights' error, which that move shrinks, may have hidden what finer activations gain.
+            yield histogram
 
 
 def rewrites_that_may_help(prober: Prober, target: Target) -> list[str]:

@@ -86,6 +86,19 @@ def test_gptq_is_tried_last_and_is_kept_until_more_bits_can_show_its_gain(gptq_d
     assert bench.simulated.index("histogram") < bench.simulated.index("round_by_gptq")
 
 
+def test_histogram_calibration_is_tried_again_once_gptq_has_shrunk_the_error_that_hid_its_gain():
+    table = {
+        "": lossy(28),
+        "per_channel": lossy(20),
+        "histogram": lossy(28.4),
+        "round_by_gptq": lossy(34),
+        "histogram round_by_gptq": right(36.5),
+        "round_by_gptq a:float": right(37),
+    }
+    bench = TableBench(table, table, fitting=["round_by_gptq"], losses="a", bits=8)
+    assert recipe_from(bench) == "histogram round_by_gptq"
+
+
 def test_a_few_easy_answers_are_no_reason_to_spend_time_on_gptq():
     table = dict.fromkeys(["", "per_channel"], right(20, headroom_db=18))
     bench = TableBench(table, table, fitting=["round_by_gptq"])

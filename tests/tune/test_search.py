@@ -101,7 +101,7 @@ class TableBench:
         return TuneAttempt(recipe=recipe, score=score, simulated=simulated)
 
     def free_moves(self):
-        return free_moves.free_moves(flow_named("qnn_16a8w"), self.fitting)
+        return free_moves.free_moves(flow_named(f"qnn_{self.bits}a8w"), self.fitting)
 
     def may_help(self, move, attempt):
         return True
