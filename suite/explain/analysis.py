@@ -56,7 +56,8 @@ def analyse(tapping: Tapping, send: Send) -> None:
     bits = Precision.named(flow_named(tapping.request.pair.flow).precision).activation_bits
     calibrated_peaks = _calibrated_peaks(job, taps) if bits else {}
     float_nodes = job.recipe.nodes("float", "cpu")
-    diagnosis = Diagnosis(taps, exact, calibrated_peaks, bits, simulation.own_db.keys(), float_nodes)
+    measured = {*simulation.own_db, *backend.own_db}
+    diagnosis = Diagnosis(taps, exact, calibrated_peaks, bits, measured, float_nodes)
     diagnosed = {
         step.name: diagnosis.of(step, errors_of[step.name].own_db[step.name], on_backend=step.name in faulty)
         for step in _steps_to_blame(taps.steps, effects)
@@ -77,7 +78,12 @@ def analyse(tapping: Tapping, send: Send) -> None:
         )
         for step in taps.steps
     ]
-    send(analysis=Analysis(layers, _grouped(diagnosed, effects, layers), effects_left_out))
+    tappable = set(taps.tappable(exact))
+    fused = {step.name for step in taps.steps if tappable.intersection(step.results)} - measured
+    culprits = [
+        replace(culprit, reach=_reach_of(culprit, layers, fused)) for culprit in _grouped(diagnosed, effects)
+    ]
+    send(analysis=Analysis(layers, culprits, effects_left_out))
 
 
 def _faulty_nodes(simulation: NodeErrors, backend: NodeErrors) -> set[str]:
@@ -164,9 +170,7 @@ def _calibrated_peaks(job: PairJob, taps: Taps) -> dict[str, float]:
     return peaks
 
 
-def _grouped(
-    diagnosed: Mapping[str, Culprit], effects: Mapping[str, float], layers: Sequence[Layer]
-) -> list[Culprit]:
+def _grouped(diagnosed: Mapping[str, Culprit], effects: Mapping[str, float]) -> list[Culprit]:
     """Make one culprit of the nodes that one node harms in one way. Return the worst culprits first."""
     groups = defaultdict(list)
     for node, culprit in diagnosed.items():
@@ -177,12 +181,21 @@ def _grouped(
         nodes = list(dict.fromkeys(name for node in harmed for name in diagnosed[node].nodes))
         effect_db = _joint_effect([effects[node] for node in harmed])
         culprits.append(replace(worst, nodes=nodes, effect_db=effect_db))
-    culprits.sort(key=lambda culprit: culprit.effect_db or 0.0)
-    return [replace(culprit, reach=_with_readers(set(culprit.nodes), layers)) for culprit in culprits]
+    return sorted(culprits, key=lambda culprit: culprit.effect_db or 0.0)
 
 
-def _with_readers(nodes: set[str], layers: Sequence[Layer]) -> list[str]:
-    return [layer.name for layer in layers if layer.name in nodes or nodes.intersection(layer.reads)]
+def _reach_of(culprit: Culprit, layers: Sequence[Layer], fused: Collection[str]) -> list[str]:
+    """Return a culprit's nodes, with those that are fused into them and those that read their results.
+
+    A `fused` node has no measured value, so its error shows in the node after it. The error of a ReLU is
+    mostly that of the convolution before it, for example, and stays unless that convolution is raised too.
+    """
+    nodes = set(culprit.nodes)
+    with_fused = set(nodes)
+    for layer in reversed(layers):
+        if layer.name in with_fused:
+            with_fused.update(maker for maker in layer.reads if maker in fused)
+    return [layer.name for layer in layers if layer.name in with_fused or nodes.intersection(layer.reads)]
 
 
 def _joint_effect(effects: Sequence[float]) -> float:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from suite.explain.batch_norms import folded_norms, is_layer, with_norm_folded
 from suite.explain.layers import Cause, Culprit
 from suite.graph.nodes import Step
 from suite.graph.taps import Taps, Values
@@ -93,20 +94,21 @@ class Diagnosis:
         exact: Values,
         calibrated_peaks: Mapping[str, float],
         bits: int | None,
-        simulated_nodes: Collection[str],
+        measured_nodes: Collection[str],
         float_nodes: Collection[str] = (),
     ) -> None:
         """`bits` is the width of the flow's activations, and None in a float flow.
 
-        `float_nodes` are those that a recipe keeps from being quantized.
+        `measured_nodes` have a tapped value. `float_nodes` are those that a recipe leaves unquantized.
         """
         self._taps = taps
         self._exact = exact
         self._calibrated_peaks = calibrated_peaks
         self._bits = bits
-        self._simulated_nodes = simulated_nodes
+        self._measured_nodes = measured_nodes
         self._float_nodes = set(float_nodes)
         self._makers = {name: step for step in taps.steps for name in step.results}
+        self._folded_norms = folded_norms(taps)
         # Each blamed node is followed back through the same values, so each value is looked at only once.
         self._peak = cache(self._peak_of)
         self._has_fill = cache(self._holds_a_fill)
@@ -131,7 +133,9 @@ class Diagnosis:
             culprit = self._overflow_or_fault(step, result, own_db)
         else:
             culprit = self._quantization_loss(step, result, self._bits)
-        return culprit or _culprit(Cause.ROUNDING, [step], f"its rounding gives {own_db:.0f} dB")
+        return culprit or _culprit(
+            Cause.ROUNDING, self._from_its_layer(step), f"its rounding gives {own_db:.0f} dB"
+        )
 
     def _mask(self, step: Step, result: str, bits: int) -> Culprit | None:
         """Blame a mask's fill in the step's result or inputs, which stretches their quantized range."""
@@ -187,7 +191,7 @@ class Diagnosis:
         detail = f"the backend computes it at {own_db:.0f} dB from the values it is given"
         if largest**2 > FP16_MAX:
             detail += f". Its inputs reach {largest:.3g}, so a sum of squares in it may overflow"
-        return _culprit(Cause.BACKEND, [step], detail)
+        return _culprit(Cause.BACKEND, self._from_its_layer(step), detail)
 
     def _quantization_loss(self, step: Step, result: str, bits: int) -> Culprit | None:
         """Blame the first that applies of narrow calibration, an outlier channel and uneven weights."""
@@ -231,13 +235,21 @@ class Diagnosis:
     def _uneven_weights(self, step: Step) -> Culprit | None:
         """Blame weights whose channels differ too much to share a scale."""
         for owner in self._with_fused_steps(step):
-            constants = (self._constant(name) for name in owner.reads())
-            weights = [tensor for tensor in constants if tensor is not None and tensor.ndim > 1]
+            weights = [tensor for tensor in self._constants_of(owner) if tensor.ndim > 1]
+            if norm := self._folded_norms.get(owner.name):
+                weights = [with_norm_folded(owner, weight, self._constants_of(norm)) for weight in weights]
             ratio = max((_largest_channel(weight).ratio for weight in weights), default=0.0)
             if ratio >= _UNEVEN_WEIGHTS:
                 detail = f"one channel of its weights is {ratio:.0f} times as large as the median one"
+                if norm:
+                    detail = f"with its batch norm folded in, {detail}"
                 return _culprit(Cause.WEIGHTS, [step] if owner is step else [owner, step], detail)
         return None
+
+    def _from_its_layer(self, step: Step) -> list[Step]:
+        """Return the step, after any layer that is fused into it. That layer does most of the work."""
+        layer = next(filter(is_layer, self._with_fused_steps(step)), step)
+        return [step] if layer is step else [layer, step]
 
     def _with_fused_steps(self, step: Step) -> Iterator[Step]:
         """Yield the step, and then those fused into it. They had no tap, so their error shows in this one."""
@@ -247,7 +259,7 @@ class Diagnosis:
             current = waiting.popleft()
             yield current
             for maker in self.makers_of(current):
-                if maker.name not in self._simulated_nodes and maker.name not in visited:
+                if maker.name not in self._measured_nodes and maker.name not in visited:
                     visited.add(maker.name)
                     waiting.append(maker)
 
@@ -285,6 +297,9 @@ class Diagnosis:
         """Tell whether a value has an outlier channel that could have grown into one of this size."""
         is_large = self._peak(name) >= size * _OUTLIER_SHARE
         return is_large and self._largest_channel(name).ratio >= _UNEVEN
+
+    def _constants_of(self, step: Step) -> list[torch.Tensor]:
+        return [tensor for name in step.reads() if (tensor := self._constant(name)) is not None]
 
     def _constant(self, name: str) -> torch.Tensor | None:
         """Return a value that is stored, or computed only from stored ones. Any other gives None."""

@@ -1,14 +1,13 @@
 """Tells the error that each node makes from the error that it inherits. Runs in the child."""
 
 import re
-from collections import defaultdict
 from pathlib import Path
 
 import torch
 
 from suite.explain.diagnosis import fill_of, is_fill
 from suite.flows.base import Tensors
-from suite.graph.nodes import Step
+from suite.graph.nodes import Step, readers_by_value
 from suite.graph.taps import Taps, Values
 from suite.judge.bounds import FP16_MAX, decibels
 from suite.judge.outputs import measure
@@ -81,10 +80,7 @@ def _comparable_values(file: Path, taps: Taps, exact: Values) -> Values:
 
 def _clipped_early(taps: Taps, values: Values, exact: Values) -> list[str]:
     """Return the values into whose range the quantizer has folded the ReLU after them, which is no error."""
-    readers = defaultdict(list)
-    for step in taps.steps:
-        for name in step.reads():
-            readers[name].append(step)
+    readers = readers_by_value(taps.steps)
 
     def clips_the_error_away(reader: Step, name: str) -> bool:
         clipped = reader.results[0]

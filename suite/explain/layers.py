@@ -59,7 +59,8 @@ class Culprit:
     effect_db: float | None = None
     # What is wrong, as a clause.
     detail: str
-    # `nodes` and the nodes that read their results. A recipe must raise all of these to be rid of the error.
+    # `nodes`, with the nodes that are fused into them and those that read their results. A recipe must raise
+    # all of these to be rid of the error.
     reach: Sequence[str] = ()
     # Whether a cut of these nodes fails as the model does, with nothing tapped.
     reproduced: bool = False

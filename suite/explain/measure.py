@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from suite.explain.batch_norms import folded_norms
 from suite.explain.layers import Tapping
 from suite.flows import flow_named
 from suite.flows.base import Flow, Tensors, precision_of
@@ -40,7 +41,7 @@ def tap(tapping: Tapping, send: Send) -> None:
     """
     whole_job, taps, inputs = open_taps(tapping, send)
     flow = flow_named(tapping.request.pair.flow)
-    fused_nodes = flow.fused_nodes(whole_job)
+    fused_nodes = {*flow.fused_nodes(whole_job), *folded_norms(taps)}
     fused_values = {name for step in taps.steps if step.name in fused_nodes for name in step.results}
     names = [name for name in taps.tappable(taps.evaluate(inputs, {})[0]) if name not in fused_values]
     if not names:

@@ -1,6 +1,7 @@
 """A model as a list of steps, a cut of those steps, and the small model that a cut makes."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -89,6 +90,15 @@ class Step:
         """Return the op's name without its overload, its in-place mark and its number of dimensions."""
         name = self.op.split(".")[1] if "." in self.op else self.op
         return re.sub(r"[123]d", "", name.strip("_")) or name
+
+
+def readers_by_value(steps: Sequence[Step]) -> Mapping[str, list[Step]]:
+    """Return the steps that read each value. A value that no step reads gives an empty list."""
+    readers = defaultdict(list)
+    for step in steps:
+        for name in step.reads():
+            readers[name].append(step)
+    return readers
 
 
 def values_that_vary(steps: Iterable[Step], sources: Iterable[str]) -> set[str]:
