@@ -53,11 +53,14 @@ def analyse(tapping: Tapping, send: Send) -> None:
         taps.steps, effects, {node for node in faulty if backend.own_db[node] < _GROSS_DB}
     )
 
-    bits = Precision.named(flow_named(tapping.request.pair.flow).precision).activation_bits
+    flow = flow_named(tapping.request.pair.flow)
+    bits = Precision.named(flow.precision).activation_bits
     calibrated_peaks = _calibrated_peaks(job, taps) if bits else {}
     float_nodes = job.recipe.nodes("float", "cpu")
     measured = {*simulation.own_db, *backend.own_db}
-    diagnosis = Diagnosis(taps, exact, calibrated_peaks, bits, measured, float_nodes)
+    diagnosis = Diagnosis(
+        taps, exact, calibrated_peaks, bits, measured, float_nodes, flow.per_channel_layers(job)
+    )
     diagnosed = {
         step.name: diagnosis.of(step, errors_of[step.name].own_db[step.name], on_backend=step.name in faulty)
         for step in _steps_to_blame(taps.steps, effects)

@@ -12,23 +12,24 @@ import torch
 from suite.graph.nodes import Step, readers_by_value
 from suite.graph.taps import Taps
 
-# These match the ops' names in both PyTorch and ONNX.
-_LAYER = re.compile("conv|linear|gemm", re.IGNORECASE)
+# This matches the ops' names in both PyTorch and ONNX.
 _BATCH_NORM = re.compile("batch_?norm", re.IGNORECASE)
 # The default in both formats. A norm's own matters only in a channel that hardly varies.
 _EPSILON = 1e-5
 
 
-def is_layer(step: Step) -> bool:
-    """Tell whether a step is a convolution or a linear layer."""
-    return bool(_LAYER.match(step.family))
+def layer_kind(step: Step) -> str:
+    """Return "conv" for a convolution, "linear" for a linear layer, and nothing for any other step."""
+    if step.family.lower().startswith("conv"):
+        return "conv"
+    return "linear" if step.family in ("linear", "Gemm", "MatMul") else ""
 
 
 def folded_norms(taps: Taps) -> dict[str, Step]:
     """Return each batch norm that is the only reader of a layer's result, by the name of that layer."""
     readers = readers_by_value(taps.steps)
     norms = {}
-    for layer in filter(is_layer, taps.steps):
+    for layer in filter(layer_kind, taps.steps):
         match [reader for value in layer.results for reader in readers[value]]:
             case [norm] if _BATCH_NORM.search(norm.family) and set(layer.results).isdisjoint(taps.outputs):
                 norms[layer.name] = norm
@@ -47,6 +48,7 @@ def with_norm_folded(layer: Step, weight: torch.Tensor, stored: Sequence[torch.T
             gains = torch.rsqrt(variance + _EPSILON)
         case _:
             return weight
-    if "transpose" in layer.family.lower() or len(gains) != len(weight):
+    has_inputs_first = layer.family == "MatMul" or "transpose" in layer.family.lower()
+    if has_inputs_first or len(gains) != len(weight):
         return weight
     return weight * gains.reshape(-1, *[1] * (weight.ndim - 1))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from suite.explain.batch_norms import folded_norms, is_layer, with_norm_folded
+from suite.explain.batch_norms import folded_norms, layer_kind, with_norm_folded
 from suite.explain.layers import Cause, Culprit
 from suite.graph.nodes import Step
 from suite.graph.taps import Taps, Values
@@ -96,10 +96,12 @@ class Diagnosis:
         bits: int | None,
         measured_nodes: Collection[str],
         float_nodes: Collection[str] = (),
+        per_channel_layers: Collection[str] = (),
     ) -> None:
         """`bits` is the width of the flow's activations, and None in a float flow.
 
         `measured_nodes` have a tapped value. `float_nodes` are those that a recipe leaves unquantized.
+        `per_channel_layers` are the kinds of layer whose weights have a scale for each channel already.
         """
         self._taps = taps
         self._exact = exact
@@ -107,6 +109,7 @@ class Diagnosis:
         self._bits = bits
         self._measured_nodes = measured_nodes
         self._float_nodes = set(float_nodes)
+        self._per_channel_layers = per_channel_layers
         self._makers = {name: step for step in taps.steps for name in step.results}
         self._folded_norms = folded_norms(taps)
         # Each blamed node is followed back through the same values, so each value is looked at only once.
@@ -235,6 +238,8 @@ class Diagnosis:
     def _uneven_weights(self, step: Step) -> Culprit | None:
         """Blame weights whose channels differ too much to share a scale."""
         for owner in self._with_fused_steps(step):
+            if layer_kind(owner) in self._per_channel_layers:
+                return None
             weights = [tensor for tensor in self._constants_of(owner) if tensor.ndim > 1]
             if norm := self._folded_norms.get(owner.name):
                 weights = [with_norm_folded(owner, weight, self._constants_of(norm)) for weight in weights]
@@ -248,7 +253,7 @@ class Diagnosis:
 
     def _from_its_layer(self, step: Step) -> list[Step]:
         """Return the step, after any layer that is fused into it. That layer does most of the work."""
-        layer = next(filter(is_layer, self._with_fused_steps(step)), step)
+        layer = next(filter(layer_kind, self._with_fused_steps(step)), step)
         return [step] if layer is step else [layer, step]
 
     def _with_fused_steps(self, step: Step) -> Iterator[Step]:

@@ -263,6 +263,10 @@ class Flow(ABC):
         """Return the nodes that the flow fuses away before it quantizes, whose values cannot be seen."""
         return ()
 
+    def per_channel_layers(self, job: Job) -> Collection[str]:
+        """Return which of "conv" and "linear" the quantizer gives a weight scale for each output channel."""
+        return ()
+
     def saving(self, path: str) -> Snippet:
         """Return the snippet that saves the artifact to the expression `path`. Only recipes need it."""
         raise NotImplementedError

@@ -68,12 +68,23 @@ def test_weights_that_a_norm_evens_out_are_not_blamed(lowercheck, tmp_path, flow
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("as_onnx", [False, True])
+@pytest.mark.parametrize(
+    ("flow", "as_onnx", "cause"),
+    [
+        ("ort_qnn_16a8w", False, "weights"),
+        ("ort_qnn_16a8w", True, "weights"),
+        # This flow gives each channel of a convolution its own scale, so that advice would not help.
+        ("qnn_16a8w", False, "rounding"),
+    ],
+)
 @torch.no_grad()
-def test_weights_that_a_norm_makes_uneven_are_blamed_on_their_layer(lowercheck, tmp_path, as_onnx):
+def test_weights_that_a_norm_makes_uneven_are_blamed_if_they_share_a_scale(
+    lowercheck, tmp_path, flow, as_onnx, cause
+):
     model = three_blocks()
     model[1][1].weight[0] = 100
     model[2][0].weight[:, 0] = 0
-    layers = explained(lowercheck, tmp_path, model, "ort_qnn_16a8w", as_onnx=as_onnx)
-    (first,) = (layer for layer in layers.values() if layer["blame"] == 1)
-    assert (first["module"], first["cause"]) == ("1.0", "weights")
+    layers = explained(lowercheck, tmp_path, model, flow, as_onnx=as_onnx)
+    (planted,) = (layer for layer in layers.values() if layer["module"] == "1.0" and layer["blame"])
+    assert planted["cause"] == cause
+    assert cause == "rounding" or planted["blame"] == 1

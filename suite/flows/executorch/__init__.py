@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from suite.flows import htp
-from suite.flows.base import SWITCH, precision_of
+from suite.flows.base import SWITCH, Job, precision_of
 from suite.flows.executorch import logs, source
 from suite.flows.framework import Framework, Speedup
 from suite.flows.htp import qairt
+from suite.flows.lowering import Setup
 from suite.flows.versions import series_of
 from suite.records.codec import decode
 from suite.records.inspection import INSPECTION_FILE, Inspection, OptionalPart, PartKind, Root
@@ -147,6 +148,9 @@ class ExecuTorchFlow(htp.BuiltInFlow):
         self.model_options = ("skip_ops", "block_size")
         self.rehearsals = [f"{__name__}.lower:rehearse_qnn"]
         self.speedups = [Speedup(f"{__name__}.internals:parse_once", {"executorch": "1.6"})]
+
+    def per_channel_layers(self, job: Job) -> Collection[str]:
+        return source.per_channel_layers(Setup.of(job))
 
     def _use_quantizer(self) -> None:
         self.weight_methods = (SEQUENTIAL_MSE,)

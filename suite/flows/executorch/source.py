@@ -185,13 +185,20 @@ def _observer(setup: Setup) -> str:
     return "MinMaxObserver" if setup.calibration_calls > 1 else ""
 
 
+def per_channel_layers(setup: Setup) -> list[str]:
+    """Return which of "conv" and "linear" get a weight scale for each output channel."""
+    # Sequential MSE works only on weights that have a scale for each channel.
+    if setup.recipe.per_channel or setup.recipe.weights == SEQUENTIAL_MSE:
+        return ["conv", "linear"]
+    defaults = {"conv": True, "linear": False}
+    return [kind for kind, default in defaults.items() if setup.is_on(f"per_channel_{kind}", default=default)]
+
+
 def _config_arguments(precision_name: str, setup: Setup) -> str:
     """Write the arguments of a quantization config, which the default and a `ModuleQConfig` take alike."""
-    # Sequential MSE works only on weights that have a scale for each channel.
-    per_channel = setup.recipe.per_channel or setup.recipe.weights == SEQUENTIAL_MSE
-    per_channel_conv = per_channel or setup.is_on("per_channel_conv", default=True)
-    arguments = [f"QuantDtype.use_{precision_name}", f"is_conv_per_channel={per_channel_conv}"]
-    if per_channel or setup.is_on("per_channel_linear"):
+    per_channel = per_channel_layers(setup)
+    arguments = [f"QuantDtype.use_{precision_name}", f"is_conv_per_channel={'conv' in per_channel}"]
+    if "linear" in per_channel:
         arguments.append("is_linear_per_channel=True")
     if observer := _observer(setup):
         arguments.append(f"act_observer={observer}")

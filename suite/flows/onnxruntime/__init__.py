@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from suite.flows import htp
 from suite.flows.base import SWITCH, Job, Lowered, precision_of
 from suite.flows.framework import Framework, Owner, Speedup
+from suite.flows.lowering import Setup
 from suite.flows.onnxruntime import graph_dump, logs, source
 from suite.flows.onnxruntime import options as provider_options
 from suite.flows.onnxruntime.logs import CONTEXT_FAULTS
@@ -212,6 +213,9 @@ class OnnxRuntimeFlow(htp.BuiltInFlow):
 
     def fused_nodes(self, job: Job) -> Collection[str]:
         return self._module("lower").fused_nodes(self, job)
+
+    def per_channel_layers(self, job: Job) -> Collection[str]:
+        return ("conv", "linear") if source.is_per_channel(Setup.of(job)) else ()
 
 
 FLOWS = [

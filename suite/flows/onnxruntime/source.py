@@ -173,7 +173,7 @@ def _held_functions(precision: Precision, setup: Setup) -> list[str]:
     functions = []
     if _mixes_precisions(precision, setup):
         functions += ["mixing:split_by_precision", "mixing:join_precisions"]
-    if _is_per_channel(setup):
+    if is_per_channel(setup):
         functions += ["channels:matmul_weights", "channels:layer_norm_scales"]
     return functions
 
@@ -186,7 +186,7 @@ def _mixes_precisions(precision: Precision, setup: Setup) -> bool:
     return bool(_nodes_in_16_bits(precision, setup) or setup.recipe.nodes("float"))
 
 
-def _is_per_channel(setup: Setup) -> bool:
+def is_per_channel(setup: Setup) -> bool:
     return setup.recipe.per_channel or setup.is_on("per_channel")
 
 
@@ -244,7 +244,7 @@ def _quantizer_config(precision: Precision, setup: Setup) -> str:
     activations = f"activation_type=QuantType.QUInt{precision.activation_bits}"
     weights = "weight_type=QuantType.QUInt8"
     overrides = []
-    if _is_per_channel(setup):
+    if is_per_channel(setup):
         weights = "weight_type=QuantType.QInt8, per_channel=True"
         overrides.append(_PER_CHANNEL_OVERRIDES)
     if _nodes_in_16_bits(precision, setup):
