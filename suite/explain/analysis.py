@@ -91,10 +91,17 @@ def analyse(tapping: Tapping, send: Send) -> None:
 
 def _faulty_nodes(simulation: NodeErrors, backend: NodeErrors) -> set[str]:
     """Return the nodes whose error on the backend, which includes the simulation's, is by far the larger."""
+
+    def gains_by_fusion(node: str) -> bool:
+        # A backend that fuses a ReLU into the op before it skips a rounding, and so departs from the rounded
+        # value that it reports for that op. Its result is then the nearer one to the float model's.
+        is_nearer = backend.total_db[node] > simulation.total_db.get(node, EXACT_DB)
+        return is_nearer and backend.own_db[node] > _GROSS_DB
+
     return {
         node
         for node, level in backend.own_db.items()
-        if level < simulation.own_db.get(node, EXACT_DB) - BACKENDS_OWN_DB
+        if level < simulation.own_db.get(node, EXACT_DB) - BACKENDS_OWN_DB and not gains_by_fusion(node)
     }
 
 

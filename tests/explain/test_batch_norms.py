@@ -88,3 +88,14 @@ def test_weights_that_a_norm_makes_uneven_are_blamed_if_they_share_a_scale(
     (planted,) = (layer for layer in layers.values() if layer["module"] == "1.0" and layer["blame"])
     assert planted["cause"] == cause
     assert cause == "rounding" or planted["blame"] == 1
+
+
+@pytest.mark.full
+@torch.no_grad()
+def test_a_relu_that_htp_computes_better_by_fusing_it_is_no_fault(lowercheck, tmp_path):
+    model = three_blocks()
+    # Most of this block's range is then negative, which the simulation wastes its steps on.
+    model[0][1].bias[0] = -12
+    relu = explained(lowercheck, tmp_path, model, "qnn_8a8w")["relu"]
+    assert relu["own_backend_db"] < relu["own_simulation_db"] - 10
+    assert relu["cause"] != "backend"
