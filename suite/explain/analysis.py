@@ -57,7 +57,8 @@ def analyse(tapping: Tapping, send: Send) -> None:
     bits = Precision.named(flow.precision).activation_bits
     calibrated_peaks = _calibrated_peaks(job, taps) if bits else {}
     float_nodes = job.recipe.nodes("float", "cpu")
-    measured = {*simulation.own_db, *backend.own_db}
+    # A float flow has no simulation.
+    measured = set(simulation.own_db or backend.own_db)
     diagnosis = Diagnosis(
         taps, exact, calibrated_peaks, bits, measured, float_nodes, flow.per_channel_layers(job)
     )
@@ -93,8 +94,8 @@ def _faulty_nodes(simulation: NodeErrors, backend: NodeErrors) -> set[str]:
     """Return the nodes whose error on the backend, which includes the simulation's, is by far the larger."""
 
     def gains_by_fusion(node: str) -> bool:
-        # A backend that fuses a ReLU into the op before it skips a rounding, and so departs from the rounded
-        # value that it reports for that op. Its result is then the nearer one to the float model's.
+        # A fused ReLU reads its input unrounded, while the tap shows that input rounded. The difference looks
+        # like an error, although the result is closer to the float model's than the simulation's is.
         is_nearer = backend.total_db[node] > simulation.total_db.get(node, EXACT_DB)
         return is_nearer and backend.own_db[node] > _GROSS_DB
 

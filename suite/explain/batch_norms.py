@@ -1,7 +1,7 @@
 """Finds the batch norms that the frameworks fold into the layer before them. Runs in the child.
 
-A framework does not fold a norm if the value between the two is an output. To tap that value would so give
-the layer other weights, and the backend a batch norm that the real model never runs.
+A framework does not fold a norm if the value between the two is an output. Tapping that value would change
+the layer's weights, and make the backend run a norm that the real model folds away.
 """
 
 import re
@@ -14,7 +14,7 @@ from suite.graph.taps import Taps
 
 # This matches the ops' names in both PyTorch and ONNX.
 _BATCH_NORM = re.compile("batch_?norm", re.IGNORECASE)
-# The default in both formats. A norm's own matters only in a channel that hardly varies.
+# The default in both formats. A norm's actual epsilon matters only where the variance is tiny.
 _EPSILON = 1e-5
 
 
@@ -36,19 +36,18 @@ def folded_norms(taps: Taps) -> dict[str, Step]:
     return norms
 
 
-def with_norm_folded(layer: Step, weight: torch.Tensor, stored: Sequence[torch.Tensor]) -> torch.Tensor:
-    """Return a layer's weight as the quantizer gets it. `stored` are its norm's stored operands, in order.
+def folded_weight_of(
+    layer: Step, weight: torch.Tensor, norm_operands: Sequence[torch.Tensor]
+) -> torch.Tensor | None:
+    """Return a layer's weight as the quantizer gets it, given the stored operands of the layer's norm.
 
-    The weight is returned as it is unless its first axis holds the norm's channels.
+    Return None unless the norm has a scale and running statistics, and the weight's first axis is its output.
     """
-    match stored:
-        case [scale, _bias, _mean, variance]:
+    is_untransposed_gemm = layer.family == "Gemm" and "transB" not in layer.keywords
+    if layer.family == "MatMul" or is_untransposed_gemm or "transpose" in layer.family.lower():
+        return None
+    match norm_operands:
+        case [scale, _bias, _mean, variance] if len(scale) == len(weight):
             gains = scale / torch.sqrt(variance + _EPSILON)
-        case [_mean, variance]:
-            gains = torch.rsqrt(variance + _EPSILON)
-        case _:
-            return weight
-    has_inputs_first = layer.family == "MatMul" or "transpose" in layer.family.lower()
-    if has_inputs_first or len(gains) != len(weight):
-        return weight
-    return weight * gains.reshape(-1, *[1] * (weight.ndim - 1))
+            return weight * gains.reshape(-1, *[1] * (weight.ndim - 1))
+    return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from suite.explain.batch_norms import folded_norms, layer_kind, with_norm_folded
+from suite.explain.batch_norms import folded_norms, folded_weight_of, layer_kind
 from suite.explain.layers import Cause, Culprit
 from suite.graph.nodes import Step
 from suite.graph.taps import Taps, Values
@@ -137,7 +137,7 @@ class Diagnosis:
         else:
             culprit = self._quantization_loss(step, result, self._bits)
         return culprit or _culprit(
-            Cause.ROUNDING, self._from_its_layer(step), f"its rounding gives {own_db:.0f} dB"
+            Cause.ROUNDING, self._with_fused_layer(step), f"its rounding gives {own_db:.0f} dB"
         )
 
     def _mask(self, step: Step, result: str, bits: int) -> Culprit | None:
@@ -194,7 +194,7 @@ class Diagnosis:
         detail = f"the backend computes it at {own_db:.0f} dB from the values it is given"
         if largest**2 > FP16_MAX:
             detail += f". Its inputs reach {largest:.3g}, so a sum of squares in it may overflow"
-        return _culprit(Cause.BACKEND, self._from_its_layer(step), detail)
+        return _culprit(Cause.BACKEND, self._with_fused_layer(step), detail)
 
     def _quantization_loss(self, step: Step, result: str, bits: int) -> Culprit | None:
         """Blame the first that applies of narrow calibration, an outlier channel and uneven weights."""
@@ -241,18 +241,22 @@ class Diagnosis:
             if layer_kind(owner) in self._per_channel_layers:
                 return None
             weights = [tensor for tensor in self._constants_of(owner) if tensor.ndim > 1]
-            if norm := self._folded_norms.get(owner.name):
-                weights = [with_norm_folded(owner, weight, self._constants_of(norm)) for weight in weights]
+            norm = self._folded_norms.get(owner.name)
+            folded = (
+                folded_weight_of(owner, weights[0], self._constants_of(norm)) if norm and weights else None
+            )
+            if folded is not None:
+                weights = [folded]
             ratio = max((_largest_channel(weight).ratio for weight in weights), default=0.0)
             if ratio >= _UNEVEN_WEIGHTS:
                 detail = f"one channel of its weights is {ratio:.0f} times as large as the median one"
-                if norm:
+                if folded is not None:
                     detail = f"with its batch norm folded in, {detail}"
                 return _culprit(Cause.WEIGHTS, [step] if owner is step else [owner, step], detail)
         return None
 
-    def _from_its_layer(self, step: Step) -> list[Step]:
-        """Return the step, after any layer that is fused into it. That layer does most of the work."""
+    def _with_fused_layer(self, step: Step) -> list[Step]:
+        """Return `[layer, step]` if a convolution or a linear layer is fused into the step, else `[step]`."""
         layer = next(filter(layer_kind, self._with_fused_steps(step)), step)
         return [step] if layer is step else [layer, step]
 

@@ -222,9 +222,9 @@ class Parts:
 def _quantized_noises(division: Division) -> Array:
     """Return how many noises each part of a quantized output may be off by.
 
-    One of a classifier's thousand logits soon passes a bound that suits a single value. The chance that
-    `k` values are off by `z` noises falls about as `exp(-k z**2 / 2)`. So each part gets enough more that
-    a chance failure among all the parts is as rare as one in a single part.
+    One of a classifier's thousand logits soon exceeds a bound that suits a single value. The chance that
+    `k` values are off by `z` noises falls about as `exp(-k z**2 / 2)`. The bound is widened by that rule,
+    until a false failure in any of the parts is as rare as it would be in an output with one part.
     """
     return np.sqrt(_QUANTIZED_NOISES**2 + 2 * np.log(division.count) / np.maximum(division.counts, 1))
 

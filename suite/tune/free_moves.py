@@ -17,7 +17,7 @@ from suite.tune.moves import FOR_ACCURACY, Move, MoveCost, Narrowed
 _USUAL_REWRITES = ("shrink_mask_fill", "widen_bias_range", "rms_norm_as_layer_norm")
 # After per-channel weights, this gains more often than the other rewrites do.
 _LIKELIEST_OTHER_REWRITE = "correct_biases"
-# This makes every later run of the search slower, so it is tried last.
+# This makes every later run of the search slower, so it is the last rewrite to be tried.
 _SLOW_REWRITE = "round_by_gptq"
 # What these gain may be hidden by another loss, until a later move has removed that one.
 _MAY_GAIN_LATER = ("trim_unused_ranges", _SLOW_REWRITE)

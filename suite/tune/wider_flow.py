@@ -34,8 +34,8 @@ def advice_on_16_bits(tuner: Tuner, recipe: Recipe, tuned: Result) -> list[str]:
     if not simulated.status.is_right:
         return []
     return [
-        f"{wider} may be the better choice. With no layer raised, its simulation is accurate enough, "
-        f"and it is estimated at {speed.latency_text(estimated.cost)}, against "
+        f"{wider} may be the better choice. With no layer raised for accuracy, its simulation is accurate "
+        f"enough, and it is estimated at {speed.latency_text(estimated.cost)}, against "
         f"{speed.latency_text(tuned.cost)}. It has not been run on HTP.",
         f"in 16 bits: {command_to_tune(simulated, tuner.whole.settings)}",
     ]
