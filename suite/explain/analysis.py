@@ -14,12 +14,11 @@ from suite.explain.errors import NodeErrors
 from suite.explain.layers import BACKENDS_OWN_DB, Analysis, Culprit, Layer, Tapping
 from suite.explain.measure import BACKEND, SIMULATION, open_taps
 from suite.flows import flow_named
-from suite.flows.base import Tensors
+from suite.flows.base import Tensors, precision_of
 from suite.graph.nodes import Step
 from suite.graph.taps import Taps, Values
 from suite.isolation.child import Send
 from suite.pair.job import PairJob
-from suite.records.precision import Precision
 from suite.records.result import EXACT_DB
 
 # Below this SQNR, a fault of the backend's is gross.
@@ -54,7 +53,7 @@ def analyse(tapping: Tapping, send: Send) -> None:
     )
 
     flow = flow_named(tapping.request.pair.flow)
-    bits = Precision.named(flow.precision).activation_bits
+    bits = precision_of(flow).activation_bits
     calibrated_peaks = _calibrated_peaks(job, taps) if bits else {}
     float_nodes = job.recipe.nodes("float", "cpu")
     # A float flow has no simulation.

@@ -6,7 +6,8 @@ import onnx
 
 from suite.flows import htp
 from suite.flows.base import Flow, Job, precision_of
-from suite.flows.onnxruntime import channels
+from suite.flows.lowering import Setup
+from suite.flows.onnxruntime import channels, source
 
 _OPS_NAMED = 4
 _WEIGHTS_OF_OTHER_BITS = {
@@ -49,7 +50,7 @@ def warn_of_fusions(job: Job, given: onnx.GraphProto, prepared: onnx.GraphProto)
 
 def warn_of_per_tensor_weights(job: Job, graph: onnx.GraphProto) -> None:
     """Say so if per-channel weights, where the user asked for them, leave out some MatMul's weights."""
-    if not (job.recipe.per_channel or job.options.get("per_channel") == "1"):
+    if not source.is_per_channel(Setup.of(job)):
         return
     weights = {weight.name for weight in graph.initializer if weight.data_type == onnx.TensorProto.FLOAT}
     operands = {name for node in graph.node if node.op_type == "MatMul" for name in node.input}
