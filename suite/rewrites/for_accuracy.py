@@ -39,12 +39,12 @@ FOR_QUANTIZATION = (
     ),
     Rewrite(
         name="trim_unused_ranges",
-        advice="spend no steps on values that a later ReLU discards",
+        advice="spend no steps on values that a later ReLU or GELU discards",
         in_torch="unused_ranges:trim_unused_ranges_in_torch",
         in_onnx="unused_ranges:trim_unused_ranges_in_onnx",
         purpose=Purpose.ACCURACY,
         needs_quantizer=True,
-        idle_reason="no activation has a range that a later ReLU or sum leaves unused",
+        idle_reason="no activation has a range that a later ReLU, GELU or sum leaves unused",
     ),
     Rewrite(
         name="round_by_gptq",

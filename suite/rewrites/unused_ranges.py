@@ -2,7 +2,8 @@
 
 A quantizer gives each activation the whole range that calibration saw. But a ReLU treats all negative values
 alike, and so does the sum before a ReLU, once one operand is too negative for the other to make up for it.
-Clipping those values changes no output, and leaves finer steps for the rest.
+A GELU gives zero for all that is far enough below zero. Clipping those values changes no output, and leaves
+finer steps for the rest.
 """
 
 import math
@@ -16,6 +17,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 from torch.fx import GraphModule, Node
 
+from suite.rewrites.chains import ONNX_RESHAPES, TORCH_RESHAPES
 from suite.rewrites.onnx_edits import NodeWriter, model_node_of, stored_input
 from suite.rewrites.torch_edits import aten_name, quantizing_op_name
 
@@ -27,17 +29,25 @@ MOST_WIDTH_KEPT = 0.95
 # These ops may give their output any scale. One that only moves values, such as a reshape, may not.
 TORCH_RESCALING_OPS = ("conv1d", "conv2d", "conv3d", "linear", "add", "add_")
 ONNX_RESCALING_OPS = ("Conv", "Gemm", "MatMul", "Add")
+# These only move the values of their first input, so their output keeps its scale and is trimmed with it.
+TORCH_MOVING_OPS = (*TORCH_RESHAPES, "permute", "transpose", "slice")
+ONNX_MOVING_OPS = (*ONNX_RESHAPES, "Transpose", "Slice")
+# Below this interval a GELU is within 1e-8 of zero, with or without its approximation by tanh.
+NEEDED_BY_GELU = (-6.0, math.inf)
 
 
 @dataclass(eq=False, kw_only=True)
 class QuantizedActivation:
-    """A computed tensor that is rounded to the integers from 0 to `quant_max`, with one scale."""
+    """A computed tensor that is rounded to the integers from 0 to `quant_max`, with one scale.
+
+    It also stands for each reshaped, permuted or sliced copy of that tensor which has the same scale.
+    """
 
     scale: float
     zero_point: int
     quant_max: int
-    # Writes a new scale and zero point into the model.
-    store: Callable[[float, int], None]
+    # For the tensor and each copy: the function that writes a new scale and zero point into the model.
+    stores: list[Callable[[float, int], None]]
     # The name of the node that computes the tensor.
     producer: str
     may_change: bool
@@ -54,6 +64,17 @@ class QuantizedActivation:
     def greatest(self) -> float:
         return (self.quant_max - self.zero_point) * self.scale
 
+    def merged_into(self, original: "QuantizedActivation | None") -> "QuantizedActivation":
+        """Return the activation that stands for this one, which may be a moved copy of `original`."""
+        if original is None or original.grid != self.grid:
+            return self
+        original.stores += self.stores
+        return original
+
+    @property
+    def grid(self) -> tuple[float, int, int]:
+        return self.scale, self.zero_point, self.quant_max
+
 
 def trim_unused_ranges(activations: Sequence[QuantizedActivation]) -> list[str]:
     """Narrow each range that may be changed, and return the names of the nodes whose outputs got a new one.
@@ -69,7 +90,8 @@ def trim_unused_ranges(activations: Sequence[QuantizedActivation]) -> list[str]:
         if activation.may_change and 0 < greatest - least < MOST_WIDTH_KEPT * old_width:
             activation.scale = float(np.float32((greatest - least) / activation.quant_max))
             activation.zero_point = round(-least / activation.scale)
-            activation.store(activation.scale, activation.zero_point)
+            for store in activation.stores:
+                store(activation.scale, activation.zero_point)
             changed.append(activation.producer)
     return changed[::-1]
 
@@ -96,19 +118,20 @@ def trim_unused_ranges_in_torch(
     names: Collection[str] | None,
     calibration: Sequence[Any],
 ) -> list[str]:
-    activations = {}
+    activations: dict[Node, QuantizedActivation] = {}
     for node in converted.graph.nodes:
         if quantizing_op_name(node) == "quantize_per_tensor" and node.args[3] == 0:
             source, scale, zero_point, _, quant_max, _ = node.args
             can_rescale = aten_name(source) in TORCH_RESCALING_OPS and len(source.users) == 1
-            activations[node] = QuantizedActivation(
+            activation = QuantizedActivation(
                 scale=scale,
                 zero_point=zero_point,
                 quant_max=quant_max,
-                store=partial(_store_in_torch, node),
+                stores=[partial(_store_in_torch, node)],
                 producer=source.name,
                 may_change=can_rescale and (names is None or source.name in names),
             )
+            activations[node] = activation.merged_into(_moved_in_torch(source, activations))
     for quantize_node, activation in activations.items():
         for dequantize_node in quantize_node.users:
             if quantizing_op_name(dequantize_node) != "dequantize_per_tensor":
@@ -116,11 +139,21 @@ def trim_unused_ranges_in_torch(
             for reader in dequantize_node.users:
                 if other_and_total := _torch_sum_with(dequantize_node, reader, activations):
                     activation.sums.append(other_and_total)
-                else:
+                elif [activations.get(user) for user in reader.users] != [activation]:
+                    # A reader that only makes a copy needs no more than the copy's own readers do.
                     activation.needed_by_readers.append(_values_that_pass(reader))
-    changed = trim_unused_ranges(list(activations.values()))
+    changed = trim_unused_ranges(list(dict.fromkeys(activations.values())))
     converted.recompile()
     return changed
+
+
+def _moved_in_torch(
+    node: Node, activations: Mapping[Node, QuantizedActivation]
+) -> QuantizedActivation | None:
+    """Return the activation that a node reads, if the node only moves its values."""
+    if aten_name(node) not in TORCH_MOVING_OPS or quantizing_op_name(node.args[0]) != "dequantize_per_tensor":
+        return None
+    return activations.get(node.args[0].args[0])
 
 
 def _torch_sum_with(
@@ -139,10 +172,12 @@ def _torch_sum_with(
 
 
 def _values_that_pass(reader: Node) -> Interval:
-    """Return the interval to which a node clips its input, which for most ops is no bound."""
+    """Return the interval outside which a node's result no longer changes. Most ops have no such bound."""
     match aten_name(reader).removesuffix("_"), reader.args[1:]:
         case "relu", ():
             return 0.0, math.inf
+        case "gelu", ():
+            return NEEDED_BY_GELU
         case "relu6", ():
             return 0.0, 6.0
         case "hardtanh", (int() | float() as least, int() | float() as greatest):
@@ -159,11 +194,12 @@ def _store_in_torch(quantize_node: Node, scale: float, zero_point: int) -> None:
 def trim_unused_ranges_in_onnx(
     float_model: ir.Model, quantized: ir.Model, names: Collection[str] | None, calibration: Sequence[Any]
 ) -> list[str]:
-    """Trim the operands of sums. This format's quantizer has already folded each ReLU into a range."""
+    """Trim what sums and GELUs read. This format's quantizer has already folded each ReLU into a range."""
     quantized.graph.sort()
-    activations = {
-        node: activation for node in quantized.graph if (activation := _onnx_activation(node, names))
-    }
+    activations: dict[ir.Node, QuantizedActivation] = {}
+    for node in quantized.graph:
+        if activation := _onnx_activation(node, names):
+            activations[node] = activation.merged_into(_moved_in_onnx(node.inputs[0].producer(), activations))
     for quantize_node, activation in activations.items():
         for dequantize_node in _onnx_readers(quantize_node):
             if dequantize_node is None or dequantize_node.op_type != "DequantizeLinear":
@@ -172,11 +208,24 @@ def trim_unused_ranges_in_onnx(
             for reader in _onnx_readers(dequantize_node):
                 if reader and (other_and_total := _onnx_sum_with(dequantize_node, reader, activations)):
                     activation.sums.append(other_and_total)
-                else:
+                elif reader and reader.op_type == "Gelu":
+                    activation.needed_by_readers.append(NEEDED_BY_GELU)
+                elif not reader or list(map(activations.get, _onnx_readers(reader))) != [activation]:
+                    # A reader that only makes a copy needs no more than the copy's own readers do.
                     activation.needed_by_readers.append(EVERY_VALUE)
-    changed = trim_unused_ranges(list(activations.values()))
+    changed = trim_unused_ranges(list(dict.fromkeys(activations.values())))
     RemoveUnusedNodesPass()(quantized)
     return changed
+
+
+def _moved_in_onnx(
+    node: ir.Node | None, activations: Mapping[Any, QuantizedActivation]
+) -> QuantizedActivation | None:
+    """Return the activation that a node reads, if the node only moves its values."""
+    source = node.inputs[0].producer() if node and node.op_type in ONNX_MOVING_OPS else None
+    if source is None or source.op_type != "DequantizeLinear":
+        return None
+    return activations.get(source.inputs[0].producer())
 
 
 def _onnx_activation(node: ir.Node, names: Collection[str] | None) -> QuantizedActivation | None:
@@ -194,7 +243,7 @@ def _onnx_activation(node: ir.Node, names: Collection[str] | None) -> QuantizedA
         scale=scale.item(),
         zero_point=zero_point.item(),
         quant_max=np.iinfo(zero_point.dtype).max,
-        store=partial(_store_in_onnx, node, scale.dtype, zero_point.dtype),
+        stores=[partial(_store_in_onnx, node, scale.dtype, zero_point.dtype)],
         producer=model_node_of(source) if source else "",
         may_change=can_rescale and (names is None or source.name in names),
     )

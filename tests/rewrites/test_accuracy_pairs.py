@@ -72,6 +72,10 @@ def save_as_onnx(name, model_file, inputs_file):
         pytest.param("trim_unused_ranges", "negative_branch.onnx", "ort_qnn_8a8w", 10, marks=full),
         pytest.param("trim_unused_ranges", "negative_branch", "qnn_8a8w", 10, marks=full),
         pytest.param("trim_unused_ranges", "negative_branch_in_place", "qnn_8a8w", 10, marks=full),
+        ("trim_unused_ranges", "negative_and_moved_before_gelu", "ort_qnn_8a8w", 10),
+        pytest.param("trim_unused_ranges", "negative_and_moved_before_gelu", "qnn_8a8w", 10, marks=full),
+        pytest.param("trim_unused_ranges", "negative_before_gelu.onnx", "ort_qnn_8a8w", 10, marks=full),
+        pytest.param("trim_unused_ranges", "negative_before_gelu", "qnn_8a8w", 10, marks=full),
         pytest.param("round_by_gptq", "correlated_pixels", "qnn_16a8w", 8, marks=full),
         ("round_by_gptq", "correlated_tokens", "ort_qnn_16a8w", 8),
         pytest.param("round_by_gptq", "correlated_tokens", "qnn_16a4w", 8, marks=full),
@@ -99,7 +103,18 @@ def test_trimming_before_a_relu_brings_the_simulation_near_what_htp_computes(run
 @full
 @pytest.mark.parametrize("flow", ["qnn_8a8w", "ort_qnn_8a8w"])
 @pytest.mark.parametrize(
-    "use", ["no_relu", "leaky", "returned", "read_twice", "subtracted", "made_up_for", "doubled"]
+    "use",
+    [
+        "no_relu",
+        "leaky",
+        "returned",
+        "read_twice",
+        "subtracted",
+        "made_up_for",
+        "doubled",
+        "moved_and_returned",
+        "moved_and_added",
+    ],
 )
 def test_trimming_keeps_the_values_that_reach_an_output(run, use, flow):
     plain, trimmed = (
