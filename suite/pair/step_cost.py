@@ -8,21 +8,27 @@ from suite.records.generation import DECODE
 
 
 def cost_of_one_step(estimates: Mapping[str, Callable[[], Cost]]) -> Cost:
-    """Estimate each graph. Return decode's cost, with a first note that gives the other graphs'."""
+    """Estimate each graph. Return decode's cost, with the other graphs' cycles, and a first note on those."""
     step = estimates[DECODE]()
-    others = [_in_words(graph, estimate) for graph, estimate in estimates.items() if graph != DECODE]
-    note = (
-        f"the figures are for one decode step, which gives one token. For each prompt, {' and '.join(others)}"
-    )
-    return replace(step, notes=[note, *step.notes])
+    others = {graph: _cost_or_error(estimate) for graph, estimate in estimates.items() if graph != DECODE}
+    figures = " and ".join(_in_words(graph, cost) for graph, cost in others.items())
+    note = f"the figures are for one decode step, which gives one token. For each prompt, {figures}"
+    cycles = [cost.cycles for cost in others.values() if isinstance(cost, Cost) and cost.cycles is not None]
+    prompt_cycles = sum(cycles) if len(cycles) == len(others) else None
+    return replace(step, notes=[note, *step.notes], prompt_cycles=prompt_cycles)
 
 
-def _in_words(graph: str, estimate: Callable[[], Cost]) -> str:
+def _cost_or_error(estimate: Callable[[], Cost]) -> Cost | Exception:
     try:
-        cost = estimate()
+        return estimate()
     except Exception as error:
         # Decode's figures stand without this graph's.
-        return f"{graph} has no estimate, since its compile raised {type(error).__name__}"
+        return error
+
+
+def _in_words(graph: str, cost: Cost | Exception) -> str:
+    if isinstance(cost, Exception):
+        return f"{graph} has no estimate, since its compile raised {type(cost).__name__}"
     if cost.latency_ms is not None:
         figure = f"{graph} takes about {cost.latency_ms:,.2f} ms"
     elif cost.cycles is not None:

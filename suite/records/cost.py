@@ -28,6 +28,8 @@ class Cost:
     # The compiler's own figures, summed over the partitions. It gives them for QCS9100, with as much
     # on-chip memory as the result's SoC has. Each is None if the compiler gave no estimate.
     cycles: int | None = None
+    # For a model that generates: the cycles of the graphs that run once for each prompt, taken together.
+    prompt_cycles: int | None = None
     # The bytes that are read from DDR and written to it.
     traffic_bytes: int | None = None
     # The part of that traffic which is values that did not fit into HTP's on-chip memory.

@@ -32,6 +32,8 @@ class Purpose(StrEnum):
     ACCURACY = "accuracy"
     # The toolchain has a fault at the nodes.
     WORKAROUND = "workaround"
+    # The model is faster with this rewrite.
+    SPEED = "speed"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,6 +43,12 @@ class Chain(ABC):
             self._gather(axis, list(positions))
             self.shape[axis] = len(positions)
 
+    def pieces(self, axis: int, starts: Sequence[int], size: int) -> None:
+        """Take a slice of this size from each start along an axis, and put the slices end to end."""
+        if list(starts) != [0] or size != self.shape[axis]:
+            self._pieces(axis, list(starts), size)
+            self.shape[axis] = len(starts) * size
+
     def pad(self, axis: int, before: int, after: int, fill: float = 0.0) -> None:
         """Pad an axis by concatenation. A framework would fuse a real pad back into the op that follows."""
         if before or after:
@@ -75,6 +81,17 @@ class Chain(ABC):
         steps = zip(sizes, kernel, stride, strict=True)
         self.reshape([*leading, *((size - width) // step + 1 for size, width, step in steps)])
 
+    def convolve_rows(
+        self, weight: np.ndarray, bias: np.ndarray | None, stride: int, dilation: int, groups: int
+    ) -> None:
+        """Apply a 1-D convolution to each row of a batch of images, with no padding."""
+        batch, _, rows, width = self.shape
+        window = (weight.shape[-1] - 1) * dilation + 1
+        shape = [batch, len(weight), rows, (width - window) // stride + 1]
+        operands = [weight[:, :, None]] if bias is None else [weight[:, :, None], bias]
+        self._conv2d(shape, operands, [1, stride], [1, dilation], groups)
+        self.shape = shape
+
     @abstractmethod
     def value(self) -> Any:
         """Return the result so far, as a node or a value of the graph."""
@@ -92,6 +109,20 @@ class Chain(ABC):
 
     @abstractmethod
     def _gather(self, axis: int, positions: list[int]) -> None: ...
+
+    @abstractmethod
+    def _pieces(self, axis: int, starts: list[int], size: int) -> None: ...
+
+    @abstractmethod
+    def _conv2d(
+        self,
+        shape: list[int],
+        operands: list[np.ndarray],
+        stride: list[int],
+        dilation: list[int],
+        groups: int,
+    ) -> None:
+        """`shape` is the result's. `operands` are the weight, and the bias if there is one."""
 
     @abstractmethod
     def _concatenate(self, axis: int, before: np.ndarray, after: np.ndarray) -> None: ...
@@ -143,6 +174,22 @@ class TorchChain(Chain):
 
     def _gather(self, axis: int, positions: list[int]) -> None:
         self._add(torch.index_select, axis, torch.tensor(positions, dtype=torch.int32))
+
+    def _pieces(self, axis: int, starts: list[int], size: int) -> None:
+        whole, slice_op = self.value(), torch.ops.aten.slice.Tensor
+        slices = [add_call(self._node, slice_op, whole, axis, start, start + size) for start in starts]
+        self._value = add_call(self._node, torch.cat, slices, axis) if len(slices) > 1 else slices[0]
+
+    def _conv2d(
+        self,
+        shape: list[int],
+        operands: list[np.ndarray],
+        stride: list[int],
+        dilation: list[int],
+        groups: int,
+    ) -> None:
+        weight, *bias = map(self._constant, operands)
+        self._add(F.conv2d, weight, bias[0] if bias else None, stride, [0, 0], dilation, groups)
 
     def _concatenate(self, axis: int, before: np.ndarray, after: np.ndarray) -> None:
         first, last = ([self._constant(block)] if block.size else [] for block in (before, after))
@@ -199,6 +246,27 @@ class OnnxChain(Chain):
 
     def _gather(self, axis: int, positions: list[int]) -> None:
         self._add(self._with_size(axis, len(positions)), "Gather", np.array(positions, np.int32), axis=axis)
+
+    def _pieces(self, axis: int, starts: list[int], size: int) -> None:
+        whole = self.value()
+        slices = [self._writer.add("Slice", whole, [start], [start + size], [axis]) for start in starts]
+        self._value = self._writer.add("Concat", *slices, axis=axis) if len(slices) > 1 else slices[0]
+        self._value.dtype, self._value.shape = (
+            self._dtype,
+            ir.Shape(self._with_size(axis, len(starts) * size)),
+        )
+
+    def _conv2d(
+        self,
+        shape: list[int],
+        operands: list[np.ndarray],
+        stride: list[int],
+        dilation: list[int],
+        groups: int,
+    ) -> None:
+        self._add(
+            shape, "Conv", *map(self._constant, operands), strides=stride, dilations=dilation, group=groups
+        )
 
     def _concatenate(self, axis: int, before: np.ndarray, after: np.ndarray) -> None:
         first, last = ([self._constant(block)] if block.size else [] for block in (before, after))

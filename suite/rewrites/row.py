@@ -25,7 +25,7 @@ class Rewrite:
     # package. One is empty where its format cannot hold the pattern.
     in_torch: str = ""
     in_onnx: str = ""
-    # Whether it goes round a backend's fault, or helps quantization. Triage tries only the first kind.
+    # Whether it goes round a backend's fault, helps quantization, or saves time. Triage tries the first kind.
     purpose: Purpose = Purpose.WORKAROUND
     # Whether a workaround also makes quantization lose less, so that `tune` tries it for accuracy too.
     also_for_accuracy: bool = False

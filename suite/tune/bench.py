@@ -16,6 +16,8 @@ from suite.records.result import Result, Status
 from suite.report import speed
 from suite.report.accuracy import shown_metrics
 from suite.report.text import plural
+from suite.rewrites import REWRITES
+from suite.rewrites.for_speed import FOR_SPEED
 from suite.tune import coarse_nodes, free_moves, moves, prices
 from suite.tune.moves import Move
 from suite.tune.scores import REFUSED, Score, TuneAttempt
@@ -23,6 +25,8 @@ from suite.tune.typical import typical_sample
 from suite.tune.workarounds import Workarounds, fewer_partitions
 
 _WIDE_RANGES = (Cause.OUTLIER, Cause.MASK)
+# Before opset 20, an ONNX file writes a GELU out with Erf.
+_OPS_OF_A_GELU = ("aten.gelu.default", "Gelu", "Erf")
 
 
 class PairBench:
@@ -97,7 +101,12 @@ class PairBench:
     def may_help(self, move: Move, attempt: TuneAttempt) -> bool:
         if move.narrows == "whole weights":
             return not attempt.recipe.per_channel
-        if move.narrows == "activations" and self._activation_bits != 8:
+        if move.narrows == "unused ranges" and any(
+            op in _OPS_OF_A_GELU for op, _ in self._plain.nodes.values()
+        ):
+            # Nearly all of a range may lie where a GELU gives zero, and `explain` sees no outlier in that.
+            return True
+        if move.narrows and self._activation_bits != 8:
             # Sixteen bits hold any ordinary range.
             return self.loses_to_wide_ranges(attempt)
         return True
@@ -171,7 +180,19 @@ class PairBench:
         return self._workarounds.onto_htp(attempt.recipe, self.run_of(attempt))
 
     def moves_for_speed(self, attempt: TuneAttempt) -> Sequence[Move]:
-        return [*self.moves_on_workarounds(attempt), *self.moves_for_partitions(attempt)]
+        return [
+            *self.moves_on_workarounds(attempt),
+            *self.moves_for_partitions(attempt),
+            *self.rewritings_for_speed(attempt),
+        ]
+
+    def rewritings_for_speed(self, attempt: TuneAttempt) -> Sequence[Move]:
+        """Return a move for each rewrite for speed that fits the model. Only an estimate can judge those."""
+        if not attempt.score.cycles:
+            return []
+        fitting = self._prober.fitting_rewrites(self._plain, None, [rewrite.name for rewrite in FOR_SPEED])
+        used = {entry.name for entry in attempt.recipe.rewrites}
+        return [moves.for_speed(REWRITES[name]) for name in fitting if name not in used]
 
     def moves_on_workarounds(self, attempt: TuneAttempt) -> Sequence[Move]:
         """Return the moves that take out a doubtful workaround, or add one for an op that HTP now refuses."""

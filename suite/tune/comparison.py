@@ -54,19 +54,19 @@ def compare(tuner: Tuner, recipe: Recipe, tuned: Result, calls: Sequence[int]) -
     try:
         plain = ComparedModel(flow, _result_of(tuner, flow, Recipe(), calls))
         if tuner.quantizes and float_name:
-            # Without the same workarounds, fp16 would have ops on the CPU that it need not have.
-            workarounds = _workarounds_for_float(recipe)
-            label = float_name if workarounds.changes_nothing else f"{float_name} + workarounds"
+            # Without the same rewrites, fp16 would be slower than it need be, or have ops on the CPU.
+            rewrites = _rewrites_for_float(recipe)
+            label = float_name if rewrites.changes_nothing else f"{float_name} + rewrites"
             with suppress(UsageError):
-                in_float = ComparedModel(label, _result_of(tuner, float_name, workarounds, calls))
+                in_float = ComparedModel(label, _result_of(tuner, float_name, rewrites, calls))
     except OutOfTime:
         out_of_time = True
     tuned_row = ComparedModel(f"{flow} + recipe", tuned)
     return TuneComparison(plain=plain, in_float=in_float, tuned=tuned_row, out_of_time=out_of_time)
 
 
-def _workarounds_for_float(recipe: Recipe) -> Recipe:
-    rewrites = [entry for entry in recipe.rewrites if entry.purpose is Purpose.WORKAROUND]
+def _rewrites_for_float(recipe: Recipe) -> Recipe:
+    rewrites = [entry for entry in recipe.rewrites if entry.purpose in (Purpose.WORKAROUND, Purpose.SPEED)]
     # An entry for the CPU may be for a fault that only the quantized flow has, and would slow fp16 down.
     return Recipe(rewrites=rewrites, graph=recipe.graph if rewrites else "")
 
@@ -113,6 +113,11 @@ def table_lines(comparison: TuneComparison, bars: Mapping[str, float]) -> list[s
         ]
         samples = str(result.calls) if result.metrics else "-"
         table.append([row.label, _status_text(result, bars), samples, *figures, *_speed_cells(result)])
+    prompt_cycles = [row.result.cost and row.result.cost.prompt_cycles for row in rows]
+    if any(prompt_cycles):
+        # The latency is of one token, and would hide what a recipe does to the encoder and to prefill.
+        column = ["cycles for a prompt", *(f"{cycles:,}" if cycles else "-" for cycles in prompt_cycles)]
+        table = [[*cells, cell] for cells, cell in zip(table, column, strict=True)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = [
         "  ".join(

@@ -24,7 +24,7 @@ _MAY_GAIN_LATER = ("trim_unused_ranges", _SLOW_REWRITE)
 _NARROWED_BY: dict[str, Narrowed] = {
     "equalize_layers": "whole weights",
     "smooth_outliers": "activations",
-    "trim_unused_ranges": "activations",
+    "trim_unused_ranges": "unused ranges",
 }
 
 

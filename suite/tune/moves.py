@@ -9,6 +9,7 @@ from suite.explain.layers import Cause, Culprit
 from suite.records.recipe import Placement, Purpose, Recipe, RecipeEntry, RewriteEntry
 from suite.report.text import plural
 from suite.rewrites import REWRITES
+from suite.rewrites.row import Rewrite
 
 FOR_ACCURACY = [
     name
@@ -18,7 +19,7 @@ FOR_ACCURACY = [
 # Up to this many of a fault's nodes are each tried alone on the CPU.
 _TRIED_ALONE = 4
 _NAMES_SHOWN = 3
-Narrowed = Literal["", "activations", "whole weights"]
+Narrowed = Literal["", "activations", "unused ranges", "whole weights"]
 
 
 @dataclass(frozen=True, order=True, kw_only=True)
@@ -116,6 +117,12 @@ def rewriting(entry: RewriteEntry) -> Move:
     """Return the move that adds a rewrite."""
     where = "" if entry.selects_all else f" at {', '.join(entry.nodes[:_NAMES_SHOWN])}"
     return Move(f"with {entry.name}{where}", MoveCost(), adding(entry))
+
+
+def for_speed(rewrite: Rewrite) -> Move:
+    """Return the move that adds a rewrite for speed, wherever it fits."""
+    reason = f"HTP's compiler estimates fewer cycles if you {rewrite.advice}."
+    return rewriting(RewriteEntry(name=rewrite.name, purpose=Purpose.SPEED, reason=reason))
 
 
 def unraised_nodes(recipe: Recipe, culprit: Culprit) -> list[str]:

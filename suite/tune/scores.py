@@ -50,6 +50,8 @@ class Score:
     partitions: int = 1
     # The compiler's estimate of the work on HTP, or 0 if there is none.
     cycles: int = 0
+    # For a model that generates, `cycles` are those of one token. These are spent once for each prompt.
+    prompt_cycles: int = 0
 
     @classmethod
     def of(cls, run: ProbeResult, require: Mapping[str, float], speed_bars: Mapping[str, float]) -> "Score":
@@ -72,6 +74,7 @@ class Score:
             cpu_ops=sum(result.fallback_ops.values()),
             partitions=result.partitions,
             cycles=(result.cost and result.cost.cycles) or 0,
+            prompt_cycles=(result.cost and result.cost.prompt_cycles) or 0,
         )
 
     @property
@@ -88,12 +91,19 @@ class Score:
         return self.status is Status.INVALID
 
     @property
-    def demerit(self) -> tuple[bool, int, int, bool, int]:
+    def demerit(self) -> tuple[bool, int, int, bool, int, int]:
         """A key that sorts the best usable model first.
 
         The CPU's time is not known, so it counts most. Passing the judge is worth only time on HTP.
         """
-        return self.is_too_slow, self.cpu_ops, self.partitions, not self.is_right, self.cycles
+        return (
+            self.is_too_slow,
+            self.cpu_ops,
+            self.partitions,
+            not self.is_right,
+            self.cycles,
+            self.prompt_cycles,
+        )
 
     @property
     def _is_decided_by_luck(self) -> bool:

@@ -47,6 +47,7 @@ def test_a_right_backend_passes_with_its_figures_and_files(generate, tmp_path, f
     assert not [warning for warning in result.warnings if "disagree on the scales" in warning]
     assert {"prefill/inputs.npz", "decode/inputs.npz", "decode/outputs.npz"} <= record.artifacts.keys()
     assert result.cost.cycles and "one decode step" in result.cost.notes[0]
+    assert result.cost.prompt_cycles > 0
 
 
 @pytest.mark.parametrize(

@@ -115,6 +115,11 @@ IN_TORCH = {
         on(nn.Conv2d(3, 2, (4, 3), padding="same", dilation=(1, 2)), IMAGE),
         on(nn.Conv1d(3, 2, 2, stride=2, padding=3), (2, 3, 5)),
     ],
+    "conv1d_in_rows": [
+        on(nn.Conv1d(64, 4, 3, stride=2, padding=1), (2, 64, 301)),
+        on(nn.Conv1d(64, 4, 4, padding="same", dilation=3, groups=2, bias=False), (64, 131)),
+        on(nn.Conv1d(64, 4, 2, stride=5, padding="valid"), (1, 64, 644)),
+    ],
     "spell_out_norm": [
         on(nn.BatchNorm2d(3, eps=0.5), IMAGE),
         on(nn.InstanceNorm2d(3, eps=2.0, affine=True), IMAGE),
@@ -224,6 +229,14 @@ IN_ONNX = {
         on_image("y = Pad(x, pads, fill)", "int64[8] pads = {0, 0, -1, 2, 0, 1, 1, -2}, float fill = {-9}"),
     ],
     "pad_before_conv": [on_image("y = Conv<pads = [3, 0, 1, 2]>(x, w)", floats("w", 2, 3, 2, 2))],
+    "conv1d_in_rows": [
+        graph(
+            {"x": (2, 64, 301)},
+            "y = Conv<pads = [3, 1], strides = [2], dilations = [2], group = 2>(x, w, b)",
+            f"{floats('w', 4, 32, 3)}, {floats('b', 4)}",
+        ),
+        graph({"x": (1, 64, 129)}, "y = Conv(x, w)", floats("w", 1, 64, 2), opset=11),
+    ],
     "spell_out_norm": [
         graph(
             {"x": shape},

@@ -252,3 +252,21 @@ def test_per_channel_weights_leave_a_layer_norm_on_htp(run, flow):
 def test_a_model_without_a_mask_is_refused(run):
     with pytest.raises(UsageError, match=r"shrink_mask_fill .* fits no node"):
         run("large_bias", "qnn_16a8w", entries("shrink_mask_fill"))
+
+
+@full
+@pytest.mark.parametrize(
+    ("name", "flow"),
+    [
+        ("long_convolution", "qnn_8a8w"),
+        ("long_convolution", "ort_qnn_8a8w"),
+        ("long_convolution.onnx", "ort_qnn_8a8w"),
+    ],
+)
+def test_a_convolution_in_rows_is_faster_and_gains_as_much_from_the_rewrites_for_accuracy(run, name, flow):
+    for_accuracy = "per_channel = true\n" + entries("trim_unused_ranges", "round_by_gptq")
+    plain = run(name, flow, for_accuracy, estimate=True)
+    in_rows = run(name, flow, for_accuracy + entries("conv1d_in_rows"), estimate=True)
+    assert (in_rows.status, in_rows.partitions, in_rows.fallback_ops) == (Status.PASS, 1, {}), in_rows.message
+    assert in_rows.metrics["sqnr"] == pytest.approx(plain.metrics["sqnr"], abs=1.0)
+    assert in_rows.cost.cycles < plain.cost.cycles

@@ -1,4 +1,4 @@
-"""Each workaround keeps the float answer, in both formats. Nothing here is lowered."""
+"""Each rewrite for a fault or for speed keeps the float answer, in both formats. Nothing here is lowered."""
 
 import onnx_ir as ir
 import pytest
@@ -10,6 +10,7 @@ from suite.graph.taps import taps_of
 from suite.ops._kit import Fn
 from suite.pair import rewriting
 from suite.records.recipe import AppliedRewrite, RecipeError
+from suite.rewrites.for_speed import FOR_SPEED
 from suite.rewrites.onnx_edits import model_node_of
 from suite.rewrites.workarounds import WORKAROUNDS
 from suite.sources.onnx_subject import OnnxSubject
@@ -52,9 +53,10 @@ def outputs_of(subject, model):
     return subject.run_module(model.program.module(check_guards=False), subject.calls)
 
 
-def test_every_workaround_has_examples_in_each_of_its_formats():
-    assert {row.name for row in WORKAROUNDS if row.in_torch} == IN_TORCH.keys()
-    assert {row.name for row in WORKAROUNDS if row.in_onnx} == IN_ONNX.keys()
+def test_every_rewrite_has_examples_in_each_of_its_formats():
+    rows = [*WORKAROUNDS, *FOR_SPEED]
+    assert {row.name for row in rows if row.in_torch} == IN_TORCH.keys()
+    assert {row.name for row in rows if row.in_onnx} == IN_ONNX.keys()
 
 
 @pytest.mark.parametrize(("name", "build"), EXAMPLES)
@@ -85,6 +87,20 @@ def test_folding_leaves_no_tensor_above_rank_4_and_explain_sees_the_users_nodes(
     assert all(computed.intersection(step.reads()) for step in taps.steps[1:])
     (tapped,) = taps.tapped(taps.tappable(values)).reference(keeps_state=True)
     torch.testing.assert_close(list(tapped), [values[name] for name in taps.tappable(values)])
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        pytest.param(on(torch.nn.Conv1d(63, 2, 3), (1, 63, 400)), id="narrow"),
+        pytest.param(on(torch.nn.Conv1d(64, 2, 3), (1, 64, 129)), id="short"),
+        pytest.param(on(torch.nn.Conv1d(64, 2, 128, padding=64), (1, 64, 200)), id="wide_window"),
+        pytest.param(on(torch.nn.functional.conv1d, (1, 64, 400), (2, 64, 3)), id="computed_weight"),
+    ],
+)
+def test_a_convolution_that_would_not_gain_is_not_cut_into_rows(build):
+    subject, _ = exported(build)
+    assert rewriting.fitting(subject, [AppliedRewrite("conv1d_in_rows")]) == {}
 
 
 def test_an_index_that_the_model_updates_is_not_taken_for_a_constant():

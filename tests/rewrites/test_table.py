@@ -11,11 +11,11 @@ from suite.pair import known
 from suite.pair.building import build_script
 from suite.records.recipe import AppliedRecipe, AppliedRewrite, Recipe, RecipeError, RewriteEntry
 from suite.rewrites import REWRITES, check_names
+from suite.rewrites.for_speed import FOR_SPEED
 from suite.rewrites.workarounds import WORKAROUNDS
 from tests.flows.test_generated_scripts import PLAIN, assert_ruff_accepts
 from tests.tune.test_recipe import HOSTILE, NODES
 
-WORKAROUND_NAMES = [row.name for row in WORKAROUNDS]
 PAGE = Path(__file__).parents[2] / "docs/reference/rewrites.md"
 
 
@@ -80,4 +80,5 @@ def test_each_rewrite_that_a_published_finding_names_exists():
 
 
 def test_the_manual_lists_every_rewrite():
-    assert [name for name in WORKAROUND_NAMES if f"`{name}`" not in PAGE.read_text()] == []
+    names = [row.name for row in (*WORKAROUNDS, *FOR_SPEED)]
+    assert [name for name in names if f"`{name}`" not in PAGE.read_text()] == []

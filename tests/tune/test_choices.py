@@ -186,6 +186,14 @@ def test_fp16_is_advised_only_if_it_is_accurate_and_the_recipe_gains_nothing(
     assert all("lowercheck tune" in line and "--flow qnn " in line for line in advice[1:])
 
 
+def test_the_table_of_a_model_that_generates_gives_the_cycles_of_a_prompt():
+    tuned = lowered("tuned", 1.0)
+    tuned = replace(tuned, result=replace(tuned.result, cost=Cost(latency_ms=1.0, prompt_cycles=25_000)))
+    comparison = TuneComparison(plain=lowered("plain", 1.0), in_float=None, tuned=tuned)
+    last_cells = [line.rpartition("  ")[2] for line in table_lines(comparison, BARS)]
+    assert last_cells == ["cycles for a prompt", "-", "25,000"]
+
+
 def test_the_table_holds_an_earlier_run_to_the_present_bars():
     comparison = TuneComparison(
         plain=lowered("plain", 0.5, cosine=0.4), in_float=None, tuned=lowered("tuned", 1.0)
@@ -213,3 +221,15 @@ def test_a_free_move_is_skipped_where_its_loss_is_absent(bits, per_channel, caus
     attempt = SimpleNamespace(recipe=Recipe(per_channel=per_channel))
     proposed = free_moves(flow_named("qnn_16a8w"), ["equalize_layers", "smooth_outliers", "correct_biases"])
     assert [move.name for move in proposed if not PairBench.may_help(bench, move, attempt)] == skipped
+
+
+@pytest.mark.parametrize(("op", "is_tried"), [("aten.gelu.default", True), ("Gelu", True), ("Relu", False)])
+def test_16_bit_ranges_with_no_outlier_are_trimmed_only_in_a_model_with_a_gelu(op, is_tried):
+    bench = SimpleNamespace(
+        _activation_bits=16,
+        _plain=SimpleNamespace(nodes={"a": (op, "")}),
+        loses_to_wide_ranges=lambda _: False,
+    )
+    proposed = free_moves(flow_named("ort_qnn_16a8w"), ["trim_unused_ranges"])
+    (trimming,) = [move for move in proposed if move.name == "with trim_unused_ranges"]
+    assert PairBench.may_help(bench, trimming, SimpleNamespace(recipe=Recipe())) is is_tried
