@@ -7,7 +7,7 @@ finer steps for the rest.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -65,7 +65,7 @@ class QuantizedActivation:
         return (self.quant_max - self.zero_point) * self.scale
 
     def merged_into(self, original: "QuantizedActivation | None") -> "QuantizedActivation":
-        """Return the activation that stands for this one, which may be a moved copy of `original`."""
+        """If this copy has the grid of `original`, add its `stores` there and return that. Else return it."""
         if original is None or original.grid != self.grid:
             return self
         original.stores += self.stores
@@ -112,6 +112,16 @@ def _used_range(
     return max(activation.least, min(lower_ends)), min(activation.greatest, max(upper_ends))
 
 
+def _is_copied_to(
+    nodes: Iterable[Any], activation: QuantizedActivation, activations: Mapping[Any, QuantizedActivation]
+) -> bool:
+    """Tell whether these nodes, which follow one reader of an activation, only quantize a copy of it.
+
+    Such a reader needs no more of the range than the copy's own readers do.
+    """
+    return [activations.get(node) for node in nodes] == [activation]
+
+
 def trim_unused_ranges_in_torch(
     float_module: GraphModule,
     converted: GraphModule,
@@ -139,8 +149,7 @@ def trim_unused_ranges_in_torch(
             for reader in dequantize_node.users:
                 if other_and_total := _torch_sum_with(dequantize_node, reader, activations):
                     activation.sums.append(other_and_total)
-                elif [activations.get(user) for user in reader.users] != [activation]:
-                    # A reader that only makes a copy needs no more than the copy's own readers do.
+                elif not _is_copied_to(reader.users, activation, activations):
                     activation.needed_by_readers.append(_values_that_pass(reader))
     changed = trim_unused_ranges(list(dict.fromkeys(activations.values())))
     converted.recompile()
@@ -210,8 +219,7 @@ def trim_unused_ranges_in_onnx(
                     activation.sums.append(other_and_total)
                 elif reader and reader.op_type == "Gelu":
                     activation.needed_by_readers.append(NEEDED_BY_GELU)
-                elif not reader or list(map(activations.get, _onnx_readers(reader))) != [activation]:
-                    # A reader that only makes a copy needs no more than the copy's own readers do.
+                elif not (reader and _is_copied_to(_onnx_readers(reader), activation, activations)):
                     activation.needed_by_readers.append(EVERY_VALUE)
     changed = trim_unused_ranges(list(dict.fromkeys(activations.values())))
     RemoveUnusedNodesPass()(quantized)

@@ -25,7 +25,7 @@ from suite.tune.typical import typical_sample
 from suite.tune.workarounds import Workarounds, fewer_partitions
 
 _WIDE_RANGES = (Cause.OUTLIER, Cause.MASK)
-# Before opset 20, an ONNX file writes a GELU out with Erf.
+# Before opset 20, an ONNX file writes a GELU out with Erf. The flow fuses that before it quantizes.
 _OPS_OF_A_GELU = ("aten.gelu.default", "Gelu", "Erf")
 
 
@@ -183,10 +183,10 @@ class PairBench:
         return [
             *self.moves_on_workarounds(attempt),
             *self.moves_for_partitions(attempt),
-            *self.rewritings_for_speed(attempt),
+            *self.moves_that_rewrite_for_speed(attempt),
         ]
 
-    def rewritings_for_speed(self, attempt: TuneAttempt) -> Sequence[Move]:
+    def moves_that_rewrite_for_speed(self, attempt: TuneAttempt) -> Sequence[Move]:
         """Return a move for each rewrite for speed that fits the model. Only an estimate can judge those."""
         if not attempt.score.cycles:
             return []

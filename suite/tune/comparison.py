@@ -1,5 +1,6 @@
 """Sets the tuned model beside the plain flow's and fp16's, and says when fp16 is the better choice."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from suite.flows import float_flow, flow_named
 from suite.probes.prober import Prober
 from suite.probes.target import Target
 from suite.records.answers import AGREEMENT
+from suite.records.cost import Cost
 from suite.records.recipe import Purpose, Recipe
 from suite.records.result import REQUIREMENT, Result
 from suite.records.runs import Settings, command_for, pinned_target
@@ -55,9 +57,9 @@ def compare(tuner: Tuner, recipe: Recipe, tuned: Result, calls: Sequence[int]) -
         plain = ComparedModel(flow, _result_of(tuner, flow, Recipe(), calls))
         if tuner.quantizes and float_name:
             # Without the same rewrites, fp16 would be slower than it need be, or have ops on the CPU.
-            rewrites = _rewrites_for_float(recipe)
-            label = float_name if rewrites.changes_nothing else f"{float_name} + rewrites"
             with suppress(UsageError):
+                rewrites = _rewrites_for_float(tuner, float_name, recipe, calls)
+                label = float_name if rewrites.changes_nothing else f"{float_name} + rewrites"
                 in_float = ComparedModel(label, _result_of(tuner, float_name, rewrites, calls))
     except OutOfTime:
         out_of_time = True
@@ -65,8 +67,23 @@ def compare(tuner: Tuner, recipe: Recipe, tuned: Result, calls: Sequence[int]) -
     return TuneComparison(plain=plain, in_float=in_float, tuned=tuned_row, out_of_time=out_of_time)
 
 
-def _rewrites_for_float(recipe: Recipe) -> Recipe:
-    rewrites = [entry for entry in recipe.rewrites if entry.purpose in (Purpose.WORKAROUND, Purpose.SPEED)]
+def _rewrites_for_float(tuner: Tuner, flow: str, recipe: Recipe, calls: Sequence[int]) -> Recipe:
+    """Return the recipe's rewrites for faults, and also those for speed if they save cycles in this flow."""
+    for_faults = _only_rewrites(recipe, Purpose.WORKAROUND)
+    also_for_speed = _only_rewrites(recipe, Purpose.WORKAROUND, Purpose.SPEED)
+    if also_for_speed == for_faults:
+        return for_faults
+
+    def cycles(rewrites: Recipe) -> tuple[float, float]:
+        cost = estimate_only(tuner.prober, replace(tuner.target(rewrites, calls), flow=flow)).cost or Cost()
+        return cost.cycles or math.inf, cost.prompt_cycles or math.inf
+
+    tuner.say(f"Estimating {flow} with and without the rewrites for speed")
+    return min(for_faults, also_for_speed, key=cycles)
+
+
+def _only_rewrites(recipe: Recipe, *purposes: Purpose) -> Recipe:
+    rewrites = [entry for entry in recipe.rewrites if entry.purpose in purposes]
     # An entry for the CPU may be for a fault that only the quantized flow has, and would slow fp16 down.
     return Recipe(rewrites=rewrites, graph=recipe.graph if rewrites else "")
 

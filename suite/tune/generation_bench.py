@@ -79,8 +79,8 @@ class GenerationBench(PairBench):
         proposed = self._from_every_graph(PairBench.moves_for_partitions, attempt)
         return [together(proposed)] if proposed else []
 
-    def rewritings_for_speed(self, attempt: TuneAttempt) -> Sequence[Move]:
-        return self._from_every_graph(PairBench.rewritings_for_speed, attempt)
+    def moves_that_rewrite_for_speed(self, attempt: TuneAttempt) -> Sequence[Move]:
+        return self._from_every_graph(PairBench.moves_that_rewrite_for_speed, attempt)
 
     def _from_every_graph(
         self, propose: Callable[[PairBench, TuneAttempt], Sequence[Move]], attempt: TuneAttempt

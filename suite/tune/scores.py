@@ -91,19 +91,14 @@ class Score:
         return self.status is Status.INVALID
 
     @property
-    def demerit(self) -> tuple[bool, int, int, bool, int, int]:
+    def demerit(self) -> tuple[bool, int, int, bool, float, float]:
         """A key that sorts the best usable model first.
 
         The CPU's time is not known, so it counts most. Passing the judge is worth only time on HTP.
         """
-        return (
-            self.is_too_slow,
-            self.cpu_ops,
-            self.partitions,
-            not self.is_right,
-            self.cycles,
-            self.prompt_cycles,
-        )
+        # A run whose estimate has failed is not known to be fast.
+        cycles = (self.cycles or math.inf, self.prompt_cycles or math.inf)
+        return self.is_too_slow, self.cpu_ops, self.partitions, not self.is_right, *cycles
 
     @property
     def _is_decided_by_luck(self) -> bool:

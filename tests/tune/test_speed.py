@@ -17,10 +17,10 @@ from suite.tune.tuner import Tuner
 FLOW = "ort_qnn_16a8w"
 
 
-def tuner_of_a_convolution(prober, folder, channels, length, **settings):
+def tuner_of_a_convolution(prober, folder, channels, length, stride=1, **settings):
     model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 18]>
-        net (float[1, {channels}, {length}] x) => (float[1, {channels}, {length}] y) {{
-            y = Conv<pads = [1, 1]>(x, weight)
+        net (float[1, {channels}, {length}] x) => (float[1, {channels}, {length // stride}] y) {{
+            y = Conv<pads = [1, 1], strides = [{stride}]>(x, weight)
         }}""")
     dice = np.random.default_rng(0)
     weight = dice.normal(size=(channels, channels, 3)).astype(np.float32)
@@ -32,15 +32,20 @@ def tuner_of_a_convolution(prober, folder, channels, length, **settings):
     return Tuner(prober, *prober.first_run(Target(case, FLOW, settings)))
 
 
-def test_a_wide_convolution_is_delivered_in_rows_and_fp16_is_compared_in_rows_too(prober, tmp_path):
-    tuner = tuner_of_a_convolution(prober, tmp_path, 512, 128)
+@pytest.mark.parametrize(
+    ("stride", "float_row"), [(1, "ort_qnn"), pytest.param(2, "ort_qnn + rewrites", marks=pytest.mark.full)]
+)
+def test_a_wide_convolution_is_delivered_in_rows_and_compared_with_the_faster_fp16_model(
+    prober, tmp_path, stride, float_row
+):
+    tuner = tuner_of_a_convolution(prober, tmp_path, 512, 128 * stride**2, stride)
     (out := tmp_path / "out").mkdir()
     outcome, lines = deliver(tuner, tuner.run(), TuneFolder(out))
 
     assert (outcome.status, outcome.rewrites) == (Status.PASS, ["conv1d_in_rows"])
     assert outcome.cost.cycles < 0.8 * tuner.first_run.result.cost.cycles
     assert [entry.purpose for entry in Recipe.load(str(out / RECIPE)).rewrites] == [Purpose.SPEED]
-    assert any(line.startswith("ort_qnn + rewrites") for line in lines)
+    assert float_row in [line.partition("  ")[0] for line in lines]
 
 
 @pytest.mark.full
@@ -60,3 +65,5 @@ def test_the_cycles_of_a_prompt_count_only_where_those_of_a_token_tie():
         return Score(status=Status.PASS, level_db=40.0, cycles=cycles, prompt_cycles=prompt_cycles).demerit
 
     assert demerit(10, 500) < demerit(10, 900) < demerit(11, 100)
+    # A failed estimate leaves 0 cycles.
+    assert demerit(10, 900) < demerit(10, 0) < demerit(0, 0)
